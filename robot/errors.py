@@ -1,0 +1,65 @@
+"""Errors, classed by what must happen next, and the reasons an episode can end."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import StrEnum
+
+
+class StopReason(StrEnum):
+    """Why an episode ended."""
+
+    SUCCESS = "success"
+    FAILURE = "failure"
+    TIMEOUT = "timeout"
+    MONITOR = "monitor"
+    INTERRUPTED = "interrupted"
+    POLICY_FAULT = "policy_fault"
+    LINK_FAULT = "link_fault"
+    BACKEND_FAULT = "backend_fault"
+    RECORDING_FAULT = "recording_fault"
+
+
+class PolicyLoopError(Exception):
+    """An error whose message is written for the user."""
+
+
+class ConfigError(PolicyLoopError):
+    """Bad input, found before any motion. Correct it and start again."""
+
+
+class Fault(PolicyLoopError):
+    """Something broke while running. The arm holds and the run stops."""
+
+    reason: StopReason
+
+
+class PolicyFault(Fault):
+    """The policy raised an error, or returned something that cannot be played."""
+
+    reason = StopReason.POLICY_FAULT
+
+
+class LinkFault(Fault):
+    """The policy server is gone, or came back with another policy."""
+
+    reason = StopReason.LINK_FAULT
+
+
+class BackendFault(Fault):
+    """The arm, a camera or the simulator failed."""
+
+    reason = StopReason.BACKEND_FAULT
+
+
+class RecordingFault(Fault):
+    """Results or data could not be stored."""
+
+    reason = StopReason.RECORDING_FAULT
+
+
+def unknown_name(kind: str, name: object, valid: Iterable[str]) -> ConfigError:
+    """The error for a name that is not among `valid`, with the nearest one and the whole list."""
+    choices = list(valid)
+    nearest = get_close_matches(str(name).lower(), choices, n=1)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return ConfigError(f"Unknown {kind} '{name}'.{hint} Valid choices: {', '.join(choices) or 'none'}.")

@@ -1,0 +1,41 @@
+"""What the control loop needs from a connection to a policy."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from robot.policy import Request
+from robot.spec import Array, PolicySpec
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """The end of one request. Each duration was measured on a single machine's clock."""
+
+    request_id: int
+    chunk: Array | None
+    """None if the request was lost: it passed its deadline, or the connection was made anew."""
+    round_trip_s: float
+    """From `send` until `receive` picked the reply up."""
+    queue_s: float = 0.0
+    model_s: float = 0.0
+
+
+class PolicyLink(Protocol):
+    """Used from one thread. `send`, `cancel` and `receive(0)` never wait."""
+
+    spec: PolicySpec
+
+    def warm_up(self, request: Request) -> Reply:
+        """Run one request to its end under the longer warm-up timeout. Its chunk is never None."""
+
+    def reset(self, seed: int) -> None:
+        """Start an episode: forget requests in flight and wait until the server has emptied its memory."""
+
+    def send(self, request: Request) -> int:
+        """Start a request and return its id. Unless cancelled, it ends in one `Reply` or in a `Fault`."""
+
+    def cancel(self, request_id: int) -> None:
+        """Give a request up. No reply to it is returned, and the server skips it if it has not started."""
+
+    def receive(self, timeout_s: float) -> Reply | None:
+        """The next reply, or None if there is none in time. Raises `PolicyFault` or `LinkFault`."""

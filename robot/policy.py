@@ -1,0 +1,66 @@
+"""The interface of a policy: one method, from a request to a chunk of actions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from robot.spec import Array, Image, PolicySpec
+
+Option = bool | int | float | str | Array
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """One past observation, in the policy's own names, order, units and image sizes."""
+
+    tick: int
+    state: Array
+    images: Mapping[str, Image]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    """All that a policy is told. Its arrays may be read-only."""
+
+    tick: int
+    """The tick that row 0 of the chunk is meant for."""
+    state: Array
+    """The joints at `tick`."""
+    history: tuple[Frame, ...]
+    """One frame for each entry of `PolicySpec.history`, oldest first."""
+    seed: int = 0
+    """The episode's seed."""
+    instruction: str = ""
+    privileged: Mapping[str, Array] = field(default_factory=dict)
+    method: str = "plain"
+    """How to join the plan that is playing: "plain", or one of `PolicySpec.methods`."""
+    committed: Array | None = None
+    """For those methods: the rows already planned for `tick`, `tick + 1`, ..., as the policy gives rows."""
+    delay: int = 0
+    """For those methods: how many of these rows will have played when the reply lands."""
+    options: Mapping[str, Option] = field(default_factory=dict)
+    """The method's own settings."""
+    memory: dict[str, Any] = field(default_factory=dict)
+    """Scratch space that the server keeps for this client and empties at each episode. Never sent."""
+
+    @property
+    def images(self) -> Mapping[str, Image]:
+        """The newest image of each camera."""
+        return self.history[-1].images
+
+    def rng(self) -> np.random.Generator:
+        """Noise that depends on the seed and the tick alone, so other requests cannot change a plan."""
+        return np.random.default_rng([self.seed, self.tick])
+
+
+class Policy(ABC):
+    """Anything that plans actions. One object serves many clients, so keep state in `Request.memory`."""
+
+    spec: PolicySpec
+
+    @abstractmethod
+    def plan(self, request: Request) -> Array:
+        """A chunk of 1 to `spec.chunk_rows` rows by `len(spec.action)`. Row i is for `request.tick + i`."""

@@ -1,0 +1,32 @@
+"""The record of one tick."""
+
+import math
+from dataclasses import dataclass
+
+from robot.backend import Observation
+from robot.spec import Array
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    """What was seen, planned and sent at one tick. Actions are in the order of `RobotSpec.action`."""
+
+    tick: int
+    observation: Observation
+    requested: Array
+    """The action that reached the safety stage; on a stall, the one that holds the arm."""
+    sent: Array
+    """The action that left it."""
+    chunk: int = -1
+    """Which of the episode's requests, counted from 0, planned this action; -1 if none did."""
+    row: int = -1
+    observation_age: int = -1
+    """Ticks since the observation that the action was planned from; -1 if there was no plan."""
+    monitor_score: float = math.nan
+    """NaN where no monitor scored this tick."""
+    stalled: bool = False
+    """There was no planned row to play. This includes the wait for an episode's first chunk."""
+    clipped: bool = False
+    alarm: bool = False
+    success: bool = False
+    """The observation after this action showed the task done."""
