@@ -1,0 +1,145 @@
+"""The robot's side of the protocol."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Self, TypeVar
+
+from robot.errors import LinkFault, PolicyFault
+from robot.link import Reply
+from robot.policy import Request
+from robot.spec import require_positive
+from robot.transport import messages as wire
+from robot.transport.address import connect_endpoint
+from robot.transport.arrays import ArrayReader, Buffer
+from robot.transport.codec import encode, encode_request
+from robot.transport.exchanges import Exchange, Exchanges
+from robot.transport.session import Session
+from robot.transport.shapes import check_chunk
+
+Answer = TypeVar("Answer", bound=wire.Message)
+
+
+class PolicyClient:
+    """A `PolicyLink` to a policy server, for use from one thread.
+
+    Large arrays are sent without a copy: do not write to a request's arrays after `send`.
+    A `LinkFault` is final, while the client can go on after a `PolicyFault`.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        *,
+        connect_timeout_s: float = 5.0,
+        warm_up_timeout_s: float = 120.0,
+        request_timeout_s: float = 5.0,
+        reconnect_timeout_s: float = 10.0,
+    ) -> None:
+        require_positive("connect_timeout_s", connect_timeout_s)
+        require_positive("warm_up_timeout_s", warm_up_timeout_s)
+        require_positive("request_timeout_s", request_timeout_s)
+        require_positive("reconnect_timeout_s", reconnect_timeout_s)
+        self.address = connect_endpoint(address)
+        self._warm_up_timeout_s = warm_up_timeout_s
+        self._request_timeout_s = request_timeout_s
+        self._ids = itertools.count(1)
+        self._session = Session(self.address, connect_timeout_s, reconnect_timeout_s)
+        self._exchanges = Exchanges(self._session)
+        self.spec = self._session.spec
+
+    def warm_up(self, request: Request) -> Reply:
+        deadline = time.monotonic() + self._warm_up_timeout_s
+        while (left_s := deadline - time.monotonic()) > 0:
+            exchange = self._ask(partial(self._encode, request, left_s), left_s)
+            if exchange.answer is not None:
+                return self._reply(exchange)
+        raise LinkFault(
+            f"The policy '{self.spec.name}' at {self.address} did not finish its warm-up within "
+            f"{self._warm_up_timeout_s:g} s. If its first plan takes longer, raise warm_up_timeout_s."
+        )
+
+    def reset(self, seed: int) -> None:
+        self._exchanges.cancel_all()
+        self._call(lambda request_id: encode(wire.Reset(id=request_id, seed=seed)), wire.Done)
+
+    def status(self) -> wire.Report:
+        """What the server is doing. It waits for the answer, which a busy model does not hold up."""
+        return self._call(lambda request_id: encode(wire.Status(id=request_id)), wire.Report)
+
+    def send(self, request: Request) -> int:
+        timeout_s = self._request_timeout_s
+        return self._start(partial(self._encode, request, timeout_s), timeout_s)
+
+    def cancel(self, request_id: int) -> None:
+        self._exchanges.cancel(request_id)
+
+    def receive(self, timeout_s: float) -> Reply | None:
+        deadline = time.monotonic() + timeout_s
+        ended = self._exchanges.ended
+        self._exchanges.advance(0.0 if ended else timeout_s)
+        while not ended and (left_s := deadline - time.monotonic()) > 0:
+            self._exchanges.advance(left_s)
+        return self._reply(ended.pop(next(iter(ended)))) if ended else None
+
+    def close(self) -> None:
+        """Disconnect at once, whatever is still unsent."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _start(self, question: Callable[[int], list[Buffer]], timeout_s: float) -> int:
+        now = time.monotonic()
+        exchange = Exchange(next(self._ids), now, now + timeout_s)
+        self._exchanges.start(exchange, question(exchange.id))
+        return exchange.id
+
+    def _ask(self, question: Callable[[int], list[Buffer]], timeout_s: float) -> Exchange:
+        """Wait for one exchange to end. Replies to other requests stay for `receive`."""
+        exchange_id = self._start(question, timeout_s)
+        try:
+            while True:
+                self._exchanges.advance(0.0 if exchange_id in self._exchanges.ended else math.inf)
+                if exchange := self._exchanges.ended.get(exchange_id):
+                    return exchange
+        finally:
+            self._exchanges.cancel(exchange_id)
+
+    def _call(self, question: Callable[[int], list[Buffer]], expected: type[Answer]) -> Answer:
+        """Ask until there is an answer. The session's `LinkFault` bounds the wait."""
+        while (answer := self._ask(question, self._request_timeout_s).answer) is None:
+            pass
+        if not isinstance(answer, expected):
+            raise LinkFault(
+                f"The server at {self.address} answered {answer} in place of {expected.__name__}."
+            )
+        return answer
+
+    def _encode(self, request: Request, deadline_s: float, request_id: int) -> list[Buffer]:
+        try:
+            return encode_request(request, request_id, min(deadline_s, wire.MAX_SECONDS))
+        except wire.WireError as error:
+            raise PolicyFault(f"The request cannot be sent to '{self.spec.name}': {error}.") from error
+
+    def _reply(self, exchange: Exchange) -> Reply:
+        answer = exchange.answer
+        if answer is None:
+            return Reply(exchange.id, None, exchange.round_trip_s)
+        policy = f"The policy '{self.spec.name}' at {self.address}"
+        if isinstance(answer, wire.Error):
+            verb = "failed" if answer.code == "policy" else "refused a request"
+            raise PolicyFault(f"{policy} {verb}: {answer.message}\n{answer.traceback}".rstrip())
+        if not isinstance(answer, wire.Chunk):
+            raise PolicyFault(f"{policy} answered a request with {type(answer).__name__} and no chunk.")
+        try:
+            chunk = ArrayReader(exchange.frames).take(answer.actions).copy()
+            check_chunk(chunk, self.spec)
+        except wire.WireError as error:
+            raise PolicyFault(f"{policy} sent a reply that cannot be played: {error}.") from error
+        return Reply(exchange.id, chunk, exchange.round_trip_s, answer.queue_s, answer.model_s)

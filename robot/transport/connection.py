@@ -1,0 +1,66 @@
+"""One attempt to connect to a server. Closing it discards all that it has not yet sent or received."""
+
+import math
+from collections.abc import Sequence
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from robot.transport.arrays import Buffer
+from robot.transport.messages import MAX_MESSAGE_BYTES
+
+_UNSENT_MESSAGES = 32
+_NEVER_MS = 10**9
+
+
+class Connection:
+    """A DEALER socket that never waits to send, and that says when its peer is gone."""
+
+    def __init__(self, endpoint: str) -> None:
+        self.reached = False
+        """Whether something accepted the connection."""
+        self.broken = False
+        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        self._socket.linger = 0
+        self._socket.sndhwm = _UNSENT_MESSAGES
+        self._socket.maxmsgsize = MAX_MESSAGE_BYTES
+        self._socket.ipv6 = endpoint.startswith("tcp://[")
+        # ZeroMQ's own reconnection would hand old observations to whichever server comes up next.
+        self._socket.reconnect_ivl = _NEVER_MS
+        self._events = self._socket.get_monitor_socket(
+            zmq.EVENT_CONNECTED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
+        )
+        self._poller = zmq.Poller()
+        self._poller.register(self._socket, zmq.POLLIN)
+        self._poller.register(self._events, zmq.POLLIN)
+        try:
+            self._socket.connect(endpoint)
+        except zmq.ZMQError:
+            self.close()
+            raise
+
+    def send(self, frames: Sequence[Buffer]) -> bool:
+        """False if the message was not taken, because too many earlier ones are still unsent."""
+        try:
+            self._socket.send_multipart(frames, zmq.NOBLOCK, copy=False)
+        except zmq.Again:
+            return False
+        return True
+
+    def receive(self, timeout_s: float) -> list[bytes] | None:
+        """The next message. None if the time is up, or sooner if `reached` or `broken` changed."""
+        ready = dict(self._poller.poll(math.ceil(timeout_s * 1000)))
+        if self._socket in ready:
+            return self._socket.recv_multipart()
+        if self._events in ready:
+            if recv_monitor_message(self._events)["event"] == zmq.EVENT_CONNECTED:
+                self.reached = True
+            else:
+                self.broken = True
+        return None
+
+    def close(self) -> None:
+        if not self._socket.closed:
+            self._socket.disable_monitor()
+            self._events.close(linger=0)
+            self._socket.close()

@@ -1,0 +1,126 @@
+"""The header of every message, and the protocol's limits. docs/protocol.md describes each field."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from robot.spec import PolicySpec
+
+VERSION = 1
+
+MAX_MESSAGE_BYTES = 128 << 20
+MAX_HEADER_BYTES = 1 << 20
+MAX_ARRAYS = 1024
+MAX_DIMENSIONS = 8
+MAX_SECONDS = 1e9
+
+Count = Annotated[int, Meta(ge=0)]
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+
+
+class WireError(ValueError):
+    """A message that breaks the protocol. `request_id` is 0 if it could not be read."""
+
+    code = "malformed"
+    request_id = 0
+
+
+class VersionError(WireError):
+    """A message in another version of the protocol."""
+
+    code = "version"
+
+
+class ArrayRef(Struct):
+    """Stands in a header for the array whose bytes are in frame number `frame`."""
+
+    dtype: str
+    shape: Annotated[tuple[Count, ...], Meta(max_length=MAX_DIMENSIONS)]
+    frame: int
+
+
+class PastFrame(Struct):
+    tick: int
+    state: ArrayRef
+    images: dict[str, ArrayRef] = {}
+
+
+class Message(Struct, kw_only=True, tag_field="type", tag=str.lower):
+    """An answer repeats the id of its question."""
+
+    policyloop: int = VERSION
+    id: Count = 0
+
+
+class Hello(Message, kw_only=True):
+    token: Annotated[str, Meta(max_length=64)] = ""
+    """Names the client across connections, so that its memory outlives a reconnection."""
+
+
+class Plan(Message, kw_only=True):
+    deadline_s: Seconds
+    tick: int
+    state: ArrayRef
+    history: tuple[PastFrame, ...]
+    seed: int = 0
+    instruction: str = ""
+    privileged: dict[str, ArrayRef] = {}
+    method: str = "plain"
+    committed: ArrayRef | None = None
+    delay: int = 0
+    options: dict[str, bool | int | float | str | ArrayRef] = {}
+
+
+class Reset(Message, kw_only=True):
+    seed: int = 0
+
+
+class Cancel(Message, kw_only=True):
+    """Its id is that of the plan to give up."""
+
+
+class Status(Message, kw_only=True):
+    pass
+
+
+class Bye(Message, kw_only=True):
+    pass
+
+
+class Welcome(Message, kw_only=True):
+    spec: PolicySpec
+    resumed: bool = False
+    """Whether the server still had this client's memory."""
+
+
+class Chunk(Message, kw_only=True):
+    actions: ArrayRef
+    queue_s: Seconds = 0.0
+    model_s: Seconds = 0.0
+
+
+class Done(Message, kw_only=True):
+    pass
+
+
+class Report(Message, kw_only=True):
+    """What a server is doing."""
+
+    policy: str
+    clients: int
+    queued: int
+    """Requests waiting for the model."""
+    busy_s: float | None
+    """How long the model has worked on the present request. None when it is idle."""
+    served: int
+    """Chunks made since the server started."""
+
+
+class Error(Message, kw_only=True):
+    code: str
+    message: str
+    traceback: str = ""
+
+
+ClientMessage = Hello | Plan | Reset | Cancel | Status | Bye
+ServerMessage = Welcome | Chunk | Done | Report | Error

@@ -1,0 +1,98 @@
+"""What a server does with each message. It owns no socket."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+from robot.spec import PolicySpec
+from robot.transport import messages as wire
+from robot.transport.arrays import Buffer
+from robot.transport.codec import decode_from_client, decode_request
+from robot.transport.roster import MAX_CLIENTS, Client, Roster
+from robot.transport.shapes import check_request
+from robot.transport.worker import MAX_ERROR_CHARACTERS, Job, Worker
+
+log = logging.getLogger(__name__)
+
+
+class Service:
+    """Hands plans to the worker and answers all else at once, however busy the model is."""
+
+    def __init__(self, spec: PolicySpec, worker: Worker) -> None:
+        self._spec = spec
+        self._worker = worker
+        self._roster = Roster()
+
+    def handle(self, route: bytes, frames: Sequence[Buffer]) -> wire.ServerMessage | None:
+        """The immediate answer to one message, if it has one."""
+        try:
+            return self._dispatch(route, decode_from_client(frames), frames)
+        except wire.WireError as error:
+            return _refusal(error.request_id, error)
+
+    def expire_idle_clients(self) -> None:
+        self._roster.expire(time.monotonic())
+
+    def _dispatch(
+        self, route: bytes, message: wire.ClientMessage, frames: Sequence[Buffer]
+    ) -> wire.ServerMessage | None:
+        client = self._roster.heard_from(route, time.monotonic())
+        match message:
+            case wire.Hello():
+                return self._greet(route, message, client)
+            case wire.Status():
+                return self._report(message)
+            case wire.Cancel():
+                self._worker.cancel(route, message.id)
+            case wire.Bye():
+                self._dismiss(route)
+            case _ if client is None:
+                return wire.Error(id=message.id, code="no_session", message="Send hello first.")
+            case wire.Reset():
+                self._worker.cancel(route)
+                # A new dict, because a request of the last episode may still be writing to the old one.
+                client.memory = {}
+                log.debug("A client starts the episode with seed %d", message.seed)
+                return wire.Done(id=message.id)
+            case wire.Plan():
+                return self._submit(client, message, frames)
+        return None
+
+    def _greet(self, route: bytes, hello: wire.Hello, known: Client | None) -> wire.ServerMessage:
+        client = Client(route, hello.token, time.monotonic())
+        if former := known or self._roster.with_token(hello.token):
+            self._dismiss(former.route)
+            client.memory = former.memory
+        if not self._roster.admit(client):
+            return wire.Error(id=hello.id, code="full", message=f"It already has {MAX_CLIENTS} clients.")
+        return wire.Welcome(id=hello.id, spec=self._spec, resumed=former is not None)
+
+    def _dismiss(self, route: bytes) -> None:
+        self._worker.cancel(route)
+        self._roster.remove(route)
+
+    def _submit(self, client: Client, plan: wire.Plan, frames: Sequence[Buffer]) -> wire.Error | None:
+        try:
+            request = decode_request(plan, frames, client.memory)
+            check_request(request, self._spec)
+        except wire.WireError as error:
+            return _refusal(plan.id, error)
+        arrived = client.last_seen
+        self._worker.submit(Job(client.route, plan.id, request, arrived, arrived + plan.deadline_s))
+        return None
+
+    def _report(self, status: wire.Status) -> wire.Report:
+        return wire.Report(
+            id=status.id,
+            policy=self._spec.name,
+            clients=len(self._roster),
+            queued=self._worker.queued,
+            busy_s=self._worker.busy_s,
+            served=self._worker.served,
+        )
+
+
+def _refusal(request_id: int, error: wire.WireError) -> wire.Error:
+    message = str(error)[:MAX_ERROR_CHARACTERS]
+    log.warning("Refused a message: %.200s", message)
+    return wire.Error(id=request_id, code=error.code, message=message)
