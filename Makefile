@@ -1,0 +1,48 @@
+# Every target does its own set-up, so each works on a fresh clone.
+
+PYTHON ?= python3
+# LeRobot needs Python 3.12. A pyenv shim can be on PATH and still not run, so each candidate is tried.
+INTEROP_PYTHON ?= $(shell for python in python3.12 "$$(PYENV_VERSION=3.12 pyenv which python3.12 2>/dev/null)"; \
+	do "$$python" -c '' 2>/dev/null && echo "$$python" && break; done)
+
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+INTEROP_INSTALLED := .venv-interop/.installed
+
+.PHONY: demo test lint interop
+
+demo: $(INSTALLED)
+	$(BIN)/policyloop demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n 2
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The tests against real LeRobot, which has an environment of its own.
+interop: $(INTEROP_INSTALLED)
+	.venv-interop/bin/pytest tests/interop
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "policyloop needs Python 3.11 or newer, and '$(PYTHON)' is older or missing." \
+			"Name another, such as: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --disable-pip-version-check -c constraints.txt -e '.[all,dev]'
+	touch $@
+
+.venv-interop/bin/pip:
+	@test -n "$(INTEROP_PYTHON)" || { \
+		echo "These tests need Python 3.12. Name it: make interop INTEROP_PYTHON=/path/to/python3.12" >&2; exit 1; }
+	"$(INTEROP_PYTHON)" -m venv .venv-interop
+
+$(INTEROP_INSTALLED): pyproject.toml | .venv-interop/bin/pip
+	.venv-interop/bin/pip install --disable-pip-version-check \
+		'lerobot[dataset,training,feetech,dynamixel]==0.6.1' -e '.[sim,train]' pytest hypothesis
+	touch $@

@@ -1,0 +1,1 @@
+"""The `policyloop` command: one module a command, and the frame that they share."""

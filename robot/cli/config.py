@@ -1,0 +1,123 @@
+"""From a command line to a checked configuration, and from that to settings and objects."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+import msgspec
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from robot.cli import userfile
+from robot.cli.catalog import MISSING, Catalog
+from robot.cli.convert import convert
+from robot.cli.draft import Draft
+from robot.cli.groups import choose
+from robot.cli.overrides import parse_arguments, parse_value
+from robot.cli.saved import reconnect
+from robot.cli.targets import instantiate
+from robot.cli.text import join, map_scalars, tidy
+from robot.errors import ConfigError
+
+Node = DictConfig | Mapping[str, Any]
+Settings = TypeVar("Settings", bound=msgspec.Struct)
+
+
+def compose(command: str, arguments: Sequence[str]) -> DictConfig:
+    """The command's defaults, then the `--config` file, then the command line's keys."""
+    line = parse_arguments(arguments)
+    catalog = Catalog(command, line.folders)
+    file = userfile.load(line.file) if line.file else userfile.UserFile()
+    choices, values = {}, []
+    for key, text in line.overrides:
+        group = key.lstrip("+").lower()
+        if group in catalog.groups and not text.startswith("{"):
+            choices[group] = choose(catalog, group, text)
+        else:
+            values.append((key, parse_value(key.lstrip("+"), text)))
+    try:
+        draft = _start(catalog, file, choices)
+    except ConfigError as error:
+        raise ConfigError(f"With {line.file}: {error}") if line.file else error from None
+    for key, value in values:
+        draft.set(key, value)
+    return _finish(catalog, draft)
+
+
+def to_plain(config: Node) -> dict[str, Any]:
+    """`config` as ordinary dicts and lists, with its interpolations resolved."""
+    if not isinstance(config, DictConfig):
+        return dict(config)
+    try:
+        return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    except OmegaConfBaseException as error:
+        raise _unresolved(error) from error
+
+
+def to_yaml(config: Node) -> str:
+    """`config` resolved, as a file that `--config` loads back unchanged."""
+    return userfile.dump(to_plain(config))
+
+
+def settings(config: Node, kind: type[Settings]) -> Settings:
+    """The fields of `kind`, picked from `config` and converted to their annotated types."""
+    plain, fields = to_plain(config), {}
+    for field in msgspec.structs.fields(kind):
+        key = join(_key_of(config), field.name)
+        if field.name in plain:
+            fields[field.name] = convert(plain[field.name], field.type, key)
+        elif field.required:
+            raise ConfigError(f"'{key}' is required. Add {key}=VALUE.")
+    return kind(**fields)
+
+
+def build(node: Node | None, /, **extra: Any) -> Any:
+    """Call a node's `_target_` with its other keys and `extra`. A null or empty node gives None.
+
+    Nested nodes are built first. `_target_` is `package.module.Name` or `path/to/file.py:Name`.
+    It runs code, so it must come from the user's own configuration.
+    """
+    return instantiate(to_plain(node), _key_of(node), extra) if node else None
+
+
+def _start(catalog: Catalog, file: userfile.UserFile, chosen: dict[str, str]) -> Draft:
+    """The groups, with the file applied. What the command line has `chosen` displaces the file's choice."""
+    choices, values = reconnect(catalog, file.values) if file.saved else ({}, dict(file.values))
+    named = {group: values.pop(group) for group in catalog.groups if isinstance(values.get(group), str)}
+    choices |= {group: choose(catalog, group, name) for group, name in (file.choices | named).items()}
+    draft = Draft(catalog, choices | chosen)
+    for key, value in values.items():
+        whole = file.saved or not isinstance(value, dict) or "_target_" in value
+        if key in chosen and (whole or choices.get(key, chosen[key]) != chosen[key]):
+            continue
+        if file.saved and key in draft.tree:
+            draft.tree[key] = value
+        else:
+            draft.set(key, value)
+    return draft
+
+
+def _finish(catalog: Catalog, draft: Draft) -> DictConfig:
+    def require(key: str, value: Any) -> Any:
+        if value == MISSING:
+            options = " or ".join(f"{key}={name}" for name in catalog.choices(key)) or f"{key}=VALUE"
+            raise ConfigError(f"'{key}' is required. Add {options}.")
+        return tidy(key, value)
+
+    try:
+        config = OmegaConf.create(map_scalars(require, draft.tree))
+    except OmegaConfBaseException as error:
+        raise _unresolved(error) from error
+    assert isinstance(config, DictConfig)
+    OmegaConf.set_struct(config, True)
+    to_plain(config)  # A broken interpolation must fail now, before anything moves.
+    return config
+
+
+def _unresolved(error: OmegaConfBaseException) -> ConfigError:
+    cause = re.split(r"\n\s*full_key", str(error))[0]
+    return ConfigError(f"Cannot resolve '{error.full_key}': {cause}")
+
+
+def _key_of(node: Node) -> str:
+    return node._get_full_key(None) if isinstance(node, DictConfig) else ""

@@ -1,0 +1,100 @@
+"""A configuration being edited, which checks each key and value that it is given."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from robot.cli.catalog import Catalog
+from robot.cli.convert import convert
+from robot.cli.groups import Tree, alternatives, merge_groups
+from robot.cli.text import is_text, join
+from robot.errors import ConfigError, unknown_name
+
+# These take more than their default's type: a distribution, or a word such as `auto`.
+_MIXED_KEYS = ("latency_ms", "horizon")
+
+
+class Draft:
+    """The tree of the chosen groups, and the user's changes to it."""
+
+    def __init__(self, catalog: Catalog, choices: Mapping[str, str]) -> None:
+        self._catalog = catalog
+        self._choices = choices
+        self._free_mappings: set[str] = set()
+        self.tree = merge_groups(catalog, choices)
+
+    def set(self, key: str, value: Any) -> None:
+        """Set a dotted key. A new one is refused, unless it starts with `+`."""
+        first, *rest = key.lstrip("+").split(".")
+        for name in reversed(rest):
+            value = {name: value}
+        whole = not key.endswith("._target_")
+        self._set(self.tree, "", first, value, add=key.startswith("+"), whole=whole)
+
+    def _set(self, node: Tree, parent: str, name: str, value: Any, *, add: bool, whole: bool) -> None:
+        """With `whole`, a mapping that has a `_target_` replaces the old node instead of merging."""
+        if name not in node and str(name).lower() in node:
+            name = name.lower()
+        key, old = join(parent, name), node.get(name)
+        if name not in node and not add and parent not in self._free_mappings:
+            raise self._unknown_key(node, parent, name)
+        if not isinstance(value, dict):
+            node[name] = _like(old, value, key)
+        elif (whole and "_target_" in value) or not self._has_keys(key, old):
+            node[name] = value
+        else:
+            node[name] = child = old if isinstance(old, dict) else {}
+            if not child and key not in self._catalog.groups:
+                self._free_mappings.add(key)
+            for child_name, item in value.items():
+                self._set(child, key, child_name, item, add=add, whole=whole)
+
+    def _has_keys(self, key: str, old: Any) -> bool:
+        """Whether a mapping merges into `old`, or takes its place."""
+        if isinstance(old, dict) or key in self._catalog.groups:
+            return True
+        if old in (None, "???") or key in _MIXED_KEYS:
+            return False
+        if isinstance(old, str) and old.startswith("${"):
+            raise ConfigError(f"'{key}' is a copy of '{old[2:-1]}'. Set the keys there instead.")
+        raise ConfigError(f"'{key}' has no keys under it. It takes a value such as {old!r}.")
+
+    def _unknown_key(self, node: Tree, parent: str, name: str) -> ConfigError:
+        key = join(parent, name)
+        valid = [join(parent, known) for known in node if known != "_target_"]
+        top = key.partition(".")[0]
+        owners = [
+            f"{group}={choice}"
+            for group in ([top] if top in self._catalog.groups else self._catalog.groups)
+            for choice, tree in alternatives(self._catalog, self._choices, group)
+            if _contains(tree, key)
+        ]
+        if owners:
+            here = ", ".join(valid) or "none"
+            return ConfigError(f"The key '{key}' exists only with {' or '.join(owners)}. Valid here: {here}.")
+        return unknown_name("key", key, valid)
+
+
+def _like(old: Any, value: Any, key: str) -> Any:
+    """`value` as the type of the `old` one that it replaces, where that tells the type."""
+    if value is None or key in _MIXED_KEYS or (isinstance(value, str) and "${" in value):
+        return value
+    if isinstance(old, dict) and old:
+        raise ConfigError(f"'{key}' holds keys, not one value. Set one of: {', '.join(map(str, old))}.")
+    if is_text(key):
+        return value
+    if isinstance(old, bool):
+        return convert(value, bool, key)
+    if isinstance(old, int | float):
+        number = convert(value, float, key)
+        if isinstance(old, int) and (isinstance(value, int) or number.is_integer()):
+            return convert(value, int, key)
+        return number
+    return value
+
+
+def _contains(tree: Any, key: str) -> bool:
+    for name in key.split("."):
+        if not isinstance(tree, dict) or name not in tree:
+            return False
+        tree = tree[name]
+    return True

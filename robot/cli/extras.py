@@ -1,0 +1,23 @@
+"""Which extra brings each optional dependency."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from robot.errors import ConfigError
+
+_EXTRAS = {"mujoco": "sim", "torch": "train", "safetensors": "train", "onnx": "train"}
+
+
+@contextmanager
+def explain_missing_extras() -> Iterator[None]:
+    """Turn the failed import of an optional dependency into advice on what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRAS:
+            raise
+        extra = _EXTRAS[error.name]
+        raise ConfigError(
+            f"This needs {error.name}, which is not installed. It comes with the '{extra}' extra: "
+            f"in a clone of policyloop, run pip install '.[{extra}]'."
+        ) from error

@@ -1,0 +1,97 @@
+"""The entry point: pick a command, run it, and turn its outcome into an exit status.
+
+Imports wait until they are needed, so that `--help` answers at once.
+"""
+
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
+
+from robot.cli.extras import explain_missing_extras
+from robot.errors import ConfigError, PolicyLoopError, unknown_name
+
+COMMANDS = {
+    "demo": "See the whole loop in under a minute, on shipped parts",
+    "serve": "Serve a policy over ZeroMQ",
+    "run": "Deploy a policy on the wall clock until stopped",
+    "eval": "Run scored episodes and record them",
+    "collect": "Record demonstrations",
+    "train": "Train a policy and its monitor from a dataset",
+}
+
+_OVERVIEW = """\
+usage: policyloop COMMAND [key=value ...] [--config FILE] [--config-dir DIR]
+
+A real-time control stack for robot policies.
+
+Commands:
+{commands}
+
+`policyloop COMMAND --help` lists a command's keys, with examples. `--version` prints the version.
+Exit status: 0 done, 1 a fault while running, 2 bad input, 130 interrupted."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that `argv` names, and return the exit status."""
+    try:
+        with _termination_as_interrupt(), explain_missing_extras():
+            _dispatch(*(sys.argv[1:] if argv is None else argv))
+    except ConfigError as error:
+        return _report(str(error), status=2)
+    except PolicyLoopError as error:
+        return _report(str(error), status=1)
+    except KeyboardInterrupt:
+        return _report("Interrupted.", status=130)
+    return 0
+
+
+def _dispatch(command: str = "--help", *arguments: str) -> None:
+    if command in ("-h", "--help"):
+        rows = (f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+        print(_OVERVIEW.format(commands="\n".join(rows)))
+    elif command == "--version":
+        from importlib.metadata import version
+
+        print("policyloop", version("policyloop"))
+    elif command not in COMMANDS:
+        raise unknown_name("command", command, COMMANDS)
+    elif "-h" in arguments or "--help" in arguments:
+        from robot.cli.usage import command_help
+
+        print(command_help(command))
+    else:
+        from robot.cli.config import compose
+
+        config = compose(command, arguments)
+        import_module(f"robot.cli.{command}").main(config)
+
+
+def _report(message: str, status: int) -> int:
+    with suppress(OSError):  # After a hang-up there is no terminal to write to.
+        print(f"policyloop: {message}", file=sys.stderr)
+    return status
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """Let SIGTERM and SIGHUP unwind the stack as Ctrl-C does, so the arm holds and files close."""
+    unwinding = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal unwinding
+        if not unwinding:  # A closing terminal signals twice, which must not cut the clean-up short.
+            unwinding = True
+            raise KeyboardInterrupt
+
+    # A signal that is already ignored, as under nohup, stays ignored.
+    numbers = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    taken = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)

@@ -1,0 +1,76 @@
+"""The command line: `key=value` overrides and the two options."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from robot.cli.text import escape, is_path, is_text
+from robot.errors import ConfigError, unknown_name
+
+_OVERRIDE = re.compile(r"(\+{0,2}\w[\w-]*(?:\.[\w-]+)*)=(.*)", re.DOTALL)
+
+
+@dataclass
+class CommandLine:
+    """The arguments after a command's name. Values are still the text that was typed."""
+
+    overrides: list[tuple[str, str]] = field(default_factory=list)
+    file: Path | None = None
+    folders: list[Path] = field(default_factory=list)
+
+
+def parse_arguments(arguments: Sequence[str]) -> CommandLine:
+    """Sort `arguments` into overrides and options."""
+    line, rest = CommandLine(), list(arguments)
+    while rest:
+        argument = rest.pop(0)
+        option, equals, value = argument.partition("=")
+        if option in ("--config", "--config-dir"):
+            _set_option(line, option, value if equals or not rest else rest.pop(0))
+        elif match := _OVERRIDE.fullmatch(argument):
+            line.overrides.append((match[1], match[2]))
+        elif argument.startswith("-"):
+            error = unknown_name("option", option, ["--config", "--config-dir", "--help"])
+            raise ConfigError(f"{error} Keys are written key=value, without dashes.")
+        else:
+            hint = f" Did you mean {argument}={rest[0]}?" if rest and "=" not in argument + rest[0] else ""
+            raise ConfigError(
+                f"Cannot read '{argument}'.{hint} Write key=value with no space around '=', "
+                "and put quotes around a value that has spaces."
+            )
+    return line
+
+
+def parse_value(key: str, text: str) -> Any:
+    """What `text` stands for: itself under a text key, and otherwise what Hydra's grammar says."""
+    if is_path(key) and text in ("", "null"):
+        return None
+    if is_text(key):
+        return escape(text)
+    advice = f"Write a list as {key}=[a,b], a mapping as {key}={{a:1}}, and text as \"{key}='a, b'\"."
+    try:
+        override = OverridesParser.create().parse_override(f"value={text}")
+    except HydraException as error:
+        raise ConfigError(f"Cannot read the value in '{key}={text}'. {advice}") from error
+    if override.is_sweep_override():
+        raise ConfigError(f"'{key}={text}' gives several values where one is expected. {advice}")
+    return override.value()
+
+
+def _set_option(line: CommandLine, option: str, value: str) -> None:
+    if not value:
+        raise ConfigError(f"{option} needs a path after it.")
+    path = Path(value).expanduser()
+    if option == "--config-dir":
+        if not path.is_dir():
+            raise ConfigError(f"--config-dir needs a folder, and there is none at {path}.")
+        line.folders.append(path.resolve())
+    elif line.file is None:
+        line.file = path
+    else:
+        raise ConfigError(f"--config takes one file, but got {line.file} and {path}.")

@@ -1,0 +1,49 @@
+"""Reconnecting a saved configuration to the files that it came from.
+
+A saved file is resolved: it names no choices, and holds a copy wherever there was an interpolation.
+Left so, `--config run/config.yaml task=other` would change `task` and not the backend's copy of it.
+"""
+
+from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from robot.cli.catalog import Catalog
+from robot.cli.groups import Tree, alternatives, merge_groups
+
+
+def reconnect(catalog: Catalog, values: Tree) -> tuple[dict[str, str], Tree]:
+    """The choices most like `values`, and `values` with the interpolations that still hold."""
+    choices: dict[str, str] = {}
+    for group in catalog.groups:
+        likeness = {
+            choice: _likeness(tree[group], values.get(group))
+            for choice, tree in alternatives(catalog, choices, group)
+        }
+        if likeness and (values.get(group) is not None or max(likeness.values())[0]):
+            choices[group] = max(likeness, key=likeness.__getitem__)
+    return choices, _relink(merge_groups(catalog, choices), values, values)
+
+
+def _likeness(node: Any, saved: Any) -> tuple[bool, bool, int]:
+    if not isinstance(node, dict) or not isinstance(saved, dict):
+        return node == saved, False, 0
+    equal_values = sum(saved.get(key) == value for key, value in node.items())
+    return node.get("_target_") == saved.get("_target_"), node.keys() == saved.keys(), equal_values
+
+
+def _relink(original: Any, saved: Any, root: Tree) -> Any:
+    if isinstance(original, dict) and isinstance(saved, dict):
+        return {key: _relink(original.get(key), value, root) for key, value in saved.items()}
+    if isinstance(original, str) and "${" in original and _agree(original, saved, root):
+        return original
+    return saved
+
+
+def _agree(interpolation: str, saved: Any, root: Tree) -> bool:
+    try:
+        trial = OmegaConf.create({**root, "_linked": interpolation, "_saved": saved})
+        return bool(trial["_linked"] == trial["_saved"])
+    except OmegaConfBaseException:
+        return False

@@ -1,0 +1,90 @@
+"""The file behind `--config`: a user's own YAML, or a configuration that a run saved."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from robot.cli.text import escape, is_text, map_scalars
+from robot.errors import ConfigError
+
+FORMAT = 1
+_HEADER = "# policyloop configuration, format "
+
+
+@dataclass
+class UserFile:
+    """A file's keys, and the groups that its `defaults` list chooses."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    choices: dict[str, str] = field(default_factory=dict)
+    saved: bool = False  # Written by `dump`, so every node in it is complete.
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        """Keep text keys as written, where YAML would read 007 as 7, and refuse repeated keys."""
+        names = [key.value for key, _ in node.value]
+        for key, value in node.value:
+            if names.count(key.value) > 1:
+                raise yaml.MarkedYAMLError(
+                    problem=f"'{key.value}' appears twice", problem_mark=key.start_mark
+                )
+            is_scalar = isinstance(value, yaml.ScalarNode) and not value.tag.endswith(":null")
+            if is_scalar and (is_text(key.value) or value.tag.endswith(":timestamp")):
+                value.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
+
+
+def dump(values: dict[str, Any]) -> str:
+    """Resolved `values` as YAML that `load` reads back unchanged."""
+    escaped = map_scalars(lambda key, value: value if is_text(key) else _literal(value), values)
+    return f"{_HEADER}{FORMAT}\n{yaml.safe_dump(escaped, allow_unicode=True, sort_keys=False)}"
+
+
+def load(path: Path) -> UserFile:
+    """Read a file, whatever its byte order mark, line ends and tabs."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        content = _parse(text) or {}
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    header = re.match(rf"{_HEADER}(\d+)", text)
+    if header and int(header[1]) > FORMAT:
+        raise ConfigError(
+            f"{path} has format {header[1]}, and this version reads {FORMAT}. Upgrade policyloop."
+        )
+    if not isinstance(content, dict):
+        raise ConfigError(f"{path} must hold 'key: value' lines.")
+    values = {str(key).lower(): value for key, value in content.items()}
+    choices = _defaults(values.pop("defaults", []), path)
+    values = map_scalars(lambda key, value: _literal(value) if is_text(key) else value, values)
+    return UserFile(values, choices, saved=header is not None)
+
+
+def _parse(text: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.scanner.ScannerError:  # YAML forbids tabs outside quotes, and editors insert them.
+        return yaml.load(text.expandtabs(4), _Loader)
+
+
+def _defaults(entries: Any, path: Path) -> dict[str, str]:
+    if not isinstance(entries, list) or not all(isinstance(e, dict) or e == "_self_" for e in entries):
+        raise ConfigError(f"'defaults' in {path} must list choices, such as '- strategy: sync'.")
+    return {
+        str(group).lower().removeprefix("override ").lstrip("/"): str(choice)
+        for entry in entries
+        if entry != "_self_"
+        for group, choice in entry.items()
+    }
+
+
+def _literal(value: Any) -> Any:
+    return escape(value) if isinstance(value, str) else value
