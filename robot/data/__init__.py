@@ -1,0 +1,1 @@
+"""Recording and reading LeRobot v3.0 datasets."""

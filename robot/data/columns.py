@@ -1,0 +1,74 @@
+"""The columns of a recorded dataset. To record something new, add a line to `COLUMNS`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from robot.spec import ActionKind, RobotSpec
+from robot.step import Step
+
+STATE = "observation.state"
+ACTION = "action"
+
+
+class Column(NamedTuple):
+    key: str
+    dtype: str
+    value: Callable[[Step], object] = lambda _: 0
+    """The default is for columns that the writer fills in, once the episode is whole."""
+    channels: str | None = None
+    """For a vector, `STATE` or `ACTION`: whose channels it has."""
+
+
+# LeRobot feeds every key that starts with "observation" or "action" to the model, and reads float64 as float32.
+COLUMNS = (
+    Column(STATE, "float32", lambda step: step.observation.state, STATE),
+    Column(ACTION, "float32", lambda step: step.sent, ACTION),
+    Column("next.success", "bool", lambda step: step.success),
+    Column("next.done", "bool"),
+    Column("trace.requested_action", "float32", lambda step: step.requested, ACTION),
+    Column("trace.chunk", "int64", lambda step: step.chunk),
+    Column("trace.row", "int64", lambda step: step.row),
+    Column("trace.observation_age", "int64", lambda step: step.observation_age),
+    Column("trace.capture_ns", "int64", lambda step: step.observation.capture_ns),
+    Column("trace.monitor_score", "float32", lambda step: step.monitor_score),
+    Column("trace.stalled", "bool", lambda step: step.stalled),
+    Column("trace.clipped", "bool", lambda step: step.clipped),
+    Column("trace.alarm", "bool", lambda step: step.alarm),
+    Column("trace.disturbed", "bool", lambda step: step.observation.disturbed),
+    Column("timestamp", "float32"),
+    Column("frame_index", "int64"),
+    Column("episode_index", "int64"),
+    Column("index", "int64"),
+    Column("task_index", "int64"),
+)
+
+_ACTION_SUFFIXES = {
+    ActionKind.JOINT_VELOCITY: "vel",
+    ActionKind.JOINT_DELTA: "delta",
+    ActionKind.EE_DELTA: "delta",
+}
+
+
+class RowFormat:
+    """One robot's columns, packed as a NumPy record: how a tick travels to the writer and waits there."""
+
+    def __init__(self, spec: RobotSpec) -> None:
+        suffix = _ACTION_SUFFIXES.get(spec.action_kind, "pos")
+        labels: dict[str | None, list[str] | None] = {
+            STATE: [f"{channel.name}.pos" for channel in spec.state],
+            ACTION: [f"{channel.name}.{'pos' if channel.is_gripper else suffix}" for channel in spec.action],
+            None: None,
+        }
+        # Parquet cannot hold a vector of no numbers, so a robot that senses no joints has no state column.
+        self._columns = [column for column in COLUMNS if labels[column.channels] != []]
+        self.names = {column.key: labels[column.channels] for column in self._columns}
+        self.dtype = np.dtype([self._field(column) for column in self._columns])
+
+    def pack(self, step: Step) -> bytes:
+        return np.array(tuple(column.value(step) for column in self._columns), self.dtype).tobytes()
+
+    def _field(self, column: Column) -> tuple[str, str, Any]:
+        names = self.names[column.key]
+        return column.key, column.dtype, (len(names),) if names else ()

@@ -1,0 +1,125 @@
+"""Where things lie in a LeRobot v3.0 dataset, and what its JSON files hold."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from robot.errors import ConfigError
+from robot.files import read_json, write_atomically
+from robot.spec import RobotSpec
+
+LEROBOT_VERSION = "v3.0"
+FORMAT = 1
+"""The version of what policyloop adds to LeRobot's layout: the sidecar and the extra columns."""
+
+INFO = "meta/info.json"
+STATS = "meta/stats.json"
+TASKS = "meta/tasks.parquet"
+SIDECAR = "meta/policyloop.json"
+EPISODES_PATH = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+FILES_PER_CHUNK = 1000
+
+CAMERA_PREFIX = "observation.images."
+RESULT_COLUMN = "policyloop/result"
+HISTOGRAM_PREFIX = "policyloop/histogram/"
+
+Count = Annotated[int, Meta(ge=0)]
+
+
+class Feature(Struct):
+    dtype: str
+    shape: tuple[Count, ...]
+    names: Any = None
+    """Usually a list or null. Some datasets nest the list in a mapping or in another list."""
+    info: dict[str, Any] | msgspec.UnsetType | None = msgspec.UNSET
+
+    @property
+    def is_camera(self) -> bool:
+        return self.dtype in ("video", "image")
+
+
+class Info(Struct, kw_only=True):
+    """`meta/info.json`. Files of episodes beyond its totals are not part of the dataset."""
+
+    codebase_version: str = LEROBOT_VERSION
+    robot_type: str | None = None
+    fps: Annotated[int, Meta(gt=0)] | Annotated[float, Meta(gt=0)]
+    total_episodes: Count
+    total_frames: Count = 0
+    total_tasks: Count = 0
+    chunks_size: int = FILES_PER_CHUNK
+    data_files_size_in_mb: int | float = 100
+    video_files_size_in_mb: int | float = 200
+    splits: dict[str, str] = {}
+    data_path: str = DATA_PATH
+    video_path: str | None = None
+    features: dict[str, Feature]
+
+
+class _Sidecar(Struct):
+    format: int
+    spec: RobotSpec
+
+
+class _Versions(Struct):
+    """Read first, since nothing else in a file of another version need look as we expect."""
+
+    codebase_version: str = "none"
+    format: int = FORMAT
+
+
+def read_info(root: Path) -> Info:
+    path = inside(root, INFO)
+    version = read_json(path, _Versions).codebase_version
+    if version.lower() != LEROBOT_VERSION:
+        raise ConfigError(
+            f"{path} has codebase_version {version}, and only LeRobot {LEROBOT_VERSION} can be read. "
+            "LeRobot has a converter for v2.1 datasets."
+        )
+    return read_json(path, Info)
+
+
+def read_sidecar(root: Path) -> RobotSpec:
+    path = inside(root, SIDECAR)
+    if (found := read_json(path, _Versions).format) > FORMAT:
+        raise ConfigError(f"{path} has format {found}, and this policyloop reads up to {FORMAT}. Upgrade it.")
+    return read_json(path, _Sidecar).spec
+
+
+def write_sidecar(root: Path, spec: RobotSpec) -> None:
+    write_json(root / SIDECAR, _Sidecar(FORMAT, spec))
+
+
+def write_json(path: Path, content: object) -> None:
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+
+
+def episode_file(template: str, episode: int, video_key: str = "") -> str:
+    """A recorded episode has files of its own, so that committing it rewrites no other episode."""
+    return fill(template, *divmod(episode, FILES_PER_CHUNK), video_key)
+
+
+def fill(template: str, chunk_index: int, file_index: int, video_key: str = "") -> str:
+    """Like `str.format`, but for a template from a stranger: it knows three fields and a padded width."""
+    numbers = {"chunk_index": chunk_index, "file_index": file_index}
+    path = re.sub(r"{(chunk_index|file_index):?(\d{0,2}d?)}", lambda m: format(numbers[m[1]], m[2]), template)
+    return path.replace("{video_key}", video_key)
+
+
+def inside(root: Path, relative: str | Path) -> Path:
+    """`root / relative`, unless that leads out of `root`, by its spelling or through a link."""
+    try:
+        path = (root / relative).resolve()
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ConfigError(f"The dataset in {root} names an unusable path {relative!r}: {error}.") from error
+    if not path.is_relative_to(root.resolve()):
+        raise ConfigError(
+            f"The dataset in {root} points outside its folder, to {path}. "
+            "If it is made of links, copy it with `cp -rL`."
+        )
+    return path

@@ -1,0 +1,66 @@
+"""What a recorder and its writer process tell each other.
+
+Orders go over ZeroMQ, whose own thread moves images without the GIL. Reports come back as lines of JSON
+over a socket pair, whose end also tells either side that the other has died.
+"""
+
+from msgspec import Struct
+
+from robot.spec import RobotSpec
+
+VERSION = 1
+
+
+class Setup(Struct):
+    """The first line on the socket pair."""
+
+    spec: RobotSpec
+    resume: bool
+    video_crf: int | None
+    version: int = VERSION
+
+
+class Add(Struct, tag=True):
+    """Comes after one ZeroMQ frame for each camera."""
+
+    row: bytes
+
+
+class Commit(Struct, tag=True):
+    instruction: str
+    result: str
+
+
+class Discard(Struct, tag=True):
+    pass
+
+
+class Close(Struct, tag=True):
+    pass
+
+
+Order = Add | Commit | Discard | Close
+
+
+class Listening(Struct, tag=True):
+    address: str
+
+
+class Ready(Struct, tag=True):
+    """The first order has arrived, and the socket's file is gone."""
+
+
+class Stored(Struct, tag=True):
+    results: list[str]
+
+
+class Closed(Struct, tag=True):
+    pass
+
+
+class Failed(Struct, tag=True):
+    message: str
+    is_bad_input: bool
+
+
+Report = Listening | Ready | Stored | Closed | Failed

@@ -1,0 +1,132 @@
+"""The recorder's handle on its writer process."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import zmq
+
+from robot.data import messages
+from robot.errors import ConfigError, RecordingFault
+from robot.spec import Image
+
+PATIENCE_S = 300.0
+"""A writer that shows no progress for this long is taken to hang."""
+
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+class WriterProcess:
+    """Used from one thread. Once the writer has failed, every call but `stop` raises `failure`."""
+
+    def __init__(self, root: Path, setup: messages.Setup, backlog: int) -> None:
+        self.stored: list[dict[str, Any]] = []
+        self.failure: RecordingFault | None = None
+        self._root = root
+        self._unread = b""
+        self._is_ready = self._is_closed = False
+        self._context = zmq.Context()
+        self._orders: zmq.Socket[bytes] = self._context.socket(zmq.PAIR)
+        self._orders.sndhwm, self._orders.linger, self._orders.reconnect_ivl = backlog, 0, -1
+        self._line, theirs = socket.socketpair()
+        with theirs:
+            self.child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "robot.data.worker", root],
+                stdin=theirs,
+                env=os.environ | _ONE_THREAD,
+                start_new_session=True,  # Ctrl-C is for the loop, which still has an episode to commit.
+            )
+        try:
+            self._line.sendall(msgspec.json.encode(setup) + b"\n")
+            self.wait_until(lambda: self._is_ready)
+        except BaseException:
+            self.stop()
+            raise
+
+    def try_send(self, order: messages.Order, images: Sequence[Image] = ()) -> bool:
+        """Queue an order, or return False if the backlog is full. Large images are not copied."""
+        try:
+            # The order goes last, so the next one is still understood if Ctrl-C cuts this send short.
+            self._orders.send_multipart([*images, msgspec.msgpack.encode(order)], zmq.NOBLOCK, copy=False)
+        except zmq.Again:
+            return False
+        return True
+
+    def send(self, order: messages.Order, images: Sequence[Image] = ()) -> None:
+        """Queue an order, waiting for room."""
+        self.wait_until(lambda: self.try_send(order, images), zmq.POLLOUT)
+
+    def poll(self) -> None:
+        """Take in the writer's reports without waiting."""
+        while not self.failure and not self._is_closed:
+            try:
+                received = self._line.recv(1 << 16, socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                break
+            except ConnectionError:
+                received = b""
+            if not received:
+                self._fail(f"the writer process {_describe_exit(self.child.wait())}")
+            *lines, self._unread = (self._unread + received).split(b"\n")
+            for line in lines:
+                self._take(msgspec.json.decode(line, type=messages.Report))
+        if self.failure:
+            raise self.failure
+
+    def wait_until(self, is_done: Callable[[], bool], socket_event: int = 0) -> None:
+        poller = zmq.Poller()
+        poller.register(self._line.fileno(), zmq.POLLIN)
+        poller.register(self._orders, socket_event)
+        self.poll()
+        while not is_done():
+            if not poller.poll(round(PATIENCE_S * 1000)):
+                self.child.kill()
+                self._fail(f"the writer process made no progress for {PATIENCE_S:g} s")
+            self.poll()
+
+    def finish(self) -> None:
+        """Wait until the writer has carried out every order and released the folder."""
+        self.send(messages.Close())
+        self.wait_until(lambda: self._is_closed)
+
+    def stop(self) -> None:
+        """Hang up, which ends the writer. Killing a slow one is safe: no instant leaves a broken dataset."""
+        self._line.close()
+        self._context.destroy(linger=0)
+        with suppress(subprocess.TimeoutExpired):
+            self.child.wait(1.0)
+        self.child.kill()
+        self.child.wait()
+
+    def _take(self, report: messages.Report) -> None:
+        match report:
+            case messages.Listening(address):
+                self._orders.connect(address)
+                self.try_send(messages.Discard())
+            case messages.Ready():
+                self._is_ready = True
+            case messages.Stored(results):
+                self.stored.extend(map(json.loads, results))
+            case messages.Closed():
+                self._is_closed = True
+            case messages.Failed(message, is_bad_input=True) if not self._is_ready:
+                raise ConfigError(message)
+            case messages.Failed(message):
+                self._fail(message)
+
+    def _fail(self, cause: str) -> None:
+        self.failure = RecordingFault(
+            f"Recording into {self._root} failed: {cause.rstrip('.')}. "
+            f"The {len(self.stored)} stored episodes are safe, and resume=true continues after them."
+        )
+
+
+def _describe_exit(status: int) -> str:
+    return f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"

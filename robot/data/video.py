@@ -1,0 +1,107 @@
+"""One camera's frames into an H.264 file, and out of any MP4 file."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
+
+import av
+from av.video.reformatter import VideoReformatter
+
+from robot.data.stats import count_pixels, no_pixels
+from robot.files import draft_of, make_folder, publish
+from robot.spec import Camera, Image
+
+SMALL_PIXELS = 256 * 256
+"""Frames up to this size go to a policy as they are, so that every pixel counts."""
+SMALL_CRF, LARGE_CRF = 8, 20
+KEYFRAME_EVERY = 10
+"""Training reads frames in random order, and decodes from the keyframe before each."""
+HISTOGRAM_EVERY = 5
+
+
+def pixel_format(camera: Camera) -> str:
+    """4:2:0 shares one colour between 2 x 2 pixels, which smears a small frame and cannot fit an odd one."""
+    is_odd = camera.height % 2 or camera.width % 2
+    return "yuv444p" if is_odd or _is_small(camera) else "yuv420p"
+
+
+def video_info(camera: Camera, fps: int) -> dict[str, Any]:
+    return {
+        "video.height": camera.height,
+        "video.width": camera.width,
+        "video.codec": "h264",
+        "video.pix_fmt": pixel_format(camera),
+        "video.fps": fps,
+        "video.channels": 3,
+        "has_audio": False,
+        "is_depth_map": False,
+    }
+
+
+class VideoDraft:
+    """Encodes frames as they come. Nothing appears at `path` before `publish`."""
+
+    def __init__(self, path: Path, camera: Camera, fps: int, crf: int | None) -> None:
+        if crf is None:
+            crf = SMALL_CRF if _is_small(camera) else LARGE_CRF
+        self.histogram = no_pixels()
+        self._path = path
+        self._frames = 0
+        make_folder(path.parent)
+        self._container = av.open(str(draft_of(path)), "w", format="mp4")
+        options = {
+            "crf": str(crf),
+            "preset": "superfast",
+            # The matrix is the one FFmpeg converts with. Unlabelled, players guess another for large frames.
+            "x264-params": f"keyint={KEYFRAME_EVERY}:bframes=0:colormatrix=smpte170m",
+        }
+        self._stream = self._container.add_stream("h264", rate=fps, options=options)
+        self._stream.height, self._stream.width = camera.height, camera.width
+        self._stream.pix_fmt = pixel_format(camera)
+        self._stream.codec_context.thread_count = 1
+
+    def add(self, image: Image) -> None:
+        if self._frames % HISTOGRAM_EVERY == 0:
+            self.histogram += count_pixels(image)
+        frame = av.VideoFrame.from_ndarray(image, format="rgb24")
+        frame.pts = self._frames
+        self._container.mux(self._stream.encode(frame))
+        self._frames += 1
+
+    def publish(self) -> None:
+        self._container.mux(self._stream.encode(None))
+        self._container.close()
+        publish(self._path)
+
+    def discard(self) -> None:
+        with suppress(av.FFmpegError):  # A full disk fails here too, and must not keep the draft alive.
+            self._container.close()
+        draft_of(self._path).unlink(missing_ok=True)
+
+
+def decode(path: Path, start_s: float, length: int, fps: float) -> Iterator[Image]:
+    """`length` RGB frames, one a period from `start_s` on. Raises ValueError if one is missing."""
+    to_rgb = VideoReformatter()
+    row = 0
+    # Left to guess the format, FFmpeg would follow a playlist to other files or hosts.
+    with path.open("rb") as file, av.open(file, "r", format="mp4") as container:
+        if not container.streams.video:
+            raise ValueError("it holds no video")
+        stream = container.streams.video[0]
+        stream.codec_context.thread_count = 1
+        container.seek(int(start_s * av.time_base))
+        for frame in container.decode(stream):
+            position = round((frame.time - start_s) * fps)
+            if position > row:
+                break
+            if position == row:
+                yield cast(Image, to_rgb.reformat(frame, format="rgb24").to_ndarray())
+                row += 1
+            if row == length:
+                return
+    raise ValueError(f"it has no frame at {start_s + row / fps:.3f} s")
+
+
+def _is_small(camera: Camera) -> bool:
+    return camera.height * camera.width <= SMALL_PIXELS
