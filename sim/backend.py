@@ -1,0 +1,97 @@
+"""A simulated arm behind the same interface as a physical one."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from robot.backend import Backend, Observation
+from robot.errors import BackendFault, ConfigError, unknown_name
+from robot.spec import Array, Camera, Image
+from sim.disturbances import Disturbance, Script
+from sim.gl import open_context
+from sim.rendering import LazyImages, Renderer
+from sim.tasks import Task
+from sim.world import World
+
+
+class SimBackend(Backend):
+    """Runs `task` in MuJoCo. `image_size` is (height, width) in pixels."""
+
+    simulated = True
+
+    def __init__(
+        self,
+        task: Task,
+        disturbance: Disturbance | None = None,
+        cameras: Sequence[str] = ("front", "wrist"),
+        image_size: Sequence[int] = (96, 96),
+    ) -> None:
+        self.world = World(task.scene)
+        self.spec = replace(self.world.spec, cameras=_cameras(self.world, cameras, image_size))
+        self.instruction = task.instruction
+        self.max_ticks = task.max_ticks
+        self._task = task
+        self._disturbance = disturbance
+        self._script: Script = iter(())
+        self._disturbed = False
+        self._renderer = Renderer(self.world.model, width=image_size[1], height=image_size[0])
+        self._spectators: dict[tuple[int, int, bool], Renderer] = {}
+        if cameras:
+            open_context().free()  # Fail now if there is no OpenGL, and not in the middle of an episode.
+        self.reset(0)
+
+    def reset(self, seed: int) -> None:
+        # Separate streams, so that a seed's scene is the same with and without a disturbance.
+        scene_rng, disturbance_rng = np.random.default_rng(seed).spawn(2)
+        self.world.clear()
+        self._task.reset(self.world, scene_rng)
+        if self._disturbance is not None:
+            self._script = self._disturbance.script(self.world, self._task, disturbance_rng)
+        self._disturbed = False
+
+    def observe(self) -> Observation:
+        physics = self.world.save()
+        disturbed, self._disturbed = self._disturbed, False
+        return Observation(
+            state=self.world.joints,
+            images=LazyImages(self._renderer, physics, [camera.name for camera in self.spec.cameras]),
+            capture_ns=time.monotonic_ns(),
+            success=self._task.outcome(self.world),
+            disturbed=disturbed,
+            privileged={"physics": physics},
+        )
+
+    def act(self, action: Array) -> None:
+        if np.shape(action) != (len(self.spec.action),) or not np.isfinite(action).all():
+            raise BackendFault(f"An action must be {len(self.spec.action)} finite numbers, not {action}.")
+        self.world.step(action)
+        self._disturbed |= next(self._script, False)
+
+    def picture(self, observation: Observation, width: int, height: int, shadows: bool = False) -> Image:
+        """The moment of `observation`, seen by a spectator. `shadows` also smooths edges, and is slow."""
+        key = (width, height, shadows)
+        if key not in self._spectators:
+            self._spectators[key] = Renderer(self.world.model, width, height, fine=shadows)
+        return self._spectators[key].draw(observation.privileged["physics"], "spectator")
+
+    def close(self) -> None:
+        for renderer in (self._renderer, *self._spectators.values()):
+            renderer.close()
+
+
+def _cameras(world: World, wanted: Sequence[str], size: Sequence[int]) -> tuple[Camera, ...]:
+    available = [world.model.camera(index).name for index in range(world.model.ncam)]
+    if isinstance(wanted, str):
+        raise ConfigError(f"cameras must be a list of names, such as [{wanted}].")
+    if (
+        not isinstance(size, Sequence)
+        or len(size) != 2
+        or not all(isinstance(n, int) and n > 0 for n in size)
+    ):
+        raise ConfigError(f"image_size must be [height, width] in pixels, such as [96, 96], not {size}.")
+    for name in wanted:
+        if name not in available:
+            raise unknown_name("camera", name, available)
+    return tuple(Camera(name, *size) for name in wanted)

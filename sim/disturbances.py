@@ -1,0 +1,98 @@
+"""Things that happen to the scene and that no plan could foresee. Lengths are in metres."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from robot.errors import ConfigError
+from sim.cube import REST_HEIGHT, Cube, Region
+from sim.tasks import Task
+from sim.world import World
+
+Script = Iterator[bool]
+"""Advanced once after each tick's physics. It yields whether it changed the world, and may end."""
+
+_WITHIN_GRASP = 0.012
+"""A shove comes no later than this distance, which a slightly crooked grasp may never get below."""
+
+
+class Disturbance(ABC):
+    @abstractmethod
+    def script(self, world: World, task: Task, rng: Generator) -> Script:
+        """What happens in one episode. Called once the task has arranged the world."""
+
+
+class Shove(Disturbance):
+    """Moves the ungrasped cube 4 to 9 cm, once, when the tool has covered a random share of the way.
+
+    Timing it by progress makes a seed mean the same for a slow policy as for a fast one.
+    """
+
+    def script(self, world: World, task: Task, rng: Generator) -> Script:
+        cube = Cube(world)
+        return _shove(cube, _region(task), rng, cube.tool_distance)
+
+
+class Drill(Disturbance):
+    """For demonstrations that show recovery: up to three shoves, late nudges and drops an episode."""
+
+    def script(self, world: World, task: Task, rng: Generator) -> Script:
+        return self._events(Cube(world), _region(task), rng)
+
+    def _events(self, cube: Cube, region: Region, rng: Generator) -> Script:
+        count = rng.choice(4, p=[0.25, 0.35, 0.25, 0.15])
+        # In the order in which an episode gives the chance for them.
+        for kind in sorted(rng.choice(3, size=count, p=[0.38, 0.5, 0.12])):
+            if kind == 0:
+                yield from _shove(cube, region, rng, cube.tool_distance)
+            else:
+                yield from (_nudge if kind == 1 else _drop)(cube, region, rng)
+            yield from [False] * 3  # Leave time for the response to show.
+
+
+def _shove(cube: Cube, region: Region, rng: Generator, start_distance: float) -> Script:
+    trigger = max(rng.uniform(0.15, 0.95) * start_distance, _WITHIN_GRASP)
+    move = partial(_displace, cube, region, rng, span=(0.04, 0.09), clearance=0.005)
+    return _once(lambda: cube.tool_distance < trigger and not cube.is_held and move())
+
+
+def _nudge(cube: Cube, region: Region, rng: Generator) -> Script:
+    as_jaws_close = rng.random() < 0.4
+    trigger = 0.008 if as_jaws_close else rng.uniform(0.008, 0.05)
+    gap = rng.uniform(0.036, 0.055) if as_jaws_close else math.inf
+    move = partial(_displace, cube, region, rng, span=(0.003, 0.02), clearance=0.0005)
+    return _once(lambda: cube.tool_distance < trigger and cube.jaw_gap < gap and not cube.is_held and move())
+
+
+def _drop(cube: Cube, region: Region, rng: Generator) -> Script:
+    height = REST_HEIGHT + rng.uniform(0.022, 0.038)
+    move = partial(_displace, cube, region, rng, span=(0.0, 0.02), clearance=0.002)
+    return _once(lambda: cube.is_held and cube.position[2] > height and move())
+
+
+def _once(attempt: Callable[[], bool]) -> Script:
+    while not attempt():
+        yield False
+    yield True
+
+
+def _displace(
+    cube: Cube, region: Region, rng: Generator, span: tuple[float, float], clearance: float
+) -> bool:
+    """Set the cube down a distance within `span` away, if there is a free place in `region`."""
+    for _ in range(50):
+        distance, heading = rng.uniform(*span), rng.uniform(0, math.tau)
+        xy = cube.position[:2] + distance * np.array([math.cos(heading), math.sin(heading)])
+        if xy in region and cube.place_if_clear(xy, clearance):
+            return True
+    return False
+
+
+def _region(task: Task) -> Region:
+    if task.cube_region is None:
+        raise ConfigError(f"The task {type(task).__name__} has no cube to disturb. Use disturbance=none.")
+    return task.cube_region

@@ -1,0 +1,43 @@
+"""A task's scripted controller, served as a policy."""
+
+import numpy as np
+
+from robot.errors import PolicyFault
+from robot.policy import Policy, Request
+from robot.spec import Array, PolicySpec
+from sim.tasks import Task
+from sim.world import World
+
+
+class ExpertPolicy(Policy):
+    """Plans by playing the controller forward in its own copy of the physics. It needs no OpenGL."""
+
+    def __init__(self, task: Task, rows: int = 32) -> None:
+        self._task = task
+        self._world = World(task.scene)
+        self.spec = PolicySpec.for_robot(
+            self._world.spec, name="expert", chunk_rows=rows, methods=("prefix",), privileged=True
+        )
+        self._limits = np.array([(channel.low, channel.high) for channel in self.spec.action]).T
+        task.expert_action(self._world)  # A task without an expert is refused now, before any motion.
+
+    def plan(self, request: Request) -> Array:
+        self._restore(request)
+        chunk = np.empty((self.spec.chunk_rows, len(self.spec.action)))
+        committed = request.committed if request.method == "prefix" else None
+        prefix = chunk[:0] if committed is None else committed[: request.delay]
+        for row in range(len(chunk)):
+            if row < len(prefix):
+                chunk[row] = prefix[row]
+            else:
+                chunk[row] = self._task.expert_action(self._world).clip(*self._limits)
+            self._world.step(chunk[row])
+        return chunk
+
+    def _restore(self, request: Request) -> None:
+        state = request.privileged.get("physics")
+        if state is None or state.shape != self._world.save().shape:
+            raise PolicyFault(
+                "The expert reads the simulator's state, so it needs backend=sim with the same task."
+            )
+        self._world.restore(state)

@@ -1,0 +1,101 @@
+"""Pictures of a simulated moment, drawn only when someone looks at them."""
+
+import atexit
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from robot.spec import Array, Image
+from sim.gl import open_context
+from sim.world import STATE
+
+
+class Renderer:
+    """Draws stored states at one size, on its own copy of the model. Use it from one thread.
+
+    Shadows, multisampling and fine tessellation are what software OpenGL is slow at, so only
+    `fine` has them.
+    """
+
+    def __init__(self, model: mujoco.MjModel, width: int, height: int, fine: bool = False) -> None:
+        self._model = copy.copy(model)
+        self._model.vis.global_.offwidth, self._model.vis.global_.offheight = width, height
+        quality = self._model.vis.quality
+        quality.shadowsize, quality.offsamples = (4096, 4) if fine else (0, 0)
+        quality.numslices, quality.numstacks, quality.numquads = (48, 8, 1) if fine else (16, 2, 1)
+        self._data = mujoco.MjData(self._model)
+        self._scene = mujoco.MjvScene(self._model, maxgeom=model.ngeom + model.nsite + 100)
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = fine
+        for effect in (mujoco.mjtRndFlag.mjRND_REFLECTION, mujoco.mjtRndFlag.mjRND_SKYBOX):
+            self._scene.flags[effect] = False
+        self._options = mujoco.MjvOption()
+        self._camera = mujoco.MjvCamera()
+        self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+        self._viewport = mujoco.MjrRect(0, 0, width, height)
+        self._gl: Any = None
+        self._buffers: Any = None
+
+    def draw(self, state: Array, camera: str) -> Image:
+        self._pose(state, camera)
+        self._make_current()
+        pixels = np.empty((self._viewport.height, self._viewport.width, 3), np.uint8)
+        mujoco.mjr_render(self._viewport, self._scene, self._buffers)
+        mujoco.mjr_readPixels(pixels, None, self._viewport, self._buffers)
+        return pixels[::-1].copy()
+
+    def close(self) -> None:
+        """Release OpenGL. A later `draw` takes it up again."""
+        if self._gl is None:
+            return
+        atexit.unregister(self.close)
+        self._gl.make_current()  # Or the buffers of whichever context drew last would be freed.
+        self._buffers.free()
+        self._gl.free()
+        self._gl = self._buffers = None
+
+    def _pose(self, state: Array, camera: str) -> None:
+        model, data = self._model, self._data
+        mujoco.mj_setState(model, data, state, STATE)
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        mujoco.mj_camlight(model, data)
+        self._camera.fixedcamid = model.camera(camera).id
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        mujoco.mjv_updateScene(model, data, self._options, None, self._camera, everything, self._scene)
+
+    def _make_current(self) -> None:
+        if self._gl is not None:
+            self._gl.make_current()
+            return
+        self._gl = open_context()
+        self._buffers = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._buffers)
+        # MuJoCo shuts EGL down at exit, and a context that outlives that prints a traceback.
+        atexit.register(self.close)
+
+
+class LazyImages(Mapping[str, Image]):
+    """The cameras' views of one stored state. Each is drawn when first read, and kept."""
+
+    def __init__(self, renderer: Renderer, state: Array, cameras: Sequence[str]) -> None:
+        self._renderer = renderer
+        self._state = state
+        self._images: dict[str, Image | None] = dict.fromkeys(cameras)
+
+    def __getitem__(self, camera: str) -> Image:
+        image = self._images[camera]
+        if image is None:
+            image = self._images[camera] = self._renderer.draw(self._state, camera)
+        return image
+
+    def __contains__(self, camera: object) -> bool:
+        return camera in self._images
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._images)
+
+    def __len__(self) -> int:
+        return len(self._images)

@@ -1,0 +1,99 @@
+"""A scripted pick and place for the SO-101, written to be imitated from pixels.
+
+It has no phases to remember: the action is a function of the present scene, so it recovers from
+anything. Conditions are ramps from 0 to 1 instead of switches, which keeps that function
+continuous everywhere but at taking hold and letting go. Lengths are in metres.
+"""
+
+import math
+
+import numpy as np
+
+from robot.spec import Array
+from sim import so101
+from sim.cube import REST_HEIGHT, SIZE, Cube
+
+_CRUISE_HEIGHT = 0.042
+"""Above the height of a grasp. The fingertips pass well over a resting cube."""
+_OPEN = 0.36
+"""The opening for an approach: a gap of about 55 mm."""
+
+# A target leads the measured position by a share of what is left to go, up to these limits.
+_GAIN = 0.4
+_TOOL_LEAD = 0.0082
+_TURN_LEAD_RAD = 0.05
+_JOINT_LEAD_RAD = 0.095
+_GRIP_LEAD = 0.04
+
+
+def pick_and_place(joints: Array, cube: Cube, goal_xy: Array, delivered: bool) -> Array:
+    """The next joint targets. `delivered` says that the cube is near enough to the goal to be left."""
+    if cube.is_held:
+        travel, grip = _carry(cube, goal_xy)
+    elif delivered:
+        travel, grip = _withdraw(cube, joints[5])
+    else:
+        travel, grip = _fetch(cube, joints[5])
+    opening = min(max(joints[5] + _GRIP_LEAD * grip, 0.0), 1.0)
+    return np.append(_steer(joints[:5], travel), opening)
+
+
+# Each of the next three returns the way the hand has left to go, and a grip from -1 (close) to 1 (open).
+
+
+def _fetch(cube: Cube, opening: float) -> tuple[Array, float]:
+    offset = cube.position - cube.pinch_point
+    miss, height = math.hypot(*offset[:2]), -offset[2]
+    straddling = _ramp(miss, 0.018, 0.011) * _ramp(cube.jaw_gap, 0.7 * SIZE, 0.9 * SIZE)
+    closing = straddling * _ramp(miss, 0.013, 0.007) * _ramp(height, 0.015, 0.006)
+    too_narrow = _ramp(cube.jaw_gap, 0.048, 0.036) * (1 - straddling * _ramp(height, 0.02, 0.012))
+    hover = max(_funnel(miss, 0.014) * (1 - closing), too_narrow * _CRUISE_HEIGHT)
+    # Low down beside the cube, moving sideways or opening would knock it: rise first.
+    free = max(straddling, _ramp(height, 0.014, 0.03), _ramp(miss, 0.05, 0.09))
+    travel = np.append(free * offset[:2], hover - height)
+    return travel, (1 - closing) * free * _towards_open(opening) - closing
+
+
+def _carry(cube: Cube, goal_xy: Array) -> tuple[Array, float]:
+    offset = goal_xy - cube.position[:2]
+    miss, height = math.hypot(*offset), cube.position[2] - REST_HEIGHT
+    lifted = max(_ramp(height, -0.002, 0.02), _ramp(miss, 0.03, 0.015))
+    arrived = _ramp(miss, 0.018, 0.01) * _ramp(height, 0.011, 0.004)
+    travel = np.append(_limited(offset, 0.06) * lifted, _funnel(miss, 0.025) - height)
+    return travel, 2 * arrived - 1
+
+
+def _withdraw(cube: Cube, opening: float) -> tuple[Array, float]:
+    offset = cube.position - cube.pinch_point
+    rise = _ramp(cube.jaw_gap, 1.2 * SIZE, 1.8 * SIZE) if cube.tool_distance < SIZE else 1.0
+    centring = offset[:2] * _ramp(cube.tool_distance, SIZE, SIZE / 2)
+    return np.append(centring, rise * (_CRUISE_HEIGHT + offset[2])), _towards_open(opening)
+
+
+def _steer(joints: Array, travel: Array) -> Array:
+    """Arm targets that start along `travel`, and turn the hand towards its working orientation."""
+    now = so101.forward(joints)
+    wanted = so101.working_pose(*(now[:3] + _limited(_GAIN * travel, _TOOL_LEAD)))
+    turn = _limited(np.array([wanted.tilt - now.tilt, _GAIN * (wanted.yaw - now.yaw)]), _TURN_LEAD_RAD)
+    lead = so101.inverse(wanted._replace(tilt=now.tilt + turn[0], yaw=now.yaw + turn[1])) - joints
+    return np.asarray(joints + lead * _JOINT_LEAD_RAD / max(np.abs(lead).max(), _JOINT_LEAD_RAD))
+
+
+def _funnel(miss: float, width: float) -> float:
+    """The height to keep at a horizontal distance `miss` from a target."""
+    return _CRUISE_HEIGHT * (1 - math.exp(-((miss / width) ** 2)))
+
+
+def _towards_open(opening: float) -> float:
+    return math.tanh(0.7 * (_OPEN - opening) / _GRIP_LEAD)
+
+
+def _limited(vector: Array, limit: float) -> Array:
+    """`vector` where it is short, saturating smoothly at the length `limit`."""
+    length = math.hypot(*vector) / limit
+    return vector * (math.tanh(length) / length) if length > 0 else vector
+
+
+def _ramp(value: float, zero_at: float, one_at: float) -> float:
+    share = min(max((value - zero_at) / (one_at - zero_at), 0.0), 1.0)
+    return share * share * (3 - 2 * share)

@@ -1,0 +1,34 @@
+"""What the simulated arm is asked to do. A task is one small class."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import numpy as np
+
+from robot.errors import ConfigError
+from robot.spec import Array
+from sim.cube import Region
+from sim.world import World
+
+
+class Task(ABC):
+    """A scene, a way to start it and a way to judge it. It keeps no state: all of that is in the world."""
+
+    scene: Path
+    """An MJCF file with position actuators."""
+    instruction: str
+    max_ticks: int
+    cube_region: Region | None = None
+    """Where disturbances may put the cube, if the scene has one."""
+
+    @abstractmethod
+    def reset(self, world: World, rng: np.random.Generator) -> None:
+        """Arrange a freshly cleared world, with `rng` as the only source of chance."""
+
+    @abstractmethod
+    def outcome(self, world: World) -> bool | None:
+        """True for success, False for failure, and None while the task is undecided."""
+
+    def expert_action(self, world: World) -> Array:
+        """The scripted expert's next joint targets, from the present state alone."""
+        raise ConfigError(f"The task {type(self).__name__} has no scripted expert. Choose another policy.")

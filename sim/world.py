@@ -1,0 +1,85 @@
+"""A MuJoCo scene seen as a robot: one channel for each position actuator, stepped a tick at a time."""
+
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from robot.errors import BackendFault
+from robot.spec import OPENING, Array, Channel, RobotSpec
+
+MODELS = Path(__file__).with_name("models")
+RATE_HZ = 30.0
+MAX_SPEED = 4.0
+"""rad/s"""
+MAX_ACCELERATION = 90.0
+"""rad/s^2"""
+STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+"""All that the next step depends on, the actuators' targets included."""
+
+
+class World:
+    """One copy of the physics. Joints are in radians, and one named `...gripper` is an opening."""
+
+    def __init__(self, scene: Path) -> None:
+        self.model = mujoco.MjModel.from_xml_path(str(scene))
+        self.data = mujoco.MjData(self.model)
+        self._steps_per_tick = max(1, round(1 / (RATE_HZ * self.model.opt.timestep)))
+        self.model.opt.timestep = 1 / (RATE_HZ * self._steps_per_tick)
+
+        joints = self.model.actuator_trnid[:, 0]
+        names = [self.model.joint(joint).name for joint in joints]
+        low, high = self.model.jnt_range[joints].T
+        grippers = np.array([name.endswith("gripper") for name in names])
+        self._addresses = self.model.jnt_qposadr[joints]
+        self._zero_rad = np.where(grippers, low, 0.0)
+        self._rad_per_unit = np.where(grippers, high - low, 1.0)
+        channels = tuple(map(_channel, names, low.tolist(), high.tolist(), grippers))
+        self.spec = RobotSpec(name="sim", rate_hz=RATE_HZ, state=channels, action=channels)
+        self.clear()
+
+    @property
+    def joints(self) -> Array:
+        return np.asarray((self.data.qpos[self._addresses] - self._zero_rad) / self._rad_per_unit)
+
+    def clear(self) -> None:
+        """Go back to the scene as its file describes it."""
+        mujoco.mj_resetData(self.model, self.data)
+        self.refresh()
+
+    def pose_arm(self, joints: Array) -> None:
+        """Put the arm at `joints` at once, and have it hold them."""
+        self.data.qpos[self._addresses] = self.data.ctrl[:] = self._to_radians(joints)
+        self.refresh()
+
+    def step(self, targets: Array) -> None:
+        """Drive the joints towards `targets` for one tick."""
+        self.data.ctrl[:] = self._to_radians(targets)
+        expected_time = self.data.time + 1 / RATE_HZ
+        mujoco.mj_step(self.model, self.data, self._steps_per_tick)
+        # When a step diverges, MuJoCo starts the scene afresh and carries on.
+        if abs(self.data.time - expected_time) > 1e-6:
+            raise BackendFault("The simulation became unstable.")
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Bring positions and contacts up to date with `data.qpos`."""
+        mujoco.mj_fwdPosition(self.model, self.data)
+
+    def save(self) -> Array:
+        state = np.empty(mujoco.mj_stateSize(self.model, STATE))
+        mujoco.mj_getState(self.model, self.data, state, STATE)
+        return state
+
+    def restore(self, state: Array) -> None:
+        mujoco.mj_setState(self.model, self.data, np.array(state, np.float64), STATE)
+        self.refresh()
+
+    def _to_radians(self, joints: Array) -> Array:
+        return np.asarray(self._zero_rad + self._rad_per_unit * joints)
+
+
+def _channel(name: str, low: float, high: float, is_gripper: bool) -> Channel:
+    if is_gripper:
+        return Channel(name, OPENING, 0.0, 1.0, MAX_SPEED / (high - low), MAX_ACCELERATION / (high - low))
+    return Channel(name, "rad", low, high, MAX_SPEED, MAX_ACCELERATION)
