@@ -11,6 +11,8 @@ from robot.transport.messages import MAX_MESSAGE_BYTES
 
 _UNSENT_MESSAGES = 32
 _NEVER_MS = 10**9
+_LONGEST_WAIT_S = 0.25
+"""Short enough for callers to keep their own timers, and to see a Ctrl-C that went to another thread."""
 
 
 class Connection:
@@ -20,14 +22,15 @@ class Connection:
         self.reached = False
         """Whether something accepted the connection."""
         self.broken = False
-        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-        self._socket.linger = 0
-        self._socket.sndhwm = _UNSENT_MESSAGES
-        self._socket.maxmsgsize = MAX_MESSAGE_BYTES
-        self._socket.ipv6 = endpoint.startswith("tcp://[")
+        context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
+        self._socket: zmq.Socket[bytes] = context.socket(zmq.DEALER)
+        self._socket.set(zmq.LINGER, 0)
+        self._socket.set(zmq.SNDHWM, _UNSENT_MESSAGES)
+        self._socket.set(zmq.MAXMSGSIZE, MAX_MESSAGE_BYTES)
+        self._socket.set(zmq.IPV6, endpoint.startswith("tcp://["))
         # ZeroMQ's own reconnection would hand old observations to whichever server comes up next.
-        self._socket.reconnect_ivl = _NEVER_MS
-        self._events = self._socket.get_monitor_socket(
+        self._socket.set(zmq.RECONNECT_IVL, _NEVER_MS)
+        self._events: zmq.Socket[bytes] = self._socket.get_monitor_socket(
             zmq.EVENT_CONNECTED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
         )
         self._poller = zmq.Poller()
@@ -48,8 +51,8 @@ class Connection:
         return True
 
     def receive(self, timeout_s: float) -> list[bytes] | None:
-        """The next message. None if the time is up, or sooner if `reached` or `broken` changed."""
-        ready = dict(self._poller.poll(math.ceil(timeout_s * 1000)))
+        """The next message, or None. It may return before the time is up, as when `broken` changes."""
+        ready = dict(self._poller.poll(math.ceil(min(timeout_s, _LONGEST_WAIT_S) * 1000)))
         if self._socket in ready:
             return self._socket.recv_multipart()
         if self._events in ready:

@@ -25,6 +25,7 @@ class Handshake:
         self._endpoint = endpoint
         self._hello = encode(wire.Hello(token=token))
         self._patience_s = patience_s
+        self._redial_at = 0.0
         self._dial()
 
     def poll(self, timeout_s: float) -> wire.Welcome | None:
@@ -46,7 +47,7 @@ class Handshake:
         try:
             self.connection = Connection(self._endpoint)
         except zmq.ZMQError as error:
-            raise Refused(f"Cannot connect to {self._endpoint}: {zmq.strerror(error.errno)}.") from error
+            raise Refused(f"Cannot connect to {self._endpoint}: {error.strerror}.") from error
         self.connection.send(self._hello)
         self._redial_at = time.monotonic() + self._patience_s
 
@@ -87,7 +88,8 @@ def _no_answer(endpoint: str, timeout_s: float, reached: bool) -> str:
     if reached:
         return (
             f"The program at {endpoint} did not answer within {timeout_s:g} s: it is frozen, or it is "
-            "not a policyloop server. Check the address, or start one: policyloop serve policy=... bind=ADDRESS"
+            "not a policyloop server. Check the address, or start one: "
+            "policyloop serve policy=... bind=ADDRESS"
         )
     return (
         f"No policy server answered at {endpoint} within {timeout_s:g} s. "

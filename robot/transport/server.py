@@ -1,5 +1,6 @@
 """The policy server: one thread on the socket, and one on the model."""
 
+import os
 import socket
 import threading
 from collections import deque
@@ -21,7 +22,7 @@ from robot.transport.service import Service
 from robot.transport.worker import Worker
 
 _IDLE_WAKE_MS = 200
-"""Work wakes the server at once. This is for expiry, and for a Ctrl-C that the system gave to another thread."""
+"""Work wakes the server at once. This is for expiry, and for a Ctrl-C that went to another thread."""
 _MODEL_GRACE_S = 0.5
 _UNREAD_MESSAGES_PER_CLIENT = 16
 
@@ -131,9 +132,9 @@ def _listen(endpoint: str) -> zmq.Socket[bytes]:
     # A context of its own, because only ending a context waits until the port is free again.
     context = zmq.Context()
     router: zmq.Socket[bytes] = context.socket(zmq.ROUTER)
-    router.maxmsgsize = MAX_MESSAGE_BYTES
-    router.rcvhwm = _UNREAD_MESSAGES_PER_CLIENT
-    router.ipv6 = endpoint.startswith("tcp://[")
+    router.set(zmq.MAXMSGSIZE, MAX_MESSAGE_BYTES)
+    router.set(zmq.RCVHWM, _UNREAD_MESSAGES_PER_CLIENT)
+    router.set(zmq.IPV6, endpoint.startswith("tcp://["))
     try:
         router.bind(endpoint)
     except zmq.ZMQError as error:
@@ -143,5 +144,7 @@ def _listen(endpoint: str) -> zmq.Socket[bytes]:
             if error.errno == zmq.EADDRINUSE
             else "Give an IP address of this machine, or an ipc:// path in a folder that exists."
         )
-        raise ConfigError(f"Cannot listen on {endpoint}: {zmq.strerror(error.errno)}. {advice}") from error
+        raise ConfigError(
+            f"Cannot listen on {endpoint}: {os.strerror(error.errno or 0)}. {advice}"
+        ) from error
     return router

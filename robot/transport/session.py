@@ -13,7 +13,6 @@ from robot.transport.arrays import Buffer
 from robot.transport.codec import decode_from_server, encode
 from robot.transport.handshake import Handshake, Refused, first_handshake
 
-_LONGEST_WAIT_S = 0.25
 _HELLO_PATIENCE_S = 2.0
 _FAIR_CHANCE_S = 1.0
 """How long a handshake may take even when the outage has used up its time."""
@@ -54,11 +53,10 @@ class Session:
 
     def receive(self, timeout_s: float, *, expecting: bool) -> tuple[wire.ServerMessage, list[bytes]] | None:
         """The next message, if one comes soon. `expecting` says whether the caller waits for any."""
-        wait_s = min(timeout_s, _LONGEST_WAIT_S)
         if not self.ready:
-            self._shake_hands(wait_s)
+            self._shake_hands(timeout_s)
             return None
-        frames = self._connection.receive(wait_s)
+        frames = self._connection.receive(timeout_s)
         self._count_time(expecting)
         if frames is not None:
             try:
@@ -94,10 +92,10 @@ class Session:
         self._fault = self._fault or f"The client of {self._endpoint} is closed."
         (self._handshake.connection if self._handshake else self._connection).close()
 
-    def _shake_hands(self, wait_s: float) -> None:
+    def _shake_hands(self, timeout_s: float) -> None:
         assert self._handshake is not None
         try:
-            welcome = self._handshake.poll(wait_s)
+            welcome = self._handshake.poll(timeout_s)
         except Refused as error:
             self._fail(str(error))
         self._handshake_s += self._count_time(True)

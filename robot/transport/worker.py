@@ -119,9 +119,7 @@ class Worker:
         except WireError as error:
             log.error("The policy's chunk for tick %d was refused: %s", job.request.tick, error)
             return _error(job, "policy", str(error))
-        except (
-            BaseException
-        ) as error:  # Even sys.exit() in a policy must not leave the server without a model.
+        except BaseException as error:  # Even sys.exit() must not leave the server without its model.
             log.exception("The policy failed at tick %d", job.request.tick)
             summary = "".join(traceback.format_exception_only(error)).strip()
             return _error(job, "policy", summary, traceback.format_exc())
