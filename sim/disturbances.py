@@ -33,15 +33,15 @@ class Shove(Disturbance):
     """
 
     def script(self, world: World, task: Task, rng: Generator) -> Script:
-        cube = Cube(world)
-        return _shove(cube, _region(task), rng, cube.tool_distance)
+        cube, region = _cube_and_region(world, task)
+        return _shove(cube, region, rng, cube.tool_distance)
 
 
 class Drill(Disturbance):
     """For demonstrations that show recovery: up to three shoves, late nudges and drops an episode."""
 
     def script(self, world: World, task: Task, rng: Generator) -> Script:
-        return self._events(Cube(world), _region(task), rng)
+        return self._events(*_cube_and_region(world, task), rng)
 
     def _events(self, cube: Cube, region: Region, rng: Generator) -> Script:
         count = rng.choice(4, p=[0.25, 0.35, 0.25, 0.15])
@@ -92,7 +92,7 @@ def _displace(
     return False
 
 
-def _region(task: Task) -> Region:
+def _cube_and_region(world: World, task: Task) -> tuple[Cube, Region]:
     if task.cube_region is None:
         raise ConfigError(f"The task {type(task).__name__} has no cube to disturb. Use disturbance=none.")
-    return task.cube_region
+    return Cube(world), task.cube_region
