@@ -29,7 +29,8 @@ class Observation:
 class Backend(ABC):
     """An arm with its cameras. Constructing one must not move anything.
 
-    The loop calls `reset`, then `observe` and `act` once a tick, all from one thread.
+    The loop calls `reset`, then `observe` and `act` once a tick, all from one thread. A physical
+    backend must also `observe` before its first `reset`: that is how a set-up is checked without motion.
     Failures are raised as `BackendFault`. `robot.testing.BackendContract` tests an implementation.
     """
 

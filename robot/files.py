@@ -57,6 +57,23 @@ def read_json(path: Path, type: type[T]) -> T:
         raise ConfigError(f"{path} is not valid JSON: {error}.") from error
 
 
+def write_json(path: Path, value: object) -> None:
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n")
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def read_versioned_json(path: Path, type: type[T], newest: int) -> T:
+    """As `read_json`, for a file whose `format` key must not be above `newest`."""
+    if (version := read_json(path, _Versioned).format) > newest:
+        raise ConfigError(
+            f"{path} has format {version}, and this policyloop reads up to {newest}. Upgrade policyloop."
+        )
+    return read_json(path, type)
+
+
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ConfigError as error:
         return _report(str(error), status=2)
     except PolicyLoopError as error:
-        return _report(str(error), status=1)
+        return _report(" ".join([str(error), *getattr(error, "__notes__", [])]), status=1)
     except KeyboardInterrupt:
         return _report("Interrupted.", status=130)
     return 0
@@ -63,8 +63,10 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
         print(command_help(command))
     else:
         from robot.cli.config import compose
+        from robot.cli.display import show_log
 
         config = compose(command, arguments)
+        show_log()
         import_module(f"robot.cli.{command}").main(config)
 
 

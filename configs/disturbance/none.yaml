@@ -1,0 +1,3 @@
+# @package _global_
+# A calm scene
+disturbance: null

@@ -1,0 +1,3 @@
+defaults:
+  - loop
+  - _self_

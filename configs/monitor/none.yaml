@@ -1,0 +1,3 @@
+# @package _global_
+# Replan by the horizon alone
+monitor: null

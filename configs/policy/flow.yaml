@@ -1,0 +1,6 @@
+# The small flow-matching camera policy
+_target_: policies.flow.policy.FlowPolicy
+path: null  # A folder written by train; null is the task's shipped checkpoint
+task: ${task_name}
+steps: 4  # Flow steps a chunk
+device: cpu  # cpu, cuda or mps

@@ -1,0 +1,6 @@
+defaults:
+  - loop
+  - _self_
+
+clock: wall
+episodes: null

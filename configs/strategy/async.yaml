@@ -1,0 +1,2 @@
+# Ask ahead by the measured delay
+_target_: robot.control.strategies.Async

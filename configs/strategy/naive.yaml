@@ -1,0 +1,2 @@
+# Ask every horizon ticks, play on meanwhile, and switch without smoothing
+_target_: robot.control.strategies.Naive

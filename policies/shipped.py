@@ -1,0 +1,29 @@
+"""Finding checkpoints: the user's own, or those that come with the package. Needs no torch."""
+
+from pathlib import Path
+from typing import Any
+
+from robot.control.monitors import latent_model
+from robot.control.monitors.latent import LatentMonitor
+from robot.errors import ConfigError
+
+SHIPPED = Path(__file__).parent / "checkpoints"
+
+
+def locate(path: str | None, task: str, card: str, key: str) -> Path:
+    """The folder that holds the file `card`: `path` if given, or else the one shipped for `task`."""
+    folder = SHIPPED / task if path is None else Path(path)
+    if folder.is_file():
+        folder = folder.parent
+    if (folder / card).is_file():
+        return folder
+    shipped = ", ".join(sorted(found.parent.name for found in SHIPPED.glob(f"*/{card}")))
+    cause = f"No checkpoint is shipped for the task '{task}'" if path is None else f"{path} has no {card}"
+    raise ConfigError(
+        f"{cause}. Set {key} to a folder written by `policyloop train`, "
+        f"or leave it out to use the one shipped for: {shipped}."
+    )
+
+
+def latent_monitor(path: str | None = None, task: str = "", **options: Any) -> LatentMonitor:
+    return LatentMonitor(locate(path, task, latent_model.CARD, "monitor.path"), **options)

@@ -1,0 +1,1 @@
+"""Fitting the flow policy and the monitor to a LeRobot dataset."""

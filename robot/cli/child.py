@@ -1,0 +1,84 @@
+"""A local policy, served from a child process that ends when its parent does."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from typing import Any, Self
+
+from robot.cli.targets import instantiate
+from robot.errors import ConfigError, PolicyFault, PolicyLoopError
+from robot.transport.server import PolicyServer
+
+_EXIT_GRACE_S = 1.0
+
+
+class PolicyProcess:
+    """Starts loading at once, so that the caller can build the backend meanwhile."""
+
+    def __init__(self, node: Mapping[str, Any]) -> None:
+        self._channel, theirs = socket.socketpair()
+        with theirs:
+            # In a session of its own, Ctrl-C does not take the policy away while the arm is being stopped.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._channel.sendall(json.dumps(node).encode() + b"\n")
+
+    def address(self, timeout_s: float) -> str:
+        """Wait until the policy has loaded."""
+        self._channel.settimeout(timeout_s)
+        try:
+            with self._channel.makefile("rb") as lines:
+                answer = json.loads(lines.readline() or "{}")
+        except TimeoutError:
+            raise PolicyFault(
+                f"The policy did not load in {timeout_s:g} s. Raise link.warm_up_timeout_s."
+            ) from None
+        if "refused" in answer:
+            raise ConfigError(answer["refused"])
+        if "address" not in answer:
+            raise PolicyFault(f"The policy's process ended with status {self._process.wait()} while loading.")
+        return str(answer["address"])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._channel.close()
+        try:
+            self._process.wait(_EXIT_GRACE_S)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+
+def _serve(channel: socket.socket) -> None:
+    node = json.loads(channel.makefile("rb").readline())
+    threading.Thread(target=_end_with_parent, args=[channel], daemon=True).start()
+    try:
+        server = PolicyServer(instantiate(node, "policy", {}), "tcp://127.0.0.1:*")
+    except PolicyLoopError as error:
+        channel.sendall(json.dumps({"refused": str(error)}).encode() + b"\n")
+        return
+    channel.sendall(json.dumps({"address": server.address}).encode() + b"\n")
+    server.serve_forever()
+
+
+def _end_with_parent(channel: socket.socket) -> None:
+    """The parent says nothing more, so this read ends only when its end is closed, by whatever cause."""
+    try:
+        channel.recv(1)
+        sys.stdout.flush()
+    finally:
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve(socket.socket(fileno=int(sys.argv[1])))

@@ -1,0 +1,85 @@
+"""What the commands print."""
+
+import logging
+import statistics
+from collections.abc import Mapping
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from robot.control.result import EpisodeResult
+from robot.evaluation.results import DETECTION_TICKS, Results
+from robot.evaluation.statistics import share
+
+console = Console(markup=False, highlight=False, soft_wrap=True, emoji=False)
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        console.print(
+            ("Warning: " if warning else "") + self.format(record), style="yellow" if warning else None
+        )
+
+
+def show_log() -> None:
+    """Print the stack's own notices. Logging is otherwise left alone."""
+    logger = logging.getLogger("robot")
+    logger.handlers = [_ConsoleHandler()]
+    logger.setLevel(logging.INFO)
+
+
+def progress_bar(visible: bool = True) -> Progress:
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+    return Progress(
+        *columns, TimeRemainingColumn(elapsed_when_finished=True), console=console, disable=not visible
+    )
+
+
+def episode_line(episode: EpisodeResult) -> str:
+    rate = f" at {episode.rate_hz:.2f} Hz" if episode.rate_hz else ""
+    return (
+        f"seed {episode.seed}: {episode.stop_reason} after {episode.ticks} ticks{rate}, "
+        f"{episode.policy_calls} policy calls, {episode.stalled_ticks} stalled ticks, "
+        f"{len(episode.alarm_ticks)} alarms"
+    )
+
+
+def results_table(runs: Mapping[str, Results]) -> Table:
+    """One column a run. Rows that apply to none of them are left out."""
+    table = Table("", *runs, caption="Brackets hold 95% intervals.", caption_justify="left")
+    figures = [_figures(results) for results in runs.values()]
+    for label in figures[0]:
+        if any(cells := [column[label] for column in figures]):
+            table.add_row(label, *(cell or "-" for cell in cells))
+    return table
+
+
+def _figures(results: Results) -> dict[str, str]:
+    summary, setup = results.summary, results.setup
+    wins = [episode.ticks for episode in results.episodes if episode.success]
+    paced = [(episode.ticks, episode.rate_hz) for episode in results.episodes if episode.rate_hz]
+    seconds = sum(ticks / rate for ticks, rate in paced)
+    overruns = sum(episode.overruns for episode in results.episodes)
+    watched = setup.monitored
+    return {
+        "strategy": f"{setup.strategy}, horizon {setup.horizon}",
+        "success": share(summary.successes, summary.episodes),
+        "mean ticks to success": f"{statistics.mean(wins):.1f}" if wins else "",
+        "policy calls per 100 ticks": f"{summary.calls_per_100_ticks:.1f}",
+        "stalled ticks": f"{summary.stalled_ticks} of {summary.ticks}",
+        "clipped ticks": f"{summary.clipped_ticks} of {summary.ticks}",
+        "alarms": str(summary.alarms) if watched else "",
+        f"flagged within {DETECTION_TICKS} ticks": (
+            share(summary.disturbances_flagged, summary.disturbances)
+            if watched and summary.disturbances
+            else ""
+        ),
+        "calm successes with an alarm": (
+            share(summary.calm_successes_alarmed, summary.calm_successes)
+            if watched and summary.calm_successes
+            else ""
+        ),
+        "rate": f"{sum(ticks for ticks, _ in paced) / seconds:.2f} Hz, {overruns} overruns" if paced else "",
+    }

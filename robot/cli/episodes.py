@@ -1,0 +1,110 @@
+"""What `run`, `eval`, `collect` and `demo` have in common: playing episodes into a run's folder."""
+
+import logging
+import statistics
+import time
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from omegaconf import DictConfig
+
+from robot.cli.config import settings, to_plain, to_yaml
+from robot.cli.display import console, episode_line, progress_bar, results_table
+from robot.cli.interrupts import deferred_interrupts
+from robot.cli.wiring import make_loop, open_ends
+from robot.control.latency import to_ticks
+from robot.control.loop import ControlLoop
+from robot.errors import ConfigError
+from robot.evaluation.folder import DATASET, RESULTS, claim, open_log, require_usable
+from robot.evaluation.results import Results
+from robot.evaluation.runner import Runner, describe
+from robot.step import Step
+
+log = logging.getLogger(__name__)
+
+
+class _Keys(Struct):
+    episodes: Annotated[int, Meta(ge=1)] | None
+    seed: Annotated[int, Meta(ge=0, le=2**53)]
+    record: bool
+    resume: bool
+
+
+def choose_out(config: DictConfig, command: str) -> Path:
+    """The folder that `out` names, or else a new one under runs/."""
+    if config.out is not None:
+        return Path(config.out)
+    if config.get("resume"):
+        raise ConfigError("resume=true needs out=, the folder of the run to carry on.")
+    stem = f"runs/{command}-{time.strftime('%Y%m%d-%H%M%S')}"
+    return next(path for n in count(1) if not (path := Path(stem if n == 1 else f"{stem}-{n}")).exists())
+
+
+def stored_config(config: DictConfig, out: Path) -> str:
+    return to_yaml({**to_plain(config), "out": str(out)})
+
+
+def run_command(config: DictConfig, command: str, scored: bool) -> None:
+    out, keys = choose_out(config, command), settings(config, _Keys)
+    require_usable(out, stored_config(config, out), keys.resume)
+    with open_ends(config) as (backend, link):
+        play(
+            config,
+            make_loop(config, backend, link),
+            out,
+            scored,
+            report=lambda results: _report(results, out),
+        )
+
+
+def play(
+    config: DictConfig,
+    loop: ControlLoop,
+    out: Path,
+    scored: bool,
+    report: Callable[[Results], None] = lambda results: None,
+    on_step: Callable[[Step], None] = lambda step: None,
+) -> Results:
+    """Play the configured episodes. `report` is given whatever was finished, however the run ends."""
+    keys = settings(config, _Keys)
+    with (
+        claim(out, stored_config(config, out), keys.resume),
+        open_log(out, describe(loop), loop.backend.spec, keys.record) as run_log,
+    ):
+        results = run_log.results
+        try:
+            with deferred_interrupts() as should_stop, progress_bar(visible=scored) as progress:
+                bar = progress.add_task(out.name, total=keys.episodes, completed=len(results.episodes))
+                for episode in Runner(loop, run_log, scored, should_stop, on_step).play(
+                    keys.seed, keys.episodes
+                ):
+                    progress.advance(bar)
+                    if not scored:
+                        console.print(episode_line(episode))
+        finally:
+            report(results)
+    _warn_if_flattered(loop, results)
+    return results
+
+
+def _report(results: Results, out: Path) -> None:
+    if results.episodes:
+        console.print(results_table({out.name: results}))
+    console.print(f"Results: {out / RESULTS}")
+    if (out / DATASET).exists():
+        console.print(f"Dataset: {out / DATASET}")
+
+
+def _warn_if_flattered(loop: ControlLoop, results: Results) -> None:
+    times_ms = [episode.round_trip_ms for episode in results.episodes if episode.round_trip_ms is not None]
+    if not times_ms or not loop.clock.waits_for_replies or loop.link.spec.privileged:
+        return
+    real_ms, rate_hz = statistics.median(times_ms), loop.backend.spec.rate_hz
+    if to_ticks(real_ms / 1000, rate_hz) > to_ticks(loop.latency.centre_ms / 1000, rate_hz):
+        log.info(
+            f"Note: a reply really took {real_ms:.0f} ms, more than the {loop.latency.centre_ms:g} ms injected, "
+            f"so an arm would do worse than this. Add latency_ms={real_ms + 0.5:.0f} to count that time."
+        )

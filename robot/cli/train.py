@@ -1,0 +1,31 @@
+"""Train a flow policy and its monitor from any LeRobot v3.0 dataset.
+
+Episodes marked as successes are used, or all of them if none is marked.
+
+Examples:
+  policyloop train dataset=runs/demos out=runs/model
+  policyloop train dataset=runs/demos out=runs/model resume=true
+  policyloop train dataset=~/lerobot/my_task units.joints=deg units.gripper=percent device=cuda
+"""
+
+from pathlib import Path
+
+from msgspec import Struct
+from omegaconf import DictConfig
+
+from robot.cli.config import build, settings, to_plain
+from robot.cli.display import console, progress_bar
+from robot.cli.episodes import choose_out, stored_config
+from robot.evaluation.folder import claim
+
+
+class _Keys(Struct):
+    resume: bool
+
+
+def main(config: DictConfig) -> None:
+    out, keys = choose_out(config, "train"), settings(config, _Keys)
+    trainer = build({key: value for key, value in to_plain(config).items() if key not in ("out", "resume")})
+    with claim(out, stored_config(config, out), keys.resume), progress_bar() as progress:
+        usage = trainer.run(out, progress)
+    console.print(f"Try it: policyloop eval {usage}")

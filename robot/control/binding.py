@@ -1,0 +1,115 @@
+"""Matching a model to a robot by name, and the only place where order and units are converted."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from robot.backend import Observation
+from robot.errors import ConfigError, PolicyFault
+from robot.images import fit
+from robot.policy import Frame
+from robot.spec import OPENING, Array, Camera, Channel, Image, PolicySpec, RobotSpec, names
+
+_UNITS = {
+    "rad": ("rad", 1.0),
+    "deg": ("rad", math.pi / 180),
+    "m": ("m", 1.0),
+    "mm": ("m", 1e-3),
+    OPENING: (OPENING, 1.0),
+    "percent": (OPENING, 1e-2),
+}
+
+
+class Binding:
+    """Translates between a robot and a model (a policy or a monitor). A mismatch is a `ConfigError`."""
+
+    def __init__(self, robot: RobotSpec, model: PolicySpec, role: str = "policy") -> None:
+        if problems := _mismatches(robot, model):
+            raise ConfigError(
+                f"The {role} '{model.name}' does not fit the robot '{robot.name}': {' '.join(problems)}"
+            )
+        self._model = model
+        self._state_index, self._state_scale = _route(robot.state, model.state)
+        self._action_index, self._action_scale = _route(robot.action, model.action)
+        self._relative_actions = [names(model.action).index(name) for name in model.relative]
+        self._relative_states = [names(robot.state).index(name) for name in model.relative]
+
+    def frame(self, tick: int, observation: Observation, with_images: bool = True) -> Frame:
+        return Frame(tick, self.state(observation.state), self.images(observation) if with_images else {})
+
+    def images(self, observation: Observation) -> dict[str, Image]:
+        return {camera.name: fit(observation.images[camera.name], camera) for camera in self._model.cameras}
+
+    def state(self, robot_state: Array) -> Array:
+        return np.asarray(robot_state[self._state_index] / self._state_scale, np.float32)
+
+    def to_robot(self, chunk: Array, anchor: Array) -> Array:
+        """The model's rows as absolute robot actions. `anchor` is the robot state they were planned from."""
+        if not np.isfinite(chunk).all():
+            row, column = np.argwhere(~np.isfinite(chunk))[0]
+            raise PolicyFault(
+                f"The policy '{self._model.name}' returned {chunk[row, column]} for "
+                f"'{self._model.action[column].name}' in row {row}. None of that chunk was played."
+            )
+        scaled = chunk * self._action_scale
+        scaled[:, self._relative_actions] += anchor[self._relative_states]
+        rows = np.empty_like(scaled)
+        rows[:, self._action_index] = scaled
+        return np.asarray(rows, np.float64)
+
+    def to_model(self, rows: Array, anchor: Array) -> Array:
+        """The inverse of `to_robot`."""
+        ordered = rows[:, self._action_index].astype(np.float64)
+        ordered[:, self._relative_actions] -= anchor[self._relative_states]
+        return np.asarray(ordered / self._action_scale)
+
+
+def _route(offered: Sequence[Channel], wanted: Sequence[Channel]) -> tuple[Array, Array]:
+    """For each wanted channel: its index among those offered, and the offered units in one of its own."""
+    index = [names(offered).index(channel.name) for channel in wanted]
+    scale = [_scale(channel.unit, offered[i].unit) for channel, i in zip(wanted, index, strict=True)]
+    return np.array(index, int), np.array(scale, np.float64)
+
+
+def _scale(unit: str, target: str) -> float | None:
+    base, size = _UNITS.get(unit, (unit, 1.0))
+    target_base, target_size = _UNITS.get(target, (target, 1.0))
+    return size / target_size if base == target_base else None
+
+
+def _mismatches(robot: RobotSpec, model: PolicySpec) -> list[str]:
+    problems = [
+        *_missing("reads the joints", model.state, robot.state),
+        *_missing("reads the cameras", model.cameras, robot.cameras),
+        *_unit_clashes([*model.state, *model.action], [*robot.state, *robot.action]),
+    ]
+    if set(names(model.action)) != set(names(robot.action)):
+        problems.append(f"It drives {_listed(model.action)}, but the robot takes {_listed(robot.action)}.")
+    if model.action_kind != robot.action_kind:
+        problems.append(f"Its actions are {model.action_kind}, but the robot takes {robot.action_kind}.")
+    if not math.isclose(model.rate_hz, robot.rate_hz, rel_tol=2e-3):
+        problems.append(f"It was made for {model.rate_hz:g} Hz, but the robot runs at {robot.rate_hz:g} Hz.")
+    return problems
+
+
+def _missing(verb: str, wanted: Sequence[Channel | Camera], offered: Sequence[Channel | Camera]) -> list[str]:
+    if set(names(wanted)) <= set(names(offered)):
+        return []
+    return [f"It {verb} {_listed(wanted)}, but the robot has {_listed(offered)}."]
+
+
+def _unit_clashes(wanted: Sequence[Channel], offered: Sequence[Channel]) -> list[str]:
+    units = {channel.name: channel.unit for channel in offered}
+    clashes = {
+        f"{channel.name} ('{channel.unit}' against '{units[channel.name]}')": None
+        for channel in wanted
+        if channel.name in units and _scale(channel.unit, units[channel.name]) is None
+    }
+    if not clashes:
+        return []
+    return [f"Units cannot be converted for {', '.join(clashes)}. Known units: {', '.join(_UNITS)}."]
+
+
+def _listed(items: Sequence[Channel | Camera]) -> str:
+    return f"[{', '.join(names(items))}]"

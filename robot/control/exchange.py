@@ -1,0 +1,101 @@
+"""The loop's side of the conversation with the policy: history, conversion and injected latency."""
+
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from robot.backend import Observation
+from robot.control.binding import Binding
+from robot.control.clocks import Clock
+from robot.control.latency import Latency, to_ticks
+from robot.control.planner import Ticket
+from robot.link import PolicyLink, Reply
+from robot.policy import Request
+from robot.spec import Array
+
+_LATENCY_STREAM = 0x1A7  # Keeps these draws apart from everything else that uses the episode's seed.
+_WAIT_SLICE_S = 0.2
+
+
+@dataclass(slots=True)
+class _Pending:
+    ticket: Ticket
+    request_id: int
+    anchor: Array
+    due_tick: int
+    reply: Reply | None = None
+
+
+class Exchange:
+    """Serves one episode. A reply is handed over no sooner than the injected latency allows."""
+
+    def __init__(
+        self, link: PolicyLink, binding: Binding, clock: Clock, latency: Latency, seed: int, instruction: str
+    ) -> None:
+        self.round_trips_s: deque[float] = deque(maxlen=1000)
+        self._link = link
+        self._binding = binding
+        self._clock = clock
+        self._latency = latency
+        self._seed = seed
+        self._instruction = instruction
+        self._rng = np.random.default_rng([seed, _LATENCY_STREAM, 1])
+        self._recent: deque[Observation] = deque(maxlen=1 - link.spec.history[0])
+        self._tick = -1
+        self._pending: _Pending | None = None
+
+    def note(self, observation: Observation) -> None:
+        """Call once a tick, requests or not, so that history keeps the policy's own spacing."""
+        self._recent.append(observation)
+        self._tick += 1
+
+    def request(self) -> Request:
+        now = self._recent[-1]
+        # Before there is enough history, the episode's first observation stands in.
+        ticks = [max(0, self._tick + offset) for offset in self._link.spec.history]
+        return Request(
+            tick=self._tick,
+            state=self._binding.state(now.state),
+            history=tuple(self._binding.frame(tick, self._recent[tick - self._tick - 1]) for tick in ticks),
+            seed=self._seed,
+            instruction=self._instruction,
+            privileged=now.privileged if self._link.spec.privileged else {},
+        )
+
+    def send(self, ticket: Ticket) -> None:
+        request = self.request()
+        delay = to_ticks(self._latency.draw_s(self._rng), self._link.spec.rate_hz)
+        self._pending = _Pending(ticket, self._link.send(request), self._recent[-1].state, self._tick + delay)
+        if self._clock.waits_for_replies:
+            self._pending.reply = self._await_reply(request)
+
+    def collect(self) -> tuple[Ticket, Array | None] | None:
+        """The ticket and rows that land at this tick, if any. The rows of a lost request are None."""
+        if (pending := self._pending) is None:
+            return None
+        if pending.reply is None:
+            reply = self._link.receive(0)
+            pending.reply = reply if reply and reply.request_id == pending.request_id else None
+        if pending.reply is None or self._tick < pending.due_tick:
+            return None
+        self._pending = None
+        if pending.reply.chunk is None:
+            return pending.ticket, None
+        self.round_trips_s.append(pending.reply.round_trip_s)
+        return pending.ticket, self._binding.to_robot(pending.reply.chunk, pending.anchor)
+
+    def void(self) -> None:
+        if self._pending is not None and self._pending.reply is None:
+            self._link.cancel(self._pending.request_id)
+        self._pending = None
+
+    def _await_reply(self, request: Request) -> Reply:
+        """Repeats a lost request, so that a hiccup cannot change a result. The link ends this by a fault."""
+        while True:
+            reply = self._link.receive(_WAIT_SLICE_S)
+            if reply is None:
+                continue
+            if reply.chunk is not None:
+                return reply
+            self._link.send(request)

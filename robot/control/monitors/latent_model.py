@@ -1,0 +1,50 @@
+"""A trained monitor on disk: an image encoder, a predictor of how its features change, and a card."""
+
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+
+from robot.control.onnx_graph import OnnxGraph
+from robot.files import read_versioned_json
+from robot.spec import Array, PolicySpec
+
+CARD = "monitor.json"
+ENCODER = "monitor_encoder.onnx"
+PREDICTOR = "monitor_predictor.onnx"
+FORMAT = 1
+
+
+class Card(Struct):
+    format: int
+    spec: PolicySpec
+    """What it reads. `chunk_rows` is the number of ticks that the predictor looks ahead."""
+    peaks: list[float]
+    """The highest score of each held-out good episode."""
+
+
+class LatentModel:
+    """Arrays have a leading batch axis, and are in the order and units of the card's spec."""
+
+    def __init__(self, folder: Path) -> None:
+        self.card = read_versioned_json(folder / CARD, Card, FORMAT)
+        self._encoder = OnnxGraph(folder / ENCODER)
+        self._predictor = OnnxGraph(folder / PREDICTOR)
+
+    def encode(self, images: Array) -> Array:
+        """(batch, camera, height, width, 3) uint8 to (batch, feature)."""
+        return self._encoder(images)[0]
+
+    def predict(self, features: Array, state: Array, actions: Array) -> tuple[Array, Array]:
+        """The features expected after (batch, tick, action) `actions`, and the usual error of each."""
+        expected, spread = self._predictor(features, state, actions.astype(np.float32))
+        return expected, spread
+
+
+def deviation(seen: Array, expected: Array, spread: Array) -> Array:
+    """The score: how surprising the features are, on average.
+
+    The logarithm makes many features that are off count for more than one that is far off. A moved object
+    shifts many, while a flicker of one keypoint is common.
+    """
+    return np.asarray(np.log1p(((seen - expected) / spread) ** 2 / 9).mean(-1))

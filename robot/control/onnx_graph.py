@@ -1,0 +1,26 @@
+"""Running a small exported network on the robot's computer, without torch."""
+
+import os
+from pathlib import Path
+
+from robot.errors import ConfigError
+from robot.spec import Array
+
+
+class OnnxGraph:
+    def __init__(self, path: Path) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, when the library is first imported.
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        # One thread gives the same sums everywhere, and leaves no pool spinning beside the loop.
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 3
+        try:
+            self._session = onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+        except Exception as error:  # The library's errors share no base class of their own.
+            raise ConfigError(f"{path} is missing or damaged: {error}") from error
+        self._names = [node.name for node in self._session.get_inputs()]
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        return list(self._session.run(None, dict(zip(self._names, inputs, strict=True))))

@@ -1,0 +1,61 @@
+"""What is kept of an episode, summed up as it plays."""
+
+from collections import deque
+
+import numpy as np
+from msgspec import Struct
+
+from robot.errors import StopReason
+from robot.spec import Array, RobotSpec
+from robot.step import Step
+
+
+class EpisodeResult(Struct, kw_only=True):
+    seed: int
+    success: bool = False
+    stop_reason: StopReason = StopReason.INTERRUPTED
+    cause: str = ""
+    """Words for the stop reason, where there is more to say."""
+    ticks: int = 0
+    policy_calls: int = 0
+    """Voided requests included, warm-up not."""
+    stalled_ticks: int = 0
+    """Ticks with no planned row to play, after the first chunk arrived."""
+    clipped_ticks: int = 0
+    alarm_ticks: list[int] = []
+    disturbance_ticks: list[int] = []
+    max_second_difference: float = 0.0
+    """Of the requested actions, grippers aside, after the first row: the size of the worst jerk."""
+    round_trip_ms: float | None = None
+    """The median real time from a request to its reply. The wall clock looks for replies once a tick."""
+    rate_hz: float | None = None
+    """Ticks a second, as achieved on the wall clock."""
+    overruns: int = 0
+
+
+class Tally:
+    """Adds steps to a result."""
+
+    def __init__(self, result: EpisodeResult, robot: RobotSpec) -> None:
+        self._result = result
+        self._arm = np.array([not channel.is_gripper for channel in robot.action])
+        self._requested: deque[Array] = deque(maxlen=3)
+
+    def add(self, step: Step) -> None:
+        result = self._result
+        result.ticks += 1
+        result.clipped_ticks += step.clipped
+        if step.alarm:
+            result.alarm_ticks.append(step.tick)
+        if step.observation.disturbed:
+            result.disturbance_ticks.append(step.tick)
+        if self._requested or not step.stalled:
+            result.stalled_ticks += step.stalled
+            self._note_smoothness(step.requested[self._arm])
+
+    def _note_smoothness(self, requested: Array) -> None:
+        self._requested.append(requested)
+        if len(self._requested) == 3:
+            first, second, third = self._requested
+            jerk = float(np.abs(third - 2 * second + first).max(initial=0.0))
+            self._result.max_second_difference = max(self._result.max_second_difference, jerk)

@@ -1,0 +1,60 @@
+"""The rows that are planned, each filed under the one tick it is meant for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from robot.spec import Array
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """A policy's answer, as absolute robot actions."""
+
+    rows: Array
+    start: int
+    """The tick that row 0 is meant for."""
+    number: int
+    """Which of the episode's requests it answers."""
+    observed: int
+    """The tick of the observation behind it."""
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.rows)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One planned action and where it came from."""
+
+    action: Array
+    chunk: Chunk
+    index: int
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self._rows: dict[int, Row] = {}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def upcoming(self) -> Array:
+        """The planned actions, next first."""
+        return np.array([row.action for row in self._rows.values()])
+
+    def splice(self, chunk: Chunk, now: int) -> None:
+        """Let `chunk` take over from its start. Rows meant for ticks before `now` are never played."""
+        first = max(now, chunk.start)
+        if first >= chunk.end:
+            return
+        self._rows = {tick: row for tick, row in self._rows.items() if tick < first}
+        for tick in range(first, chunk.end):
+            self._rows[tick] = Row(chunk.rows[tick - chunk.start], chunk, tick - chunk.start)
+
+    def pop(self, tick: int) -> Row | None:
+        return self._rows.pop(tick, None)
+
+    def clear(self) -> None:
+        self._rows.clear()

@@ -1,0 +1,1 @@
+"""Playing many episodes, and what they add up to."""

@@ -1,0 +1,132 @@
+"""A run's folder: its configuration, its results and its dataset, kept in agreement."""
+
+import fcntl
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from robot.control.result import EpisodeResult
+from robot.data.recorder import Recorder
+from robot.errors import ConfigError, RecordingFault
+from robot.evaluation.results import FORMAT, Results, Setup, summarise
+from robot.files import DRAFT_SUFFIX, read_versioned_json, write_atomically, write_json
+from robot.spec import RobotSpec
+
+CONFIG = "config.yaml"
+RESULTS = "results.json"
+DATASET = "dataset"
+_FREE_ON_RESUME = ("out", "resume", "episodes", "link.", "policy.address", "policy.path", "device", "threads")
+"""Keys that do not change what an episode means. The policy itself is compared by its fingerprint."""
+
+
+@contextmanager
+def claim(root: Path, config_yaml: str, resume: bool) -> Iterator[None]:
+    """Hold `root` for this run alone, and store its configuration there. An earlier run is never replaced."""
+    with ExitStack() as stack:
+        try:
+            root.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(root, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            require_usable(root, config_yaml, resume)
+            write_atomically(root / CONFIG, config_yaml.encode())
+        except BlockingIOError:
+            raise ConfigError(
+                f"Another run is writing to {root}. Wait for it, or choose another out=."
+            ) from None
+        except OSError as error:
+            raise ConfigError(f"Cannot write to {root}: {error.strerror}. Choose another out=.") from error
+        yield
+
+
+def require_usable(root: Path, config_yaml: str, resume: bool) -> None:
+    """Refuse a folder that holds something else, or a run that may not be carried on with these settings."""
+    if not root.is_dir() or all(path.name == CONFIG + DRAFT_SUFFIX for path in root.iterdir()):
+        return
+    if not (root / CONFIG).is_file():
+        raise ConfigError(f"{root} is not empty and holds no run. Choose a new or empty folder for out=.")
+    if not resume:
+        raise ConfigError(
+            f"{root} already holds a run. Add resume=true to carry it on, or choose another out=."
+        )
+    try:
+        before = _flatten(yaml.safe_load((root / CONFIG).read_bytes()))
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{root / CONFIG} is damaged: {error}") from error
+    now = _flatten(yaml.safe_load(config_yaml))
+    changed = [
+        f"{key} was {before[key]} and is now {now.get(key)}"
+        for key in before
+        if before[key] != now.get(key) and not key.startswith(_FREE_ON_RESUME)
+    ]
+    if changed:
+        raise ConfigError(
+            f"The run in {root} had other settings: {'; '.join(changed)}. "
+            f"To carry it on as it was, use --config {root / CONFIG} resume=true."
+        )
+
+
+class RunLog:
+    """Stores episodes in a claimed folder. `results.json` lists one only once the dataset holds it."""
+
+    def __init__(self, root: Path, setup: Setup, recorder: Recorder | None) -> None:
+        self.recorder = recorder
+        self._path = root / RESULTS
+        self.results = Results(setup=setup, summary=summarise([]), episodes=[])
+        if self._path.exists():
+            earlier = read_versioned_json(self._path, Results, FORMAT)
+            _require_same_policy(earlier.setup, setup, root)
+            self.results.episodes, self.results.faults = earlier.episodes, earlier.faults
+        if recorder is not None:
+            # A crash can fall between the dataset's commit and the rewrite of the results.
+            self.results.episodes = msgspec.convert(recorder.stored, list[EpisodeResult])
+        self._write()
+
+    def add(self, episode: EpisodeResult) -> None:
+        if self.recorder is not None:
+            self.recorder.commit(msgspec.to_builtins(episode))
+            self.recorder.flush()
+        self.results.episodes.append(episode)
+        self._write()
+
+    def add_fault(self, episode: EpisodeResult) -> None:
+        self.results.faults.append(episode)
+        self._write()
+
+    def _write(self) -> None:
+        self.results.summary = summarise(self.results.episodes)
+        try:
+            write_json(self._path, self.results)
+        except OSError as error:
+            raise RecordingFault(f"Cannot write {self._path}: {error.strerror}.") from error
+
+
+@contextmanager
+def open_log(root: Path, setup: Setup, robot: RobotSpec, record: bool) -> Iterator[RunLog]:
+    if not record:
+        yield RunLog(root, setup, None)
+        return
+    with Recorder(root / DATASET, robot, resume=True, realtime=setup.clock == "wall") as recorder:
+        yield RunLog(root, setup, recorder)
+
+
+def _require_same_policy(before: Setup, now: Setup, root: Path) -> None:
+    if (before.policy, before.fingerprint) != (now.policy, now.fingerprint):
+        raise ConfigError(
+            f"The run in {root} used the policy '{before.policy}' {before.fingerprint}, and this is "
+            f"'{now.policy}' {now.fingerprint}. Use the same policy, or choose another out=."
+        )
+
+
+def _flatten(node: Any, key: str = "") -> dict[str, Any]:
+    if not isinstance(node, Mapping):
+        return {key: node}
+    prefix = f"{key}." if key else ""
+    return {
+        name: leaf for child, value in node.items() for name, leaf in _flatten(value, prefix + child).items()
+    }

@@ -1,0 +1,80 @@
+"""The content of `results.json`."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from robot.control.result import EpisodeResult
+from robot.evaluation.statistics import wilson_interval
+
+FORMAT = 1
+DETECTION_TICKS = 3
+"""A disturbance counts as flagged if an alarm follows within this many ticks."""
+
+
+class Summary(Struct, kw_only=True):
+    episodes: int
+    successes: int
+    success_rate: float
+    ci95: tuple[float, float]
+    calls_per_100_ticks: float
+    ticks: int
+    stalled_ticks: int
+    clipped_ticks: int
+    alarms: int
+    disturbances: int
+    disturbances_flagged: int
+    calm_successes: int
+    """Episodes that succeeded and were never disturbed."""
+    calm_successes_alarmed: int
+
+
+class Setup(Struct, kw_only=True):
+    """What the numbers were measured with, once defaults were chosen."""
+
+    policyloop: str
+    robot: str
+    policy: str
+    fingerprint: str
+    strategy: str
+    horizon: int
+    clock: str
+    monitored: bool
+
+
+class Results(Struct, kw_only=True):
+    format: int = FORMAT
+    setup: Setup
+    summary: Summary
+    episodes: list[EpisodeResult]
+    """In the order of the dataset's episodes."""
+    faults: list[EpisodeResult] = []
+    """Scored episodes that a fault cut short. They are not counted, and a resume plays them again."""
+
+
+def summarise(episodes: Sequence[EpisodeResult]) -> Summary:
+    successes = sum(episode.success for episode in episodes)
+    ticks = sum(episode.ticks for episode in episodes)
+    calm = [episode for episode in episodes if episode.success and not episode.disturbance_ticks]
+    return Summary(
+        episodes=len(episodes),
+        successes=successes,
+        success_rate=successes / max(len(episodes), 1),
+        ci95=wilson_interval(successes, len(episodes)),
+        calls_per_100_ticks=100 * sum(episode.policy_calls for episode in episodes) / max(ticks, 1),
+        ticks=ticks,
+        stalled_ticks=sum(episode.stalled_ticks for episode in episodes),
+        clipped_ticks=sum(episode.clipped_ticks for episode in episodes),
+        alarms=sum(len(episode.alarm_ticks) for episode in episodes),
+        disturbances=sum(len(episode.disturbance_ticks) for episode in episodes),
+        disturbances_flagged=sum(_flagged(episode) for episode in episodes),
+        calm_successes=len(calm),
+        calm_successes_alarmed=sum(bool(episode.alarm_ticks) for episode in calm),
+    )
+
+
+def _flagged(episode: EpisodeResult) -> int:
+    return sum(
+        any(0 <= alarm - tick <= DETECTION_TICKS for alarm in episode.alarm_ticks)
+        for tick in episode.disturbance_ticks
+    )
