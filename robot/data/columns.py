@@ -21,7 +21,7 @@ class Column(NamedTuple):
     """For a vector, `STATE` or `ACTION`: whose channels it has."""
 
 
-# LeRobot feeds every key that starts with "observation" or "action" to the model, and reads float64 as float32.
+# LeRobot feeds keys that start with "observation" or "action" to the model, and reads float64 as float32.
 COLUMNS = (
     Column(STATE, "float32", lambda step: step.observation.state, STATE),
     Column(ACTION, "float32", lambda step: step.sent, ACTION),

@@ -1,4 +1,4 @@
-"""Take a dataset's folder for writing: lock it, check that it may be continued, and clear a crash's leftovers."""
+"""Take a folder for writing: lock it, check that it may be continued, and clear what a crash left."""
 
 import fcntl
 import os

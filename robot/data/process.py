@@ -39,7 +39,7 @@ class WriterProcess:
         with theirs:
             self.child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "robot.data.worker", root],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 env=os.environ | _ONE_THREAD,
                 start_new_session=True,  # Ctrl-C is for the loop, which still has an episode to commit.
             )
@@ -52,9 +52,10 @@ class WriterProcess:
 
     def try_send(self, order: messages.Order, images: Sequence[Image] = ()) -> bool:
         """Queue an order, or return False if the backlog is full. Large images are not copied."""
+        # The order goes last, so the next one is still understood if Ctrl-C cuts this send short.
+        parts: list[Any] = [*(image.data for image in images), msgspec.msgpack.encode(order)]
         try:
-            # The order goes last, so the next one is still understood if Ctrl-C cuts this send short.
-            self._orders.send_multipart([*images, msgspec.msgpack.encode(order)], zmq.NOBLOCK, copy=False)
+            self._orders.send_multipart(parts, zmq.NOBLOCK, copy=False)
         except zmq.Again:
             return False
         return True

@@ -139,7 +139,7 @@ class Recorder:
         return np.ascontiguousarray(image)
 
     def _give_up(self, message: str) -> NoReturn:
-        """A tick is lost, so the episode must never be committed. `flush` and `close` save the earlier ones."""
+        """A tick is lost, so this episode must not be committed. `close` still saves the earlier ones."""
         self._fault = RecordingFault(message)
         raise self._fault
 

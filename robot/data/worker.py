@@ -30,7 +30,7 @@ class Parent:
     def __init__(self) -> None:
         self._line = socket.socket(fileno=sys.stdin.fileno())
         self._orders: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PAIR)
-        self._orders.rcvhwm = QUEUED_ORDERS
+        self._orders.set(zmq.RCVHWM, QUEUED_ORDERS)
         self._poller = zmq.Poller()
         self._poller.register(self._orders, zmq.POLLIN)
         self._poller.register(self._line.fileno(), zmq.POLLIN)

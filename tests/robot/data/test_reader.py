@@ -1,0 +1,147 @@
+import json
+import shutil
+
+import av
+import cv2
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from robot import Camera, Channel, ConfigError
+from robot.data.reader import Dataset, Episode
+from tests.robot.data.recordings import check_dataset, record_dataset
+
+DATA = "data/chunk-000/file-000.parquet"
+EPISODES = "meta/episodes/chunk-000/file-000.parquet"
+VIDEO = "videos/observation.images.front/chunk-000/file-000.mp4"
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return record_dataset(tmp_path_factory.mktemp("original"), 2)
+
+
+@pytest.fixture
+def root(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "dataset")
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | changes), encoding="utf-8-sig")
+
+
+def colour(frame):
+    return np.full((32, 48, 3), (20 + 10 * frame, 100, 200), np.uint8)
+
+
+@pytest.fixture
+def foreign(tmp_path):
+    """Episodes of 7 and 13 frames that share their files, with a video camera and one kept in the table."""
+    for path in (DATA, EPISODES, VIDEO):
+        (tmp_path / path).parent.mkdir(parents=True)
+    with av.open(str(tmp_path / VIDEO), "w") as container:
+        stream = container.add_stream("h264", rate=10, options={"g": "5", "bf": "2"}, width=48, height=32)
+        for frame in range(20):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(colour(frame), format="rgb24")))
+        container.mux(stream.encode(None))
+    pngs = [cv2.imencode(".png", colour(frame)[..., ::-1])[1].tobytes() for frame in range(20)]
+    frames = {
+        "episode_index": [0] * 7 + [1] * 13,
+        "action": [[frame, -0.5] for frame in range(20)],
+        "observation.state": np.arange(20.0),
+        "observation.image": [{"bytes": png, "path": "unused.png"} for png in pngs],
+    }
+    pq.write_table(pa.table(frames), tmp_path / DATA, row_group_size=5)
+    episodes = {"episode_index": [0, 1], "length": [7, 13], "tasks": [["push"], ["pull"]]}
+    for prefix in ("data", "videos/observation.images.front"):
+        episodes |= {f"{prefix}/chunk_index": [0, 0], f"{prefix}/file_index": [0, 0]}
+    episodes["videos/observation.images.front/from_timestamp"] = [0.0, 0.7]
+    pq.write_table(pa.table(episodes), tmp_path / EPISODES)
+    features = {
+        "action": {"dtype": "float64", "shape": [2], "names": {"motors": ["pan.pos", "lift.pos"]}},
+        "observation.state": {"dtype": "float64", "shape": [1], "names": None},
+        "observation.images.front": {"dtype": "video", "shape": [3, 32, 48]},
+        "observation.image": {"dtype": "image", "shape": [32, 48, 3]},
+    }
+    info = {"codebase_version": "v3.0", "fps": 10, "total_episodes": 2, "features": features}
+    (tmp_path / "meta/info.json").write_text(json.dumps(info))
+    return tmp_path
+
+
+def test_a_foreign_dataset_describes_its_robot(foreign):
+    dataset = Dataset(foreign)
+    assert dataset.spec.action == (Channel("pan", "unknown"), Channel("lift", "unknown"))
+    assert dataset.spec.state == (Channel("joint_0", "unknown"),)
+    assert dataset.spec.cameras == (Camera("front", 32, 48), Camera("image", 32, 48))
+    assert dataset.episodes == [Episode(0, 7, "push", None), Episode(1, 13, "pull", None)]
+
+
+@pytest.mark.parametrize(("index", "frames"), [(0, range(7)), (1, range(7, 20))])
+def test_episodes_that_share_files_are_told_apart(foreign, index, frames):
+    dataset = Dataset(foreign)
+    columns = dataset.columns(index)
+    assert set(columns) == {"episode_index", "action", "observation.state"}
+    assert columns["action"].tolist() == [[frame, -0.5] for frame in frames]
+    assert columns["observation.state"].tolist() == [[frame] for frame in frames]
+    expected = np.array([colour(frame) for frame in frames], int)
+    assert np.array_equal(list(dataset.frames(index, "image")), expected)
+    assert np.abs(list(dataset.frames(index, "front")) - expected).max() <= 5
+
+
+def test_a_run_folder_and_loosely_written_metadata(root):
+    edit(root / "meta/info.json", fps=30.0, total_episodes="2", codebase_version="V3.0", extra=1)
+    assert check_dataset(root.parent) == 2
+
+
+def test_missing_datasets(tmp_path):
+    with pytest.raises(ConfigError, match="no such folder"):
+        Dataset(tmp_path / "typo")
+    with pytest.raises(ConfigError, match=r"neither meta/info\.json"):
+        Dataset(tmp_path)
+
+
+def test_an_unknown_camera_lists_the_valid_ones(root):
+    with pytest.raises(ConfigError, match="front, wrist"):
+        Dataset(root).frames(0, "top")
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "cause"),
+    [
+        ("info", {"codebase_version": "v2.1", "features": 1}, "v2.1, and only LeRobot v3.0"),
+        ("info", {"total_episodes": 3}, "counts 3 episodes, and meta/episodes holds 2"),
+        ("info", {"fps": 0}, r"info.json.*\$.fps"),
+        ("info", {"data_path": "../elsewhere.parquet"}, "outside its folder"),
+        ("info", {"data_path": "{chunk_index.__class__}"}, r"\{chunk_index.__class__\} is missing"),
+        ("policyloop", {"format": 2, "spec": None}, "format 2.*Upgrade"),
+    ],
+)
+def test_bad_metadata(root, file, changes, cause):
+    edit(root / f"meta/{file}.json", **changes)
+    with pytest.raises(ConfigError, match=cause):
+        check_dataset(root)
+
+
+@pytest.mark.parametrize("file", ["meta/info.json", DATA, EPISODES, VIDEO])
+def test_a_cut_file_is_named(root, file):
+    (root / file).write_bytes((root / file).read_bytes()[:300])
+    with pytest.raises(ConfigError, match=file):
+        check_dataset(root)
+
+
+@pytest.mark.parametrize("file", ["meta/info.json", "meta/policyloop.json", DATA, EPISODES, VIDEO])
+def test_links_out_of_the_folder_are_not_followed(root, original, file):
+    (root / file).unlink()
+    (root / file).symlink_to(original / file)
+    with pytest.raises(ConfigError, match="outside its folder"):
+        check_dataset(root)
+
+
+def test_files_that_are_too_short_for_their_episode(root):
+    for file in (DATA, VIDEO):
+        shutil.copy(root / file, root / file.replace("file-000", "file-001"))
+    with pytest.raises(ConfigError, match="0 frames of episode 1, not 12"):
+        Dataset(root).columns(1)
+    with pytest.raises(ConfigError, match=r"no frame at 0\.367 s"):
+        list(Dataset(root).frames(1, "front"))
