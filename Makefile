@@ -9,7 +9,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 INTEROP_INSTALLED := .venv-interop/.installed
 
-.PHONY: demo test lint interop
+.PHONY: demo test lint interop checkpoint
 
 demo: $(INSTALLED)
 	$(BIN)/policyloop demo
@@ -22,6 +22,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rebuilds a shipped policy and its monitor from nothing.
+TASK ?= pick_place
+checkpoint: $(INSTALLED)
+	$(BIN)/python benchmarks/rebuild_checkpoint.py $(TASK)
 
 # The tests against real LeRobot, which has an environment of its own.
 interop: $(INTEROP_INSTALLED)

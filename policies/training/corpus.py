@@ -29,7 +29,7 @@ class Corpus:
     calm_since: Array
     """The latest disturbance up to here, or else the first frame. Nothing before it predicts this frame."""
     good_until: Array
-    """One past the last frame of the run of imitable actions that this one is in; the frame itself if none."""
+    """Where the run of imitable actions from this frame on ends. It is the frame itself if there is none."""
     held_out: Array
     """Whether the frame is kept for validation. Episodes stay whole, since neighbouring frames are alike."""
 

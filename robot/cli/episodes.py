@@ -105,6 +105,6 @@ def _warn_if_flattered(loop: ControlLoop, results: Results) -> None:
     real_ms, rate_hz = statistics.median(times_ms), loop.backend.spec.rate_hz
     if to_ticks(real_ms / 1000, rate_hz) > to_ticks(loop.latency.centre_ms / 1000, rate_hz):
         log.info(
-            f"Note: a reply really took {real_ms:.0f} ms, more than the {loop.latency.centre_ms:g} ms injected, "
-            f"so an arm would do worse than this. Add latency_ms={real_ms + 0.5:.0f} to count that time."
+            f"Note: a reply really took {real_ms:.0f} ms, more than the {loop.latency.centre_ms:g} ms "
+            f"injected, so an arm would do worse than this. Count that with latency_ms={real_ms + 0.5:.0f}."
         )

@@ -8,8 +8,6 @@ Examples:
   policyloop train dataset=~/lerobot/my_task units.joints=deg units.gripper=percent device=cuda
 """
 
-from pathlib import Path
-
 from msgspec import Struct
 from omegaconf import DictConfig
 

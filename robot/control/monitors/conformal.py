@@ -20,7 +20,7 @@ def conformal_threshold(peaks: Sequence[float], false_alarm_rate: float) -> floa
     if len(peaks) < (needed := episodes_needed(false_alarm_rate)):
         raise ConfigError(
             f"A false-alarm rate of {false_alarm_rate:g} needs at least {needed} held-out good episodes, and "
-            f"there are {len(peaks)}. Train the monitor on more episodes or with a larger validation_fraction, "
+            f"there are {len(peaks)}. Train on more episodes or with a larger validation_fraction, "
             "or ask for a higher false_alarm_rate."
         )
     rank = math.ceil((len(peaks) + 1) * (1 - false_alarm_rate) - 1e-9)

@@ -1,0 +1,97 @@
+"""A tiny robot and policies whose right behaviour can be worked out by hand."""
+
+import time
+
+import numpy as np
+
+from robot import Backend, Camera, Channel, Observation, Policy, PolicySpec, RobotSpec
+from robot.control.episode import Episode
+from robot.control.loop import ControlLoop
+from robot.control.strategies import named_strategy
+from robot.link import Reply
+
+CHANNELS = (Channel("a"), Channel("b"), Channel("grip", "opening"))
+SPEC = RobotSpec(name="point", rate_hz=30, state=CHANNELS, action=CHANNELS, cameras=(Camera("eye", 8, 8),))
+
+
+class PointRobot(Backend):
+    """Follows its commands exactly. Its camera shows the tick."""
+
+    simulated = True
+
+    def __init__(self, spec=SPEC):
+        self.spec = spec
+        self.reset(0)
+
+    def reset(self, seed):
+        self.state, self.commands = np.zeros(len(self.spec.state)), []
+
+    def observe(self):
+        image = np.full((8, 8, 3), len(self.commands) % 256, np.uint8)
+        return Observation(
+            self.state, {camera.name: image for camera in self.spec.cameras}, time.monotonic_ns()
+        )
+
+    def act(self, action):
+        self.commands.append(action)
+        self.state = np.array(action)
+
+
+class Planned(Policy):
+    """Plans with a function of the request, and keeps the requests."""
+
+    def __init__(self, plan, robot=SPEC, rows=16, **changes):
+        self.spec = PolicySpec.for_robot(robot, name="planned", chunk_rows=rows, **changes)
+        self.requests = []
+        self._plan = plan
+
+    def plan(self, request):
+        self.requests.append(request)
+        return self._plan(request)
+
+
+def ticking(rows=16, **changes):
+    """Row i holds the tick that it is meant for."""
+    return Planned(lambda r: np.repeat(r.tick + np.arange(rows)[:, None], 3, 1), rows=rows, **changes)
+
+
+def creeping(rows=16, **changes):
+    """Moves on from the measured state by 0.01 a tick."""
+    return Planned(lambda r: r.state + 0.01 * np.arange(1, rows + 1)[:, None], rows=rows, **changes)
+
+
+class DirectLink:
+    """Calls the policy at once, so that thousands of ticks need no sockets."""
+
+    def __init__(self, policy):
+        self.policy, self.spec = policy, policy.spec
+        self.replies, self.cancelled, self.sent = [], [], 0
+
+    def warm_up(self, request):
+        return Reply(0, np.zeros((1, len(self.spec.action))), 0.0)
+
+    def reset(self, seed):
+        self.replies.clear()
+
+    def send(self, request):
+        self.sent += 1
+        self.replies.append(Reply(self.sent, np.asarray(self.policy.plan(request), float), 0.0))
+        return self.sent
+
+    def cancel(self, request_id):
+        self.cancelled.append(request_id)
+
+    def receive(self, timeout_s):
+        return self.replies.pop(0) if self.replies else None
+
+
+def make_loop(policy, strategy="sync", backend=None, max_ticks=40, **keys):
+    strategy = named_strategy(strategy) if isinstance(strategy, str) else strategy
+    return ControlLoop(
+        backend or PointRobot(), DirectLink(policy), strategy=strategy, max_ticks=max_ticks, **keys
+    )
+
+
+def play(policy, strategy="sync", seed=0, **keys):
+    steps = []
+    return Episode(make_loop(policy, strategy, **keys), seed, steps.append).run(), steps

@@ -1,0 +1,26 @@
+"""A few seeds as a canary for a change in the simulator. The figures in the docs use far more."""
+
+import pytest
+
+from policies.flow.policy import FlowPolicy
+from policies.shipped import SHIPPED, latent_monitor
+from robot import run_episode
+from robot.evaluation.results import summarise
+from sim.backend import SimBackend
+from sim.disturbances import Shove
+from sim.tasks.pick_place import PickPlace
+
+
+@pytest.mark.parametrize("folder", sorted(SHIPPED.iterdir()), ids=lambda folder: folder.name)
+def test_a_checkpoint_is_small(folder):
+    assert 0 < sum(file.stat().st_size for file in folder.iterdir()) <= 5_000_000
+
+
+def test_the_policy_picks_from_pixels_and_the_monitor_sees_the_shove():
+    policy, monitor = FlowPolicy(task="pick_place"), latent_monitor(task="pick_place")
+    assert not policy.spec.privileged
+    with SimBackend(PickPlace(), Shove()) as backend:
+        summary = summarise([run_episode(backend, policy, seed=seed, monitor=monitor) for seed in range(8)])
+    assert summary.successes >= 7
+    assert summary.disturbances_flagged >= 7
+    assert summary.alarms <= 16

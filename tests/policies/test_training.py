@@ -1,0 +1,69 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from rich.progress import Progress
+
+from policies.flow import checkpoint
+from policies.training.corpus import calm_since, good_until
+from policies.training.fit import Stage, Workshop
+from robot import ConfigError
+from tests.commands import policyloop, results
+
+TINY = ("steps.encoder=4", "steps.flow=4", "steps.monitor=4", "image_size=32", "threads=1")
+
+
+def test_collect_train_and_evaluate(tmp_path):
+    policyloop("collect", "episodes=4", "policy.rows=12", "out=demos", cwd=tmp_path)
+    keys = ("dataset=demos", "out=model", "history=[-2,0]", "validation_fraction=0.5", *TINY)
+    assert "validation loss" in policyloop("train", *keys, cwd=tmp_path).stdout
+    assert "resume=true" in policyloop("train", *keys, cwd=tmp_path, status=2).stderr
+    keys = ("eval", "policy.path=model", "monitor=latent", "episodes=1", "max_ticks=10", "out=run")
+    assert "at least 9" in policyloop(*keys, cwd=tmp_path, status=2).stderr
+    policyloop(*keys, "monitor.false_alarm_rate=0.5", cwd=tmp_path)
+    assert (
+        results(tmp_path / "run")["setup"]["fingerprint"]
+        == checkpoint.load(tmp_path / "model").spec.fingerprint
+    )
+
+    card = json.loads((tmp_path / "model/policy.json").read_text())
+    (tmp_path / "model/policy.json").write_text(json.dumps({**card, "format": 99}))
+    with pytest.raises(ConfigError, match="Upgrade"):
+        checkpoint.load(tmp_path / "model")
+
+
+def test_actions_planned_before_a_disturbance_are_not_imitated():
+    table = {
+        "action": np.zeros(10),
+        "trace.disturbed": np.arange(10) == 2,
+        "trace.observation_age": np.array([0, 1, 2, 3, 0, 1, 2, 3, -1, 1]),
+        "trace.stalled": np.arange(10) == 8,
+    }
+    assert calm_since(table).tolist() == [0, 0, 2, 2, 2, 2, 2, 2, 2, 2]
+    assert good_until(table).tolist() == [2, 2, 2, 3, 8, 8, 8, 8, 8, 10]
+    assert good_until({"action": np.zeros(3)}).tolist() == [3, 3, 3]
+
+
+def fit_line(folder, interrupt_at=None):
+    torch.manual_seed(0)
+    model, points, calls = torch.nn.Linear(1, 1), torch.linspace(-1, 1, 50)[:, None], []
+
+    def loss(indices, rng):
+        calls.append(None)
+        if len(calls) == interrupt_at:
+            raise KeyboardInterrupt
+        return (model(points[indices]) - 3 * points[indices]).square().mean()
+
+    shop = Workshop(folder, torch.device("cpu"), 0, Progress(disable=True))
+    shop.fit(Stage("line", 80, 8, 0.2, 0.0), model, loss, np.arange(40), np.arange(40, 50))
+    return model.weight.item(), len(calls)
+
+
+def test_a_resumed_stage_ends_with_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr("policies.training.fit._SAVE_EVERY_S", -1)
+    weight, calls = fit_line(tmp_path / "whole")
+    assert weight == pytest.approx(3, abs=0.1)
+    with pytest.raises(KeyboardInterrupt):
+        fit_line(tmp_path / "parts", interrupt_at=31)
+    assert fit_line(tmp_path / "parts") == (weight, calls - 30)
