@@ -46,6 +46,7 @@ class Writer:
         tables.write_tasks(root / layout.TASKS, list(self._tasks))
         self._write_exact_stats(rows)
         self._write_info()
+        self._episodes_at_start = len(self.results)
 
     def add(self, row: bytes, images: Sequence[Image]) -> None:
         """Add one tick: a packed row, and an image of each camera."""
@@ -84,7 +85,8 @@ class Writer:
 
     def finish(self) -> None:
         """Replace the sampled quantiles with exact ones."""
-        self._write_exact_stats(self._read_frames())
+        if len(self.results) > self._episodes_at_start:
+            self._write_exact_stats(self._read_frames())
 
     def _path(self, template: str, video_key: str = "") -> Path:
         return layout.inside(self._root, layout.episode_file(template, len(self.results), video_key))
