@@ -30,8 +30,15 @@ def rebuild(task: str) -> None:
     policyloop("collect", demos, f"task={task}", "policy.rows=12", *collect_keys)
     if not (policy / "policy.json").exists():
         policyloop("train", policy, f"dataset={demos}", "fit=policy", "threads=1", *train_keys)
-    # The monitor learns from the policy's own rollouts, with the long chunks and stalls that it will meet.
-    rough = ["strategy=sync", "horizon=24", "latency_ms=0+-100", "episodes=300", "seed=2000000"]
+    # The monitor learns from the policy's own rollouts, with the stalls and recoveries that it will meet.
+    rough = [
+        "strategy=sync",
+        "horizon=16",
+        "latency_ms=0+-130",
+        "disturbance=drill",
+        "episodes=300",
+        "seed=2000000",
+    ]
     policyloop("eval", rollouts, f"task={task}", f"policy.path={policy}", *rough)
     if not (monitor / "monitor.json").exists():
         keys = ["fit=monitor", f"checkpoint={policy}", "validation_fraction=0.4", "threads=1"]

@@ -7,8 +7,9 @@ from policies.flow.network import state_to_action
 from policies.layers import ResidualMlp, Standardise
 from robot.spec import PolicySpec
 
-_MIN_SPREAD = 0.05
-"""As a share of a feature's usual change. Video compression alone moves features by about this much."""
+_MIN_SPREAD = 0.4
+"""As a share of a feature's usual change. With less, the predictor is so sure of a still scene that its own
+small errors raise alarms whenever the arm stalls."""
 
 
 class Predictor(nn.Module):

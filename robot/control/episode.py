@@ -76,7 +76,7 @@ class Episode:
         planner.begin_tick(tick)
         self._exchange.note(observation)
         finding = Finding() if stale else self._check(tick, observation)
-        if stale or finding.verdict is Verdict.REPLAN:
+        if stale or (finding.verdict is Verdict.REPLAN and not planner.is_starved):
             planner.cut()
             self._exchange.void()
         if not stale:

@@ -29,6 +29,7 @@ class Planner:
         self._progress = Progress(robot, policy, self.timeline, DelayForecast(expected_delay), horizon)
         self._in_flight: Ticket | None = None
         self._stalls_in_flight = 0
+        self._cuts_since_chunk = 0
 
     def begin_tick(self, tick: int) -> None:
         self._progress.tick = tick
@@ -55,7 +56,7 @@ class Planner:
         # Skip only as many rows as were really played: an arm that stood still has not moved along the plan.
         start = ticket.tick + self._stalls_in_flight
         self._strategy.merge(Chunk(rows, start, ticket.number, ticket.tick), progress)
-        progress.played = 0
+        progress.played = self._cuts_since_chunk = 0
 
     def next_row(self) -> Row | None:
         """The row for this tick, or None for a stall."""
@@ -66,7 +67,13 @@ class Planner:
             self._progress.played += 1
         return row
 
+    @property
+    def is_starved(self) -> bool:
+        """Whether cuts keep voiding requests before any lands, so that one more must be let through."""
+        return self._cuts_since_chunk >= 2
+
     def cut(self) -> None:
         """Drop the plan and void the request in flight."""
+        self._cuts_since_chunk += 1
         self.timeline.clear()
         self._in_flight = None

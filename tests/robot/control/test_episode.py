@@ -147,3 +147,12 @@ def test_the_wall_clock_plays_through_real_sockets():
     assert played
     assert min(step.observation_age for step in played) >= 3
     assert result.rate_hz < 31
+
+
+def test_a_monitor_that_never_stops_alarming_cannot_starve_the_arm():
+    class Nervous(Monitor):
+        def check(self, scene):
+            return Finding(Verdict.REPLAN)
+
+    _, steps = play(creeping(), "async", latency_ms=100, monitor=Nervous())
+    assert steps[-1].sent[0] > 0.05
