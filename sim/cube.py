@@ -49,6 +49,10 @@ class Cube:
         return np.array(self._joint.qpos[:3])
 
     @property
+    def velocity(self) -> Array:
+        return np.array(self._joint.qvel[:3])
+
+    @property
     def speed(self) -> float:
         return math.hypot(*self._joint.qvel[:3])
 

@@ -25,17 +25,28 @@ _TURN_LEAD_RAD = 0.05
 _JOINT_LEAD_RAD = 0.095
 _GRIP_LEAD = 0.04
 
+_PACE_LEAD_S = 0.055
+"""A target that leads by this long at some velocity makes the servos move at that velocity."""
+_STILL = np.zeros(3)
 
-def pick_and_place(joints: Array, cube: Cube, goal_xy: Array, delivered: bool) -> Array:
-    """The next joint targets. `delivered` says that the cube is near enough to the goal to be left."""
+
+def pick_and_place(
+    joints: Array, cube: Cube, goal_xy: Array, delivered: bool, drift: Array = _STILL
+) -> Array:
+    """The next joint targets. `delivered` says that the cube is near enough to the goal to be left.
+
+    `drift` is the velocity, in m/s, of a cube that is being carried along. The hand keeps pace to fetch it.
+    """
+    pace = _STILL
     if cube.is_held:
         travel, grip = _carry(cube, goal_xy)
     elif delivered:
         travel, grip = _withdraw(cube, joints[5])
     else:
         travel, grip = _fetch(cube, joints[5])
+        pace = drift
     opening = min(max(joints[5] + _GRIP_LEAD * grip, 0.0), 1.0)
-    return np.append(_steer(joints[:5], travel), opening)
+    return np.append(_steer(joints[:5], travel, pace), opening)
 
 
 # Each of the next three returns the way the hand has left to go, and a grip from -1 (close) to 1 (open).
@@ -70,10 +81,10 @@ def _withdraw(cube: Cube, opening: float) -> tuple[Array, float]:
     return np.append(centring, rise * (_CRUISE_HEIGHT + offset[2])), _towards_open(opening)
 
 
-def _steer(joints: Array, travel: Array) -> Array:
-    """Arm targets that start along `travel`, and turn the hand towards its working orientation."""
+def _steer(joints: Array, travel: Array, pace: Array = _STILL) -> Array:
+    """Arm targets that start along `travel` on top of `pace`, and turn the hand towards its working orientation."""
     now = so101.forward(joints)
-    wanted = so101.working_pose(*(now[:3] + _limited(_GAIN * travel, _TOOL_LEAD)))
+    wanted = so101.working_pose(*(now[:3] + _limited(_GAIN * travel, _TOOL_LEAD) + _PACE_LEAD_S * pace))
     turn = _limited(np.array([wanted.tilt - now.tilt, _GAIN * (wanted.yaw - now.yaw)]), _TURN_LEAD_RAD)
     lead = so101.inverse(wanted._replace(tilt=now.tilt + turn[0], yaw=now.yaw + turn[1])) - joints
     return np.asarray(joints + lead * _JOINT_LEAD_RAD / max(np.abs(lead).max(), _JOINT_LEAD_RAD))

@@ -36,11 +36,21 @@ class World:
         self._rad_per_unit = np.where(grippers, high - low, 1.0)
         channels = tuple(map(_channel, names, low.tolist(), high.tolist(), grippers))
         self.spec = RobotSpec(name="sim", rate_hz=RATE_HZ, state=channels, action=channels)
+        has_belt = mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_JOINT, "belt") >= 0
+        self._belt = self.data.joint("belt") if has_belt else None
         self.clear()
 
     @property
     def joints(self) -> Array:
         return np.asarray((self.data.qpos[self._addresses] - self._zero_rad) / self._rad_per_unit)
+
+    @property
+    def belt_velocities(self) -> Array:
+        """What drives a slide joint named `belt`: m/s for each tick, repeating. Write to it in place.
+
+        It is the scene's `userdata`, so it is saved and restored with the rest of the state.
+        """
+        return np.asarray(self.data.userdata)
 
     def clear(self) -> None:
         """Go back to the scene as its file describes it."""
@@ -55,6 +65,7 @@ class World:
     def step(self, targets: Array) -> None:
         """Drive the joints towards `targets` for one tick."""
         self.data.ctrl[:] = self._to_radians(targets)
+        self._drive_belt()
         expected_time = self.data.time + 1 / RATE_HZ
         mujoco.mj_step(self.model, self.data, self._steps_per_tick)
         # When a step diverges, MuJoCo starts the scene afresh and carries on.
@@ -74,6 +85,12 @@ class World:
     def restore(self, state: Array) -> None:
         mujoco.mj_setState(self.model, self.data, np.array(state, np.float64), STATE)
         self.refresh()
+
+    def _drive_belt(self) -> None:
+        if self._belt is not None:
+            tick = round(self.data.time * RATE_HZ)
+            self._belt.qvel = self.belt_velocities[tick % len(self.belt_velocities)]
+            self._belt.qpos = 0  # Winding the slab back moves nothing that is on it, and makes it endless.
 
     def _to_radians(self, joints: Array) -> Array:
         return np.asarray(self._zero_rad + self._rad_per_unit * joints)

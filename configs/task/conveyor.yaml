@@ -1,0 +1,6 @@
+# @package _global_
+# Pick a cube off a jerky belt; it needs history and punishes delay
+task_name: conveyor
+task:
+  _target_: sim.tasks.conveyor.Conveyor
+  varied_starts: false  # Start from awkward poses too
