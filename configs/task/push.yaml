@@ -1,0 +1,6 @@
+# @package _global_
+# Push a block to a target
+task_name: push
+task:
+  _target_: sim.tasks.push.Push
+  varied_starts: false  # Start from awkward poses too
