@@ -1,4 +1,4 @@
-"""Draw docs/images/demo.jpg from one of the demo's seeds, played without and with the monitor."""
+"""Draw docs/images/demo.png from one of the demo's seeds, played without and with the monitor."""
 
 import cv2
 import numpy as np
@@ -25,7 +25,7 @@ def main() -> None:
             )
             scene = backend.picture(steps[TICK].observation, 600, 420, shadows=True)
             panels.append(panel(scene, title, steps, TICK, length=110))
-    cv2.imwrite("docs/images/demo.jpg", np.hstack(panels)[..., ::-1])
+    cv2.imwrite("docs/images/demo.png", np.hstack(panels)[..., ::-1])
 
 
 if __name__ == "__main__":

@@ -3,8 +3,9 @@ defaults:
   - task: pick_place
   - disturbance: none
   - policy: flow
-  - strategy: async
+  - strategy: auto
   - monitor: none
+  - corrector: none
   - _self_
 
 instruction: null  # Text for the policy and the dataset; null is the task's own

@@ -2,7 +2,7 @@ _target_: policies.training.trainer.Trainer
 dataset: ???  # A LeRobot v3.0 dataset, or a run folder that holds one
 out: null  # The folder to write; null makes a new one under runs/
 resume: false  # Carry on an interrupted run in that folder
-fit: all  # all, policy or monitor
+fit: all  # all (a policy and its monitor), policy, monitor or corrector
 checkpoint: null  # A trained policy to start from. Its encoder is kept as it is
 cameras: null  # Such as [front]; null is all of them
 image_size: 96  # Frames are resized to this square
@@ -10,6 +10,9 @@ chunk_rows: 32  # Rows a chunk
 history: [0]  # Ticks of the observations to read, such as [-4,0]
 max_delay: 12  # The longest latency, in ticks, to train for
 monitor_gap: 2  # Ticks over which the monitor predicts
+corrector_bound:
+  joints: 0.2  # The largest correction, in the dataset's units
+  gripper: 0.0  # Likewise; 0 leaves it to the plan
 units:
   joints: null  # rad, deg, m or mm, for a dataset that policyloop did not record
   gripper: null  # opening (0 to 1) or percent, likewise
@@ -17,6 +20,7 @@ steps:
   encoder: 2500
   flow: 12000
   monitor: 4000
+  corrector: 10000
 validation_fraction: 0.1  # Of the episodes. They also calibrate the monitor
 seed: 0
 device: cpu  # cpu, cuda or mps

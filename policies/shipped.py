@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from robot.control import corrector
 from robot.control.monitors import latent_model
 from robot.control.monitors.latent import LatentMonitor
 from robot.errors import ConfigError
@@ -27,3 +28,7 @@ def locate(path: str | None, task: str, card: str, key: str) -> Path:
 
 def latent_monitor(path: str | None = None, task: str = "", **options: Any) -> LatentMonitor:
     return LatentMonitor(locate(path, task, latent_model.CARD, "monitor.path"), **options)
+
+
+def residual_corrector(path: str | None = None, task: str = "") -> corrector.ResidualCorrector:
+    return corrector.ResidualCorrector(locate(path, task, corrector.CARD, "corrector.path"))

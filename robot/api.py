@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from robot.backend import Backend
+from robot.control.corrector import ResidualCorrector
 from robot.control.episode import Episode
 from robot.control.loop import ControlLoop
 from robot.control.monitors import Monitor
@@ -21,9 +22,10 @@ def run_episode(
     policy: Policy | str,
     *,
     seed: int = 0,
-    strategy: Strategy | str = "async",
+    strategy: Strategy | str = "auto",
     horizon: int | None = None,
     monitor: Monitor | None = None,
+    corrector: ResidualCorrector | None = None,
     latency_ms: float | str = 0,
     clock: str | None = None,
     safety: SafetySettings | None = None,
@@ -44,6 +46,7 @@ def run_episode(
             strategy=named_strategy(strategy) if isinstance(strategy, str) else strategy,
             horizon=horizon,
             monitor=monitor,
+            corrector=corrector,
             latency_ms=latency_ms,
             clock=clock,
             safety=safety,

@@ -99,6 +99,11 @@ class _Interface(Struct, frozen=True, kw_only=True):
     def period_s(self) -> float:
         return 1.0 / self.rate_hz
 
+    @property
+    def arm_mask(self) -> Array:
+        """Which action channels are not grippers."""
+        return np.array([not channel.is_gripper for channel in self.action])
+
 
 class RobotSpec(_Interface, frozen=True, kw_only=True):
     """What a backend measures and accepts. Several arms are one robot, with prefixed channel names."""
@@ -114,9 +119,11 @@ class PolicySpec(_Interface, frozen=True, kw_only=True):
     relative: tuple[str, ...] = ()
     """Action channels given as offsets from the state channel of the same name in `Request.state`."""
     methods: tuple[str, ...] = ()
-    """Values of `Request.method` that it implements besides "plain"."""
+    """Values of `Request.method` that it implements besides "plain"; "guided" if it takes `Guidance`."""
     max_delay: int | None = None
     """The longest delay, in ticks, that those methods were trained for."""
+    max_image_age: int | None = None
+    """The oldest images, in ticks, that "stream" was trained for."""
     privileged: bool = False
     """Whether it reads a simulator's true state, as a scripted expert does."""
     fingerprint: str = ""

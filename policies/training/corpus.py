@@ -33,6 +33,11 @@ class Corpus:
     held_out: Array
     """Whether the frame is kept for validation. Episodes stay whole, since neighbouring frames are alike."""
 
+    def imitable(self) -> tuple[Array, Array]:
+        """The training and the validation frames whose action is worth imitating."""
+        good = self.good_until > np.arange(len(self.actions))
+        return np.flatnonzero(good & ~self.held_out), np.flatnonzero(good & self.held_out)
+
 
 def choose_cameras(dataset: Dataset, wanted: Sequence[str] | None, image_size: int) -> tuple[Camera, ...]:
     offered = names(dataset.spec.cameras)

@@ -16,7 +16,7 @@ _SCALE_SAMPLES = 8192
 
 def fit_encoder(network: FlowNetwork, corpus: Corpus, steps: int, shop: Workshop) -> float:
     """Teach the encoder what matters in an image by regressing the next actions from it."""
-    training, validation = _starts(corpus)
+    training, validation = corpus.imitable()
     examples = Examples(corpus, network, torch.zeros(len(corpus.states), 0, device=shop.device))
     _fit_scales(network, examples.plain(np.random.default_rng(shop.seed).choice(training, _SCALE_SAMPLES)))
     spec = network.spec
@@ -37,7 +37,7 @@ def fit_head(
     network: FlowNetwork, features: Tensor, corpus: Corpus, steps: int, shop: Workshop, rescale: bool
 ) -> float:
     """Flow matching on the frozen encoder's features."""
-    training, validation = _starts(corpus)
+    training, validation = corpus.imitable()
     examples = Examples(corpus, network, features)
     sample = examples.plain(np.random.default_rng(shop.seed).choice(training, _SCALE_SAMPLES))
     if rescale and len(network.spec.history) > 1:
@@ -59,12 +59,6 @@ def fit_head(
 def encode_all(encoder: nn.Module, corpus: Corpus, shop: Workshop) -> Tensor:
     starts = shop.progress.track(range(0, len(corpus.images), 64), description="features")
     return torch.cat([encoder(shop.tensor(np.array(corpus.images[start : start + 64]))) for start in starts])
-
-
-def _starts(corpus: Corpus) -> tuple[Array, Array]:
-    """The training and validation frames whose action is worth imitating."""
-    good = corpus.good_until > np.arange(len(corpus.actions))
-    return np.flatnonzero(good & ~corpus.held_out), np.flatnonzero(good & corpus.held_out)
 
 
 def _fit_scales(network: FlowNetwork, sample: Batch) -> None:

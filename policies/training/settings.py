@@ -16,11 +16,17 @@ class Steps(Struct, forbid_unknown_fields=True):
     encoder: Count
     flow: Count
     monitor: Count
+    corrector: Count
+
+
+class Bound(Struct, forbid_unknown_fields=True):
+    joints: Annotated[float, Meta(ge=0, le=1e3)]
+    gripper: Annotated[float, Meta(ge=0, le=1e3)]
 
 
 class Settings(Struct, forbid_unknown_fields=True):
     dataset: str
-    fit: Literal["all", "policy", "monitor"]
+    fit: Literal["all", "policy", "monitor", "corrector"]
     checkpoint: str | None
     cameras: list[str] | None
     image_size: Annotated[int, Meta(ge=16)]
@@ -28,6 +34,7 @@ class Settings(Struct, forbid_unknown_fields=True):
     history: list[int]
     max_delay: Count
     monitor_gap: Count
+    corrector_bound: Bound
     units: Units
     steps: Steps
     validation_fraction: Annotated[float, Meta(gt=0, lt=1)]

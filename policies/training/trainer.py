@@ -16,6 +16,7 @@ from policies.flow import checkpoint
 from policies.flow.network import FlowNetwork, Shape
 from policies.shipped import locate
 from policies.training.corpus import Corpus, choose_cameras, load_corpus
+from policies.training.corrector import fit_corrector
 from policies.training.fit import Workshop
 from policies.training.flow import encode_all, fit_encoder, fit_head
 from policies.training.monitor import fit_monitor
@@ -43,8 +44,8 @@ class Trainer:
         if settings.threads is not None:
             torch.set_num_threads(settings.threads)
         self._network = self._new_network() if settings.checkpoint is None else self._stored_network()
-        if settings.fit == "monitor" and settings.checkpoint is None:
-            raise ConfigError("fit=monitor needs checkpoint=, the policy whose encoder it is to use.")
+        if settings.fit in ("monitor", "corrector") and settings.checkpoint is None:
+            raise ConfigError(f"fit={settings.fit} needs checkpoint=, the policy whose encoder it is to use.")
 
     def run(self, out: Path, progress: Progress) -> str:
         """Returns the keys with which `eval` uses the result."""
@@ -54,8 +55,10 @@ class Trainer:
         frames = shop.folder / "frames.u8"
         try:
             corpus = load_corpus(self._dataset, network.spec.cameras, settings, frames, progress)
-            features = self._fit_policy(corpus, shop, out) if settings.fit != "monitor" else None
-            if settings.fit != "policy":
+            features = self._fit_policy(corpus, shop, out) if settings.fit in ("all", "policy") else None
+            if settings.fit == "corrector":
+                fit_corrector(network, encode_all(network.encoder, corpus, shop), corpus, settings, shop, out)
+            if settings.fit in ("all", "monitor"):
                 spec = replace(network.spec, name="latent", chunk_rows=settings.monitor_gap, history=(0,))
                 spec = replace(spec, methods=(), max_delay=None, fingerprint="")
                 features = encode_all(network.encoder, corpus, shop) if features is None else features
@@ -63,7 +66,11 @@ class Trainer:
         finally:
             frames.unlink(missing_ok=True)
         shutil.rmtree(shop.folder)
-        usage = {"all": "policy.path={} monitor=latent", "policy": "policy.path={}"}
+        usage = {
+            "all": "policy.path={} monitor=latent",
+            "policy": "policy.path={}",
+            "corrector": "corrector=residual corrector.path={}",
+        }
         return usage.get(settings.fit, "monitor=latent monitor.path={}").format(shlex.quote(str(out)))
 
     def _fit_policy(self, corpus: Corpus, shop: Workshop, out: Path) -> Tensor:

@@ -55,6 +55,7 @@ def make_loop(config: DictConfig, backend: Backend, link: PolicyLink) -> Control
         link,
         strategy=build(config.strategy),
         monitor=build(config.monitor),
+        corrector=build(config.corrector),
         safety=build(config.safety),
         **msgspec.structs.asdict(settings(config, _LoopKeys)),
     )

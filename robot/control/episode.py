@@ -37,10 +37,11 @@ class Episode:
         self._on_step = on_step
         self._should_stop = should_stop
         self._planner = loop.new_planner()
-        self._exchange = loop.new_exchange(seed)
+        self._exchange = loop.new_exchange(seed, loop.strategy.lookback)
         self._tally = Tally(self.result, loop.backend.spec)
         self._observation: Observation | None = None
         self._last_step: Step | None = None
+        self._stopped = False
 
     def run(self) -> EpisodeResult:
         try:
@@ -73,16 +74,19 @@ class Episode:
 
     def _tick(self, tick: int, observation: Observation, stale: bool) -> Step:
         loop, planner = self._loop, self._planner
-        planner.begin_tick(tick)
+        planner.begin_tick(tick, observation.state)
         self._exchange.note(observation)
         finding = Finding() if stale else self._check(tick, observation)
-        if stale or (finding.verdict is Verdict.REPLAN and not planner.is_starved):
+        if finding.verdict is Verdict.STOP:
+            return self._stop(tick, observation, finding)
+        if stale:
             planner.cut()
+        if stale or planner.heed(finding):
             self._exchange.void()
         if not stale:
             self._converse()
         row = planner.next_row()
-        requested = loop.safety.hold() if row is None else row.action
+        requested = self._action(row, observation)
         sent = loop.safety.limit(requested)
         loop.backend.act(sent)
         return _describe(tick, observation, finding, row, requested, sent)
@@ -91,7 +95,20 @@ class Episode:
         if self._loop.monitor is None:
             return Finding()
         executed = self._loop.safety.hold() if self._last_step is None else self._last_step.sent
-        return self._loop.monitor.check(Scene(tick, observation, executed))
+        return self._loop.monitor.check(Scene(tick, observation, executed, self._planner.timeline.upcoming()))
+
+    def _stop(self, tick: int, observation: Observation, finding: Finding) -> Step:
+        self._stopped, self.result.cause = True, finding.cause
+        sent = self._loop.safety.latch(observation)
+        self._loop.backend.act(sent)
+        return _describe(tick, observation, finding, None, sent, sent)
+
+    def _action(self, row: Row | None, observation: Observation) -> Array:
+        if (corrector := self._loop.corrector) is not None:
+            corrector.note(observation)
+            if row is not None and row.chunk.number >= 0:
+                return corrector.adjust(row.action)
+        return self._loop.safety.hold() if row is None else row.action
 
     def _converse(self) -> None:
         self._deliver()
@@ -104,6 +121,8 @@ class Episode:
             self._planner.deliver(*answer)
 
     def _reason_to_stop(self, tick: int, observation: Observation) -> StopReason | None:
+        if self._stopped:
+            return StopReason.MONITOR
         if observation.success is not None:
             return StopReason.SUCCESS if observation.success else StopReason.FAILURE
         if tick == self._loop.max_ticks:

@@ -9,7 +9,9 @@ from robot.backend import Observation
 from robot.control.binding import Binding
 from robot.control.clocks import Clock
 from robot.control.latency import Latency, to_ticks
+from robot.control.monitors import Guidance
 from robot.control.planner import Ticket
+from robot.control.strategies import Order
 from robot.link import PolicyLink, Reply
 from robot.policy import Request
 from robot.spec import Array
@@ -31,7 +33,14 @@ class Exchange:
     """Serves one episode. A reply is handed over no sooner than the injected latency allows."""
 
     def __init__(
-        self, link: PolicyLink, binding: Binding, clock: Clock, latency: Latency, seed: int, instruction: str
+        self,
+        link: PolicyLink,
+        binding: Binding,
+        clock: Clock,
+        latency: Latency,
+        seed: int,
+        instruction: str,
+        lookback: int,
     ) -> None:
         self.round_trips_s: deque[float] = deque(maxlen=1000)
         self._link = link
@@ -41,7 +50,7 @@ class Exchange:
         self._seed = seed
         self._instruction = instruction
         self._rng = np.random.default_rng([seed, _LATENCY_STREAM, 1])
-        self._recent: deque[Observation] = deque(maxlen=1 - link.spec.history[0])
+        self._recent: deque[Observation] = deque(maxlen=1 + lookback - link.spec.history[0])
         self._tick = -1
         self._pending: _Pending | None = None
 
@@ -50,23 +59,40 @@ class Exchange:
         self._recent.append(observation)
         self._tick += 1
 
-    def request(self) -> Request:
-        now = self._recent[-1]
+    def request(self, order: Order, guidance: Guidance | None = None) -> Request:
+        binding, now, anchor = self._binding, self._recent[-1], self._anchor(order)
         # Before there is enough history, the episode's first observation stands in.
-        ticks = [max(0, self._tick + offset) for offset in self._link.spec.history]
+        ticks = [max(0, self._tick - order.image_age + offset) for offset in self._link.spec.history]
+        frames = (
+            binding.frame(tick, self._recent[tick - self._tick - 1], order.with_images) for tick in ticks
+        )
+        options = dict(order.options)
+        if guidance is not None:
+            options["guide_actions"] = binding.to_model(guidance.actions, anchor)
+            options |= {
+                "guide_changes": guidance.changes,
+                "guide_wanted": guidance.wanted,
+                "guide_rate": guidance.rate,
+            }
         return Request(
-            tick=self._tick,
-            state=self._binding.state(now.state),
-            history=tuple(self._binding.frame(tick, self._recent[tick - self._tick - 1]) for tick in ticks),
+            tick=self._tick + order.lead,
+            state=binding.state(anchor),
+            history=tuple(frames),
             seed=self._seed,
             instruction=self._instruction,
             privileged=now.privileged if self._link.spec.privileged else {},
+            method=order.method,
+            committed=None if order.committed is None else binding.to_model(order.committed, anchor),
+            delay=order.delay,
+            options=options,
         )
 
     def send(self, ticket: Ticket) -> None:
-        request = self.request()
+        request = self.request(ticket.order, ticket.guidance)
         delay = to_ticks(self._latency.draw_s(self._rng), self._link.spec.rate_hz)
-        self._pending = _Pending(ticket, self._link.send(request), self._recent[-1].state, self._tick + delay)
+        self._pending = _Pending(
+            ticket, self._link.send(request), self._anchor(ticket.order), self._tick + delay
+        )
         if self._clock.waits_for_replies:
             self._pending.reply = self._await_reply(request)
 
@@ -89,6 +115,10 @@ class Exchange:
         if self._pending is not None and self._pending.reply is None:
             self._link.cancel(self._pending.request_id)
         self._pending = None
+
+    def _anchor(self, order: Order) -> Array:
+        """The state that relative rows are offsets from."""
+        return self._recent[-1].state if order.state is None else order.state
 
     def _await_reply(self, request: Request) -> Reply:
         """Repeats a lost request, so that a hiccup cannot change a result. The link ends this by a fault."""

@@ -2,15 +2,19 @@
 
 import logging
 
+import numpy as np
+
 from robot.backend import Backend
 from robot.control.binding import Binding
 from robot.control.clocks import make_clock
+from robot.control.corrector import ResidualCorrector
 from robot.control.exchange import Exchange
-from robot.control.latency import Latency, to_ticks
+from robot.control.latency import DelayForecast, Latency, to_ticks
 from robot.control.monitors import Monitor
 from robot.control.planner import Planner
 from robot.control.safety import Safety, SafetySettings
-from robot.control.strategies import Strategy
+from robot.control.strategies import Order, Outlook, Progress, Strategy
+from robot.control.timeline import Timeline
 from robot.errors import ConfigError
 from robot.link import PolicyLink
 from robot.spec import PolicySpec, require_positive
@@ -29,6 +33,7 @@ class ControlLoop:
         strategy: Strategy,
         horizon: int | None = None,
         monitor: Monitor | None = None,
+        corrector: ResidualCorrector | None = None,
         latency_ms: float | str = 0,
         clock: str | None = None,
         safety: SafetySettings | None = None,
@@ -38,6 +43,7 @@ class ControlLoop:
         self.backend = backend
         self.link = link
         self.monitor = monitor
+        self.corrector = corrector
         self.latency = Latency.parse(latency_ms)
         self.clock = make_clock(clock, backend.spec.rate_hz, backend.simulated)
         self.safety = Safety(backend.spec, safety or SafetySettings())
@@ -46,24 +52,37 @@ class ControlLoop:
         if self.max_ticks is not None:
             require_positive("max_ticks", self.max_ticks)
         self._binding = Binding(backend.spec, link.spec)
-        self.strategy = strategy
-        self.horizon = _checked_horizon(horizon, link.spec)
-        if monitor is not None:
-            monitor.attach(backend.spec)
+        _check_horizon(horizon, link.spec)
+        self._attach_watchers()
         self.expected_delay = self._warm_up()
+        self.strategy, self.horizon = strategy.prepare(Outlook(link.spec, self.expected_delay, horizon))
         self._warn_if_too_slow()
 
     def reset(self, seed: int) -> None:
         self.link.reset(seed)
-        if self.monitor is not None:
-            self.monitor.reset()
+        for watcher in (self.monitor, self.corrector):
+            if watcher is not None:
+                watcher.reset()
         self.backend.reset(seed)
 
     def new_planner(self) -> Planner:
-        return Planner(self.strategy, self.backend.spec, self.link.spec, self.horizon, self.expected_delay)
+        robot, forecast = self.backend.spec, DelayForecast(self.expected_delay)
+        timeline, state = Timeline(len(robot.action)), np.zeros(len(robot.state))
+        return Planner(
+            self.strategy, Progress(robot, self.link.spec, timeline, forecast, self.horizon, state)
+        )
 
-    def new_exchange(self, seed: int) -> Exchange:
-        return Exchange(self.link, self._binding, self.clock, self.latency, seed, self.instruction)
+    def new_exchange(self, seed: int, lookback: int = 0) -> Exchange:
+        return Exchange(self.link, self._binding, self.clock, self.latency, seed, self.instruction, lookback)
+
+    def _attach_watchers(self) -> None:
+        robot, policy = self.backend.spec, self.link.spec
+        if self.corrector is not None:
+            self.corrector.attach(robot, policy)
+        if self.monitor is not None:
+            self.monitor.attach(robot)
+            if self.monitor.guides and "guided" not in policy.methods:
+                raise ConfigError(f"The policy '{policy.name}' cannot be guided. Use monitor.guidance=0.")
 
     def _warm_up(self) -> int:
         """Try the policy on a real observation, without motion. Returns the delay to expect, in ticks."""
@@ -77,11 +96,11 @@ class ControlLoop:
             )
         exchange = self.new_exchange(0)
         exchange.note(observation)
-        self.link.warm_up(exchange.request())
+        self.link.warm_up(exchange.request(Order()))
         latency_s = self.latency.p90_s
         if not self.clock.waits_for_replies:
             # Only calls after the first show the model's steady speed.
-            round_trips_s = [self.link.warm_up(exchange.request()).round_trip_s for _ in range(3)]
+            round_trips_s = [self.link.warm_up(exchange.request(Order())).round_trip_s for _ in range(3)]
             latency_s = max(latency_s, sorted(round_trips_s)[1])
         return to_ticks(latency_s, self.backend.spec.rate_hz)
 
@@ -94,13 +113,9 @@ class ControlLoop:
             )
 
 
-def _checked_horizon(horizon: int | None, policy: PolicySpec) -> int:
-    if horizon is None:
-        # A quarter of a second keeps a plan fresh; half a chunk leaves rows to play while waiting.
-        return max(1, min(policy.chunk_rows // 2, round(policy.rate_hz / 4)))
-    if not isinstance(horizon, int) or not 1 <= horizon <= policy.chunk_rows:
+def _check_horizon(horizon: int | None, policy: PolicySpec) -> None:
+    if horizon is not None and (not isinstance(horizon, int) or not 1 <= horizon <= policy.chunk_rows):
         raise ConfigError(
             f"horizon={horizon} is not possible: '{policy.name}' plans {policy.chunk_rows} rows a chunk. "
             f"Valid choices: 1 to {policy.chunk_rows}."
         )
-    return horizon

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
-from robot.control.latency import DelayForecast
+from robot.control.monitors import Finding, Guidance, Verdict
 from robot.control.strategies import Order, Progress, Strategy
-from robot.control.timeline import Chunk, Row, Timeline
-from robot.spec import Array, PolicySpec, RobotSpec
+from robot.control.timeline import Chunk, Row
+from robot.spec import Array
+
+_UNPLANNED = -1
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,30 +17,64 @@ class Ticket:
     order: Order
     tick: int
     number: int
+    guidance: Guidance | None
 
 
 class Planner:
     """Plans one episode. A cut starts a new epoch: only a ticket issued since then is honoured."""
 
-    def __init__(
-        self, strategy: Strategy, robot: RobotSpec, policy: PolicySpec, horizon: int, expected_delay: int
-    ) -> None:
-        self.timeline = Timeline()
+    def __init__(self, strategy: Strategy, progress: Progress) -> None:
+        self.timeline = progress.timeline
         self.calls = 0
         self._strategy = strategy
-        self._progress = Progress(robot, policy, self.timeline, DelayForecast(expected_delay), horizon)
+        self._progress = progress
+        self._horizon = progress.horizon
         self._in_flight: Ticket | None = None
         self._stalls_in_flight = 0
         self._cuts_since_chunk = 0
+        self._guidance: Guidance | None = None
+        self._cautious_until = self._recovering_until = 0
+        strategy.restart()
 
-    def begin_tick(self, tick: int) -> None:
-        self._progress.tick = tick
+    def begin_tick(self, tick: int, state: Array) -> None:
+        self._progress.tick, self._progress.state = tick, state
+        if tick >= self._cautious_until:
+            self._progress.horizon = self._horizon
+
+    def heed(self, finding: Finding) -> bool:
+        """Act on a monitor's finding. Returns whether that started a new epoch."""
+        progress = self._progress
+        # Alarms that voided two requests in a row must let the third through, or no plan would ever land.
+        starved = finding.verdict is Verdict.REPLAN and self._cuts_since_chunk >= 2
+        if finding.verdict is Verdict.CONTINUE or starved or progress.tick < self._recovering_until:
+            return False
+        self.cut()
+        self._guidance = finding.guidance
+        if finding.caution is not None:
+            progress.horizon = min(self._horizon, finding.caution.horizon)
+            self._cautious_until = progress.tick + finding.caution.ticks
+        if finding.verdict is Verdict.RECOVER and finding.motion is not None:
+            self.timeline.splice(
+                Chunk(finding.motion, progress.tick, _UNPLANNED, progress.tick), progress.tick
+            )
+            self._recovering_until = progress.tick + len(finding.motion)
+        return True
+
+    def cut(self) -> None:
+        """Drop the plan and void the request in flight."""
+        self.timeline.clear()
+        self._strategy.restart()
+        self._in_flight = self._guidance = None
+        self._recovering_until = 0
+        self._cuts_since_chunk += 1
 
     def ask(self) -> Ticket | None:
         progress = self._progress
-        if self._in_flight is not None or (order := self._strategy.ask(progress)) is None:
+        if self._in_flight is not None or progress.tick < self._recovering_until:
             return None
-        self._in_flight = Ticket(order, progress.tick, self.calls)
+        if (order := self._strategy.ask(progress)) is None:
+            return None
+        self._in_flight, self._guidance = Ticket(order, progress.tick, self.calls, self._guidance), None
         self._stalls_in_flight = 0
         self.calls += 1
         progress.asked = progress.tick
@@ -50,12 +86,13 @@ class Planner:
             return
         self._in_flight = None
         if rows is None:
+            self._strategy.restart()
             return
-        progress = self._progress
+        progress, order = self._progress, ticket.order
         progress.delay.record(progress.tick - ticket.tick)
         # Skip only as many rows as were really played: an arm that stood still has not moved along the plan.
-        start = ticket.tick + self._stalls_in_flight
-        self._strategy.merge(Chunk(rows, start, ticket.number, ticket.tick), progress)
+        start = ticket.tick + order.lead + self._stalls_in_flight
+        self._strategy.merge(Chunk(rows, start, ticket.number, ticket.tick - order.image_age), progress)
         progress.played = self._cuts_since_chunk = 0
 
     def next_row(self) -> Row | None:
@@ -66,14 +103,3 @@ class Planner:
         else:
             self._progress.played += 1
         return row
-
-    @property
-    def is_starved(self) -> bool:
-        """Whether cuts keep voiding requests before any lands, so that one more must be let through."""
-        return self._cuts_since_chunk >= 2
-
-    def cut(self) -> None:
-        """Drop the plan and void the request in flight."""
-        self._cuts_since_chunk += 1
-        self.timeline.clear()
-        self._in_flight = None

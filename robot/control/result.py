@@ -38,7 +38,7 @@ class Tally:
 
     def __init__(self, result: EpisodeResult, robot: RobotSpec) -> None:
         self._result = result
-        self._arm = np.array([not channel.is_gripper for channel in robot.action])
+        self._arm = robot.arm_mask
         self._requested: deque[Array] = deque(maxlen=3)
 
     def add(self, step: Step) -> None:

@@ -34,7 +34,7 @@ class Safety:
         self._high = _limits(spec.action, "high", _UNLIMITED)
         self._max_step = _limits(spec.action, "max_speed", _UNLIMITED) * spec.period_s
         self._max_change = _limits(spec.action, "max_acceleration", _UNLIMITED) * spec.period_s**2
-        self._gripper = np.array([channel.is_gripper for channel in spec.action])
+        self._gripper = ~spec.arm_mask
         self._absolute = self._gripper | (not spec.action_kind.is_incremental)
         self._measured_index = _measured_index(spec, self._absolute)
         self._sent = self._target = self._step = np.zeros(len(spec.action))

@@ -15,7 +15,7 @@ class Chunk:
     start: int
     """The tick that row 0 is meant for."""
     number: int
-    """Which of the episode's requests it answers."""
+    """Which of the episode's requests it answers; -1 for a recovery motion."""
     observed: int
     """The tick of the observation behind it."""
 
@@ -34,7 +34,8 @@ class Row:
 
 
 class Timeline:
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
+        self._width = width
         self._rows: dict[int, Row] = {}
 
     def __len__(self) -> int:
@@ -42,7 +43,7 @@ class Timeline:
 
     def upcoming(self) -> Array:
         """The planned actions, next first."""
-        return np.array([row.action for row in self._rows.values()])
+        return np.array([row.action for row in self._rows.values()]).reshape(-1, self._width)
 
     def splice(self, chunk: Chunk, now: int) -> None:
         """Let `chunk` take over from its start. Rows meant for ticks before `now` are never played."""

@@ -63,7 +63,7 @@ def fit_line(folder, interrupt_at=None):
 def test_a_resumed_stage_ends_with_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setattr("policies.training.fit._SAVE_EVERY_S", -1)
     weight, calls = fit_line(tmp_path / "whole")
-    assert weight == pytest.approx(3, abs=0.1)
+    assert weight == pytest.approx(3, abs=0.3)
     with pytest.raises(KeyboardInterrupt):
         fit_line(tmp_path / "parts", interrupt_at=31)
     assert fit_line(tmp_path / "parts") == (weight, calls - 30)

@@ -14,12 +14,46 @@ class Verdict(IntEnum):
 
     CONTINUE = 0
     REPLAN = 1
+    """Cut the chunk, void the request in flight, and ask again."""
+    RECOVER = 2
+    """Cut likewise, play `Finding.motion`, and then hand back to the policy."""
+    STOP = 3
+    """Hold the arm and end the episode."""
+
+
+@dataclass(frozen=True, slots=True)
+class Caution:
+    """For `ticks` after an alarm, plan at least every `horizon` rows."""
+
+    horizon: int
+    ticks: int
+
+
+@dataclass(frozen=True, slots=True)
+class Guidance:
+    """Steers the next plan's first row towards undoing a deviation (OGG, arXiv 2607.01804).
+
+    The predictor stays with the monitor. The policy gets it as an affine map, through sample points.
+    """
+
+    actions: Array
+    """(A + 1, A) robot actions that span the action space."""
+    changes: Array
+    """(A + 1, feature): the change of features that each would bring."""
+    wanted: Array
+    """(feature,): the direction of change to aim for."""
+    rate: float
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
     verdict: Verdict = Verdict.CONTINUE
     score: float = math.nan
+    cause: str = ""
+    motion: Array | None = None
+    """For `RECOVER`: rows of robot actions, one a tick. They pass the safety stage like any others."""
+    caution: Caution | None = None
+    guidance: Guidance | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +64,14 @@ class Scene:
     observation: Observation
     executed: Array
     """The action sent at the previous tick; at tick 0, the one that stands still."""
+    upcoming: Array
+    """(row, action): what is planned from this tick on. It may have no rows."""
 
 
 class Monitor(ABC):
+    guides: bool = False
+    """Whether its findings carry `Guidance`, which the policy must then support."""
+
     def attach(self, robot: RobotSpec) -> None:  # noqa: B027 - optional hook
         """Called once, before any motion. Raise `ConfigError` if the robot does not fit."""
 
@@ -41,4 +80,7 @@ class Monitor(ABC):
 
     @abstractmethod
     def check(self, scene: Scene) -> Finding:
-        """Called once a tick, before an action is chosen."""
+        """Called before each tick's action is chosen, unless the observation is stale.
+
+        While a recovery motion plays, only `STOP` is acted on.
+        """

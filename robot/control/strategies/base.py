@@ -1,11 +1,27 @@
 """The interface of a strategy. Strategies are pure: no sockets, threads or sleeps."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from robot.control.latency import DelayForecast
 from robot.control.timeline import Chunk, Timeline
-from robot.spec import PolicySpec, RobotSpec
+from robot.errors import ConfigError
+from robot.policy import Option
+from robot.spec import Array, PolicySpec, RobotSpec
+
+PLAIN = "plain"
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """What is known before the first episode."""
+
+    policy: PolicySpec
+    delay: int
+    """Ticks that a reply is expected to take."""
+    horizon: int | None
+    """The user's, if given."""
 
 
 @dataclass(slots=True)
@@ -17,20 +33,79 @@ class Progress:
     timeline: Timeline
     delay: DelayForecast
     horizon: int
+    state: Array
+    """As measured at this tick."""
     tick: int = 0
     asked: int = 0
     """The tick of the last request."""
     played: int = 0
     """Rows played since the last chunk landed."""
 
+    @property
+    def is_due(self) -> bool:
+        """Whether a request made any later would land after the horizon, or after the last planned row."""
+        spare = 1 if self.delay.worst else 0  # Replies near a tick's boundary land on either side of it.
+        return (
+            self.played + self.delay.likely >= self.horizon or len(self.timeline) <= self.delay.worst + spare
+        )
+
+    def within_reach(self, rows: int) -> int:
+        """`rows`, or as many as are planned and as the policy was trained to follow on from."""
+        return min(rows, len(self.timeline), self.policy.max_delay or rows)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Order:
-    """What a strategy wants from the policy. The default is a plain chunk from this tick's observation."""
+    """What a strategy wants from the policy, in the robot's terms. `Request` explains the shared fields."""
+
+    method: str = PLAIN
+    committed: Array | None = None
+    delay: int = 0
+    options: Mapping[str, Option] = field(default_factory=dict)
+    lead: int = 0
+    """Ticks from now to the one that row 0 is meant for."""
+    state: Array | None = None
+    """The joints expected then, if not those measured now."""
+    image_age: int = 0
+    """How many ticks back the newest frame is taken from."""
+    with_images: bool = True
 
 
 class Strategy(ABC):
     name: str
+    method: str = PLAIN
+    """What the policy must implement."""
+    lookback: int = 0
+    """The largest `Order.image_age` that it will ask for."""
+
+    def prepare(self, outlook: Outlook) -> tuple["Strategy", int]:
+        """The strategy to play with and its horizon. Raises `ConfigError` if the policy cannot serve it."""
+        policy = outlook.policy
+        if not self.fits(outlook):
+            cause = (
+                f"was trained for delays of up to {policy.max_delay} ticks, and a reply takes {outlook.delay}"
+                if self.method in policy.methods
+                else "does not support it"
+            )
+            others = [name for name, kind in built_in_strategies().items() if kind.fits(outlook)]
+            raise ConfigError(
+                f"strategy={self.name} is not possible: the policy '{policy.name}' {cause}. "
+                f"Valid choices: {', '.join(sorted(others))}."
+            )
+        return self, outlook.horizon or self.default_horizon(policy)
+
+    @classmethod
+    def fits(cls, outlook: Outlook) -> bool:
+        longest = outlook.policy.max_delay
+        trained = longest is None or outlook.delay <= longest
+        return cls.method == PLAIN or (cls.method in outlook.policy.methods and trained)
+
+    def default_horizon(self, policy: PolicySpec) -> int:
+        """A quarter of a second keeps a plan fresh; half a chunk leaves rows to play while waiting."""
+        return max(1, min(policy.chunk_rows // 2, round(policy.rate_hz / 4)))
+
+    def restart(self) -> None:  # noqa: B027 - optional hook
+        """Forget earlier chunks. Called when an episode starts, after a cut and after a lost request."""
 
     @abstractmethod
     def ask(self, progress: Progress) -> Order | None:
@@ -39,3 +114,7 @@ class Strategy(ABC):
     def merge(self, chunk: Chunk, progress: Progress) -> None:
         """Put a chunk that has landed on the timeline."""
         progress.timeline.splice(chunk, progress.tick)
+
+
+def built_in_strategies() -> dict[str, type[Strategy]]:
+    return {kind.name: kind for kind in Strategy.__subclasses__() if kind.__module__.startswith(__package__)}

@@ -7,6 +7,7 @@ import pytest
 from robot import BackendFault, ConfigError, Finding, Monitor, PolicyFault, StopReason, Verdict, run_episode
 from robot.control.episode import Episode
 from robot.control.safety import SafetySettings
+from robot.control.strategies import Async
 from tests.fakes import Planned, PointRobot, creeping, make_loop, play, ticking
 
 
@@ -35,7 +36,7 @@ def test_async_never_stalls_and_joins_without_a_jump(horizon, latency_ms):
 
 
 def test_async_plays_exactly_the_horizon_from_each_chunk():
-    _, steps = play(ticking(), "async", horizon=6, latency_ms=100, max_ticks=39)
+    _, steps = play(ticking(), Async(fade=0), horizon=6, latency_ms=100, max_ticks=39)
     assert np.bincount([step.chunk for step in steps[3:]]).tolist() == [6] * 6
     assert all(step.sent[0] == step.tick for step in steps if step.chunk > 0)
 

@@ -1,0 +1,3 @@
+# @package _global_
+# Play rows as they were planned
+corrector: null

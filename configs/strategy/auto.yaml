@@ -1,0 +1,2 @@
+# Choose from what the policy can do and the measured latency, and say why
+_target_: robot.control.strategies.Auto

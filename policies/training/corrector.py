@@ -1,0 +1,63 @@
+"""Training the corrector: from a frozen policy's ageing plans to what the demonstrator really did."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from policies.corrector import CorrectorHead
+from policies.export import export
+from policies.flow.network import FlowNetwork
+from policies.training.corpus import Corpus
+from policies.training.examples import Examples
+from policies.training.fit import Stage, Workshop
+from policies.training.settings import Settings
+from robot.control import corrector
+from robot.files import write_json
+from robot.spec import Array
+
+
+def fit_corrector(
+    network: FlowNetwork, features: Tensor, corpus: Corpus, settings: Settings, shop: Workshop, out: Path
+) -> None:
+    """`network` is the policy as stored, with its fingerprint."""
+    spec, limits = network.spec, settings.corrector_bound
+    plans = _plan_everywhere(network, Examples(corpus, network, features), len(features))
+    states, actions = shop.tensor(corpus.states), shop.tensor(corpus.actions)
+    bounds = [limits.gripper if channel.is_gripper else limits.joints for channel in spec.action]
+    head = CorrectorHead(spec, features.shape[1], torch.tensor(bounds)).to(shop.device)
+
+    def inputs(frames: Array, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
+        first = corpus.first[frames]
+        history = np.maximum(frames[:, None] + spec.history, first[:, None])
+        age = np.minimum(rng.integers(0, spec.chunk_rows, len(frames)), frames - first)
+        return features[history], states[history], plans[frames - age, age]
+
+    def loss(frames: Array, rng: np.random.Generator) -> Tensor:
+        seen, past, planned = inputs(frames, rng)
+        wanted = (actions[frames] - planned).clamp(-head.bounds, head.bounds)
+        errors: Tensor = (head(seen, past, planned) - wanted) / network.rows.spread[0]
+        return errors.abs().mean()
+
+    training, validation = corpus.imitable()
+    rng = np.random.default_rng(shop.seed)
+    head.inputs.fit(head.describe(*inputs(training, rng)), min_spread=0.01)
+    shop.fit(
+        Stage("corrector", settings.steps.corrector, batch=256, rate=2e-3), head, loss, training, validation
+    )
+    export(network.encoder, {"images": shop.tensor(np.array(corpus.images[:1]))}, out / corrector.ENCODER)
+    example = dict(zip(("features", "states", "planned"), inputs(training[:1], rng), strict=True))
+    export(head, example, out / corrector.HEAD)
+    write_json(out / corrector.CARD, corrector.Card(corrector.FORMAT, spec, bounds))
+
+
+@torch.no_grad()
+def _plan_everywhere(network: FlowNetwork, examples: Examples, frames: int) -> Tensor:
+    """(frame, row, action): the policy's mean plan from each frame."""
+    plans = []
+    for starts in np.array_split(np.arange(frames), frames // 1024 + 1):
+        batch = examples.plain(starts)
+        clean = network.clean(network.context(batch.situation), torch.zeros_like(batch.rows), batch.times)
+        plans.append(network.denormalise(clean, batch.situation))
+    return torch.cat(plans)

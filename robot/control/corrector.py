@@ -1,0 +1,65 @@
+"""A bounded residual that adjusts each planned row from the newest observation (A2C2, arXiv 2509.23224).
+
+It runs on the robot's computer every tick, so it is the one part that acts without the policy's latency.
+"""
+
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+
+from robot.backend import Observation
+from robot.control.binding import Binding
+from robot.control.onnx_graph import OnnxGraph
+from robot.errors import ConfigError
+from robot.files import read_versioned_json
+from robot.spec import Array, PolicySpec, RobotSpec
+
+CARD = "corrector.json"
+ENCODER = "corrector_encoder.onnx"
+HEAD = "corrector_head.onnx"
+FORMAT = 1
+
+
+class Card(Struct):
+    format: int
+    spec: PolicySpec
+    """That of the policy it was trained for, whose fingerprint it carries."""
+    bounds: list[float]
+    """The largest correction of each action channel."""
+
+
+class ResidualCorrector:
+    def __init__(self, folder: Path | str) -> None:
+        self._card = read_versioned_json(Path(folder, CARD), Card, FORMAT)
+        self._encoder, self._head = OnnxGraph(Path(folder, ENCODER)), OnnxGraph(Path(folder, HEAD))
+        self._bounds = np.array(self._card.bounds)
+        self._seen: deque[tuple[Array, Array]] = deque(maxlen=1 - self._card.spec.history[0])
+
+    def attach(self, robot: RobotSpec, policy: PolicySpec) -> None:
+        trained_for = self._card.spec
+        if trained_for.fingerprint != policy.fingerprint:
+            raise ConfigError(
+                f"The corrector was trained for the policy '{trained_for.name}' {trained_for.fingerprint}, "
+                f"not '{policy.name}' {policy.fingerprint}. Fit one with `policyloop train fit=corrector`."
+            )
+        self._binding = Binding(robot, trained_for, "corrector")
+
+    def reset(self) -> None:
+        self._seen.clear()
+
+    def note(self, observation: Observation) -> None:
+        """Call once a tick, so that history keeps its spacing."""
+        images = np.stack(list(self._binding.images(observation).values()))
+        self._seen.append((self._encoder(images[None])[0][0], self._binding.state(observation.state)))
+        self._state = observation.state
+
+    def adjust(self, action: Array) -> Array:
+        frames = [self._seen[max(0, len(self._seen) - 1 + offset)] for offset in self._card.spec.history]
+        features, states = (np.array([column]) for column in zip(*frames, strict=True))
+        planned = self._binding.to_model(action[None], self._state)
+        residual = np.clip(
+            self._head(features, states, planned.astype(np.float32))[0], -self._bounds, self._bounds
+        )
+        return np.asarray(self._binding.to_robot(planned + residual, self._state)[0])

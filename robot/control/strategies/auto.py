@@ -1,0 +1,38 @@
+"""Choose a strategy and a horizon from what the policy can do and how long a reply takes."""
+
+import logging
+
+from robot.control.strategies.asynchronous import Async
+from robot.control.strategies.base import Order, Outlook, Progress, Strategy
+from robot.control.strategies.prefix import Prefix
+from robot.control.strategies.rtc import Rtc
+from robot.control.strategies.sync import Sync
+
+log = logging.getLogger(__name__)
+
+
+class Auto(Strategy):
+    name = "auto"
+
+    def prepare(self, outlook: Outlook) -> tuple[Strategy, int]:
+        chosen, why = _choose(outlook)
+        strategy, horizon = chosen.prepare(outlook)
+        if outlook.horizon is None:
+            # With one request in flight, chunks cannot land closer together than a reply takes.
+            horizon = min(max(horizon, outlook.delay), outlook.policy.chunk_rows)
+        log.info(f"strategy=auto chose {strategy.name} with horizon={horizon}: {why}.")
+        return strategy, horizon
+
+    def ask(self, progress: Progress) -> Order | None:
+        raise NotImplementedError("Auto does not play. Use the strategy that `prepare` returns.")
+
+
+def _choose(outlook: Outlook) -> tuple[Strategy, str]:
+    if outlook.delay == 0:
+        return Sync(), "replies are instant, so there is no delay to bridge"
+    delay = f"a reply takes {outlook.delay} tick{'s' * (outlook.delay != 1)}"
+    if Prefix.fits(outlook):
+        return Prefix(), f"{delay}, and the policy was trained to follow on from the actions in flight"
+    if Rtc.fits(outlook):
+        return Rtc(), f"{delay}, and the policy can be guided to agree with the actions in flight"
+    return Async(), f"{delay}, and the policy cannot use the actions in flight, so chunks are cross-faded"
