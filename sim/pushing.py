@@ -42,7 +42,7 @@ def _travel(tip: Array, height: float, goal: Array) -> Array:
     """The way the fingertips have left to go. `tip` and `goal` are measured from the block's centre."""
     radius, remaining = math.hypot(*tip), math.hypot(*goal)
     outward, ahead = tip / max(radius, 1e-6), goal / max(remaining, 1e-6)
-    askew_rad = math.acos(min(max(-outward @ ahead, -1.0), 1.0))
+    askew_rad = math.acos(min(max(float(-outward @ ahead), -1.0), 1.0))
     behind = _ramp(askew_rad, 1.3, 0.7)
     low = _ramp(height, 0.018, 0.006)
 

@@ -76,7 +76,7 @@ def _near_miss(world: World, rng: np.random.Generator) -> Array:
 
 
 def _offset(distance: float, bearing: float) -> Array:
-    return distance * np.array([math.cos(bearing), math.sin(bearing)])
+    return np.array([distance * math.cos(bearing), distance * math.sin(bearing)])
 
 
 def _target(world: World) -> Array:
