@@ -4,24 +4,45 @@ After VLA-Corrector (arXiv 2607.01804). Here the predictor is given every action
 own uncertainty, so that a change is judged against what is usual at that moment of the task.
 """
 
+import math
 from collections import deque
 from pathlib import Path
 
 import numpy as np
 
 from robot.control.binding import Binding
-from robot.control.monitors.base import Finding, Monitor, Scene, Verdict
+from robot.control.monitors.base import Caution, Finding, Guidance, Monitor, Scene, Verdict
 from robot.control.monitors.conformal import conformal_threshold
 from robot.control.monitors.latent_model import LatentModel, deviation
-from robot.spec import Array, RobotSpec
+from robot.control.monitors.rolling_median import RollingMedian, cosine_score
+from robot.errors import ConfigError, unknown_name
+from robot.spec import Array, RobotSpec, require_positive
+
+_THRESHOLDS = ("conformal", "rolling_median")
+_CAUSE = "The images did not change as the actions predicted."
+_PROBE = 0.01
+"""The step along each action channel, in the robot's units, at which guidance samples the predictor."""
 
 
 class LatentMonitor(Monitor):
-    """`folder` was written by `policyloop train`. `false_alarm_rate` is the share of good episodes."""
+    """`folder` was written by `policyloop train`. The options are those of `configs/monitor/latent.yaml`."""
 
-    def __init__(self, folder: Path | str, false_alarm_rate: float = 0.1) -> None:
+    def __init__(
+        self,
+        folder: Path | str,
+        false_alarm_rate: float = 0.1,
+        *,
+        threshold: str = "conformal",
+        alert_horizon: int = 8,
+        alert_ticks: int = 20,
+        guidance: float = 0.0,
+    ) -> None:
+        _check_options(threshold, alert_horizon, alert_ticks, guidance)
         self._model = LatentModel(Path(folder))
-        self.threshold = conformal_threshold(self._model.card.peaks, false_alarm_rate)
+        conformal = threshold == "conformal"
+        self._limit = conformal_threshold(self._model.card.peaks, false_alarm_rate) if conformal else None
+        self._caution = Caution(alert_horizon, alert_ticks) if alert_ticks else None
+        self._guidance_rate, self.guides = guidance, guidance > 0
         self._gap = self._model.card.spec.chunk_rows
         self._seen: deque[tuple[Array, Array]] = deque(maxlen=self._gap)
         self._executed: deque[Array] = deque(maxlen=self._gap)
@@ -29,12 +50,14 @@ class LatentMonitor(Monitor):
 
     def attach(self, robot: RobotSpec) -> None:
         self._binding = Binding(robot, self._model.card.spec, "monitor")
+        self._increments = robot.arm_mask & robot.action_kind.is_incremental
 
     def reset(self) -> None:
         self._seen.clear()
         self._executed.clear()
         self._previous_tick = -1
         self._quiet_until = 0
+        self._rolling = RollingMedian()
 
     def check(self, scene: Scene) -> Finding:
         if scene.tick != self._previous_tick + 1:  # Stale observations were skipped.
@@ -43,16 +66,43 @@ class LatentMonitor(Monitor):
         frame = self._binding.frame(scene.tick, scene.observation)
         features = self._model.encode(np.stack(list(frame.images.values()))[None])
         self._executed.append(self._binding.to_model(scene.executed[None], scene.observation.state)[0])
-        finding = self._judge(scene.tick, features) if len(self._seen) == self._gap else Finding()
+        finding = self._judge(scene, features) if len(self._seen) == self._gap else Finding()
         self._seen.append((features, frame.state[None]))
         return finding
 
-    def _judge(self, tick: int, features: Array) -> Finding:
-        score = float(
-            deviation(features, *self._model.predict(*self._seen[0], np.array([self._executed])))[0]
-        )
-        if score <= self.threshold or tick < self._quiet_until:
+    def _judge(self, scene: Scene, features: Array) -> Finding:
+        before, state = self._seen[0]
+        expected, spread = self._model.predict(before, state, np.array([self._executed]))
+        if self._limit is None:
+            tiny = float(np.linalg.norm(spread))
+            score = cosine_score((expected - before)[0], (features - before)[0], tiny)
+            alarm = self._rolling.fires(score)
+        else:
+            score = float(deviation(features, expected, spread)[0])
+            alarm = score > self._limit
+        if not alarm or scene.tick < self._quiet_until:
             return Finding(score=score)
         # Until the predictor starts from a frame after the event, it would only report that event again.
-        self._quiet_until = tick + self._gap
-        return Finding(Verdict.REPLAN, score)
+        self._quiet_until = scene.tick + self._gap
+        guidance = self._guidance(scene, features, expected) if self.guides else None
+        return Finding(Verdict.REPLAN, score, _CAUSE, caution=self._caution, guidance=guidance)
+
+    def _guidance(self, scene: Scene, features: Array, expected: Array) -> Guidance:
+        still = np.where(self._increments, 0.0, scene.executed)
+        actions = np.vstack([still, still + _PROBE * np.eye(len(still))])
+        state = scene.observation.state
+        held = self._binding.to_model(actions, state)[:, None].repeat(self._gap, 1)
+        joints = np.tile(self._binding.state(state), (len(actions), 1))
+        outcomes, _ = self._model.predict(np.tile(features, (len(actions), 1)), joints, held)
+        return Guidance(actions, outcomes - features, (expected - features)[0], self._guidance_rate)
+
+
+def _check_options(threshold: str, alert_horizon: int, alert_ticks: int, guidance: float) -> None:
+    if threshold not in _THRESHOLDS:
+        raise unknown_name("monitor.threshold", threshold, _THRESHOLDS)
+    require_positive("monitor.alert_horizon", alert_horizon)
+    if not isinstance(alert_horizon, int):
+        raise ConfigError(f"monitor.alert_horizon must be a whole number of rows, not {alert_horizon!r}.")
+    for key, value in {"alert_ticks": alert_ticks, "guidance": guidance}.items():
+        if not isinstance(value, int | float) or not 0 <= value < math.inf:
+            raise ConfigError(f"monitor.{key} must be 0, which is off, or a positive number, not {value!r}.")
