@@ -34,6 +34,8 @@ class SimBackend(Backend):
         self.max_ticks = task.max_ticks
         self._task = task
         self._disturbance = disturbance
+        if disturbance is not None:
+            disturbance.check(self.world, task, cameras)
         self._script: Script = iter(())
         self._disturbed = False
         self._renderer = Renderer(self.world.model, width=image_size[1], height=image_size[0])
@@ -54,9 +56,10 @@ class SimBackend(Backend):
     def observe(self) -> Observation:
         physics = self.world.save()
         disturbed, self._disturbed = self._disturbed, False
+        cameras = [camera.name for camera in self.spec.cameras]
         return Observation(
             state=self.world.joints,
-            images=LazyImages(self._renderer, physics, [camera.name for camera in self.spec.cameras]),
+            images=LazyImages(self._renderer, physics, cameras, self.world.covered_cameras),
             capture_ns=time.monotonic_ns(),
             success=self._task.outcome(self.world),
             disturbed=disturbed,

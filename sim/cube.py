@@ -81,6 +81,11 @@ class Cube:
         """Both fingers touch it, from either side."""
         return self.jaw_gap > 0.8 * SIZE and self.tool_distance < SIZE and self.fingers_touching == 2
 
+    @property
+    def is_graspable(self) -> bool:
+        """Whether it is a true cube, and not a block of another shape that is there to be pushed."""
+        return bool(np.allclose(self._world.model.geom_size[self._geom], SIZE / 2))
+
     def place(self, xy: Array, yaw: float | None = None) -> None:
         """Set it down at rest, turned by `yaw` or else as it is."""
         if yaw is None:
@@ -95,6 +100,17 @@ class Cube:
         self.place(xy)
         if self.is_clear(clearance):
             return True
+        self._world.restore(before)
+        return False
+
+    def slide_out_of_grip(self) -> bool:
+        """Lower it to just under the fingertips, to fall from there, unless the table is in the way."""
+        before = self._world.save()
+        while self.position[2] > REST_HEIGHT + 0.003:
+            self._joint.qpos[2] -= 0.001
+            self._world.refresh()
+            if self.is_clear(0.001):
+                return True
         self._world.restore(before)
         return False
 

@@ -2,7 +2,7 @@
 
 import atexit
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import mujoco
@@ -41,10 +41,13 @@ class Renderer:
     def draw(self, state: Array, camera: str) -> Image:
         self._pose(state, camera)
         self._make_current()
-        pixels = np.empty((self._viewport.height, self._viewport.width, 3), np.uint8)
+        pixels = self.blank()
         mujoco.mjr_render(self._viewport, self._scene, self._buffers)
         mujoco.mjr_readPixels(pixels, None, self._viewport, self._buffers)
         return pixels[::-1].copy()
+
+    def blank(self) -> Image:
+        return np.zeros((self._viewport.height, self._viewport.width, 3), np.uint8)
 
     def close(self) -> None:
         """Release OpenGL. A later `draw` takes it up again."""
@@ -78,12 +81,16 @@ class Renderer:
 
 
 class LazyImages(Mapping[str, Image]):
-    """The cameras' views of one stored state. Each is drawn when first read, and kept."""
+    """The cameras' views of one stored state. Each is drawn when first read, and kept, or is covered."""
 
-    def __init__(self, renderer: Renderer, state: Array, cameras: Sequence[str]) -> None:
+    def __init__(
+        self, renderer: Renderer, state: Array, cameras: Sequence[str], covered: Collection[str]
+    ) -> None:
         self._renderer = renderer
         self._state = state
-        self._images: dict[str, Image | None] = dict.fromkeys(cameras)
+        self._images: dict[str, Image | None] = {
+            camera: renderer.blank() if camera in covered else None for camera in cameras
+        }
 
     def __getitem__(self, camera: str) -> Image:
         image = self._images[camera]

@@ -82,7 +82,7 @@ def _withdraw(cube: Cube, opening: float) -> tuple[Array, float]:
 
 
 def _steer(joints: Array, travel: Array, pace: Array = _STILL) -> Array:
-    """Arm targets that start along `travel` on top of `pace`, and turn the hand towards its working orientation."""
+    """Arm targets that start along `travel`, keep `pace`, and turn the hand to its working orientation."""
     now = so101.forward(joints)
     wanted = so101.working_pose(*(now[:3] + _limited(_GAIN * travel, _TOOL_LEAD) + _PACE_LEAD_S * pace))
     turn = _limited(np.array([wanted.tilt - now.tilt, _GAIN * (wanted.yaw - now.yaw)]), _TURN_LEAD_RAD)

@@ -38,6 +38,10 @@ class World:
         self.spec = RobotSpec(name="sim", rate_hz=RATE_HZ, state=channels, action=channels)
         has_belt = mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_JOINT, "belt") >= 0
         self._belt = self.data.joint("belt") if has_belt else None
+        # What a disturbance does from outside is not saved, so that a copy of the world cannot foresee it.
+        self.forces: dict[int, Array] = {}
+        """Newtons on the centre of mass of each of these bodies, in the world's frame."""
+        self.covered_cameras: set[str] = set()
         self.clear()
 
     @property
@@ -55,6 +59,8 @@ class World:
     def clear(self) -> None:
         """Go back to the scene as its file describes it."""
         mujoco.mj_resetData(self.model, self.data)
+        self.forces.clear()
+        self.covered_cameras.clear()
         self.refresh()
 
     def pose_arm(self, joints: Array) -> None:
@@ -67,7 +73,10 @@ class World:
         self.data.ctrl[:] = self._to_radians(targets)
         self._drive_belt()
         expected_time = self.data.time + 1 / RATE_HZ
+        for body, force in self.forces.items():
+            self.data.xfrc_applied[body, :3] = force
         mujoco.mj_step(self.model, self.data, self._steps_per_tick)
+        self.data.xfrc_applied[list(self.forces)] = 0
         # When a step diverges, MuJoCo starts the scene afresh and carries on.
         if abs(self.data.time - expected_time) > 1e-6:
             raise BackendFault("The simulation became unstable.")

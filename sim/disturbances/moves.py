@@ -1,8 +1,7 @@
-"""Things that happen to the scene and that no plan could foresee. Lengths are in metres."""
+"""Disturbances that move the cube. Lengths are in metres."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,23 +9,20 @@ from numpy.random import Generator
 
 from robot.errors import ConfigError
 from sim.cube import REST_HEIGHT, Cube, Region
+from sim.disturbances.base import Disturbance, Script
 from sim.tasks import Task
 from sim.world import World
-
-Script = Iterator[bool]
-"""Advanced once after each tick's physics. It yields whether it changed the world, and may end."""
 
 _WITHIN_GRASP = 0.012
 """A shove comes no later than this distance, which a slightly crooked grasp may never get below."""
 
 
-class Disturbance(ABC):
-    @abstractmethod
-    def script(self, world: World, task: Task, rng: Generator) -> Script:
-        """What happens in one episode. Called once the task has arranged the world."""
+class _CubeDisturbance(Disturbance):
+    def check(self, world: World, task: Task, cameras: Sequence[str]) -> None:
+        _cube_and_region(world, task)
 
 
-class Shove(Disturbance):
+class Shove(_CubeDisturbance):
     """Moves the ungrasped cube 4 to 9 cm, once, when the tool has covered a random share of the way.
 
     Timing it by progress makes a seed mean the same for a slow policy as for a fast one.
@@ -37,7 +33,27 @@ class Shove(Disturbance):
         return _shove(cube, region, rng, cube.tool_distance)
 
 
-class Drill(Disturbance):
+class Slip(Disturbance):
+    """The cube slides out of the closed fingers and falls, once, early in the carry."""
+
+    def check(self, world: World, task: Task, cameras: Sequence[str]) -> None:
+        if task.cube_region is None or not Cube(world).is_graspable:
+            raise ConfigError(
+                f"The task {type(task).__name__} has no cube to carry, so none can slip. "
+                "Use task=pick_place or task=conveyor, or another disturbance."
+            )
+
+    def script(self, world: World, task: Task, rng: Generator) -> Script:
+        cube, carry = Cube(world), rng.uniform(0.0, 0.025)
+        while not cube.is_held:
+            yield False
+        start = cube.position[:2]
+        yield from _once(
+            lambda: cube.is_held and math.dist(cube.position[:2], start) > carry and cube.slide_out_of_grip()
+        )
+
+
+class Drill(_CubeDisturbance):
     """For demonstrations that show recovery: up to three shoves, late nudges and drops an episode."""
 
     def script(self, world: World, task: Task, rng: Generator) -> Script:
