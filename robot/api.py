@@ -11,6 +11,7 @@ from robot.control.monitors import Monitor
 from robot.control.result import EpisodeResult
 from robot.control.safety import SafetySettings
 from robot.control.strategies import Strategy, named_strategy
+from robot.errors import ConfigError
 from robot.policy import Policy
 from robot.step import Step
 from robot.transport.client import PolicyClient
@@ -33,11 +34,14 @@ def run_episode(
     max_ticks: int | None = None,
     on_step: Callable[[Step], None] = lambda step: None,
 ) -> EpisodeResult:
-    """Play one episode through the same loop and protocol as the commands. Arguments match their keys.
+    """Play one episode through the same loop and protocol as the commands.
 
     `policy` is an object, served from a thread, or the address of a running server. On the wall clock
-    prefer a server: a model in this process competes with the loop for the interpreter.
+    prefer a server: a model in this process competes with the loop for the interpreter. Nothing is recorded:
+    pass a `Recorder`'s `add` as `on_step` for that.
     """
+    if monitor is not None and not isinstance(monitor, Monitor):
+        raise ConfigError(f"monitor must be a Monitor, such as LatentMonitor(folder), not {monitor!r}.")
     with ExitStack() as stack:
         address = policy if isinstance(policy, str) else stack.enter_context(serving(policy))
         loop = ControlLoop(

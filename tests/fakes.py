@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from robot import Backend, Camera, Channel, Observation, Policy, PolicySpec, RobotSpec
+from robot import ActionKind, Backend, Camera, Channel, Observation, Policy, PolicySpec, RobotSpec
 from robot.control.episode import Episode
 from robot.control.loop import ControlLoop
 from robot.control.strategies import named_strategy
@@ -34,7 +34,9 @@ class PointRobot(Backend):
 
     def act(self, action):
         self.commands.append(action)
-        self.state = np.array(action)
+        scale = 1 / 30 if self.spec.action_kind is ActionKind.JOINT_VELOCITY else 1
+        moves = self.spec.arm_mask & self.spec.action_kind.is_incremental
+        self.state = np.where(moves, self.state + scale * action, action)
 
 
 class Planned(Policy):

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from robot.cli.targets import instantiate
-from robot.errors import ConfigError, PolicyFault, PolicyLoopError
+from robot.errors import ConfigError, LinkFault, PolicyFault, PolicyLoopError
 from robot.transport.server import PolicyServer
 
 _EXIT_GRACE_S = 1.0
@@ -50,7 +50,9 @@ class PolicyProcess:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, LinkFault) and (status := self._process.poll()) is not None:
+            error.args = (f"The policy's process ended with status {status}, so the arm was held.",)
         self._channel.close()
         try:
             self._process.wait(_EXIT_GRACE_S)

@@ -71,6 +71,8 @@ class Draft:
         if owners:
             here = ", ".join(valid) or "none"
             return ConfigError(f"The key '{key}' exists only with {' or '.join(owners)}. Valid here: {here}.")
+        if not valid and "_target_" in node:
+            return ConfigError(f"'{parent}' has no key '{name}' yet. To add one, write +{key}=VALUE.")
         return unknown_name("key", key, valid)
 
 

@@ -18,7 +18,7 @@ from robot.cli.wiring import make_loop, open_ends
 from robot.control.latency import to_ticks
 from robot.control.loop import ControlLoop
 from robot.errors import ConfigError
-from robot.evaluation.folder import DATASET, RESULTS, claim, open_log, require_usable
+from robot.evaluation.folder import DATASET, RESULTS, claim, open_log, require_usable, store_config
 from robot.evaluation.results import Results
 from robot.evaluation.runner import Runner, describe
 from robot.step import Step
@@ -74,6 +74,7 @@ def play(
         claim(out, stored_config(config, out), keys.resume),
         open_log(out, describe(loop), loop.backend.spec, keys.record) as run_log,
     ):
+        store_config(out, stored_config(config, out))  # Only now is a resume known to be accepted.
         results = run_log.results
         try:
             with deferred_interrupts() as should_stop, progress_bar(visible=scored) as progress:
@@ -103,7 +104,7 @@ def _warn_if_flattered(loop: ControlLoop, results: Results) -> None:
     if not times_ms or not loop.clock.waits_for_replies or loop.link.spec.privileged:
         return
     real_ms, rate_hz = statistics.median(times_ms), loop.backend.spec.rate_hz
-    if to_ticks(real_ms / 1000, rate_hz) > to_ticks(loop.latency.centre_ms / 1000, rate_hz):
+    if to_ticks(int(real_ms) / 1000, rate_hz) > to_ticks(loop.latency.centre_ms / 1000, rate_hz):
         log.info(
             f"Note: a reply really took {real_ms:.0f} ms, more than the {loop.latency.centre_ms:g} ms "
             f"injected, so an arm would do worse than this. Count that with latency_ms={real_ms + 0.5:.0f}."

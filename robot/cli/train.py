@@ -23,6 +23,9 @@ class _Keys(Struct):
 
 def main(config: DictConfig) -> None:
     out, keys = choose_out(config, "train"), settings(config, _Keys)
+    if keys.resume and any(out.glob("*.json")) and not (out / "unfinished").exists():
+        console.print(f"The training in {out} has already finished.")
+        return
     trainer = build({key: value for key, value in to_plain(config).items() if key not in ("out", "resume")})
     with claim(out, stored_config(config, out), keys.resume), progress_bar() as progress:
         usage = trainer.run(out, progress)

@@ -37,6 +37,17 @@ class _Loader(yaml.SafeLoader):
                 value.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
 
+    def construct_integer(self, node: yaml.ScalarNode) -> int:
+        """010 is ten, where YAML 1.1 would read it as octal."""
+        return int(node.value) if node.value.lstrip("+-").isdigit() else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
+# YAML 1.1 reads 1e-3 as text.
+_Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("+-0123456789")
+)
+
 
 def dump(values: dict[str, Any]) -> str:
     """Resolved `values` as YAML that `load` reads back unchanged."""
@@ -48,7 +59,7 @@ def load(path: Path) -> UserFile:
     """Read a file, whatever its byte order mark, line ends and tabs."""
     try:
         text = path.read_text(encoding="utf-8-sig")
-        content = _parse(text) or {}
+        content = _parse(text)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeError as error:

@@ -17,7 +17,7 @@ from robot.control.loop import ControlLoop
 from robot.control.monitors import Finding, Scene, Verdict
 from robot.control.result import EpisodeResult, Tally
 from robot.control.timeline import Row
-from robot.errors import BackendFault, Fault, RecordingFault, StopReason
+from robot.errors import BackendFault, ConfigError, Fault, RecordingFault, StopReason
 from robot.spec import Array
 from robot.step import Step
 
@@ -32,6 +32,8 @@ class Episode:
         on_step: Callable[[Step], None] = lambda step: None,
         should_stop: Callable[[], bool] = lambda: False,
     ) -> None:
+        if seed < 0:
+            raise ConfigError(f"The seed must be 0 or more, not {seed}.")
         self.result = EpisodeResult(seed=seed)
         self._loop = loop
         self._on_step = on_step
@@ -39,7 +41,7 @@ class Episode:
         self._planner = loop.new_planner()
         self._exchange = loop.new_exchange(seed, loop.strategy.lookback)
         self._tally = Tally(self.result, loop.backend.spec)
-        self._observation: Observation | None = None
+        self._started = False
         self._last_step: Step | None = None
         self._stopped = False
 
@@ -64,9 +66,9 @@ class Episode:
             if tick == 0:
                 started_ns = now_ns
                 loop.safety.start(observation)
+                self._started = True
             elif not loop.clock.waits_for_replies:
                 self.result.rate_hz = tick * 1e9 / (now_ns - started_ns)
-            self._observation = observation
             if tick > 0 and (reason := self._reason_to_stop(tick, observation)) is not None:
                 return reason
             self._publish(self._tick(tick, observation, loop.safety.is_stale(observation, now_ns)))
@@ -99,7 +101,7 @@ class Episode:
 
     def _stop(self, tick: int, observation: Observation, finding: Finding) -> Step:
         self._stopped, self.result.cause = True, finding.cause
-        sent = self._loop.safety.latch(observation)
+        sent = self._loop.safety.latch()
         self._loop.backend.act(sent)
         return _describe(tick, observation, finding, None, sent, sent)
 
@@ -140,17 +142,25 @@ class Episode:
         self.result.stop_reason = reason
         self.result.success = reason is StopReason.SUCCESS
         self._exchange.void()
+        self._brake()
         if self._last_step is not None:
             self._last_step = replace(self._last_step, success=self.result.success)
             self._publish(None)
 
+    def _brake(self) -> None:
+        """A position target holds by itself. A velocity would carry the arm on."""
+        loop = self._loop
+        while loop.safety.is_drifting:
+            loop.backend.act(loop.safety.limit(loop.safety.hold()))
+            loop.clock.await_tick(1)
+
     def _halt(self, error: BaseException) -> None:
         if isinstance(error, Fault):
             self.result.stop_reason, self.result.cause = error.reason, str(error)
-        if self._observation is None:
+        if not self._started:
             return
         try:
-            self._loop.backend.act(self._loop.safety.latch(self._observation))
+            self._loop.backend.act(self._loop.safety.latch())
         except BackendFault as failure:
             error.add_note(f"The arm could not be held: {failure}")
         if isinstance(error, Fault) and not isinstance(error, RecordingFault):

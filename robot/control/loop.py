@@ -12,7 +12,7 @@ from robot.control.exchange import Exchange
 from robot.control.latency import DelayForecast, Latency, to_ticks
 from robot.control.monitors import Monitor
 from robot.control.planner import Planner
-from robot.control.safety import Safety, SafetySettings
+from robot.control.safety import Safety, SafetySettings, require_limits
 from robot.control.strategies import Order, Outlook, Progress, Strategy
 from robot.control.timeline import Timeline
 from robot.errors import ConfigError
@@ -46,6 +46,8 @@ class ControlLoop:
         self.corrector = corrector
         self.latency = Latency.parse(latency_ms)
         self.clock = make_clock(clock, backend.spec.rate_hz, backend.simulated)
+        if not backend.simulated:
+            require_limits(backend.spec)
         self.safety = Safety(backend.spec, safety or SafetySettings())
         self.instruction = backend.instruction if instruction is None else instruction
         self.max_ticks = backend.max_ticks if max_ticks is None else max_ticks
@@ -96,7 +98,10 @@ class ControlLoop:
             )
         exchange = self.new_exchange(0)
         exchange.note(observation)
-        self.link.warm_up(exchange.request(Order()))
+        self.safety.start(observation)  # Refuses a malformed observation, as the next line does a chunk.
+        self._binding.to_robot(
+            np.asarray(self.link.warm_up(exchange.request(Order())).chunk), observation.state
+        )
         latency_s = self.latency.p90_s
         if not self.clock.waits_for_replies:
             # Only calls after the first show the model's steady speed.

@@ -1,5 +1,6 @@
 """The last stage before the backend. It is always on."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from robot.backend import Observation
 from robot.errors import BackendFault, ConfigError, PolicyFault
-from robot.spec import Array, Channel, RobotSpec, names, require_positive
+from robot.spec import ActionKind, Array, Channel, RobotSpec, names, require_positive
 
 _UNLIMITED = 1e12  # Finite, so that the braking formula needs no special case.
 
@@ -25,31 +26,35 @@ class SafetySettings:
 
 
 class Safety:
-    """Keeps each command finite and within its channel's range, speed and acceleration."""
+    """Keeps each command finite, and each joint within its range, speed and acceleration.
+
+    A velocity or a delta is bounded by its own channel's `low` and `high`. The joint's range is then that
+    of the state channel with the same name, and is kept by braking on the measured position.
+    """
 
     def __init__(self, spec: RobotSpec, settings: SafetySettings) -> None:
         self._spec = spec
         self._settings = settings
-        self._low = _limits(spec.action, "low", -_UNLIMITED)
-        self._high = _limits(spec.action, "high", _UNLIMITED)
+        self._absolute = ~spec.arm_mask | (not spec.action_kind.is_incremental)
+        self._measured, self._state_index = _measurements(spec, self._absolute)
+        self._low, self._high = _ranges(spec.action)
+        self._floor, self._ceiling = _ranges(_joints(spec))
         self._max_step = _limits(spec.action, "max_speed", _UNLIMITED) * spec.period_s
         self._max_change = _limits(spec.action, "max_acceleration", _UNLIMITED) * spec.period_s**2
-        self._gripper = ~spec.arm_mask
-        self._absolute = self._gripper | (not spec.action_kind.is_incremental)
-        self._measured_index = _measured_index(spec, self._absolute)
-        self._sent = self._target = self._step = np.zeros(len(spec.action))
+        self._step_per_unit = spec.period_s if spec.action_kind is ActionKind.JOINT_VELOCITY else 1.0
+        self._pose = self._sent = self._target = self._step = np.zeros(len(spec.action))
         self._stale_ticks = 0
 
     def start(self, observation: Observation) -> None:
         """Begin an episode at rest, at the measured pose."""
-        self._require_finite(observation)
-        self._sent = self._target = self._standing_still(observation.state)
+        self._read(observation)
+        self._sent = self._target = np.where(self._absolute, self._pose, 0.0)
         self._step = np.zeros_like(self._sent)
         self._stale_ticks = 0
 
     def is_stale(self, observation: Observation, now_ns: int) -> bool:
-        """Whether the arm must hold this tick. Raises `BackendFault` if that has lasted too long."""
-        self._require_finite(observation)
+        """Take this tick's observation, and say whether the arm must hold. For too long, that is a fault."""
+        self._read(observation)
         age_ms = (now_ns - observation.capture_ns) / 1e6
         self._stale_ticks = self._stale_ticks + 1 if age_ms > self._settings.stale_after_ms else 0
         if self._stale_ticks * self._spec.period_s > self._settings.stale_limit_s:
@@ -63,6 +68,11 @@ class Safety:
         """The action to request on a stall: the last target sent, or zero for increments."""
         return np.where(self._absolute, self._sent, 0.0)
 
+    @property
+    def is_drifting(self) -> bool:
+        """Whether the arm would go on moving if no more commands came."""
+        return not np.array_equal(self._sent, self.hold())
+
     def limit(self, requested: Array) -> Array:
         """The command nearest to `requested` that the limits allow. It counts as sent."""
         if not np.isfinite(requested).all():
@@ -70,32 +80,30 @@ class Safety:
         target = np.clip(requested, self._low, self._high)
         # Move with the target, and close any gap to it no faster than can be braked without overshoot.
         gap = self._target - self._sent
-        step = target - self._target + np.sign(gap) * self._brakable(np.abs(gap))
-        step = np.clip(step, self._step - self._max_change, self._step + self._max_change)
-        slowest = -np.minimum(self._max_step, self._brakable(self._sent - self._low))
-        fastest = np.minimum(self._max_step, self._brakable(self._high - self._sent))
-        self._step = np.clip(step, slowest, fastest)
-        reached = self._sent + self._step
-        self._sent = np.where(np.abs(reached - target) < 1e-9, target, reached)
+        following = target - self._target + np.sign(gap) * self._brakable(np.abs(gap))
+        self._step = self._limited_step(np.where(self._absolute, following, target * self._step_per_unit))
+        command = np.where(self._absolute, self._sent + self._step, self._step / self._step_per_unit)
+        self._sent = np.where(np.abs(command - target) < 1e-9, target, command)
         self._target = target
         return self._sent
 
-    def latch(self, observation: Observation) -> Array:
+    def latch(self) -> Array:
         """The one command after a fault: the measured pose, so that the arm does not push on.
 
-        Grippers keep their target, so that the load is not dropped.
+        Grippers keep their target, so that the load is not dropped. A stale pose is not returned to.
         """
-        measured = self._standing_still(observation.state)
-        usable = np.isfinite(measured) & ~self._gripper & (self._stale_ticks == 0)
+        usable = self._absolute & self._spec.arm_mask & (self._stale_ticks == 0)
         lowest, highest = np.minimum(self._low, self._sent), np.maximum(self._high, self._sent)
-        self._sent = self._target = np.where(usable, np.clip(measured, lowest, highest), self.hold())
+        self._sent = self._target = np.where(usable, np.clip(self._pose, lowest, highest), self.hold())
         self._step = np.zeros_like(self._sent)
         return self._sent
 
-    def _standing_still(self, state: Array) -> Array:
-        action = np.zeros(len(self._absolute))
-        action[self._absolute] = state[self._measured_index]
-        return action
+    def _limited_step(self, step: Array) -> Array:
+        position = np.where(self._absolute, self._sent, self._pose)
+        step = np.clip(step, self._step - self._max_change, self._step + self._max_change)
+        slowest = -np.minimum(self._max_step, self._brakable(position - self._floor))
+        fastest = np.minimum(self._max_step, self._brakable(self._ceiling - position))
+        return np.asarray(np.clip(step, slowest, fastest))
 
     def _brakable(self, distance: Array) -> Array:
         """The largest step after which steps that shrink by the acceleration limit end within `distance`."""
@@ -103,22 +111,52 @@ class Safety:
         ticks = np.floor((np.sqrt(1 + 8 * distance / self._max_change) - 1) / 2)
         return np.asarray(distance / (ticks + 1) + self._max_change * ticks / 2)
 
-    def _require_finite(self, observation: Observation) -> None:
-        if not np.isfinite(observation.state).all():
-            raise BackendFault(
-                f"'{self._spec.name}' measured a state that is not finite: {observation.state}."
-            )
+    def _read(self, observation: Observation) -> None:
+        state, name = observation.state, self._spec.name
+        if np.shape(state) != (len(self._spec.state),) or not np.isfinite(state).all():
+            raise BackendFault(f"'{name}' must measure {len(self._spec.state)} finite numbers, not {state}.")
+        if observation.capture_ns > time.monotonic_ns():
+            raise BackendFault(f"'{name}' stamped an observation in the future. Use time.monotonic_ns().")
+        self._pose = np.zeros(len(self._measured))
+        self._pose[self._measured] = state[self._state_index]
+
+
+def require_limits(spec: RobotSpec) -> None:
+    """A physical arm without limits would have a safety stage that stops nothing."""
+    bare = [
+        channel.name
+        for channel, joint in zip(spec.action, _joints(spec), strict=True)
+        if None in (joint.low, joint.high, channel.max_speed)
+    ]
+    if bare:
+        raise ConfigError(
+            f"'{spec.name}' is a physical robot, so declare low, high and max_speed for {bare}."
+        )
+
+
+def _joints(spec: RobotSpec) -> list[Channel]:
+    """For each action channel, the channel whose range bounds the position."""
+    state = {channel.name: channel for channel in spec.state}
+    if not spec.action_kind.is_incremental:
+        return list(spec.action)
+    return [c if c.is_gripper else state.get(c.name, Channel(c.name)) for c in spec.action]
+
+
+def _ranges(channels: Sequence[Channel]) -> tuple[Array, Array]:
+    return _limits(channels, "low", -_UNLIMITED), _limits(channels, "high", _UNLIMITED)
 
 
 def _limits(channels: Sequence[Channel], key: str, default: float) -> Array:
     return np.array([default if (limit := getattr(channel, key)) is None else limit for channel in channels])
 
 
-def _measured_index(spec: RobotSpec, absolute: Array) -> list[int]:
-    needed = [channel.name for channel, wanted in zip(spec.action, absolute, strict=True) if wanted]
-    if missing := [name for name in needed if name not in names(spec.state)]:
+def _measurements(spec: RobotSpec, absolute: Array) -> tuple[Array, list[int]]:
+    """Which action channels are measured, and where those are in the state."""
+    state, action = names(spec.state), np.array(names(spec.action))
+    measured = np.isin(action, state)
+    if missing := action[absolute & ~measured].tolist():
         raise ConfigError(
             f"'{spec.name}' takes targets for {missing} but does not measure them, so it could not be held "
-            f"still. Its state has {names(spec.state)}."
+            f"still. Its state has {state}."
         )
-    return [names(spec.state).index(name) for name in needed]
+    return measured, [state.index(name) for name in action[measured]]

@@ -26,7 +26,7 @@ _FREE_ON_RESUME = ("out", "resume", "episodes", "link.", "policy.address", "poli
 
 @contextmanager
 def claim(root: Path, config_yaml: str, resume: bool) -> Iterator[None]:
-    """Hold `root` for this run alone, and store its configuration there. An earlier run is never replaced."""
+    """Hold `root` for this run alone. A new run stores its configuration; an earlier one is left as it is."""
     with ExitStack() as stack:
         try:
             root.mkdir(parents=True, exist_ok=True)
@@ -34,7 +34,8 @@ def claim(root: Path, config_yaml: str, resume: bool) -> Iterator[None]:
             stack.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             require_usable(root, config_yaml, resume)
-            write_atomically(root / CONFIG, config_yaml.encode())
+            if not (root / CONFIG).exists():
+                store_config(root, config_yaml)
         except BlockingIOError:
             raise ConfigError(
                 f"Another run is writing to {root}. Wait for it, or choose another out=."
@@ -42,6 +43,10 @@ def claim(root: Path, config_yaml: str, resume: bool) -> Iterator[None]:
         except OSError as error:
             raise ConfigError(f"Cannot write to {root}: {error.strerror}. Choose another out=.") from error
         yield
+
+
+def store_config(root: Path, config_yaml: str) -> None:
+    write_atomically(root / CONFIG, config_yaml.encode())
 
 
 def require_usable(root: Path, config_yaml: str, resume: bool) -> None:
@@ -60,9 +65,9 @@ def require_usable(root: Path, config_yaml: str, resume: bool) -> None:
         raise ConfigError(f"{root / CONFIG} is damaged: {error}") from error
     now = _flatten(yaml.safe_load(config_yaml))
     changed = [
-        f"{key} was {before[key]} and is now {now.get(key)}"
-        for key in before
-        if before[key] != now.get(key) and not key.startswith(_FREE_ON_RESUME)
+        f"{key} was {before.get(key)} and is now {now.get(key)}"
+        for key in before | now
+        if before.get(key) != now.get(key) and not key.startswith(_FREE_ON_RESUME)
     ]
     if changed:
         raise ConfigError(

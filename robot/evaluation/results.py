@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from robot.control.result import EpisodeResult
+from robot.errors import StopReason
 from robot.evaluation.statistics import wilson_interval
 
 FORMAT = 1
 DETECTION_TICKS = 3
 """A disturbance counts as flagged if an alarm follows within this many ticks."""
+_DECIDED = (StopReason.SUCCESS, StopReason.FAILURE, StopReason.TIMEOUT, StopReason.MONITOR)
 
 
 class Summary(Struct, kw_only=True):
     episodes: int
+    """Those that ran to their end. One that `run` kept after Ctrl-C or a fault is no failure."""
     successes: int
     success_rate: float
     ci95: tuple[float, float]
@@ -54,13 +57,14 @@ class Results(Struct, kw_only=True):
 
 def summarise(episodes: Sequence[EpisodeResult]) -> Summary:
     successes = sum(episode.success for episode in episodes)
+    decided = sum(episode.stop_reason in _DECIDED for episode in episodes)
     ticks = sum(episode.ticks for episode in episodes)
     calm = [episode for episode in episodes if episode.success and not episode.disturbance_ticks]
     return Summary(
-        episodes=len(episodes),
+        episodes=decided,
         successes=successes,
-        success_rate=successes / max(len(episodes), 1),
-        ci95=wilson_interval(successes, len(episodes)),
+        success_rate=successes / max(decided, 1),
+        ci95=wilson_interval(successes, decided),
         calls_per_100_ticks=100 * sum(episode.policy_calls for episode in episodes) / max(ticks, 1),
         ticks=ticks,
         stalled_ticks=sum(episode.stalled_ticks for episode in episodes),

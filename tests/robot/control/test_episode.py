@@ -4,11 +4,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from robot import BackendFault, ConfigError, Finding, Monitor, PolicyFault, StopReason, Verdict, run_episode
+from robot import (
+    ActionKind,
+    BackendFault,
+    Channel,
+    ConfigError,
+    Finding,
+    Monitor,
+    Observation,
+    PolicyFault,
+    RobotSpec,
+    StopReason,
+    Verdict,
+    run_episode,
+)
 from robot.control.episode import Episode
 from robot.control.safety import SafetySettings
 from robot.control.strategies import Async
-from tests.fakes import Planned, PointRobot, creeping, make_loop, play, ticking
+from tests.fakes import SPEC, Planned, PointRobot, creeping, make_loop, play, ticking
 
 
 @pytest.mark.parametrize("horizon", [1, 3, 8, 16])
@@ -132,11 +145,13 @@ def test_an_impossible_horizon_is_refused_before_any_motion(horizon):
     assert not robot.commands
 
 
-def test_a_physical_backend_refuses_the_virtual_clock():
+def test_a_physical_backend_needs_the_wall_clock_and_limits():
     robot = PointRobot()
     robot.simulated = False
     with pytest.raises(ConfigError, match="clock=wall"):
         make_loop(ticking(), backend=robot, clock="virtual")
+    with pytest.raises(ConfigError, match="declare low, high and max_speed"):
+        make_loop(ticking(), backend=robot)
 
 
 def test_the_wall_clock_plays_through_real_sockets():
@@ -157,3 +172,26 @@ def test_a_monitor_that_never_stops_alarming_cannot_starve_the_arm():
 
     _, steps = play(creeping(), "async", latency_ms=100, monitor=Nervous())
     assert steps[-1].sent[0] > 0.05
+
+
+def test_velocities_keep_the_joints_range_and_end_at_zero():
+    state = (Channel("a", low=-1, high=1), *SPEC.state[1:])
+    action = (Channel("a", max_acceleration=10), Channel("b", max_acceleration=10), SPEC.action[2])
+    robot = PointRobot(
+        RobotSpec(name="v", rate_hz=30, state=state, action=action, action_kind=ActionKind.JOINT_VELOCITY)
+    )
+    _, steps = play(Planned(lambda request: np.ones((16, 3)), robot.spec), backend=robot, max_ticks=60)
+    assert max(step.observation.state[0] for step in steps) == pytest.approx(1)
+    assert steps[-1].sent[1] == 1
+    assert robot.commands[-1].tolist() == [0, 0, 1]
+    assert np.abs(np.diff(robot.commands, axis=0))[:, :2].max() <= 10 / 30 + 1e-9
+
+
+def test_a_stamp_from_the_wrong_clock_is_refused():
+    with pytest.raises(BackendFault, match="monotonic"):
+        make_loop(
+            creeping(),
+            backend=type(
+                "Wrong", (PointRobot,), {"observe": lambda _: Observation(np.zeros(3), {}, 2**62)}
+            )(),
+        )

@@ -64,7 +64,8 @@ def test_non_finite_actions_are_refused(bad):
 def test_a_fault_latches_the_measured_pose_and_keeps_the_grip():
     safety = started()
     safety.limit(np.array([0.02, 0.1]))
-    assert safety.latch(at(0.005, 0.3)).tolist() == [0.005, 0.1]
+    safety.is_stale(at(0.005, 0.3), 0)
+    assert safety.latch().tolist() == [0.005, 0.1]
 
 
 def test_increments_hold_at_zero_while_the_gripper_keeps_its_target():

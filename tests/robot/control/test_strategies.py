@@ -1,0 +1,183 @@
+import logging
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from robot import ActionKind, ConfigError, Finding, Monitor, PolicySpec, Verdict, run_episode
+from robot.control.latency import DelayForecast
+from robot.control.planner import Planner
+from robot.control.strategies import Async, Ensemble, Outlook, Progress, Stream, named_strategy
+from robot.control.timeline import Chunk, Timeline
+from tests.fakes import SPEC, Planned, PointRobot, creeping, make_loop, play, ticking
+
+EVERY = ["sync", "naive", "async", "ensemble", "rtc", "prefix", "future_state", "stream"]
+ABLE = {"methods": ("rtc", "prefix", "future_state", "stream")}
+ROWS = 16
+
+
+def progress(horizon=4, delay=0):
+    policy = PolicySpec.for_robot(SPEC, name="p", chunk_rows=ROWS, **ABLE)
+    return Progress(SPEC, policy, Timeline(3), DelayForecast(delay), horizon, np.zeros(3))
+
+
+@pytest.mark.parametrize("name", EVERY)
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(
+    seed=st.integers(0, 10**6),
+    horizon=st.integers(1, 7),
+    slowest=st.integers(0, 20),
+    loss=st.sampled_from([0, 0.3]),
+    cuts=st.sampled_from([0, 0.1]),
+)
+def test_rows_play_when_meant_and_never_from_an_old_epoch(name, seed, horizon, slowest, loss, cuts):
+    """A row holds its epoch and its place along the path, which advances by one for each row played."""
+    rng, state = np.random.default_rng(seed), progress(horizon)
+    strategy, _ = named_strategy(name).prepare(Outlook(state.policy, 0, horizon))
+    planner, network, epoch, place = Planner(strategy, state), [], 0, 0
+
+    def deliver(tick):
+        rng.shuffle(network)
+        for due, ticket, rows in network:
+            if due == tick:
+                planner.deliver(ticket, rows)
+
+    for tick in range(120):
+        planner.begin_tick(tick, np.zeros(3))
+        if rng.random() < cuts:
+            epoch += 1
+            if rng.random() < 0.5:
+                planner.cut()
+            else:  # A reset: the old episode's replies are still on their way.
+                planner = Planner(strategy, progress(horizon))
+                planner.begin_tick(tick, np.zeros(3))
+        deliver(tick)
+        if ticket := planner.ask():
+            rows = np.array([[place + ticket.order.lead + row, epoch, 0.0] for row in range(ROWS)])
+            due = tick + rng.integers(slowest + 1)
+            network.append((due, ticket, None if rng.random() < loss else rows))
+            network.append((due + rng.integers(1, 30), ticket, rows))  # A late duplicate.
+            deliver(tick)
+        if row := planner.next_row():
+            np.testing.assert_allclose(row.action[:2], [place, epoch], atol=1e-9)
+            place += 1
+    assert place > 0 or cuts or loss
+
+
+def path_policy(kind, relative):
+    """Heads along x = 0.01 a tick, in the terms that it declares, and checks what it is told."""
+    robot = replace(SPEC, action_kind=kind)
+
+    def plan(request):
+        ahead = 0.01 * np.arange(1, ROWS + 1)[:, None]
+        rows = np.full((ROWS, 3), 0.01) if kind.is_incremental else ahead + request.state * (not relative)
+        if request.committed is not None:
+            np.testing.assert_allclose(
+                request.committed[:, :2], rows[: len(request.committed), :2], atol=1e-5
+            )
+        return rows
+
+    return PointRobot(robot), Planned(
+        plan, robot, ROWS, relative=("a", "b", "grip") if relative else (), **ABLE
+    )
+
+
+@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize(
+    ("kind", "relative"),
+    [(ActionKind.JOINT_POSITION, False), (ActionKind.JOINT_POSITION, True), (ActionKind.JOINT_DELTA, False)],
+)
+@pytest.mark.parametrize("clock", ["virtual", "wall"])
+def test_every_strategy_follows_the_path_over_zeromq(name, kind, relative, clock):
+    (robot, policy), steps = path_policy(kind, relative), []
+    keys = {"strategy": name, "horizon": 3, "latency_ms": "30..130", "clock": clock, "max_ticks": 24}
+    run_episode(robot, policy, on_step=steps.append, **keys)
+    assert robot.state[0] == pytest.approx(0.01 * sum(not step.stalled for step in steps), abs=1e-5)
+    if clock == "virtual":
+        assert named_strategy(name).method in {request.method for request in policy.requests}
+        assert robot.state[0] > 0.05
+
+
+def merged(strategy, *chunks):
+    state = progress()
+    for number, (start, value) in enumerate(chunks):
+        for tick in range(state.tick, start):
+            state.timeline.pop(tick)
+        state.tick = start
+        strategy.merge(Chunk(np.full((6, 3), value, float), start, number, start), state)
+    return state.timeline.upcoming()
+
+
+def test_the_fade_is_bounded_and_leaves_the_gripper_out():
+    rows = merged(Async(fade=4), (0, 0), (1, 3))
+    assert rows[:, 0] == pytest.approx([0, 1, 2, 3, 3, 3])
+    assert rows[:, 2].tolist() == [3] * 6
+
+
+def test_the_ensemble_weighs_the_oldest_most_and_leaves_the_gripper_out():
+    rows = merged(Ensemble(decay=math.log(2)), (0, 0), (2, 1), (4, 8))
+    assert rows[:, 0] == pytest.approx([2.5 / 1.75] * 2 + [5 / 1.5] * 2 + [8] * 2)
+    assert rows[:, 2].tolist() == [8] * 6
+
+
+def test_future_state_sends_the_state_that_the_arm_then_has():
+    policy = creeping(**ABLE)
+    _, steps = play(policy, "future_state", latency_ms=100, horizon=5)
+    ahead = [request for request in policy.requests if request.method == "future_state" and request.tick < 40]
+    assert len(ahead) > 3
+    for request in ahead:
+        assert request.history[-1].tick == request.tick - 3
+        np.testing.assert_allclose(request.state, steps[request.tick].observation.state, atol=1e-6)
+
+
+def test_a_stream_has_fresh_joints_and_sends_each_slow_image_once():
+    policy = creeping(**ABLE)
+    _, steps = play(policy, Stream(image_latency_ms=200), latency_ms=60, max_ticks=21)
+    assert [request.tick for request in policy.requests] == list(range(6, 21, 2))
+    sent = [(request.tick, request.images["eye"][0, 0, 0]) for request in policy.requests if request.images]
+    assert sent == [(6, 0), (12, 6), (18, 12)]
+    assert all(
+        request.state == pytest.approx(steps[request.tick].observation.state) for request in policy.requests
+    )
+
+
+@pytest.mark.parametrize("name", ABLE["methods"])
+def test_asking_for_more_than_a_policy_supports_lists_the_alternatives(name):
+    with pytest.raises(ConfigError, match=r"Valid choices: async, auto, ensemble, naive, sync\."):
+        make_loop(ticking(), name)
+
+
+def test_a_delay_beyond_the_training_is_refused():
+    with pytest.raises(ConfigError, match=r"up to 2 ticks.*rtc"):
+        make_loop(ticking(max_delay=2, **ABLE), "prefix", latency_ms=100)
+
+
+@pytest.mark.parametrize(
+    ("abilities", "latency_ms", "choice"),
+    [
+        (ABLE, 0, ("sync", 8)),
+        (ABLE, 300, ("prefix", 9)),
+        ({**ABLE, "max_delay": 4}, 300, ("rtc", 9)),
+        ({}, 100, ("async", 8)),
+    ],
+)
+def test_auto_chooses_and_says_why(abilities, latency_ms, choice, caplog):
+    with caplog.at_level(logging.INFO, "robot"):
+        loop = make_loop(ticking(32, **abilities), "auto", latency_ms=latency_ms)
+    assert (loop.strategy.name, loop.horizon) == choice
+    assert f"chose {choice[0]}" in caplog.text
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_after_an_alarm_no_request_leans_on_the_rejected_plan(name):
+    class Alarm(Monitor):
+        def check(self, scene):
+            return Finding(Verdict.REPLAN if scene.tick == 10 else Verdict.CONTINUE)
+
+    policy = creeping(**ABLE)
+    play(policy, name, latency_ms=100, monitor=Alarm())
+    [request] = [request for request in policy.requests if request.history[-1].tick == 10]
+    assert (request.committed, request.delay) == (None, 0)
