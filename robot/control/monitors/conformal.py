@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from robot.errors import ConfigError
 
+DEFAULT_RATE = 0.1
+
 
 def episodes_needed(false_alarm_rate: float) -> int:
     return math.ceil(1 / false_alarm_rate - 1 - 1e-9)

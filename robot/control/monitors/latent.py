@@ -12,7 +12,8 @@ import numpy as np
 
 from robot.control.binding import Binding
 from robot.control.monitors.base import Caution, Finding, Guidance, Monitor, Scene, Verdict
-from robot.control.monitors.conformal import conformal_threshold
+from robot.control.monitors.conformal import DEFAULT_RATE, conformal_threshold
+from robot.control.monitors.joints import increments
 from robot.control.monitors.latent_model import LatentModel, deviation
 from robot.control.monitors.rolling_median import RollingMedian, cosine_score
 from robot.errors import ConfigError, unknown_name
@@ -30,7 +31,7 @@ class LatentMonitor(Monitor):
     def __init__(
         self,
         folder: Path | str,
-        false_alarm_rate: float = 0.1,
+        false_alarm_rate: float = DEFAULT_RATE,
         *,
         threshold: str = "conformal",
         alert_horizon: int = 8,
@@ -50,7 +51,7 @@ class LatentMonitor(Monitor):
 
     def attach(self, robot: RobotSpec) -> None:
         self._binding = Binding(robot, self._model.card.spec, "monitor")
-        self._increments = robot.arm_mask & robot.action_kind.is_incremental
+        self._increments = increments(robot)
 
     def reset(self) -> None:
         self._seen.clear()

@@ -1,0 +1,4 @@
+# The latent monitor and the rules together
+defaults:
+  - latent@latent
+  - rules

@@ -1,0 +1,15 @@
+# The rules, and a box that the tool must not enter
+defaults:
+  - rules
+  - _self_
+
+keep_out:
+  _target_: robot.control.monitors.keep_out.KeepOut
+  low: ???  # One corner, as [x,y,z] in metres in the model's frame
+  high: ???  # The opposite one
+  verdict: stop  # For a plan that would enter. A tool that is inside always stops
+  lookahead_s: 0.5  # How much of the plan is checked
+  kinematics:
+    _target_: sim.kinematics.MujocoKinematics
+    model: null  # An MJCF file; null is the SO-101
+    site: gripperframe  # The tool in that model

@@ -1,0 +1,100 @@
+"""The motion that a "recover" verdict plays before the policy takes over again."""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+
+import numpy as np
+
+from robot.control.monitors.base import Scene
+from robot.control.monitors.joints import Joints, increments
+from robot.control.monitors.rule import ticks
+from robot.errors import ConfigError, unknown_name
+from robot.spec import ActionKind, Array, RobotSpec, require_positive
+
+_REOPEN_S = 0.3
+
+
+class Recovery:
+    """Opens the grippers if `reopen`, and then retreats. An episode may have `limit` recoveries.
+
+    The retreat retraces the last `retrace` actions. Given a `pose`, as positions by joint name, it goes there
+    instead, in a straight line in joint space that takes `pose_s`. Joints left out stay where they are.
+    """
+
+    def __init__(
+        self,
+        retrace: int = 15,
+        pose: Mapping[str, float] | None = None,
+        pose_s: float = 1.5,
+        reopen: bool = False,
+        limit: int = 3,
+    ) -> None:
+        for key, count in {"retrace": retrace, "limit": limit}.items():
+            if not isinstance(count, int) or count < 0:
+                raise ConfigError(f"recovery.{key} must be a whole number, 0 or more, not {count!r}.")
+        if not isinstance(pose, Mapping | None):
+            raise ConfigError(f"recovery.pose must name joints, such as {{elbow_flex: 0.5}}, not {pose!r}.")
+        require_positive("recovery.pose_s", pose_s)
+        self.limit = limit
+        self._pose, self._pose_s, self._reopen = dict(pose or {}), pose_s, reopen
+        self._executed: deque[Array] = deque(maxlen=retrace)
+
+    def attach(self, robot: RobotSpec) -> None:
+        self._robot, self._increments = robot, increments(robot)
+        if robot.action_kind is ActionKind.EE_DELTA and self._executed.maxlen:
+            raise ConfigError(
+                f"{robot.action_kind} actions cannot be retraced. Set monitor.recovery.retrace=0."
+            )
+        if self._reopen and robot.arm_mask.all():
+            raise ConfigError(f"'{robot.name}' has no gripper. Set monitor.recovery.reopen=false.")
+        if self._pose:
+            self._joints = Joints(robot, "monitor.recovery.pose")
+            _check_pose(self._pose, robot)
+
+    def reset(self) -> None:
+        self._executed.clear()
+
+    def note(self, executed: Array) -> None:
+        """Take an action that a later recovery may retrace."""
+        self._executed.append(executed)
+
+    def motion(self, scene: Scene) -> Array:
+        """At least one row. What it retraces is forgotten, so that no action is undone twice."""
+        grippers = ~self._robot.arm_mask
+        pause = ticks(_REOPEN_S, self._robot) if self._reopen else 1
+        still = np.tile(np.where(self._increments, 0.0, scene.executed), (pause, 1))
+        rows = np.vstack([still, self._to_pose(scene) if self._pose else self._retraced()])
+        fully_open = np.array(
+            [1.0 if channel.high is None else channel.high for channel in self._robot.action]
+        )
+        rows[:, grippers] = (fully_open if self._reopen else scene.executed)[grippers]
+        self._executed.clear()
+        return rows
+
+    def _retraced(self) -> Array:
+        rows = np.reshape(self._executed, (-1, len(self._increments)))[::-1]
+        return np.where(self._increments, -rows, rows)
+
+    def _to_pose(self, scene: Scene) -> Array:
+        start = self._joints.measured(scene.observation.state)
+        goal = np.array(
+            [self._pose.get(name, now) for name, now in zip(self._joints.names, start, strict=True)]
+        )
+        eased = (1 - np.cos(np.linspace(0, math.pi, ticks(self._pose_s, self._robot) + 1)[1:, None])) / 2
+        return self._joints.actions(start, start + eased * (goal - start))
+
+
+def _check_pose(pose: Mapping[str, float], robot: RobotSpec) -> None:
+    driven = {channel.name for channel in robot.action if not channel.is_gripper}
+    joints = {channel.name: channel for channel in robot.state if channel.name in driven}
+    for name, position in pose.items():
+        if name not in joints:
+            raise unknown_name("joint in recovery.pose", name, joints)
+        joint = joints[name]
+        low = -math.inf if joint.low is None else joint.low
+        high = math.inf if joint.high is None else joint.high
+        if not isinstance(position, int | float) or not (math.isfinite(position) and low <= position <= high):
+            raise ConfigError(
+                f"recovery.pose.{name} must lie between {low:g} and {high:g}, not {position!r}."
+            )
