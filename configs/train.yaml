@@ -9,6 +9,8 @@ image_size: 96  # Frames are resized to this square
 chunk_rows: 32  # Rows a chunk
 history: [0]  # Ticks of the observations to read, such as [-4,0]
 max_delay: 12  # The longest latency, in ticks, to train for
+encoder: null  # The monitor's: policy, small, or a name such as facebook/dinov2-small; null is policy if there is one
+false_alarm_rate: 0.1  # The monitor must have enough held-out episodes for this
 monitor_gap: 2  # Ticks over which the monitor predicts
 corrector_bound:
   joints: 0.2  # The largest correction, in the dataset's units

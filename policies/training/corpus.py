@@ -49,12 +49,20 @@ def choose_cameras(dataset: Dataset, wanted: Sequence[str] | None, image_size: i
     return tuple(Camera(name, image_size, image_size) for name in wanted or offered)
 
 
+def good_episodes(dataset: Dataset) -> dict[int, dict[str, Array]]:
+    """The columns of the episodes that succeeded, or of all of them if none was marked a success."""
+    tables = {episode.index: dataset.columns(episode.index) for episode in dataset.episodes if episode.length}
+    return {index: t for index, t in tables.items() if np.any(t.get("next.success", False))} or tables
+
+
+def held_out_count(episodes: int, fraction: float) -> int:
+    return max(0, min(max(round(fraction * episodes), 1), episodes - 1))
+
+
 def load_corpus(
     dataset: Dataset, cameras: Sequence[Camera], settings: Settings, cache: Path, progress: Progress
 ) -> Corpus:
-    """The dataset's good episodes: those that succeeded, or all of them if none was marked a success."""
-    tables = {episode.index: dataset.columns(episode.index) for episode in dataset.episodes if episode.length}
-    tables = {index: t for index, t in tables.items() if np.any(t.get("next.success", False))} or tables
+    tables = good_episodes(dataset)
     held_out = _hold_out(len(tables), settings)
     lengths = [len(table["action"]) for table in tables.values()]
     starts = np.cumsum([0, *lengths[:-1]])
@@ -89,7 +97,7 @@ def _hold_out(episodes: int, settings: Settings) -> Array:
         raise ConfigError(
             f"Training needs 2 or more good episodes, one to validate on. There are {episodes}."
         )
-    count = np.clip(round(settings.validation_fraction * episodes), 1, episodes - 1)
+    count = held_out_count(episodes, settings.validation_fraction)
     return np.asarray(np.random.default_rng(settings.seed).permutation(episodes) < count)
 
 

@@ -4,6 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from robot.control.monitors.conformal import DEFAULT_RATE
+from robot.errors import ConfigError
+
 Count = Annotated[int, Meta(ge=1)]
 
 
@@ -41,3 +44,27 @@ class Settings(Struct, forbid_unknown_fields=True):
     seed: Annotated[int, Meta(ge=0)]
     device: str
     threads: Count | None
+    encoder: str | None = None
+    false_alarm_rate: Annotated[float, Meta(gt=0, lt=1)] = DEFAULT_RATE
+
+    @property
+    def monitor_encoder(self) -> str:
+        return self.encoder or ("small" if self.fit == "monitor" and self.checkpoint is None else "policy")
+
+    @property
+    def needs_policy(self) -> bool:
+        return self.fit != "monitor" or self.monitor_encoder == "policy"
+
+    def check(self) -> None:
+        """Refuse keys that do not go together."""
+        if self.fit in ("monitor", "corrector") and self.needs_policy and self.checkpoint is None:
+            other = " For any other policy, use encoder=small." if self.fit == "monitor" else ""
+            raise ConfigError(
+                f"fit={self.fit} needs checkpoint=, the policy whose encoder it is to use.{other}"
+            )
+        if self.checkpoint is not None and not self.needs_policy:
+            raise ConfigError(
+                f"fit=monitor with encoder={self.encoder} uses no checkpoint. Leave one of them out."
+            )
+        if self.fit in ("policy", "corrector") and self.monitor_encoder != "policy":
+            raise ConfigError(f"encoder={self.encoder} is for a monitor. Use fit=all or fit=monitor.")

@@ -15,11 +15,11 @@ from policies.devices import pick_device
 from policies.flow import checkpoint
 from policies.flow.network import FlowNetwork, Shape
 from policies.shipped import locate
-from policies.training.corpus import Corpus, choose_cameras, load_corpus
+from policies.training.corpus import Corpus, choose_cameras, good_episodes, load_corpus
 from policies.training.corrector import fit_corrector
 from policies.training.fit import Workshop
 from policies.training.flow import encode_all, fit_encoder, fit_head
-from policies.training.monitor import fit_monitor
+from policies.training.monitor_job import MonitorJob
 from policies.training.settings import Settings, Units
 from robot.control.binding import Binding
 from robot.data.reader import Dataset
@@ -37,56 +37,64 @@ class Trainer:
             self._settings = settings = msgspec.convert(keys, Settings, strict=False)
         except msgspec.ValidationError as error:
             raise ConfigError(f"{error}. See `policyloop train --help`.") from error
+        settings.check()
         self._device = pick_device(settings.device)
         self._dataset = Dataset(Path(settings.dataset))
         self._robot = _with_units(self._dataset.spec, settings.units)
         torch.manual_seed(settings.seed)
         if settings.threads is not None:
             torch.set_num_threads(settings.threads)
-        self._network = self._new_network() if settings.checkpoint is None else self._stored_network()
-        if settings.fit in ("monitor", "corrector") and settings.checkpoint is None:
-            raise ConfigError(f"fit={settings.fit} needs checkpoint=, the policy whose encoder it is to use.")
+        self._network = self._policy_network() if settings.needs_policy else None
+        self._spec = self._new_spec() if self._network is None else self._network.spec
+        self._monitor = self._monitor_job() if settings.fit in ("all", "monitor") else None
 
     def run(self, out: Path, progress: Progress) -> str:
         """Returns the keys with which `eval` uses the result."""
-        settings, network = self._settings, self._network.to(self._device)
-        shop = Workshop(out / "unfinished", self._device, settings.seed, progress)
+        shop = Workshop(out / "unfinished", self._device, self._settings.seed, progress)
         shop.folder.mkdir(exist_ok=True)
         frames = shop.folder / "frames.u8"
         try:
-            corpus = load_corpus(self._dataset, network.spec.cameras, settings, frames, progress)
-            features = self._fit_policy(corpus, shop, out) if settings.fit in ("all", "policy") else None
-            if settings.fit == "corrector":
-                fit_corrector(network, encode_all(network.encoder, corpus, shop), corpus, settings, shop, out)
-            if settings.fit in ("all", "monitor"):
-                spec = replace(network.spec, name="latent", chunk_rows=settings.monitor_gap, history=(0,))
-                spec = replace(spec, methods=(), max_delay=None, fingerprint="")
-                features = encode_all(network.encoder, corpus, shop) if features is None else features
-                fit_monitor(network.encoder, features, spec, corpus, settings.steps.monitor, shop, out)
+            corpus = load_corpus(self._dataset, self._spec.cameras, self._settings, frames, progress)
+            features = None if self._network is None else self._fit(self._network, corpus, shop, out)
+            if self._monitor is not None:
+                self._monitor.run(corpus, features, shop, out)
         finally:
             frames.unlink(missing_ok=True)
         shutil.rmtree(shop.folder)
-        usage = {
-            "all": "policy.path={} monitor=latent",
-            "policy": "policy.path={}",
-            "corrector": "corrector=residual corrector.path={}",
-        }
-        return usage.get(settings.fit, "monitor=latent monitor.path={}").format(shlex.quote(str(out)))
+        return " ".join(self._usage(out))
 
-    def _fit_policy(self, corpus: Corpus, shop: Workshop, out: Path) -> Tensor:
-        network, steps = self._network, self._settings.steps
-        if self._settings.checkpoint is None:
-            fit_encoder(network, corpus, steps.encoder, shop)
+    def _fit(self, network: FlowNetwork, corpus: Corpus, shop: Workshop, out: Path) -> Tensor:
+        """Train what was asked for of the policy and its corrector. Returns the features of every frame."""
+        settings, fresh = self._settings, self._settings.checkpoint is None
+        network.to(self._device)
+        if fresh:
+            fit_encoder(network, corpus, settings.steps.encoder, shop)
         features = encode_all(network.encoder, corpus, shop)
-        loss = fit_head(
-            network, features, corpus, steps.flow, shop, rescale=self._settings.checkpoint is None
-        )
-        checkpoint.save(network, out, {"frames": len(features), "validation_loss": round(loss, 5)})
+        if settings.fit in ("all", "policy"):
+            loss = fit_head(network, features, corpus, settings.steps.flow, shop, rescale=fresh)
+            checkpoint.save(network, out, {"frames": len(features), "validation_loss": round(loss, 5)})
+        if settings.fit == "corrector":
+            fit_corrector(network, features, corpus, settings, shop, out)
         return features
 
-    def _new_network(self) -> FlowNetwork:
+    def _usage(self, out: Path) -> list[str]:
+        path = shlex.quote(str(out))
+        if self._settings.fit == "corrector":
+            return ["corrector=residual", f"corrector.path={path}"]
+        policy = [] if self._settings.fit == "monitor" else [f"policy.path={path}"]
+        return policy + ([] if self._monitor is None else self._monitor.usage(out))
+
+    def _monitor_job(self) -> MonitorJob:
+        encoder = None if self._network is None else self._network.encoder
+        return MonitorJob(self._settings, self._spec, encoder, len(good_episodes(self._dataset)))
+
+    def _policy_network(self) -> FlowNetwork:
+        fresh = self._settings.checkpoint is None
+        return FlowNetwork(self._new_spec(), Shape()) if fresh else self._stored_network()
+
+    def _new_spec(self) -> PolicySpec:
         settings = self._settings
-        spec = PolicySpec.for_robot(
+        return PolicySpec.for_robot(
             self._robot,
             name="flow",
             chunk_rows=settings.chunk_rows,
@@ -94,7 +102,6 @@ class Trainer:
             history=tuple(settings.history),
             max_delay=min(settings.max_delay, settings.chunk_rows // 2),
         )
-        return FlowNetwork(spec, Shape())
 
     def _stored_network(self) -> FlowNetwork:
         network = checkpoint.load(locate(self._settings.checkpoint, "", checkpoint.CARD, "checkpoint"))

@@ -17,7 +17,9 @@ TINY = ("steps.encoder=4", "steps.flow=4", "steps.monitor=4", "image_size=32", "
 def test_collect_train_and_evaluate(tmp_path):
     policyloop("collect", "episodes=4", "policy.rows=12", "out=demos", cwd=tmp_path)
     keys = ("dataset=demos", "out=model", "history=[-2,0]", "validation_fraction=0.5", *TINY)
-    assert "validation loss" in policyloop("train", *keys, cwd=tmp_path).stdout
+    printed = policyloop("train", *keys, cwd=tmp_path).stdout
+    assert "validation loss" in printed
+    assert "The policy is ready, but its monitor is not" in printed
     assert "resume=true" in policyloop("train", *keys, cwd=tmp_path, status=2).stderr
     keys = ("eval", "policy.path=model", "monitor=latent", "episodes=1", "max_ticks=10", "out=run")
     assert "at least 9" in policyloop(*keys, cwd=tmp_path, status=2).stderr
