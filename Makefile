@@ -9,7 +9,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 INTEROP_INSTALLED := .venv-interop/.installed
 
-.PHONY: demo test lint interop checkpoint
+.PHONY: demo test lint interop checkpoint results
 
 demo: $(INSTALLED)
 	$(BIN)/policyloop demo
@@ -27,6 +27,10 @@ lint: $(INSTALLED)
 TASK ?= pick_place
 checkpoint: $(INSTALLED)
 	$(BIN)/python benchmarks/rebuild_checkpoint.py $(TASK)
+
+# Regenerates docs/results.md and its plots.
+results: $(INSTALLED)
+	$(BIN)/python -m benchmarks.results
 
 # The tests against real LeRobot, which has an environment of its own.
 interop: $(INTEROP_INSTALLED)
@@ -49,5 +53,5 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 
 $(INTEROP_INSTALLED): pyproject.toml | .venv-interop/bin/pip
 	.venv-interop/bin/pip install --disable-pip-version-check \
-		'lerobot[dataset,training,feetech,dynamixel]==0.6.1' -e '.[sim,train]' pytest hypothesis
+		'lerobot[dataset,training,feetech,dynamixel]==0.6.1' -e '.[sim,train,pretrained]' pytest hypothesis
 	touch $@

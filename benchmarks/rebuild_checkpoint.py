@@ -13,7 +13,12 @@ from policies.shipped import SHIPPED
 # Keys for `collect` and for `train`.
 RECIPES = {
     "pick_place": (["episodes=700"], []),
+    "conveyor": (["episodes=700"], ["history=[-3,0]"]),
+    "push": (["episodes=600"], []),
 }
+# A longer belt lets the recordings show second attempts too.
+SCENES = {"conveyor": ["task.reach=0.2"]}
+WITH_CORRECTOR = {"conveyor": ["corrector_bound.joints=0.3", "corrector_bound.gripper=0.15"]}
 
 
 def policyloop(command: str, out: Path, *keys: str) -> None:
@@ -24,28 +29,31 @@ def policyloop(command: str, out: Path, *keys: str) -> None:
 
 def rebuild(task: str) -> None:
     collect_keys, train_keys = RECIPES[task]
-    demos, policy, rollouts, monitor = (
-        Path("runs/rebuild", task, name) for name in ("demos", "policy", "rollouts", "monitor")
-    )
-    policyloop("collect", demos, f"task={task}", "policy.rows=12", *collect_keys)
-    if not (policy / "policy.json").exists():
-        policyloop("train", policy, f"dataset={demos}", "fit=policy", "threads=1", *train_keys)
+    scene = [f"task={task}", *SCENES.get(task, [])]
+    work = Path("runs/rebuild", task)
+    demos, policy, rollouts = work / "demos", work / "policy", work / "rollouts"
+    policyloop("collect", demos, *scene, "policy.rows=12", *collect_keys)
+    policyloop("train", policy, f"dataset={demos}", "fit=policy", "threads=1", *train_keys)
     # The monitor learns from the policy's own rollouts, with the stalls and recoveries that it will meet.
-    rough = [
-        "strategy=sync",
-        "horizon=16",
-        "latency_ms=0+-130",
-        "disturbance=drill",
-        "episodes=300",
-        "seed=2000000",
-    ]
-    policyloop("eval", rollouts, f"task={task}", f"policy.path={policy}", *rough)
-    if not (monitor / "monitor.json").exists():
-        keys = ["fit=monitor", f"checkpoint={policy}", "validation_fraction=0.4", "threads=1"]
-        policyloop("train", monitor, f"dataset={rollouts}", *keys)
+    rough = ["strategy=sync", "horizon=16", "latency_ms=0+-130", "disturbance=drill", "episodes=300"]
+    policyloop("eval", rollouts, *scene, f"policy.path={policy}", "seed=2000000", *rough)
+    on_policy = [f"checkpoint={policy}", "threads=1"]
+    policyloop(
+        "train", work / "monitor", f"dataset={rollouts}", "fit=monitor", "validation_fraction=0.4", *on_policy
+    )
+    if task in WITH_CORRECTOR:
+        policyloop(
+            "train",
+            work / "corrector",
+            f"dataset={demos}",
+            "fit=corrector",
+            *WITH_CORRECTOR[task],
+            *on_policy,
+        )
     (SHIPPED / task).mkdir(exist_ok=True)
-    for file in [*policy.glob("policy.*"), *monitor.glob("monitor*")]:
-        shutil.copy(file, SHIPPED / task)
+    for part in ("policy", "monitor", "corrector"):
+        for file in (work / part).glob(f"{part}*"):
+            shutil.copy(file, SHIPPED / task)
 
 
 if __name__ == "__main__":

@@ -4,3 +4,4 @@ task_name: conveyor
 task:
   _target_: sim.tasks.conveyor.Conveyor
   varied_starts: false  # Start from awkward poses too
+  reach: 0.12  # Metres along the belt, to either side, beyond which the cube is lost

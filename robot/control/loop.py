@@ -57,7 +57,9 @@ class ControlLoop:
         _check_horizon(horizon, link.spec)
         self._attach_watchers()
         self.expected_delay = self._warm_up()
-        self.strategy, self.horizon = strategy.prepare(Outlook(link.spec, self.expected_delay, horizon))
+        self.strategy, self.horizon = strategy.prepare(
+            Outlook(link.spec, self.expected_delay, horizon, corrector is not None)
+        )
         self._warn_if_too_slow()
 
     def reset(self, seed: int) -> None:

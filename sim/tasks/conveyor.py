@@ -4,14 +4,12 @@ import math
 
 import numpy as np
 
-from robot.spec import Array
+from robot.spec import Array, require_positive
 from sim.cube import Cube, Region
 from sim.skills import pick_and_place
 from sim.tasks.pick_place import TOLERANCE, PickPlace
 from sim.world import MODELS, World
 
-REACH = 0.2
-"""How far along the belt, to either side of the arm, the cube may go before it is lost."""
 _CUBE_REGION = Region((0.16, -0.05), (0.184, 0.05))
 _VARIED_REGION = Region((0.155, -0.08), (0.189, 0.08))
 _SPEEDS = ((0.0, 0.02), (0.09, 0.12))
@@ -22,13 +20,19 @@ _EASING = np.hanning(6) / np.hanning(6).sum()
 
 
 class Conveyor(PickPlace):
-    """One frame shows neither the belt's direction nor its speed, and no frame shows its next jerk."""
+    """One frame shows neither the belt's direction nor its speed, and no frame shows its next jerk.
+
+    The cube is lost once it is `reach` along the belt to either side of the arm. The default leaves time
+    for one prompt attempt, and seldom for a second.
+    """
 
     scene = MODELS / "conveyor.xml"
     instruction = "Pick the red cube off the moving belt and place it on the green pad."
 
-    def __init__(self, varied_starts: bool = False) -> None:
+    def __init__(self, varied_starts: bool = False, reach: float = 0.12) -> None:
         super().__init__(varied_starts)
+        require_positive("task.reach", reach)
+        self.reach = reach
         self.cube_region = _VARIED_REGION if varied_starts else _CUBE_REGION
 
     def reset(self, world: World, rng: np.random.Generator) -> None:
@@ -37,7 +41,7 @@ class Conveyor(PickPlace):
 
     def outcome(self, world: World) -> bool | None:
         cube = Cube(world)
-        if abs(cube.position[1]) > REACH and not cube.is_held:
+        if abs(cube.position[1]) > self.reach and not cube.is_held:
             return False
         return super().outcome(world)
 

@@ -6,7 +6,7 @@ from sim.backend import SimBackend
 from sim.cube import Cube
 from sim.disturbances import Drill, Shove
 from sim.expert import ExpertPolicy
-from sim.tasks.conveyor import REACH, Conveyor
+from sim.tasks.conveyor import Conveyor
 from sim.world import RATE_HZ, World
 
 
@@ -86,7 +86,7 @@ def test_one_frame_does_not_show_how_the_belt_runs():
 
 def test_the_task_fails_when_the_cube_leaves_reach():
     backend = blind()
-    while abs(ride(backend, 1)[0]) <= REACH:
+    while abs(ride(backend, 1)[0]) <= Conveyor().reach:
         assert backend.observe().success is None
         assert backend.world.data.time < 8
     assert backend.observe().success is False

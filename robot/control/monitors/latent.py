@@ -35,7 +35,7 @@ class LatentMonitor(Monitor):
         *,
         threshold: str = "conformal",
         alert_horizon: int = 8,
-        alert_ticks: int = 20,
+        alert_ticks: int = 0,
         guidance: float = 0.0,
     ) -> None:
         _check_options(threshold, alert_horizon, alert_ticks, guidance)

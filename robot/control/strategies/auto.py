@@ -31,6 +31,11 @@ def _choose(outlook: Outlook) -> tuple[Strategy, str]:
     if outlook.delay == 0:
         return Sync(), "replies are instant, so there is no delay to bridge"
     delay = f"a reply takes {outlook.delay} tick{'s' * (outlook.delay != 1)}"
+    if outlook.corrected:
+        return (
+            Async(),
+            f"{delay}, and the corrector changes the actions in flight, so plans cannot lean on them",
+        )
     if Prefix.fits(outlook):
         return Prefix(), f"{delay}, and the policy was trained to follow on from the actions in flight"
     if Rtc.fits(outlook):

@@ -22,6 +22,8 @@ class Outlook:
     """Ticks that a reply is expected to take."""
     horizon: int | None
     """The user's, if given."""
+    corrected: bool = False
+    """Whether a corrector will adjust the rows as they play."""
 
 
 @dataclass(slots=True)
