@@ -19,12 +19,13 @@ SETTINGS = {
 WATCHED = f"horizon={LONGEST} monitor=latent"
 _BORROWER = f"{Path(__file__).with_name('borrowed_alarms.py').relative_to(Path.cwd())}:BorrowedAlarms"
 _LENDER = folder("pick_place", f"{SHOVE} {WATCHED}") / "results.json"
+_BORROWED = f"horizon={LONGEST} +monitor._target_={_BORROWER} +monitor.path={_LENDER}"
 VARIANTS = {
     "monitor": WATCHED,
     "monitor, then horizon 8 for 20 ticks": f"{WATCHED} monitor.alert_ticks=20",
     "monitor with guidance": f"{WATCHED} monitor.guidance=1",
     "rolling median threshold": f"{WATCHED} monitor.threshold=rolling_median",
-    "alarms borrowed from other episodes": f"horizon={LONGEST} +monitor._target_={_BORROWER} +monitor.path={_LENDER}",
+    "alarms borrowed from other episodes": _BORROWED,
 }
 FIXED_HORIZONS = (32, 28, 24, 20, 16, 12, 8)
 CALM = f"strategy=sync {WATCHED}"

@@ -5,7 +5,13 @@ from contextlib import contextmanager
 
 from robot.errors import ConfigError
 
-_EXTRAS = {"mujoco": "sim", "torch": "train", "safetensors": "train", "onnx": "train"}
+_EXTRAS = {
+    "mujoco": "sim",
+    "torch": "train",
+    "safetensors": "train",
+    "onnx": "train",
+    "transformers": "pretrained",
+}
 
 
 @contextmanager
