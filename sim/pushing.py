@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from robot.spec import Array
-from sim.skills import _GRIP_LEAD, _limited, _ramp, _steer
+from sim.skills import GRIP_LEAD, limited, ramp, steer
 
 _CONTACT = 0.028
 """From the block's centre to the middle of the fingertips when they touch."""
@@ -28,8 +28,8 @@ def push(joints: Array, tip: Array, block_xy: Array, goal_xy: Array) -> Array:
     """The next joint targets, for fingertips that are at `tip`."""
     goal = goal_xy - block_xy
     travel = _travel(tip[:2] - block_xy, tip[2] - _PUSH_HEIGHT, goal)
-    roll = np.array([0, 0, 0, 0, _facing(goal)])  # `_steer` turns the hand to a yaw of 0: offset that.
-    return np.append(_steer(joints[:5] - roll, travel) + roll, max(joints[5] - _GRIP_LEAD, 0.0))
+    roll = np.array([0, 0, 0, 0, _facing(goal)])  # `steer` turns the hand to a yaw of 0: offset that.
+    return np.append(steer(joints[:5] - roll, travel) + roll, max(joints[5] - GRIP_LEAD, 0.0))
 
 
 def _facing(goal: Array) -> float:
@@ -43,22 +43,22 @@ def _travel(tip: Array, height: float, goal: Array) -> Array:
     radius, remaining = math.hypot(*tip), math.hypot(*goal)
     outward, ahead = tip / max(radius, 1e-6), goal / max(remaining, 1e-6)
     askew_rad = math.acos(min(max(float(-outward @ ahead), -1.0), 1.0))
-    behind = _ramp(askew_rad, 1.3, 0.7)
-    low = _ramp(height, 0.018, 0.006)
+    behind = ramp(askew_rad, 1.3, 0.7)
+    low = ramp(height, 0.018, 0.006)
 
     # The worse the fingertips are lined up, the less they press, so that steering catches up.
-    pressing = low * _ramp(askew_rad, 0.9, 0.15)
-    press = _PRESS * (0.45 + 0.55 * _ramp(remaining, 0.01, 0.06))
+    pressing = low * ramp(askew_rad, 0.9, 0.15)
+    press = _PRESS * (0.45 + 0.55 * ramp(remaining, 0.01, 0.06))
     aim = -ahead * (_CONTACT + _STAND_OFF * (1 - pressing) - press * pressing)
     off_line = tip - (tip @ ahead) * ahead
-    aim -= _OVERSTEER * low * behind * _limited(off_line, 0.012)
+    aim -= _OVERSTEER * low * behind * limited(off_line, 0.012)
 
     # Low down on the wrong side of the block, heading for the aim would knock it: back off and rise first.
-    free = max(behind, _ramp(height, 0.012, 0.024), _ramp(radius, 0.04, 0.07))
+    free = max(behind, ramp(height, 0.012, 0.024), ramp(radius, 0.04, 0.07))
     back_off = outward * max(_CONTACT + _STAND_OFF - radius, 0.0)
-    sideways = free * _limited(aim - tip, 0.05) + (1 - free) * back_off
+    sideways = free * limited(aim - tip, 0.05) + (1 - free) * back_off
 
-    beside = _ramp(radius + 0.011 * low, _CONTACT - 0.005, _CONTACT + 0.004)
-    landing = behind * beside * _ramp(radius, 0.1, 0.05)
-    unfinished = _ramp(remaining, 0.008, 0.015)
+    beside = ramp(radius + 0.011 * low, _CONTACT - 0.005, _CONTACT + 0.004)
+    landing = behind * beside * ramp(radius, 0.1, 0.05)
+    unfinished = ramp(remaining, 0.008, 0.015)
     return np.append(unfinished * sideways, _HOP * (1 - landing * unfinished) - height)

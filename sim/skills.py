@@ -23,7 +23,7 @@ _GAIN = 0.4
 _TOOL_LEAD = 0.0082
 _TURN_LEAD_RAD = 0.05
 _JOINT_LEAD_RAD = 0.095
-_GRIP_LEAD = 0.04
+GRIP_LEAD = 0.04
 
 _PACE_LEAD_S = 0.055
 """A target that leads by this long at some velocity makes the servos move at that velocity."""
@@ -45,8 +45,8 @@ def pick_and_place(
     else:
         travel, grip = _fetch(cube, joints[5])
         pace = drift
-    opening = min(max(joints[5] + _GRIP_LEAD * grip, 0.0), 1.0)
-    return np.append(_steer(joints[:5], travel, pace), opening)
+    opening = min(max(joints[5] + GRIP_LEAD * grip, 0.0), 1.0)
+    return np.append(steer(joints[:5], travel, pace), opening)
 
 
 # Each of the next three returns the way the hand has left to go, and a grip from -1 (close) to 1 (open).
@@ -55,12 +55,12 @@ def pick_and_place(
 def _fetch(cube: Cube, opening: float) -> tuple[Array, float]:
     offset = cube.position - cube.pinch_point
     miss, height = math.hypot(*offset[:2]), -offset[2]
-    straddling = _ramp(miss, 0.018, 0.011) * _ramp(cube.jaw_gap, 0.7 * SIZE, 0.9 * SIZE)
-    closing = straddling * _ramp(miss, 0.013, 0.007) * _ramp(height, 0.015, 0.006)
-    too_narrow = _ramp(cube.jaw_gap, 0.048, 0.036) * (1 - straddling * _ramp(height, 0.02, 0.012))
+    straddling = ramp(miss, 0.018, 0.011) * ramp(cube.jaw_gap, 0.7 * SIZE, 0.9 * SIZE)
+    closing = straddling * ramp(miss, 0.013, 0.007) * ramp(height, 0.015, 0.006)
+    too_narrow = ramp(cube.jaw_gap, 0.048, 0.036) * (1 - straddling * ramp(height, 0.02, 0.012))
     hover = max(_funnel(miss, 0.014) * (1 - closing), too_narrow * _CRUISE_HEIGHT)
     # Low down beside the cube, moving sideways or opening would knock it: rise first.
-    free = max(straddling, _ramp(height, 0.014, 0.03), _ramp(miss, 0.05, 0.09))
+    free = max(straddling, ramp(height, 0.014, 0.03), ramp(miss, 0.05, 0.09))
     travel = np.append(free * offset[:2], hover - height)
     return travel, (1 - closing) * free * _towards_open(opening) - closing
 
@@ -68,24 +68,24 @@ def _fetch(cube: Cube, opening: float) -> tuple[Array, float]:
 def _carry(cube: Cube, goal_xy: Array) -> tuple[Array, float]:
     offset = goal_xy - cube.position[:2]
     miss, height = math.hypot(*offset), cube.position[2] - REST_HEIGHT
-    lifted = max(_ramp(height, -0.002, 0.02), _ramp(miss, 0.03, 0.015))
-    arrived = _ramp(miss, 0.018, 0.01) * _ramp(height, 0.011, 0.004)
-    travel = np.append(_limited(offset, 0.06) * lifted, _funnel(miss, 0.025) - height)
+    lifted = max(ramp(height, -0.002, 0.02), ramp(miss, 0.03, 0.015))
+    arrived = ramp(miss, 0.018, 0.01) * ramp(height, 0.011, 0.004)
+    travel = np.append(limited(offset, 0.06) * lifted, _funnel(miss, 0.025) - height)
     return travel, 2 * arrived - 1
 
 
 def _withdraw(cube: Cube, opening: float) -> tuple[Array, float]:
     offset = cube.position - cube.pinch_point
-    rise = _ramp(cube.jaw_gap, 1.2 * SIZE, 1.8 * SIZE) if cube.tool_distance < SIZE else 1.0
-    centring = offset[:2] * _ramp(cube.tool_distance, SIZE, SIZE / 2)
+    rise = ramp(cube.jaw_gap, 1.2 * SIZE, 1.8 * SIZE) if cube.tool_distance < SIZE else 1.0
+    centring = offset[:2] * ramp(cube.tool_distance, SIZE, SIZE / 2)
     return np.append(centring, rise * (_CRUISE_HEIGHT + offset[2])), _towards_open(opening)
 
 
-def _steer(joints: Array, travel: Array, pace: Array = _STILL) -> Array:
+def steer(joints: Array, travel: Array, pace: Array = _STILL) -> Array:
     """Arm targets that start along `travel`, keep `pace`, and turn the hand to its working orientation."""
     now = so101.forward(joints)
-    wanted = so101.working_pose(*(now[:3] + _limited(_GAIN * travel, _TOOL_LEAD) + _PACE_LEAD_S * pace))
-    turn = _limited(np.array([wanted.tilt - now.tilt, _GAIN * (wanted.yaw - now.yaw)]), _TURN_LEAD_RAD)
+    wanted = so101.working_pose(*(now[:3] + limited(_GAIN * travel, _TOOL_LEAD) + _PACE_LEAD_S * pace))
+    turn = limited(np.array([wanted.tilt - now.tilt, _GAIN * (wanted.yaw - now.yaw)]), _TURN_LEAD_RAD)
     lead = so101.inverse(wanted._replace(tilt=now.tilt + turn[0], yaw=now.yaw + turn[1])) - joints
     return np.asarray(joints + lead * _JOINT_LEAD_RAD / max(np.abs(lead).max(), _JOINT_LEAD_RAD))
 
@@ -96,15 +96,15 @@ def _funnel(miss: float, width: float) -> float:
 
 
 def _towards_open(opening: float) -> float:
-    return math.tanh(0.7 * (_OPEN - opening) / _GRIP_LEAD)
+    return math.tanh(0.7 * (_OPEN - opening) / GRIP_LEAD)
 
 
-def _limited(vector: Array, limit: float) -> Array:
+def limited(vector: Array, limit: float) -> Array:
     """`vector` where it is short, saturating smoothly at the length `limit`."""
     length = math.hypot(*vector) / limit
     return vector * (math.tanh(length) / length) if length > 0 else vector
 
 
-def _ramp(value: float, zero_at: float, one_at: float) -> float:
+def ramp(value: float, zero_at: float, one_at: float) -> float:
     share = min(max((value - zero_at) / (one_at - zero_at), 0.0), 1.0)
     return share * share * (3 - 2 * share)

@@ -52,6 +52,11 @@ class Trainer:
         """Returns the keys with which `eval` uses the result."""
         shop = Workshop(out / "unfinished", self._device, self._settings.seed, progress)
         shop.folder.mkdir(exist_ok=True)
+        if any(channel.unit == _UNKNOWN for channel in self._spec.action):
+            progress.console.print(
+                "Warning: the dataset does not say its units, so no robot will accept the result. "
+                "Declare them, such as units.joints=deg units.gripper=percent."
+            )
         frames = shop.folder / "frames.u8"
         try:
             corpus = load_corpus(self._dataset, self._spec.cameras, self._settings, frames, progress)
@@ -80,9 +85,10 @@ class Trainer:
     def _usage(self, out: Path) -> list[str]:
         path = shlex.quote(str(out))
         if self._settings.fit == "corrector":
-            return ["corrector=residual", f"corrector.path={path}"]
-        policy = [] if self._settings.fit == "monitor" else [f"policy.path={path}"]
-        return policy + ([] if self._monitor is None else self._monitor.usage(out))
+            policy = f"policy.path={shlex.quote(str(self._settings.checkpoint))}"
+            return [policy, "corrector=residual", f"corrector.path={path}"]
+        keys = [] if self._settings.fit == "monitor" else [f"policy.path={path}"]
+        return keys + ([] if self._monitor is None else self._monitor.usage(out))
 
     def _monitor_job(self) -> MonitorJob:
         encoder = None if self._network is None else self._network.encoder

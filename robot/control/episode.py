@@ -97,7 +97,12 @@ class Episode:
         if self._loop.monitor is None:
             return Finding()
         executed = self._loop.safety.hold() if self._last_step is None else self._last_step.sent
-        return self._loop.monitor.check(Scene(tick, observation, executed, self._planner.timeline.upcoming()))
+        finding = self._loop.monitor.check(
+            Scene(tick, observation, executed, self._planner.timeline.upcoming())
+        )
+        if finding.verdict is not Verdict.CONTINUE:
+            self.result.alarm_causes.append(f"{finding.verdict.name.lower()}: {finding.cause}")
+        return finding
 
     def _stop(self, tick: int, observation: Observation, finding: Finding) -> Step:
         self._stopped, self.result.cause = True, finding.cause
@@ -168,6 +173,7 @@ class Episode:
 
     def _sum_up(self) -> None:
         self.result.policy_calls = self._planner.calls
+        self.result.late_replies = self._planner.late_replies
         self.result.overruns = self._loop.clock.overruns
         if self._exchange.round_trips_s:
             self.result.round_trip_ms = 1000 * statistics.median(self._exchange.round_trips_s)

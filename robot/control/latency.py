@@ -51,10 +51,10 @@ def to_ticks(duration_s: float, rate_hz: float) -> int:
 
 
 class DelayForecast:
-    """How many ticks the next reply will take, from the last 20. Older spikes are forgotten."""
+    """How many ticks the next reply will take, from the last 20. Spikes and the first guess are forgotten."""
 
     def __init__(self, initial: int) -> None:
-        self._recent: deque[int] = deque(maxlen=20)
+        self._recent: deque[int] = deque([initial] * 10, maxlen=20)
         self.likely = initial
         """The 90th percentile."""
         self.worst = initial

@@ -57,10 +57,11 @@ class ControlLoop:
         _check_horizon(horizon, link.spec)
         self._attach_watchers()
         self.expected_delay = self._warm_up()
-        self.strategy, self.horizon = strategy.prepare(
-            Outlook(link.spec, self.expected_delay, horizon, corrector is not None)
-        )
-        self._warn_if_too_slow()
+        cautions = monitor is not None and monitor.cautions
+        outlook = Outlook(link.spec, self.expected_delay, horizon, corrector is not None, cautions)
+        self.strategy, self.horizon = strategy.prepare(outlook)
+        for doubt in self.strategy.doubts(outlook):
+            log.warning(doubt)
 
     def reset(self, seed: int) -> None:
         self.link.reset(seed)
@@ -110,14 +111,6 @@ class ControlLoop:
             round_trips_s = [self.link.warm_up(exchange.request(Order())).round_trip_s for _ in range(3)]
             latency_s = max(latency_s, sorted(round_trips_s)[1])
         return to_ticks(latency_s, self.backend.spec.rate_hz)
-
-    def _warn_if_too_slow(self) -> None:
-        rows = self.link.spec.chunk_rows
-        if 2 * self.expected_delay > rows:
-            log.warning(
-                f"A reply takes {self.expected_delay} ticks, more than half of the {rows}-row chunk, so the "
-                "arm will stall under any strategy. Lower the latency or the rate, or use a longer chunk."
-            )
 
 
 def _check_horizon(horizon: int | None, policy: PolicySpec) -> None:

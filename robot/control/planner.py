@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 from robot.control.monitors import Finding, Guidance, Verdict
 from robot.control.strategies import Order, Progress, Strategy
+from robot.control.strategies.fade import cross_fade
 from robot.control.timeline import Chunk, Row
 from robot.spec import Array
 
 _UNPLANNED = -1
+_OUTDATED_S = 1.0
+"""A reply this much slower than any recent one is dropped, since the scene it saw may be gone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +28,7 @@ class Planner:
 
     def __init__(self, strategy: Strategy, progress: Progress) -> None:
         self.timeline = progress.timeline
-        self.calls = 0
+        self.calls = self.late_replies = 0
         self._strategy = strategy
         self._progress = progress
         self._horizon = progress.horizon
@@ -85,14 +88,22 @@ class Planner:
         if ticket is not self._in_flight:
             return
         self._in_flight = None
-        if rows is None:
+        progress, order = self._progress, ticket.order
+        delay = progress.tick - ticket.tick
+        outdated = delay > progress.delay.worst + _OUTDATED_S * progress.robot.rate_hz
+        if rows is not None:
+            progress.delay.record(delay)
+        if rows is None or outdated:
             self._strategy.restart()
             return
-        progress, order = self._progress, ticket.order
-        progress.delay.record(progress.tick - ticket.tick)
         # Skip only as many rows as were really played: an arm that stood still has not moved along the plan.
         start = ticket.tick + order.lead + self._stalls_in_flight
-        self._strategy.merge(Chunk(rows, start, ticket.number, ticket.tick - order.image_age), progress)
+        chunk = Chunk(rows, start, ticket.number, ticket.tick - order.image_age)
+        if order.delay and delay - self._stalls_in_flight > order.delay:
+            # More of the old plan has played than the policy was told of, so the two no longer join.
+            self.late_replies += 1
+            chunk = cross_fade(chunk, progress)
+        self._strategy.merge(chunk, progress)
         progress.played = self._cuts_since_chunk = 0
 
     def next_row(self) -> Row | None:

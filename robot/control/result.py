@@ -21,8 +21,12 @@ class EpisodeResult(Struct, kw_only=True):
     """Voided requests included, warm-up not."""
     stalled_ticks: int = 0
     """Ticks with no planned row to play, after the first chunk arrived."""
+    late_replies: int = 0
+    """Replies that took longer than the delay that the policy was told, and were cross-faded in."""
     clipped_ticks: int = 0
     alarm_ticks: list[int] = []
+    alarm_causes: list[str] = []
+    """The verdict and the reason for each of those."""
     disturbance_ticks: list[int] = []
     max_second_difference: float = 0.0
     """Of the requested actions, grippers aside, after the first row: the size of the worst jerk."""

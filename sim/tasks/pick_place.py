@@ -37,7 +37,7 @@ class PickPlace(Task):
         while True:
             joints = self._awkward_start(world, rng) if awkward else _usual_start(rng)
             world.pose_arm(joints)
-            if _is_free(world, joints) and cube.is_clear(0.002):
+            if is_free(world, joints) and cube.is_clear(0.002):
                 return
 
     def outcome(self, world: World) -> bool | None:
@@ -58,20 +58,20 @@ class PickPlace(Task):
         anywhere = self.cube_region.widened(0.02).sample(rng), rng.uniform(0.01, 0.12)
         (x, y), z = (beside_cube, beside_cube, over_pad, anywhere)[rng.integers(4)]
         opening = rng.uniform(0.0, 0.08) if rng.random() < 0.4 else rng.uniform(0.08, 0.5)
-        return _joints(so101.working_pose(x, y, z), rng.normal(0, 0.12), rng.normal(0, 0.2), opening)
+        return joints_at(so101.working_pose(x, y, z), rng.normal(0, 0.12), rng.normal(0, 0.2), opening)
 
 
 def _usual_start(rng: np.random.Generator) -> Array:
     x, y = _START_REGION.sample(rng)
     pose = so101.working_pose(x, y, rng.uniform(0.08, 0.12))
-    return _joints(pose, rng.uniform(-0.1, 0.1), rng.uniform(-0.2, 0.2), opening=rng.uniform(0.0, 0.5))
+    return joints_at(pose, rng.uniform(-0.1, 0.1), rng.uniform(-0.2, 0.2), opening=rng.uniform(0.0, 0.5))
 
 
-def _joints(pose: so101.Pose, extra_tilt: float, yaw: float, opening: float) -> Array:
+def joints_at(pose: so101.Pose, extra_tilt: float, yaw: float, opening: float) -> Array:
     return np.append(so101.inverse(pose._replace(tilt=pose.tilt + extra_tilt, yaw=yaw)), opening)
 
 
-def _is_free(world: World, joints: Array) -> bool:
+def is_free(world: World, joints: Array) -> bool:
     """Whether the arm is within its limits and touches nothing."""
     low, high = world.model.actuator_ctrlrange[:5].T
     touches = any(world.model.geom("cube").id not in pair for pair in world.data.contact.geom)

@@ -9,7 +9,7 @@ from sim import so101
 from sim.cube import REST_HEIGHT, Cube, Region
 from sim.pushing import push
 from sim.tasks import Task
-from sim.tasks.pick_place import _is_free, _joints
+from sim.tasks.pick_place import is_free, joints_at
 from sim.world import MODELS, World
 
 BLOCK_REGION = Region((0.16, -0.09), (0.25, 0.02))
@@ -40,7 +40,7 @@ class Push(Task):
         while True:
             joints = _awkward_start(world, rng) if awkward else _usual_start(rng)
             world.pose_arm(joints)
-            if _is_free(world, joints) and block.is_clear(0.002):
+            if is_free(world, joints) and block.is_clear(0.002):
                 return
 
     def outcome(self, world: World) -> bool | None:
@@ -56,7 +56,7 @@ class Push(Task):
 def _usual_start(rng: np.random.Generator) -> Array:
     x, y = _START_REGION.sample(rng)
     pose = so101.working_pose(x, y, rng.uniform(0.12, 0.15))
-    return _joints(pose, rng.uniform(-0.1, 0.1), rng.uniform(-0.2, 0.2), opening=rng.uniform(0.0, 0.3))
+    return joints_at(pose, rng.uniform(-0.1, 0.1), rng.uniform(-0.2, 0.2), opening=rng.uniform(0.0, 0.3))
 
 
 def _awkward_start(world: World, rng: np.random.Generator) -> Array:
@@ -66,7 +66,7 @@ def _awkward_start(world: World, rng: np.random.Generator) -> Array:
     bearing = math.atan2(dy, dx) + rng.normal(0, 0.5 if rng.random() < 0.5 else 2.0)
     x, y = block_xy + _offset(rng.uniform(0.015, 0.045 if rng.random() < 0.7 else 0.1), bearing)
     pose = so101.working_pose(x, y, rng.uniform(0.008, 0.02 if rng.random() < 0.7 else 0.07))
-    return _joints(pose, rng.normal(0, 0.08), rng.normal(0, 0.15), opening=rng.uniform(0.0, 0.05))
+    return joints_at(pose, rng.normal(0, 0.08), rng.normal(0, 0.15), opening=rng.uniform(0.0, 0.05))
 
 
 def _near_miss(world: World, rng: np.random.Generator) -> Array:

@@ -71,6 +71,8 @@ class Scene:
 class Monitor(ABC):
     guides: bool = False
     """Whether its findings carry `Guidance`, which the policy must then support."""
+    cautions: bool = False
+    """Whether its findings carry `Caution`, so that the horizon can otherwise be long."""
 
     def attach(self, robot: RobotSpec) -> None:  # noqa: B027 - optional hook
         """Called once, before any motion. Raise `ConfigError` if the robot does not fit."""

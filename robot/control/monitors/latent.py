@@ -43,6 +43,7 @@ class LatentMonitor(Monitor):
         conformal = threshold == "conformal"
         self._limit = conformal_threshold(self._model.card.peaks, false_alarm_rate) if conformal else None
         self._caution = Caution(alert_horizon, alert_ticks) if alert_ticks else None
+        self.cautions = self._caution is not None
         self._guidance_rate, self.guides = guidance, guidance > 0
         self._gap = self._model.card.spec.chunk_rows
         self._seen: deque[tuple[Array, Array]] = deque(maxlen=self._gap)

@@ -13,6 +13,7 @@ from robot.errors import ConfigError, unknown_name
 from robot.spec import ActionKind, Array, RobotSpec, require_positive
 
 _REOPEN_S = 0.3
+_LEAST_STEP = 0.004
 
 
 class Recovery:
@@ -56,8 +57,11 @@ class Recovery:
         self._executed.clear()
 
     def note(self, executed: Array) -> None:
-        """Take an action that a later recovery may retrace."""
-        self._executed.append(executed)
+        """Take an action that a later recovery may retrace. Standing still leaves nothing to retrace."""
+        previous = self._executed[-1] if self._executed else np.inf
+        step = np.where(self._increments, executed, executed - previous)
+        if np.abs(step[self._robot.arm_mask]).max(initial=0) > _LEAST_STEP:
+            self._executed.append(executed)
 
     def motion(self, scene: Scene) -> Array:
         """At least one row. What it retraces is forgotten, so that no action is undone twice."""

@@ -19,6 +19,7 @@ class Supervisor(Monitor):
         self._monitors = [monitor for monitor in monitors.values() if monitor is not None]
         self._recovery = recovery or Recovery()
         self.guides = any(monitor.guides for monitor in self._monitors)
+        self.cautions = any(monitor.cautions for monitor in self._monitors)
         self._recoveries = self._recovering_until = self._next_tick = 0
 
     def attach(self, robot: RobotSpec) -> None:

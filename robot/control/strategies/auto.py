@@ -20,6 +20,9 @@ class Auto(Strategy):
         if outlook.horizon is None:
             # With one request in flight, chunks cannot land closer together than a reply takes.
             horizon = min(max(horizon, outlook.delay), outlook.policy.chunk_rows)
+            if outlook.event_triggered:
+                horizon = max(horizon, outlook.policy.chunk_rows - outlook.delay)
+                why += "; the horizon is long, since the monitor shortens it after an alarm"
         log.info(f"strategy=auto chose {strategy.name} with horizon={horizon}: {why}.")
         return strategy, horizon
 

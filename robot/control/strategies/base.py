@@ -1,7 +1,7 @@
 """The interface of a strategy. Strategies are pure: no sockets, threads or sleeps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from robot.control.latency import DelayForecast
@@ -24,6 +24,8 @@ class Outlook:
     """The user's, if given."""
     corrected: bool = False
     """Whether a corrector will adjust the rows as they play."""
+    event_triggered: bool = False
+    """Whether a monitor will shorten the horizon for a spell after an alarm."""
 
 
 @dataclass(slots=True)
@@ -77,6 +79,7 @@ class Strategy(ABC):
     name: str
     method: str = PLAIN
     """What the policy must implement."""
+    plays_while_waiting: bool = True
     lookback: int = 0
     """The largest `Order.image_age` that it will ask for."""
 
@@ -95,6 +98,19 @@ class Strategy(ABC):
                 f"Valid choices: {', '.join(sorted(others))}."
             )
         return self, outlook.horizon or self.default_horizon(policy)
+
+    def doubts(self, outlook: Outlook) -> Iterator[str]:
+        """Warnings about a set-up that will run, but not as the user may expect."""
+        delay, rows = outlook.delay, outlook.policy.chunk_rows
+        if 2 * delay > rows:
+            yield (
+                f"A reply takes {delay} ticks, more than half of the {rows}-row chunk, so the arm will stall "
+                "under any strategy. Lower the latency or the rate, or use a longer chunk."
+            )
+        if self.plays_while_waiting and (outlook.horizon or delay) < delay:
+            yield f"A reply takes {delay} ticks, so the horizon will be {delay} and not {outlook.horizon}."
+        if outlook.corrected and self.method != PLAIN:
+            yield f"strategy={self.name} plans on from rows that the corrector then changes. Prefer async."
 
     @classmethod
     def fits(cls, outlook: Outlook) -> bool:

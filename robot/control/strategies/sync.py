@@ -8,6 +8,7 @@ from robot.control.timeline import Chunk
 
 class Sync(Strategy):
     name = "sync"
+    plays_while_waiting = False
 
     def ask(self, progress: Progress) -> Order | None:
         return None if progress.timeline else Order()

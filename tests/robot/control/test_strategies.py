@@ -181,3 +181,32 @@ def test_after_an_alarm_no_request_leans_on_the_rejected_plan(name):
     play(policy, name, latency_ms=100, monitor=Alarm())
     [request] = [request for request in policy.requests if request.history[-1].tick == 10]
     assert (request.committed, request.delay) == (None, 0)
+
+
+def answered_after(name, ticks, planned=ROWS):
+    """A planner that expects a delay of 2, plays zeros, and gets ones after `ticks`."""
+    planner = Planner(named_strategy(name), progress(horizon=1, delay=2))
+    planner.timeline.splice(Chunk(np.zeros((planned, 3)), 0, 0, 0), 0)
+    ticket = planner.ask()
+    for tick in range(1, ticks + 1):
+        planner.next_row()
+        planner.begin_tick(tick, np.zeros(3))
+    planner.deliver(ticket, np.ones((ROWS, 3)))
+    return planner
+
+
+@pytest.mark.parametrize("name", ABLE["methods"][:3])
+def test_a_reply_later_than_the_policy_was_told_is_faded_in_and_counted(name):
+    prompt, late = answered_after(name, 2), answered_after(name, 4)
+    assert (prompt.late_replies, prompt.timeline.upcoming()[0, 0]) == (0, 1)
+    assert (late.late_replies, late.timeline.upcoming()[0, 0]) == (1, 0)
+
+
+def test_a_reply_that_comes_out_of_an_outage_is_dropped():
+    assert len(answered_after("async", 20, planned=1).timeline) > 0
+    assert len(answered_after("async", 40, planned=1).timeline) == 0
+
+
+def test_a_horizon_that_the_latency_overrides_is_warned_of(caplog):
+    make_loop(ticking(), "async", horizon=2, latency_ms=200)
+    assert "the horizon will be 6 and not 2" in caplog.text
