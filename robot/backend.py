@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Self
 
 from robot.spec import Array, Image, RobotSpec
@@ -27,24 +28,35 @@ class Observation:
 
 
 class Backend(ABC):
-    """An arm with its cameras. Constructing one must not move anything.
+    """An arm with its cameras. Constructing one must not move anything, nor change its torque.
 
-    The loop calls `reset`, then `observe` and `act` once a tick, all from one thread. A physical
-    backend must also `observe` before its first `reset`: that is how a set-up is checked without motion.
-    Failures are raised as `BackendFault`. `robot.testing.BackendContract` tests an implementation.
+    The loop calls `engage`, then `reset` before each episode, and `observe` and `act` once a tick, all from
+    one thread. A physical backend must also `observe` before `engage`: that is how a set-up is checked
+    without motion. Failures are raised as `BackendFault`. `robot.testing.BackendContract` tests one.
     """
 
     spec: RobotSpec
     simulated: bool = False
     """True if time passes only in `act`, one period a call. The virtual clock needs this."""
+    unattended: bool = False
+    """True if a physical backend resets its own scene and judges the outcome, without an operator."""
     instruction: str = ""
     """The task in words, where the backend knows it."""
     max_ticks: int | None = None
     """The task's time limit, where it has one."""
+    start_pose: Mapping[str, float] = MappingProxyType({})
+    """Where the loop slowly takes these joints before each episode."""
+    park_pose: Mapping[str, float] = MappingProxyType({})
+    """Where the arm can rest without torque."""
+    details: Mapping[str, str] = MappingProxyType({})
+    """What identifies this set-up, such as the calibration. It is shown by `check` and stored with a run."""
+
+    def engage(self) -> None:  # noqa: B027 - optional hook
+        """Power the motors so that they hold the present pose. Calling it again does nothing."""
 
     @abstractmethod
     def reset(self, seed: int) -> None:
-        """Get ready for an episode. A simulator draws its whole scene from `seed`."""
+        """Get ready for an episode. A simulator draws its scene from `seed`. A physical arm stays still."""
 
     @abstractmethod
     def observe(self) -> Observation:
@@ -54,8 +66,15 @@ class Backend(ABC):
     def act(self, action: Array) -> None:
         """Command one action, in the order and units of `RobotSpec.action`."""
 
+    def counts(self) -> Mapping[str, int]:
+        """Running totals of mishaps that were overcome, such as retried reads."""
+        return {}
+
+    def release(self) -> None:  # noqa: B027 - optional hook
+        """Turn the motors off. A raised arm falls, so the loop calls this only at `park_pose`."""
+
     def close(self) -> None:  # noqa: B027 - optional hook
-        """Leave the arm safe and release its devices. Calling it again does nothing."""
+        """Let go of the devices, with the arm still holding its pose. Calling it again does nothing."""
 
     def __enter__(self) -> Self:
         return self

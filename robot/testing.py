@@ -100,6 +100,7 @@ class BackendContract(ABC):
     @contextmanager
     def _running(self) -> Iterator[Backend]:
         with self.make_backend() as backend:
+            backend.engage()
             backend.reset(0)
             yield backend
 

@@ -7,6 +7,11 @@ from robot.errors import ConfigError
 
 _EXTRAS = {
     "mujoco": "sim",
+    "mink": "sim",
+    "gymnasium": "sim",
+    "serial": "hw",
+    "dynamixel_sdk": "hw",
+    "trossen_arm": "trossen",
     "torch": "train",
     "safetensors": "train",
     "onnx": "train",

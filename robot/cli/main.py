@@ -19,6 +19,9 @@ COMMANDS = {
     "eval": "Run scored episodes and record them",
     "collect": "Record demonstrations",
     "train": "Train a policy and its monitor from a dataset",
+    "check": "Check an arm, its cameras and a policy, without motion",
+    "calibrate": "Calibrate an arm's servos",
+    "twin": "Emulate an arm's servo bus, with physics behind it",
 }
 
 _OVERVIEW = """\

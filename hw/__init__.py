@@ -1,0 +1,1 @@
+"""Physical backends: servo buses, arms, cameras and teleoperation."""

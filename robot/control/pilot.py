@@ -1,0 +1,23 @@
+"""The interface of whatever drives the arm in a policy's place."""
+
+from abc import ABC, abstractmethod
+
+from robot.backend import Observation
+from robot.spec import Array, RobotSpec
+
+
+class Pilot(ABC):
+    """A leader arm, a keyboard or a scripted expert. Its commands pass the safety stage like any others."""
+
+    def attach(self, robot: RobotSpec) -> None:  # noqa: B027 - optional hook
+        """Called once, before any motion. Raise `ConfigError` if the robot does not fit."""
+
+    def take(self, command: Array) -> None:  # noqa: B027 - optional hook
+        """Take control of an arm that `command` holds still. The first `steer` must not jump from it."""
+
+    @abstractmethod
+    def steer(self, observation: Observation) -> Array:
+        """This tick's command, in the order and units of the backend's action. It must not wait."""
+
+    def close(self) -> None:  # noqa: B027 - optional hook
+        """Let go of its devices."""
