@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robot.backend import Observation
+from robot.control.workspace import Workspace
 from robot.errors import BackendFault, ConfigError, PolicyFault
 from robot.spec import ActionKind, Array, Channel, RobotSpec, names, require_positive
 
@@ -32,7 +33,9 @@ class Safety:
     of the state channel with the same name, and is kept by braking on the measured position.
     """
 
-    def __init__(self, spec: RobotSpec, settings: SafetySettings) -> None:
+    def __init__(self, spec: RobotSpec, settings: SafetySettings, workspace: Workspace | None = None) -> None:
+        if workspace is not None:
+            workspace.attach(spec)
         self._spec = spec
         self._settings = settings
         self._absolute = ~spec.arm_mask | (not spec.action_kind.is_incremental)

@@ -1,0 +1,3 @@
+# @package _global_
+# The backend's own actions, such as joint positions
+action_space: null

@@ -1,0 +1,3 @@
+# @package _global_
+# Only the joints are limited
+workspace: null
