@@ -1,0 +1,1 @@
+"""Cameras through OpenCV, each read on a thread of its own."""

@@ -1,0 +1,106 @@
+"""All that a physical backend senses besides its joints: cameras, and a twin's pictures and outcome."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from hw.cameras.capture import Capture, Frame
+from hw.cameras.matching import Matcher
+from hw.cameras.settings import TIMEOUT_S, read_cameras, require_latency
+from robot.backend import Observation
+from robot.errors import BackendFault, ConfigError
+from robot.spec import Array, Camera, names, require_positive
+
+log = logging.getLogger(__name__)
+
+
+class Surroundings:
+    """`cameras` maps names to paths or to `CameraSettings` keys. `feed` is the path of a twin's feed.
+
+    With neither, the feed beside `port` is used if there is one. `latency_ms` is that of the joint readings.
+    """
+
+    def __init__(
+        self,
+        cameras: Mapping[str, Any] | None,
+        feed: str | None,
+        rate_hz: float,
+        port: str | None = None,
+        latency_ms: float = 0.0,
+    ) -> None:
+        require_positive("rate_hz", rate_hz)
+        require_latency("latency_ms", latency_ms)
+        settings = read_cameras(cameras)
+        if not settings and not feed and port and Path(f"{port}.feed").expanduser().exists():
+            feed = f"{port}.feed"
+            log.info("Taking the cameras and the task's outcome from the twin's feed at %s.", feed)
+        self._latency_ns = round(latency_ms * 1e6)
+        delayed = latency_ms or any(camera.latency_ms for camera in settings.values())
+        self._matcher = Matcher() if delayed else None
+        self._feed_path = feed
+        with ExitStack() as opened:
+            self._feed = None
+            if feed:
+                from robot.transport.feed import FeedClient
+
+                self._feed = FeedClient(Path(feed).expanduser())
+                opened.callback(self._feed.close)
+            fed = tuple(self._feed.cameras) if self._feed else ()
+            if twice := set(settings) & set(names(fed)):
+                raise ConfigError(f"The feed at {feed} has a camera '{min(twice)}' too. Rename yours.")
+            self._captures = []
+            for name, camera in settings.items():
+                self._captures.append(Capture(name, camera))
+                opened.callback(self._captures[-1].close)
+            # All are running by now, so cameras that starve each other of bandwidth are found.
+            self.cameras: tuple[Camera, ...] = (*fed, *(each.verify(rate_hz) for each in self._captures))
+            self._opened = opened.pop_all()
+        self.unattended = self._feed is not None
+        self.instruction: str = self._feed.instruction if self._feed else ""
+        self.max_ticks: int | None = self._feed.max_ticks if self._feed else None
+        self.details: Mapping[str, str] = ({"feed": str(feed)} if feed else {}) | {
+            f"camera {each.name}": f"{each.settings.device}, {each.fps:.1f} frames a second"
+            for each in self._captures
+        }
+
+    def observe(self, state: Array, capture_ns: int) -> Observation:
+        """The joints' `state`, read at `capture_ns`, with the pictures that belong to it."""
+        fed, success = self._fed()
+        histories = {**fed, **{each.name: each.frames() for each in self._captures}}
+        state_ns = capture_ns - self._latency_ns
+        if self._matcher:
+            state, state_ns, frames = self._matcher.match(state, state_ns, histories)
+        else:
+            frames = {name: history[-1] for name, history in histories.items()}
+        image_ns = {name: frame.capture_ns for name, frame in frames.items()}
+        images = {name: frame.image for name, frame in frames.items()}
+        return Observation(state, images, min([state_ns, *image_ns.values()]), success, image_ns=image_ns)
+
+    def reset(self, seed: int) -> None:
+        for each in self._captures:
+            each.rewind()
+        if self._feed:
+            self._feed.reset(seed)
+
+    def counts(self) -> Mapping[str, int]:
+        return {f"failed_reads_of_camera_{each.name}": each.failed_reads for each in self._captures}
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _fed(self) -> tuple[Mapping[str, Sequence[Frame]], bool | None]:
+        if self._feed is None:
+            return {}, None
+        latest = self._feed.latest()
+        silent_s = (time.monotonic_ns() - latest.capture_ns) / 1e9
+        if silent_s > TIMEOUT_S:
+            raise BackendFault(
+                f"Camera {' and '.join(map(repr, latest.images))} of the feed at {self._feed_path} has given "
+                f"no frame for {silent_s:.1f} s. The twin is frozen, overloaded or gone."
+            )
+        return {
+            name: [Frame(latest.capture_ns, image)] for name, image in latest.images.items()
+        }, latest.success
