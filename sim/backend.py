@@ -29,7 +29,7 @@ class SimBackend(Backend):
         image_size: Sequence[int] = (96, 96),
     ) -> None:
         self.world = World(task.scene)
-        self.spec = replace(self.world.spec, cameras=_cameras(self.world, cameras, image_size))
+        self.spec = replace(self.world.spec, cameras=choose_cameras(self.world, cameras, image_size))
         self.instruction = task.instruction
         self.max_ticks = task.max_ticks
         self._task = task
@@ -84,7 +84,7 @@ class SimBackend(Backend):
             renderer.close()
 
 
-def _cameras(world: World, wanted: Sequence[str], size: Sequence[int]) -> tuple[Camera, ...]:
+def choose_cameras(world: World, wanted: Sequence[str], size: Sequence[int]) -> tuple[Camera, ...]:
     available = [world.model.camera(index).name for index in range(world.model.ncam)]
     if isinstance(wanted, str):
         raise ConfigError(f"cameras must be a list of names, such as [{wanted}].")
