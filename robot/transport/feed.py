@@ -8,12 +8,12 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 import numpy as np
 import zmq
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from robot.errors import BackendFault, ConfigError
 from robot.spec import Camera, Image
@@ -29,7 +29,7 @@ class Message(Struct, frozen=True):
 class Ask(Message, frozen=True):
     token: int
     """Reports carry it once they show the scene as it is after this request."""
-    seed: int | None
+    seed: Annotated[int, Meta(ge=0)] | None
     """Lay the scene out afresh for this seed. None only subscribes."""
 
 

@@ -1,0 +1,19 @@
+defaults:
+  - task: pick_place
+  - _self_
+
+_target_: sim.twin.Twin
+arm: so101  # so101, so100 or koch
+port: ???  # Where the serial port appears. Its calibration goes to PORT.json
+cameras: [front, wrist]  # What the feed at PORT.feed shows
+image_size: [96, 96]  # Height and width in pixels
+leader: false  # Without torque, stay in place and do not fall
+drop: 0  # The chance that a servo's reply is lost
+corrupt: 0  # The chance that a servo's reply has a wrong bit
+seed: 0  # Decides which replies those are
+silence: null  # A joint whose servo neither hears nor answers
+overload: null  # A joint whose servo reports an overload
+overheat: null  # A joint whose servo overheats and loses its torque
+freeze: null  # A camera whose picture stops changing
+unplug: false  # Pull the USB cable
+after_s: null  # Begin the faults this long after the torque first comes on, and not at once

@@ -1,0 +1,51 @@
+"""The arms that have a twin, and the calibration that each comes with."""
+
+from typing import NamedTuple
+
+from sim.twin.dynamixel import XL330, XL430, DynamixelServo
+from sim.twin.feetech import FeetechServo
+from sim.twin.physics import LiveWorld
+from sim.twin.servo import TICKS_PER_RAD, TICKS_PER_TURN, Servo, Sweep
+
+_MIDDLES = (2011, 2068, 1987, 2052, 2047, 2390)
+"""Of the sweeps. Nobody holds an arm at the exact middle of its range while calibrating it."""
+
+
+class Arm(NamedTuple):
+    model: str
+    servo: type[Servo]
+    servo_models: tuple[int, ...]
+    homing_offsets: tuple[int, ...]
+    full_turn: tuple[str, ...]
+    """Joints whose sweep LeRobot records as a whole turn."""
+    rest: tuple[float, ...]
+
+    def calibration(self, world: LiveWorld) -> dict[str, Sweep]:
+        """Each sweep is the joint's range in the model, and ticks rise with the model's angle."""
+        sweeps = {}
+        for joint, channel in enumerate(world.spec.state):
+            low_rad, high_rad = world.ranges_rad[joint]
+            half = round((high_rad - low_rad) / 2 * TICKS_PER_RAD)
+            ends = _MIDDLES[joint] - half, _MIDDLES[joint] + half
+            low, high = (0, TICKS_PER_TURN - 1) if channel.name in self.full_turn else ends
+            sweeps[channel.name] = Sweep(joint + 1, 0, self.homing_offsets[joint], low, high)
+        return sweeps
+
+
+_SO101 = Arm(
+    model="so101.xml",
+    servo=FeetechServo,
+    servo_models=(777,) * 6,
+    homing_offsets=(-1470, 157, 1203, -688, -35, 1391),
+    full_turn=("wrist_roll",),
+    rest=(0.0, -1.72, 1.6, 1.2, 0.0, 0.02),
+)
+_KOCH = Arm(
+    model="koch.xml",
+    servo=DynamixelServo,
+    servo_models=(XL430, XL430, XL330, XL330, XL330, XL330),
+    homing_offsets=(-41, 612, -498, 377, 23, -854),
+    full_turn=("shoulder_pan", "wrist_roll"),
+    rest=(0.0, -0.58, 1.3, 0.0, 0.0, 0.02),
+)
+ARMS = {"so101": _SO101, "so100": _SO101, "koch": _KOCH}

@@ -1,0 +1,80 @@
+"""The servos on their shared line, and what can go wrong on that line."""
+
+import random
+import select
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from sim.twin.physics import LiveWorld
+from sim.twin.port import Port
+from sim.twin.servo import Servo
+from sim.world import RATE_HZ
+
+_PACKET_GAP_S = 0.1
+"""After this long, the start of a packet that was never finished is forgotten."""
+
+
+class Bus:
+    """Physics advances on demand, so a read sees this instant and a goal acts from this instant."""
+
+    def __init__(self, port: Port, world: LiveWorld, servos: Sequence[Servo], seed: int) -> None:
+        self.port = port
+        self.world = world
+        self.servos = {servo.name: servo for servo in servos}
+        self.chances = {"drop": 0.0, "corrupt": 0.0}
+        self.counts: Counter[str] = Counter()
+        """Of "replies", and of those that met with "drop" and "corrupt"."""
+        self._converse = servos[0].converse
+        self._random = random.Random(seed)
+        self._lock = threading.RLock()
+        self._heard = bytearray()
+        self._heard_at_s = 0.0
+
+    @contextmanager
+    def now(self) -> Iterator[None]:
+        """Bring the arm up to this instant, and keep other threads away from it."""
+        with self._lock:
+            self.world.catch_up()
+            for servo in self.servos.values():
+                servo.protect()
+            yield
+
+    def serve(self) -> None:
+        """Answer what arrives within one tick."""
+        descriptor = self.port.descriptor
+        with suppress(OSError):  # It may be unplugged meanwhile.
+            select.select([] if descriptor is None else [descriptor], [], [], 1 / RATE_HZ)
+        with self.now():
+            self.answer()
+
+    def answer(self) -> None:
+        """Carry out the requests that have arrived. Call it within `now`."""
+        while data := self.port.receive():
+            if time.monotonic() - self._heard_at_s > _PACKET_GAP_S:
+                self._heard.clear()
+            self._heard += data
+            listening = [servo for servo in self.servos.values() if "silence" not in servo.troubles]
+            self.port.send(b"".join(map(self._carry, self._converse(self._heard, listening))))
+            self._heard_at_s = time.monotonic()
+
+    def unplug(self) -> None:
+        with self._lock:
+            self.port.unplug()
+
+    def _carry(self, reply: bytes) -> bytes:
+        self.counts["replies"] += 1
+        if self._happens("drop"):
+            return b""
+        if self._happens("corrupt"):
+            damaged = bytearray(reply)
+            damaged[self._random.randrange(len(reply))] ^= 1 << self._random.randrange(8)
+            return bytes(damaged)
+        return reply
+
+    def _happens(self, mishap: str) -> bool:
+        happens = self._random.random() < self.chances[mishap]
+        self.counts[mishap] += happens
+        return happens

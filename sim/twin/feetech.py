@@ -1,0 +1,125 @@
+"""Feetech STS3215 servos. A packet is `FF FF id length instruction parameters checksum`."""
+
+from collections.abc import Iterator, Sequence
+
+from sim.twin.servo import TICKS_PER_TURN, Register, Servo
+from sim.twin.tables import STS3215
+
+_HEADER = b"\xff\xff"
+_EVERYONE = 0xFE
+_PING, _READ, _WRITE, _SYNC_READ, _SYNC_WRITE = 0x01, 0x02, 0x03, 0x82, 0x83
+_MOST_DATA = 250
+_ERROR_BITS = {"overheat": 4, "overload": 32}
+_STALL_CURRENT = 385
+"""In the register's units of 6.5 mA."""
+
+
+class FeetechServo(Servo):
+    """It never refuses a write. EEPROM that is written while `lock` is set lasts only until a restart."""
+
+    TABLE = STS3215
+    EEPROM_BYTES = 40
+    OFFSET_SIGN = -1
+
+    @classmethod
+    def converse(cls, heard: bytearray, servos: Sequence[Servo]) -> Iterator[bytes]:
+        for target, instruction, parameters in _requests(heard):
+            if target == _EVERYONE and instruction in (_SYNC_READ, _SYNC_WRITE) and len(parameters) > 2:
+                yield from _synchronised(servos, instruction, parameters)
+                continue
+            for servo in [servo for servo in servos if target in (servo["id"], _EVERYONE)]:
+                data = _obey(servo, instruction, parameters)
+                if data is not None and (target != _EVERYONE or instruction == _PING):
+                    yield _reply(servo, data)
+
+    @property
+    def error_bits(self) -> int:
+        return sum(_ERROR_BITS.get(trouble, 0) for trouble in self.troubles)
+
+    def write(self, address: int, data: bytes) -> int:
+        values = self._written(address, data)
+        torque = values.pop("torque_enable", self["torque_enable"])
+        for name, value in values.items():
+            if self.TABLE[name].writable:
+                self[name] = value
+        if not self["lock"] and address < self.EEPROM_BYTES:
+            end = min(address + len(data), self.EEPROM_BYTES)
+            self._stored[address:end] = self._memory[address:end]
+        if "goal_position" in values:
+            self._note("goal_position")
+            torque = 1  # Owners report that a goal turns the torque on, so a driver must allow for it.
+        self._set_torque(int(torque == 1 and "overheat" not in self.troubles))
+        return 0
+
+    def protect(self) -> None:
+        if "overheat" in self.troubles:
+            self._set_torque(0)
+
+    def _goal(self) -> int | None:
+        if self["mode"] != 0:
+            return None
+        return min(max(self["goal_position"], self["min_position"]), self["max_position"])
+
+    def _position(self) -> float:
+        return (super()._position() + 0.5) % TICKS_PER_TURN - 0.5
+
+    def _show(self, ticks: float, ticks_per_s: float, effort: float) -> None:
+        self["position"], self["velocity"] = round(ticks), round(ticks_per_s)
+        self["load"], self["current"] = round(1000 * effort), round(_STALL_CURRENT * abs(effort))
+        self["moving"], self["status"] = abs(ticks_per_s) >= 50, self.error_bits
+
+    def _encode(self, register: Register, value: int) -> bytes:
+        if register.sign_bit is not None:
+            sign = 1 << register.sign_bit
+            value = min(abs(value), sign - 1) + (sign if value < 0 else 0)
+        return value.to_bytes(register.size, "little")
+
+    def _decode(self, register: Register, data: bytes | bytearray) -> int:
+        value = int.from_bytes(data, "little")
+        if register.sign_bit is None:
+            return value
+        negative, magnitude = divmod(value, 1 << register.sign_bit)
+        return -magnitude if negative & 1 else magnitude
+
+
+def _requests(heard: bytearray) -> Iterator[tuple[int, int, bytes]]:
+    """The id, instruction and parameters of each whole packet. One with a wrong checksum is ignored."""
+    while len(heard) >= 4:
+        if not heard.startswith(_HEADER) or heard[2] == 0xFF or heard[3] < 2:
+            del heard[0]
+            continue
+        end = 4 + heard[3]
+        if len(heard) < end:
+            return
+        packet = bytes(heard[:end])
+        del heard[:end]
+        if sum(packet[2:]) % 256 == 0xFF:
+            yield packet[2], packet[4], packet[5:-1]
+
+
+def _obey(servo: Servo, instruction: int, parameters: bytes) -> bytes | None:
+    """The data to reply with, or None for no reply."""
+    if instruction == _PING:
+        return b""
+    if instruction == _READ and len(parameters) == 2 and parameters[1] <= _MOST_DATA:
+        return servo.read(parameters[0], parameters[1])
+    if instruction == _WRITE and len(parameters) >= 2:
+        servo.write(parameters[0], parameters[1:])
+        return b"" if servo["response_level"] else None
+    return None
+
+
+def _synchronised(servos: Sequence[Servo], instruction: int, parameters: bytes) -> Iterator[bytes]:
+    address, count, rest = parameters[0], parameters[1], parameters[2:]
+    by_id = {servo["id"]: servo for servo in servos}
+    if instruction == _SYNC_READ and count <= _MOST_DATA:
+        yield from (_reply(by_id[id], by_id[id].read(address, count)) for id in rest if id in by_id)
+    elif instruction == _SYNC_WRITE and len(rest) % (count + 1) == 0:
+        for start in range(0, len(rest), count + 1):
+            if rest[start] in by_id:
+                by_id[rest[start]].write(address, rest[start + 1 : start + 1 + count])
+
+
+def _reply(servo: Servo, data: bytes) -> bytes:
+    body = bytes([servo["id"], len(data) + 2, servo.error_bits]) + data
+    return _HEADER + body + bytes([0xFF - sum(body) % 256])
