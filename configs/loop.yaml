@@ -6,6 +6,10 @@ defaults:
   - strategy: auto
   - monitor: none
   - corrector: none
+  - action_space: native
+  - workspace: none
+  - teleop: none
+  - pedal: none
   - _self_
 
 instruction: null  # Text for the policy and the dataset; null is the task's own
@@ -18,6 +22,15 @@ max_ticks: null  # An episode's time limit; null is the task's own
 out: null  # The run's folder; null makes a new one under runs/
 record: true  # Write a LeRobot dataset to out/dataset
 resume: false  # Carry on in an existing folder
+confirm: true  # Ask before a physical arm moves; false is for scripts
+stop_file: null  # The arm stops while this file exists; null is ~/.cache/policyloop/STOP on an arm
+motion:
+  _target_: robot.control.motion.MotionSettings
+  speed_scale: 1  # Below 1 stretches time: the same path, more slowly
+  servo_rate_hz: null  # Interpolate commands at this rate; null is the policy's rate
+  action_latency_ms: 0  # How much later the arm obeys than in the training data
+  approach_speed: 0.2  # Towards the start and park poses, as a share of the speed limits
+  on_exit: hold  # hold keeps torque on; park goes to backend.park_pose and turns it off
 safety:
   _target_: robot.control.safety.SafetySettings
   stale_after_ms: 250  # An observation older than this holds the arm

@@ -25,6 +25,8 @@ class Observation:
     """Whether a simulated disturbance acted since the previous observation."""
     privileged: Mapping[str, Array] = field(default_factory=dict)
     """A simulator's true state. It is sent only to policies that declare it, and never recorded."""
+    image_ns: Mapping[str, int] = field(default_factory=dict)
+    """When each image was captured, for cameras that run on their own time."""
 
 
 class Backend(ABC):

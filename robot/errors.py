@@ -13,6 +13,8 @@ class StopReason(StrEnum):
     TIMEOUT = "timeout"
     MONITOR = "monitor"
     INTERRUPTED = "interrupted"
+    REDO = "redo"
+    STOP_INPUT = "stop_input"
     POLICY_FAULT = "policy_fault"
     LINK_FAULT = "link_fault"
     BACKEND_FAULT = "backend_fault"
@@ -49,6 +51,12 @@ class BackendFault(Fault):
     """The arm, a camera or the simulator failed."""
 
     reason = StopReason.BACKEND_FAULT
+
+
+class Stopped(Fault):
+    """The external stop input is set."""
+
+    reason = StopReason.STOP_INPUT
 
 
 class RecordingFault(Fault):

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from robot.errors import PolicyFault
 from robot.policy import Request
-from robot.spec import Array, PolicySpec
+from robot.spec import Array, PolicySpec, RobotSpec
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,3 +40,25 @@ class PolicyLink(Protocol):
 
     def receive(self, timeout_s: float) -> Reply | None:
         """The next reply, or None if there is none in time. Raises `PolicyFault` or `LinkFault`."""
+
+
+class NoLink:
+    """Takes a policy's place while a pilot drives throughout, and is never asked for a plan."""
+
+    def __init__(self, robot: RobotSpec) -> None:
+        self.spec = PolicySpec.for_robot(robot, name="teleoperation", chunk_rows=1)
+
+    def warm_up(self, request: Request) -> Reply:
+        raise PolicyFault("There is no policy to warm up.")
+
+    def reset(self, seed: int) -> None:
+        return
+
+    def send(self, request: Request) -> int:
+        raise PolicyFault("There is no policy to ask.")
+
+    def cancel(self, request_id: int) -> None:
+        return
+
+    def receive(self, timeout_s: float) -> Reply | None:
+        return None

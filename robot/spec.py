@@ -108,6 +108,9 @@ class _Interface(Struct, frozen=True, kw_only=True):
 class RobotSpec(_Interface, frozen=True, kw_only=True):
     """What a backend measures and accepts. Several arms are one robot, with prefixed channel names."""
 
+    command: tuple[Channel, ...] = ()
+    """What the backend itself takes, where an action space stands between it and `action`."""
+
 
 class PolicySpec(_Interface, frozen=True, kw_only=True):
     """What a policy reads and returns. It may read a subset of a robot's state and cameras, in any order."""

@@ -17,6 +17,8 @@ class Step:
     """The action that reached the safety stage; on a stall, the one that holds the arm."""
     sent: Array
     """The action that left it."""
+    command: Array | None = None
+    """`sent` in the backend's own terms. The two differ under an action space."""
     chunk: int = -1
     """Which of the episode's requests, counted from 0, planned this action; -1 if none did."""
     row: int = -1
@@ -27,6 +29,10 @@ class Step:
     stalled: bool = False
     """There was no planned row to play. This includes the wait for an episode's first chunk."""
     clipped: bool = False
+    unreachable: bool = False
+    """The action was out of reach, so the arm held."""
+    intervention: bool = False
+    """A pilot drove the arm, and not the policy."""
     alarm: bool = False
     success: bool = False
     """The observation after this action showed the task done."""

@@ -7,6 +7,7 @@ import numpy as np
 from robot import ActionKind, Backend, Camera, Channel, Observation, Policy, PolicySpec, RobotSpec
 from robot.control.episode import Episode
 from robot.control.loop import ControlLoop
+from robot.control.operator import Operator
 from robot.control.strategies import named_strategy
 from robot.link import Reply
 
@@ -97,3 +98,57 @@ def make_loop(policy, strategy="sync", backend=None, max_ticks=40, **keys):
 def play(policy, strategy="sync", seed=0, **keys):
     steps = []
     return Episode(make_loop(policy, strategy, **keys), seed, steps.append).run(), steps
+
+
+LIMITED = (
+    Channel("a", "rad", -2, 2, 3.0, 90.0),
+    Channel("b", "rad", -2, 2, 3.0, 90.0),
+    Channel("grip", "opening", 0, 1, 3.0),
+)
+ARM = RobotSpec(name="arm", rate_hz=30, state=LIMITED, action=LIMITED)
+
+
+class PointArm(PointRobot):
+    """A physical one: it stays where it is between episodes, and moves only while powered."""
+
+    simulated = False
+
+    def __init__(self, spec=ARM, **attributes):
+        self.spec, self.powered = spec, False
+        self.state, self.commands = np.array([1.0, -0.5, 0.3]), []
+        vars(self).update(attributes)
+
+    def engage(self):
+        self.powered = True
+
+    def release(self):
+        self.powered = False
+
+    def reset(self, seed):
+        self.reset_at = len(self.commands)
+
+    def act(self, action):
+        assert self.powered
+        super().act(action)
+
+
+class Scripted(Operator):
+    """Gives `signals[n]` once the n-th step has been seen, and `answers` in turn after a short wait."""
+
+    present = True
+
+    def __init__(self, signals=(), answers=()):
+        self.signals, self.answers = dict(signals), list(answers)
+        self.steps, self.questions, self.queue = [], [], []
+
+    def see(self, step):
+        self.steps.append(step)
+        if len(self.steps) in self.signals:
+            self.queue.append(self.signals[len(self.steps)])
+
+    def ask(self, question):
+        self.questions.append(question)
+        self.queue += [None] * 5 + [self.answers.pop(0)]
+
+    def poll(self):
+        return self.queue.pop(0) if self.queue else None

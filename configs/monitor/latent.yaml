@@ -7,3 +7,4 @@ threshold: conformal  # conformal (from false_alarm_rate) or rolling_median (fro
 alert_horizon: 8  # After an alarm, plan at least every so many rows
 alert_ticks: 0  # For this long, such as 20; 0 is off
 guidance: 0  # How hard to steer the replan against the deviation, such as 1; 0 is off
+resize: false  # Accept the cameras it was fitted for at another resolution

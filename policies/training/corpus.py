@@ -32,6 +32,8 @@ class Corpus:
     """Where the run of imitable actions from this frame on ends. It is the frame itself if there is none."""
     held_out: Array
     """Whether the frame is kept for validation. Episodes stay whole, since neighbouring frames are alike."""
+    cameras: tuple[Camera, ...]
+    """At the size at which they were recorded."""
 
     def imitable(self) -> tuple[Array, Array]:
         """The training and the validation frames whose action is worth imitating."""
@@ -74,6 +76,7 @@ def load_corpus(
         )
 
     corpus = Corpus(
+        cameras=tuple(camera for camera in dataset.spec.cameras if camera.name in names(cameras)),
         states=joined(lambda table: table["observation.state"]).astype(np.float32).reshape(sum(lengths), -1),
         actions=joined(lambda table: table["action"]).astype(np.float32).reshape(sum(lengths), -1),
         images=_cache_frames(dataset, list(tables), sum(lengths), cameras, cache, progress),

@@ -54,7 +54,7 @@ def fit_monitor(
     export(encoder, {"images": shop.tensor(np.array(corpus.images[:1]))}, out / latent_model.ENCODER)
     example = dict(zip(("features", "state", "actions"), before(training[:1]), strict=True))
     export(predictor, example, out / latent_model.PREDICTOR)
-    write_json(out / latent_model.CARD, latent_model.Card(latent_model.FORMAT, spec, peaks))
+    write_json(out / latent_model.CARD, latent_model.Card(latent_model.FORMAT, spec, peaks, corpus.cameras))
     shop.progress.console.print(
         f"monitor: calibrated on {len(peaks)} held-out episodes, "
         f"enough for a false-alarm rate of {1 / (len(peaks) + 1):.1%} or more"

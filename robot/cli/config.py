@@ -21,6 +21,7 @@ from robot.errors import ConfigError
 
 Node = DictConfig | Mapping[str, Any]
 Settings = TypeVar("Settings", bound=msgspec.Struct)
+_GIVEN = "given "
 
 
 def compose(command: str, arguments: Sequence[str]) -> DictConfig:
@@ -41,7 +42,15 @@ def compose(command: str, arguments: Sequence[str]) -> DictConfig:
         raise ConfigError(f"With {line.file}: {error}") if line.file else error from None
     for key, value in values:
         draft.set(key, value)
-    return _finish(catalog, draft)
+    config = _finish(catalog, draft)
+    for key in (*choices, *file.choices, *file.values, *(key for key, _ in values)):
+        config._set_flag(_GIVEN + str(key).lstrip("+").lower().partition(".")[0], True)
+    return config
+
+
+def is_given(config: DictConfig, key: str) -> bool:
+    """Whether the user set a top-level key or anything under it, as against leaving the default."""
+    return bool(config._get_flag(_GIVEN + key))
 
 
 def to_plain(config: Node) -> dict[str, Any]:

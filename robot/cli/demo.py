@@ -37,10 +37,11 @@ def main(config: DictConfig) -> None:
         raise ConfigError("A demo cannot be resumed. Leave out resume=true, and choose a new out=.")
     require_usable(out, stored_config(config, out), resume=False)
     runs = {"no monitor": _as_eval(config, monitored=False), "monitor": _as_eval(config, monitored=True)}
-    with open_ends(config) as (backend, link):
+    with open_ends(config) as ends:
+        backend = ends.backend
         if not isinstance(backend, Spectated):
             raise ConfigError("The demo needs backend=sim. To drive another backend, use `policyloop run`.")
-        loops = {title: make_loop(run, backend, link) for title, run in runs.items()}
+        loops = {title: make_loop(run, ends) for title, run in runs.items()}
         reels = {title: Reel(keys.video_episodes) for title in runs}
         with claim(out, stored_config(config, out), resume=False):
             console.print(f"Playing {keys.episodes} seeds twice, with {config.latency_ms} ms of latency.")

@@ -2,7 +2,9 @@
 
 import logging
 import statistics
+from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -18,16 +20,17 @@ console = Console(markup=False, highlight=False, soft_wrap=True, emoji=False)
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
-        console.print(
-            ("Warning: " if warning else "") + self.format(record), style="yellow" if warning else None
-        )
+        text = ("Warning: " if warning else "") + self.format(record)
+        with suppress(OSError):  # After a hang-up there is no terminal, and the arm must still be parked.
+            console.print(text, style="yellow" if warning else None)
 
 
 def show_log() -> None:
     """Print the stack's own notices. Logging is otherwise left alone."""
-    logger = logging.getLogger("robot")
-    logger.handlers = [_ConsoleHandler()]
-    logger.setLevel(logging.INFO)
+    for package in ("robot", "policies", "sim", "hw"):
+        logger = logging.getLogger(package)
+        logger.handlers = [_ConsoleHandler()]
+        logger.setLevel(logging.INFO)
 
 
 def progress_bar(visible: bool = True) -> Progress:
@@ -63,6 +66,9 @@ def _figures(results: Results) -> dict[str, str]:
     seconds = sum(ticks / rate for ticks, rate in paced)
     overruns = sum(episode.overruns for episode in results.episodes)
     watched = setup.monitored
+    unreachable = sum(episode.unreachable_ticks for episode in results.episodes)
+    piloted = sum(episode.intervention_ticks for episode in results.episodes)
+    mishaps = sum((Counter(episode.device_counts) for episode in results.episodes), Counter[str]())
     return {
         "strategy": f"{setup.strategy}, horizon {setup.horizon}",
         "success": share(summary.successes, summary.episodes),
@@ -70,6 +76,10 @@ def _figures(results: Results) -> dict[str, str]:
         "policy calls per 100 ticks": f"{summary.calls_per_100_ticks:.1f}",
         "stalled ticks": f"{summary.stalled_ticks} of {summary.ticks}",
         "clipped ticks": f"{summary.clipped_ticks} of {summary.ticks}",
+        "ticks out of reach": f"{unreachable} of {summary.ticks}" if unreachable else "",
+        "ticks taken over": f"{piloted} of {summary.ticks}" if piloted else "",
+        "attempts redone": str(len(results.redone) or ""),
+        "devices": ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in mishaps.items()),
         "alarms": str(summary.alarms) if watched else "",
         f"flagged within {DETECTION_TICKS} ticks": (
             share(summary.disturbances_flagged, summary.disturbances)

@@ -4,6 +4,7 @@ import logging
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -14,13 +15,14 @@ from omegaconf import DictConfig
 from robot.cli.config import settings, to_plain, to_yaml
 from robot.cli.display import console, episode_line, progress_bar, results_table
 from robot.cli.interrupts import deferred_interrupts
-from robot.cli.wiring import make_loop, open_ends
+from robot.cli.terminal import confirm, has_terminal, terminal_operator
+from robot.cli.wiring import Ends, make_loop, open_ends
 from robot.control.latency import to_ticks
 from robot.control.loop import ControlLoop
 from robot.errors import ConfigError
 from robot.evaluation.folder import DATASET, RESULTS, claim, open_log, require_usable, store_config
 from robot.evaluation.results import Results
-from robot.evaluation.runner import Runner, describe
+from robot.evaluation.runner import Runner, describe, needs_attendance
 from robot.step import Step
 
 log = logging.getLogger(__name__)
@@ -31,6 +33,7 @@ class _Keys(Struct):
     seed: Annotated[int, Meta(ge=0, le=2**53)]
     record: bool
     resume: bool
+    confirm: bool
 
 
 def choose_out(config: DictConfig, command: str) -> Path:
@@ -50,13 +53,34 @@ def stored_config(config: DictConfig, out: Path) -> str:
 def run_command(config: DictConfig, command: str, scored: bool) -> None:
     out, keys = choose_out(config, command), settings(config, _Keys)
     require_usable(out, stored_config(config, out), keys.resume)
-    with open_ends(config) as (backend, link):
-        play(
-            config,
-            make_loop(config, backend, link),
-            out,
-            scored,
-            report=lambda results: _report(results, out),
+    with open_ends(config) as ends, make_loop(config, ends) as loop:
+        _require_operator(loop, scored)
+        if not loop.backend.simulated:
+            _announce(loop, ends, keys.confirm)
+        # The virtual clock does not keep a person's pace, so it reads no keys.
+        nobody = loop.clock.waits_for_replies
+        with nullcontext(loop.operator) if nobody else terminal_operator(loop.pilot) as loop.operator:
+            play(config, loop, out, scored, report=lambda results: _report(results, out))
+
+
+def _require_operator(loop: ControlLoop, scored: bool) -> None:
+    if loop.pilot is not None and loop.pilot.needs_keys:
+        if loop.clock.waits_for_replies or not has_terminal():
+            raise ConfigError("teleop=keyboard needs a terminal, and clock=wall.")
+    elif scored and needs_attendance(loop.backend) and not has_terminal():
+        raise ConfigError(
+            "Someone must reset the scene and say how each episode went, and there is no terminal to ask on. "
+            "Use one (ssh -t gives one), or use `policyloop run`, which scores nothing."
+        )
+
+
+def _announce(loop: ControlLoop, ends: Ends, ask: bool) -> None:
+    if ends.stop is not None:
+        console.print(f"To stop the arm from another terminal: touch {ends.stop.file}")
+    if ask:
+        confirm(
+            f"'{loop.spec.name}' is about to move under '{loop.link.spec.name}', at "
+            f"{loop.motion.speed_scale:.0%} speed. Is the area clear, and the power switch within reach?"
         )
 
 
@@ -72,18 +96,18 @@ def play(
     keys = settings(config, _Keys)
     with (
         claim(out, stored_config(config, out), keys.resume),
-        open_log(out, describe(loop), loop.backend.spec, keys.record) as run_log,
+        open_log(out, describe(loop), loop.spec, keys.record) as run_log,
     ):
         store_config(out, stored_config(config, out))  # Only now is a resume known to be accepted.
-        results = run_log.results
+        results, brisk = run_log.results, scored and loop.clock.waits_for_replies
         try:
-            with deferred_interrupts() as should_stop, progress_bar(visible=scored) as progress:
+            with deferred_interrupts() as should_stop, progress_bar(visible=brisk) as progress:
                 bar = progress.add_task(out.name, total=keys.episodes, completed=len(results.episodes))
                 for episode in Runner(loop, run_log, scored, should_stop, on_step).play(
                     keys.seed, keys.episodes
                 ):
                     progress.advance(bar)
-                    if not scored:
+                    if not brisk:
                         console.print(episode_line(episode))
         finally:
             report(results)

@@ -21,8 +21,8 @@ class _Keys(Struct):
 
 def main(config: DictConfig) -> None:
     keys = settings(config, _Keys)
-    if "_target_" not in config.policy:
-        raise ConfigError("policy=remote is served already. Choose a local policy, such as policy=flow.")
+    if "_target_" not in (config.policy or ()):
+        raise ConfigError("There is nothing to serve. Choose a local policy, such as policy=flow.")
     policy = build(config.policy)
     with PolicyServer(policy, keys.bind, insecure=keys.insecure) as server:
         console.print(

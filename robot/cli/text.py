@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-PATH_KEYS = frozenset({"out", "path", "port", "dataset", "calibration", "model", "checkpoint"})
+PATH_KEYS = frozenset({"out", "path", "port", "dataset", "calibration", "model", "checkpoint", "stop_file"})
 TEXT_KEYS = PATH_KEYS | {"instruction", "address", "bind", "target", "name"}
 
 

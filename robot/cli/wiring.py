@@ -1,8 +1,9 @@
 """From a configuration to a control loop that is ready to play."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Annotated
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -10,8 +11,11 @@ from omegaconf import DictConfig
 
 from robot.backend import Backend
 from robot.cli.child import PolicyProcess
-from robot.cli.config import build, settings, to_plain
+from robot.cli.config import build, is_given, settings, to_plain
 from robot.control.loop import ControlLoop
+from robot.control.pilot import Pilot
+from robot.control.stop import DEFAULT_FILE, StopInput, Switch
+from robot.errors import ConfigError
 from robot.link import PolicyLink
 from robot.transport.client import PolicyClient
 
@@ -33,29 +37,68 @@ class _LoopKeys(Struct):
     max_ticks: Annotated[int, Meta(ge=1)] | None
 
 
+@dataclass(frozen=True)
+class Ends:
+    """The devices and the connection that a loop uses."""
+
+    backend: Backend
+    link: PolicyLink | None
+    pilot: Pilot | None
+    stop: StopInput | None
+
+
 @contextmanager
-def open_ends(config: DictConfig) -> Iterator[tuple[Backend, PolicyLink]]:
-    """The backend and the link to the policy. A policy with a `_target_` gets a server process of its own."""
+def open_ends(config: DictConfig, policy_optional: bool = False) -> Iterator[Ends]:
+    """A policy with a `_target_` gets a server process of its own. An arm has no default policy."""
     timeouts = settings(config.link, _LinkKeys)
     with ExitStack() as policy_side:
-        local = "_target_" in config.policy
+        local = config.policy is not None and "_target_" in config.policy
         process = policy_side.enter_context(PolicyProcess(to_plain(config.policy))) if local else None
-        # The backend is closed first, so that the arm is never kept waiting by the rest.
-        with build(config.backend) as backend:
-            address = process.address(timeouts.warm_up_timeout_s) if process else config.policy.address
-            yield (
-                backend,
-                policy_side.enter_context(PolicyClient(address, **msgspec.structs.asdict(timeouts))),
-            )
+        # The devices are closed first, so that the arm is never kept waiting by the rest.
+        with build(config.backend) as backend, ExitStack() as devices:
+            if is_given(config, "disturbance") and config.disturbance and "disturbance" not in config.backend:
+                raise ConfigError(f"'{backend.spec.name}' takes no disturbance. Leave that key out.")
+            pilot, pedal = (_open(devices, config[key]) for key in ("teleop", "pedal"))
+            link = None
+            if _wants_policy(config, backend, policy_optional):
+                address = process.address(timeouts.warm_up_timeout_s) if process else config.policy.address
+                link = policy_side.enter_context(PolicyClient(address, **msgspec.structs.asdict(timeouts)))
+            yield Ends(backend, link, pilot, _stop_input(config.stop_file, pedal, backend))
 
 
-def make_loop(config: DictConfig, backend: Backend, link: PolicyLink) -> ControlLoop:
+def make_loop(config: DictConfig, ends: Ends) -> ControlLoop:
+    parts = ("strategy", "monitor", "corrector", "action_space", "safety", "workspace", "motion")
     return ControlLoop(
-        backend,
-        link,
-        strategy=build(config.strategy),
-        monitor=build(config.monitor),
-        corrector=build(config.corrector),
-        safety=build(config.safety),
+        ends.backend,
+        ends.link,
+        pilot=ends.pilot,
+        stop=ends.stop,
+        **{part: build(config[part]) for part in parts},
         **msgspec.structs.asdict(settings(config, _LoopKeys)),
     )
+
+
+def _open(stack: ExitStack, node: DictConfig | None) -> Any:
+    return None if node is None else stack.enter_context(closing(build(node)))
+
+
+def _wants_policy(config: DictConfig, backend: Backend, optional: bool) -> bool:
+    if config.policy is None:
+        return False
+    if backend.simulated or is_given(config, "policy"):
+        return True
+    if optional:
+        return False
+    raise ConfigError(
+        "An arm has no default policy. Name one, such as policy=flow policy.path=FOLDER or policy=remote, "
+        "or record demonstrations with `collect` and teleop=keyboard or a leader arm."
+    )
+
+
+def _stop_input(file: str | None, pedal: Switch | None, backend: Backend) -> StopInput | None:
+    if backend.simulated and file is None and pedal is None:
+        return None
+    try:
+        return StopInput(file or DEFAULT_FILE, pedal)
+    except OSError as error:
+        raise ConfigError(f"Cannot use {error.filename} for stop_file: {error.strerror}.") from error

@@ -1,51 +1,52 @@
 """The two clocks. They differ only in what they wait for: the next deadline, or the next reply."""
 
 import time
-from abc import ABC, abstractmethod
 
 from robot.errors import ConfigError, unknown_name
 
 
-class Clock(ABC):
-    waits_for_replies: bool
-    overruns: int = 0
-    """Ticks of this episode that began a whole period or more late."""
-
-    @abstractmethod
-    def await_tick(self, tick: int) -> None:
-        """Return when `tick` is due. Tick 0 starts an episode."""
-
-
-class VirtualClock(Clock):
-    """Runs as fast as it can and counts only injected latency, so that runs repeat exactly."""
+class Clock:
+    """The virtual clock. It runs as fast as it can and counts only injected latency, so runs repeat."""
 
     waits_for_replies = True
+    overruns = 0
+    """Ticks that began a whole period or more late."""
 
-    def await_tick(self, tick: int) -> None:
-        return
+    def __init__(self, rate_hz: float) -> None:
+        self.rate_hz = rate_hz
+
+    def restart(self) -> None:
+        """Make the next tick due at once."""
+
+    def await_tick(self) -> None:
+        """Return when the next tick is due."""
+
+    def await_share(self, share: float) -> None:
+        """Return when this share of the present tick has passed."""
 
 
 class WallClock(Clock):
     """Paces on absolute deadlines, so that one tick's lateness does not add to the next."""
 
     waits_for_replies = False
+    _tick_s: float | None = None
 
-    def __init__(self, rate_hz: float) -> None:
-        self._period_s = 1 / rate_hz
-        self._deadline_s = 0.0
+    def restart(self) -> None:
+        self._tick_s = None
 
-    def await_tick(self, tick: int) -> None:
-        now_s = time.monotonic()
-        if tick == 0:
-            self._deadline_s, self.overruns = now_s, 0
-            return
-        self._deadline_s += self._period_s
-        if now_s < self._deadline_s:
-            time.sleep(self._deadline_s - now_s)
-        elif now_s - self._deadline_s >= self._period_s:
+    def await_tick(self) -> None:
+        now_s, period_s = time.monotonic(), 1 / self.rate_hz
+        self._tick_s = now_s if self._tick_s is None else self._tick_s + period_s
+        if now_s < self._tick_s:
+            time.sleep(self._tick_s - now_s)
+        elif now_s - self._tick_s >= period_s:
             # Catching up would send a burst of commands, faster than the speed limits assume.
-            self._deadline_s = now_s
+            self._tick_s = now_s
             self.overruns += 1
+
+    def await_share(self, share: float) -> None:
+        if self._tick_s is not None:
+            time.sleep(max(0.0, self._tick_s + share / self.rate_hz - time.monotonic()))
 
 
 def make_clock(name: str | None, rate_hz: float, simulated: bool) -> Clock:
@@ -56,4 +57,4 @@ def make_clock(name: str | None, rate_hz: float, simulated: bool) -> Clock:
         raise unknown_name("clock", name, ["virtual", "wall"])
     if not simulated:
         raise ConfigError("clock=virtual needs a simulator: a physical arm does not wait. Use clock=wall.")
-    return VirtualClock()
+    return Clock(rate_hz)

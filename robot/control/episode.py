@@ -2,11 +2,10 @@
 
 Backend.observe -> Monitor -> Planner <-> policy
                                  |
-                              Timeline -> Safety -> Backend.act -> on_step
+                              Timeline -> ActionSpace -> Safety -> Backend.act -> on_step
 """
 
 import statistics
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -15,15 +14,19 @@ import numpy as np
 from robot.backend import Observation
 from robot.control.loop import ControlLoop
 from robot.control.monitors import Finding, Scene, Verdict
+from robot.control.oversight import Oversight
 from robot.control.result import EpisodeResult, Tally
 from robot.control.timeline import Row
-from robot.errors import BackendFault, ConfigError, Fault, RecordingFault, StopReason
+from robot.errors import ConfigError, Fault, RecordingFault, StopReason
 from robot.spec import Array
 from robot.step import Step
 
 
 class Episode:
-    """`result` describes what has been played, even if `run` raises."""
+    """`result` describes what has been played, even if `run` raises.
+
+    If `attended`, the operator says when the scene is ready, and how the episode went.
+    """
 
     def __init__(
         self,
@@ -31,91 +34,125 @@ class Episode:
         seed: int,
         on_step: Callable[[Step], None] = lambda step: None,
         should_stop: Callable[[], bool] = lambda: False,
+        attended: bool = False,
     ) -> None:
         if seed < 0:
             raise ConfigError(f"The seed must be 0 or more, not {seed}.")
         self.result = EpisodeResult(seed=seed)
         self._loop = loop
         self._on_step = on_step
-        self._should_stop = should_stop
+        self._attended = attended
         self._planner = loop.new_planner()
         self._exchange = loop.new_exchange(seed, loop.strategy.lookback)
-        self._tally = Tally(self.result, loop.backend.spec)
-        self._started = False
+        self._oversight = Oversight(loop, should_stop, self._drop_plan)
+        self._tally = Tally(self.result, loop.spec)
         self._last_step: Step | None = None
         self._stopped = False
 
     def run(self) -> EpisodeResult:
+        loop, counts = self._loop, dict(self._loop.backend.counts())
         try:
-            self._loop.reset(self.result.seed)
-            self._end(self._play())
+            loop.reset(self.result.seed)
+            if self._oversight.begin(self.result.seed, self._attended):
+                self._end(self._play())
         except BaseException as error:
             self._halt(error)
             raise
         finally:
-            self._sum_up()
+            self._sum_up(counts)
         return self.result
 
     def _play(self) -> StopReason:
-        loop = self._loop
-        tick = 0
+        loop, tick = self._loop, 0
+        loop.clock.overruns = 0
         while True:
-            loop.clock.await_tick(tick)
-            now_ns = time.monotonic_ns()
-            observation = loop.backend.observe()
-            if tick == 0:
-                started_ns = now_ns
-                loop.safety.start(observation)
-                self._started = True
-            elif not loop.clock.waits_for_replies:
-                self.result.rate_hz = tick * 1e9 / (now_ns - started_ns)
-            if tick > 0 and (reason := self._reason_to_stop(tick, observation)) is not None:
+            sensed = loop.drive.sense()
+            pauses = self._oversight.pauses
+            if tick > 0 and (reason := self._reason_to_stop(tick, sensed)) is not None:
                 return reason
-            self._publish(self._tick(tick, observation, loop.safety.is_stale(observation, now_ns)))
+            if self._oversight.pauses > pauses:
+                self._tally.skip_time()  # What was sensed before the pause is out of date.
+                continue
+            if not loop.clock.waits_for_replies:
+                self._tally.note_time(loop.drive.sensed_ns)
+            self._publish(self._tick(tick, sensed))
             tick += 1
 
-    def _tick(self, tick: int, observation: Observation, stale: bool) -> Step:
+    def _tick(self, tick: int, sensed: Observation) -> Step:
         loop, planner = self._loop, self._planner
+        observation = loop.space.view(sensed)
         planner.begin_tick(tick, observation.state)
-        self._exchange.note(observation)
-        finding = Finding() if stale else self._check(tick, observation)
+        self._exchange.note(observation, self._executed())
+        if loop.corrector is not None:
+            loop.corrector.note(observation)
+        if loop.drive.stale:
+            self._drop_plan()
+            return self._command(tick, observation, None)
+        if loop.pilot is not None and self._oversight.piloted:
+            return replace(self._command(tick, observation, loop.pilot.steer(sensed)), intervention=True)
+        finding = self._check(tick, observation)
         if finding.verdict is Verdict.STOP:
-            return self._stop(tick, observation, finding)
-        if stale:
-            planner.cut()
-        if stale or planner.heed(finding):
-            self._exchange.void()
-        if not stale:
+            step = self._stop(tick, observation, finding)
+        else:
+            if planner.heed(finding):
+                self._void()
             self._converse()
-        row = planner.next_row()
-        requested = self._action(row, observation)
-        sent = loop.safety.limit(requested)
-        loop.backend.act(sent)
-        return _describe(tick, observation, finding, row, requested, sent)
+            step = self._follow(tick, observation, planner.next_row())
+        return replace(step, monitor_score=finding.score, alarm=finding.verdict is not Verdict.CONTINUE)
+
+    def _follow(self, tick: int, observation: Observation, row: Row | None) -> Step:
+        if row is None:
+            return self._command(tick, observation, None)
+        loop, action = self._loop, row.action
+        if loop.corrector is not None and row.chunk.number >= 0:
+            action = loop.corrector.adjust(action)
+        command = loop.space.to_command(action, loop.drive.holding)
+        return replace(
+            self._command(tick, observation, command),
+            requested=action,
+            chunk=row.chunk.number,
+            row=row.index,
+            observation_age=tick - row.chunk.observed,
+            stalled=False,
+            unreachable=command is None,
+        )
+
+    def _command(self, tick: int, observation: Observation, command: Array | None) -> Step:
+        """Send a command in the backend's terms, or hold for None."""
+        space, previous = self._loop.space, self._loop.drive.holding
+        wanted = previous if command is None else command
+        sent = self._loop.drive.send(wanted)
+        return Step(
+            tick=tick,
+            observation=observation,
+            requested=space.to_action(wanted, previous),
+            sent=space.to_action(sent, previous),
+            command=sent,
+            stalled=command is None,
+            clipped=not np.array_equal(wanted, sent),
+        )
+
+    def _stop(self, tick: int, observation: Observation, finding: Finding) -> Step:
+        self._stopped, self.result.cause = True, finding.cause
+        previous, command = self._loop.drive.holding, self._loop.drive.latch()
+        sent = self._loop.space.to_action(command, previous)
+        return Step(
+            tick=tick, observation=observation, requested=sent, sent=sent, command=command, stalled=True
+        )
 
     def _check(self, tick: int, observation: Observation) -> Finding:
         if self._loop.monitor is None:
             return Finding()
-        executed = self._loop.safety.hold() if self._last_step is None else self._last_step.sent
-        finding = self._loop.monitor.check(
-            Scene(tick, observation, executed, self._planner.timeline.upcoming())
-        )
+        scene = Scene(tick, observation, self._executed(), self._planner.timeline.upcoming())
+        finding = self._loop.monitor.check(scene)
         if finding.verdict is not Verdict.CONTINUE:
             self.result.alarm_causes.append(f"{finding.verdict.name.lower()}: {finding.cause}")
         return finding
 
-    def _stop(self, tick: int, observation: Observation, finding: Finding) -> Step:
-        self._stopped, self.result.cause = True, finding.cause
-        sent = self._loop.safety.latch()
-        self._loop.backend.act(sent)
-        return _describe(tick, observation, finding, None, sent, sent)
-
-    def _action(self, row: Row | None, observation: Observation) -> Array:
-        if (corrector := self._loop.corrector) is not None:
-            corrector.note(observation)
-            if row is not None and row.chunk.number >= 0:
-                return corrector.adjust(row.action)
-        return self._loop.safety.hold() if row is None else row.action
+    def _executed(self) -> Array:
+        if self._last_step is not None:
+            return self._last_step.sent
+        return self._loop.space.to_action(self._loop.drive.holding, self._loop.drive.holding)
 
     def _converse(self) -> None:
         self._deliver()
@@ -125,7 +162,18 @@ class Episode:
 
     def _deliver(self) -> None:
         if (answer := self._exchange.collect()) is not None:
-            self._planner.deliver(*answer)
+            (ticket, rows), loop = answer, self._loop
+            self._planner.deliver(
+                ticket, None if rows is None else loop.space.align(rows, loop.drive.holding)
+            )
+
+    def _drop_plan(self) -> None:
+        self._planner.cut()
+        self._void()
+
+    def _void(self) -> None:
+        self._exchange.void()
+        self._loop.space.restart()
 
     def _reason_to_stop(self, tick: int, observation: Observation) -> StopReason | None:
         if self._stopped:
@@ -134,7 +182,7 @@ class Episode:
             return StopReason.SUCCESS if observation.success else StopReason.FAILURE
         if tick == self._loop.max_ticks:
             return StopReason.TIMEOUT
-        return StopReason.INTERRUPTED if self._should_stop() else None
+        return self._oversight.heed()
 
     def _publish(self, step: Step | None) -> None:
         """Steps go out one tick late, because the next observation says whether they succeeded."""
@@ -144,54 +192,26 @@ class Episode:
             self._on_step(previous)
 
     def _end(self, reason: StopReason) -> None:
-        self.result.stop_reason = reason
-        self.result.success = reason is StopReason.SUCCESS
-        self._exchange.void()
-        self._brake()
+        self.result.overruns = self._loop.clock.overruns
+        self._void()
+        self._loop.drive.brake()
+        self.result.stop_reason = self._oversight.judge(reason) if self._attended else reason
+        self.result.success = self.result.stop_reason is StopReason.SUCCESS
         if self._last_step is not None:
             self._last_step = replace(self._last_step, success=self.result.success)
             self._publish(None)
 
-    def _brake(self) -> None:
-        """A position target holds by itself. A velocity would carry the arm on."""
-        loop = self._loop
-        while loop.safety.is_drifting:
-            loop.backend.act(loop.safety.limit(loop.safety.hold()))
-            loop.clock.await_tick(1)
-
     def _halt(self, error: BaseException) -> None:
+        self._loop.drive.halt(error)
         if isinstance(error, Fault):
             self.result.stop_reason, self.result.cause = error.reason, str(error)
-        if not self._started:
-            return
-        try:
-            self._loop.backend.act(self._loop.safety.latch())
-        except BackendFault as failure:
-            error.add_note(f"The arm could not be held: {failure}")
-        if isinstance(error, Fault) and not isinstance(error, RecordingFault):
-            self._publish(None)
+            if not isinstance(error, RecordingFault):
+                self._publish(None)
 
-    def _sum_up(self) -> None:
+    def _sum_up(self, counts_before: dict[str, int]) -> None:
         self.result.policy_calls = self._planner.calls
         self.result.late_replies = self._planner.late_replies
-        self.result.overruns = self._loop.clock.overruns
+        counts = self._loop.backend.counts()
+        self.result.device_counts = {key: count - counts_before.get(key, 0) for key, count in counts.items()}
         if self._exchange.round_trips_s:
             self.result.round_trip_ms = 1000 * statistics.median(self._exchange.round_trips_s)
-
-
-def _describe(
-    tick: int, observation: Observation, finding: Finding, row: Row | None, requested: Array, sent: Array
-) -> Step:
-    return Step(
-        tick=tick,
-        observation=observation,
-        requested=requested,
-        sent=sent,
-        chunk=-1 if row is None else row.chunk.number,
-        row=-1 if row is None else row.index,
-        observation_age=-1 if row is None else tick - row.chunk.observed,
-        monitor_score=finding.score,
-        stalled=row is None,
-        clipped=not np.array_equal(requested, sent),
-        alarm=finding.verdict is not Verdict.CONTINUE,
-    )

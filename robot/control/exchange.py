@@ -30,7 +30,10 @@ class _Pending:
 
 
 class Exchange:
-    """Serves one episode. A reply is handed over no sooner than the injected latency allows."""
+    """Serves one episode. A reply is handed over no sooner than the injected latency allows.
+
+    With a `lead`, that many commands are on their way to the arm, and take the place of a chunk's first rows.
+    """
 
     def __init__(
         self,
@@ -41,6 +44,7 @@ class Exchange:
         seed: int,
         instruction: str,
         lookback: int,
+        lead: int,
     ) -> None:
         self.round_trips_s: deque[float] = deque(maxlen=1000)
         self._link = link
@@ -51,12 +55,15 @@ class Exchange:
         self._instruction = instruction
         self._rng = np.random.default_rng([seed, _LATENCY_STREAM, 1])
         self._recent: deque[Observation] = deque(maxlen=1 + lookback - link.spec.history[0])
+        self._lead = lead
+        self._on_their_way: deque[Array] = deque(maxlen=lead)
         self._tick = -1
         self._pending: _Pending | None = None
 
-    def note(self, observation: Observation) -> None:
+    def note(self, observation: Observation, executed: Array) -> None:
         """Call once a tick, requests or not, so that history keeps the policy's own spacing."""
         self._recent.append(observation)
+        self._on_their_way.extend([executed] * (1 if self._on_their_way else self._lead))
         self._tick += 1
 
     def request(self, order: Order, guidance: Guidance | None = None) -> Request:
@@ -66,6 +73,7 @@ class Exchange:
         frames = (
             binding.frame(tick, self._recent[tick - self._tick - 1], order.with_images) for tick in ticks
         )
+        committed = None if order.committed is None else np.vstack([*self._on_their_way, order.committed])
         options = dict(order.options)
         if guidance is not None:
             options["guide_actions"] = binding.to_model(guidance.actions, anchor)
@@ -82,14 +90,14 @@ class Exchange:
             instruction=self._instruction,
             privileged=now.privileged if self._link.spec.privileged else {},
             method=order.method,
-            committed=None if order.committed is None else binding.to_model(order.committed, anchor),
-            delay=order.delay,
+            committed=None if committed is None else binding.to_model(committed, anchor),
+            delay=order.delay + (0 if committed is None else self._lead),
             options=options,
         )
 
     def send(self, ticket: Ticket) -> None:
         request = self.request(ticket.order, ticket.guidance)
-        delay = to_ticks(self._latency.draw_s(self._rng), self._link.spec.rate_hz)
+        delay = to_ticks(self._latency.draw_s(self._rng), self._clock.rate_hz)
         self._pending = _Pending(
             ticket, self._link.send(request), self._anchor(ticket.order), self._tick + delay
         )
@@ -109,7 +117,7 @@ class Exchange:
         if pending.reply.chunk is None:
             return pending.ticket, None
         self.round_trips_s.append(pending.reply.round_trip_s)
-        return pending.ticket, self._binding.to_robot(pending.reply.chunk, pending.anchor)
+        return pending.ticket, self._binding.to_robot(pending.reply.chunk, pending.anchor)[self._lead :]
 
     def void(self) -> None:
         if self._pending is not None and self._pending.reply is None:

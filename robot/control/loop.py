@@ -1,116 +1,157 @@
 """The parts of the control loop, checked against each other before anything moves."""
 
 import logging
+from typing import Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from robot.backend import Backend
 from robot.control.binding import Binding
 from robot.control.clocks import make_clock
 from robot.control.corrector import ResidualCorrector
+from robot.control.drive import Drive
 from robot.control.exchange import Exchange
 from robot.control.latency import DelayForecast, Latency, to_ticks
+from robot.control.lead import shortened
 from robot.control.monitors import Monitor
+from robot.control.motion import MotionSettings
+from robot.control.operator import Operator
+from robot.control.pilot import Pilot
 from robot.control.planner import Planner
-from robot.control.safety import Safety, SafetySettings, require_limits
+from robot.control.preflight import require_fresh, survey
+from robot.control.safety import Safety, SafetySettings
+from robot.control.spaces import ActionSpace
+from robot.control.stop import StopInput
 from robot.control.strategies import Order, Outlook, Progress, Strategy
+from robot.control.strategies.sync import Sync
 from robot.control.timeline import Timeline
+from robot.control.workspace import Workspace
 from robot.errors import ConfigError
-from robot.link import PolicyLink
+from robot.link import NoLink, PolicyLink
 from robot.spec import PolicySpec, require_positive
 
 log = logging.getLogger(__name__)
 
 
 class ControlLoop:
-    """Constructing one validates the whole set-up and warms the policy up. `Episode` then drives it."""
+    """Constructing one validates the whole set-up and warms the policy up. `Episode` then drives it.
+
+    Without a `link`, the pilot drives throughout. Leaving a `with` block holds or parks the arm.
+    """
 
     def __init__(
         self,
         backend: Backend,
-        link: PolicyLink,
+        link: PolicyLink | None,
         *,
         strategy: Strategy,
         horizon: int | None = None,
         monitor: Monitor | None = None,
         corrector: ResidualCorrector | None = None,
+        action_space: ActionSpace | None = None,
+        pilot: Pilot | None = None,
         latency_ms: float | str = 0,
         clock: str | None = None,
         safety: SafetySettings | None = None,
+        workspace: Workspace | None = None,
+        motion: MotionSettings | None = None,
+        stop: StopInput | None = None,
         instruction: str | None = None,
         max_ticks: int | None = None,
     ) -> None:
+        safety, self.motion = safety or SafetySettings(), motion or MotionSettings()
         self.backend = backend
-        self.link = link
-        self.monitor = monitor
-        self.corrector = corrector
+        self.space = action_space or ActionSpace()
+        self.spec = self.space.attach(backend.spec)
+        if (self.spec.action, self.spec.action_kind) != (backend.spec.action, backend.spec.action_kind):
+            self.spec = replace(self.spec, command=backend.spec.action)
+        self.link = link or NoLink(self.spec)
+        self.monitor, self.corrector, self.pilot = monitor, corrector, pilot
+        self.pilot_only = link is None
+        self.operator = Operator()
         self.latency = Latency.parse(latency_ms)
-        self.clock = make_clock(clock, backend.spec.rate_hz, backend.simulated)
-        if not backend.simulated:
-            require_limits(backend.spec)
-        self.safety = Safety(backend.spec, safety or SafetySettings())
+        self.clock = make_clock(clock, self.spec.rate_hz * self.motion.speed_scale, backend.simulated)
+        self._safety = Safety(backend.spec, safety, workspace)
+        self.drive = Drive(backend, self._safety, self.clock, self.motion, stop)
         self.instruction = backend.instruction if instruction is None else instruction
         self.max_ticks = backend.max_ticks if max_ticks is None else max_ticks
         if self.max_ticks is not None:
             require_positive("max_ticks", self.max_ticks)
-        self._binding = Binding(backend.spec, link.spec)
-        _check_horizon(horizon, link.spec)
-        self._attach_watchers()
-        self.expected_delay = self._warm_up()
-        cautions = monitor is not None and monitor.cautions
-        outlook = Outlook(link.spec, self.expected_delay, horizon, corrector is not None, cautions)
-        self.strategy, self.horizon = strategy.prepare(outlook)
-        for doubt in self.strategy.doubts(outlook):
-            log.warning(doubt)
+        self._binding = Binding(self.spec, self.link.spec)
+        self._lead = round(self.motion.action_latency_ms / 1000 * self.clock.rate_hz)
+        self._policy = shortened(self.link.spec, self._lead)
+        self._attach_parts()
+        if not backend.simulated:
+            require_fresh(survey(backend), self.clock.rate_hz, safety)
+        self.round_trip_s: float | None = None
+        self.expected_delay = 0 if self.pilot_only else self._warm_up()
+        self.strategy, self.horizon = (Sync(), 1) if self.pilot_only else self._choose(strategy, horizon)
 
     def reset(self, seed: int) -> None:
         self.link.reset(seed)
+        self.space.restart()
         for watcher in (self.monitor, self.corrector):
             if watcher is not None:
                 watcher.reset()
-        self.backend.reset(seed)
 
     def new_planner(self) -> Planner:
-        robot, forecast = self.backend.spec, DelayForecast(self.expected_delay)
+        robot, forecast = self.spec, DelayForecast(self.expected_delay)
         timeline, state = Timeline(len(robot.action)), np.zeros(len(robot.state))
-        return Planner(
-            self.strategy, Progress(robot, self.link.spec, timeline, forecast, self.horizon, state)
-        )
+        return Planner(self.strategy, Progress(robot, self._policy, timeline, forecast, self.horizon, state))
 
     def new_exchange(self, seed: int, lookback: int = 0) -> Exchange:
-        return Exchange(self.link, self._binding, self.clock, self.latency, seed, self.instruction, lookback)
+        return Exchange(
+            self.link, self._binding, self.clock, self.latency, seed, self.instruction, lookback, self._lead
+        )
 
-    def _attach_watchers(self) -> None:
-        robot, policy = self.backend.spec, self.link.spec
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self.drive.finish(error)
+
+    def _attach_parts(self) -> None:
+        policy = self.link.spec
+        if self.pilot is not None:
+            self.pilot.attach(self.backend.spec)
+        elif self.pilot_only:
+            raise ConfigError("With policy=none something else must drive, such as teleop=keyboard.")
         if self.corrector is not None:
-            self.corrector.attach(robot, policy)
+            self.corrector.attach(self.spec, policy)
         if self.monitor is not None:
-            self.monitor.attach(robot)
+            self.monitor.attach(self.spec)
             if self.monitor.guides and "guided" not in policy.methods:
                 raise ConfigError(f"The policy '{policy.name}' cannot be guided. Use monitor.guidance=0.")
+
+    def _choose(self, strategy: Strategy, horizon: int | None) -> tuple[Strategy, int]:
+        _check_horizon(horizon, self._policy)
+        cautions = self.monitor is not None and self.monitor.cautions
+        outlook = Outlook(self._policy, self.expected_delay, horizon, self.corrector is not None, cautions)
+        strategy, horizon = strategy.prepare(outlook)
+        for doubt in strategy.doubts(outlook):
+            log.warning(doubt)
+        return strategy, horizon
 
     def _warm_up(self) -> int:
         """Try the policy on a real observation, without motion. Returns the delay to expect, in ticks."""
         if self.backend.simulated:
             self.backend.reset(0)
-        observation = self.backend.observe()
-        if self.link.spec.privileged and not observation.privileged:
+        sensed = self.backend.observe()
+        if self.link.spec.privileged and not sensed.privileged:
             raise ConfigError(
                 f"The policy '{self.link.spec.name}' reads a simulator's true state, which "
-                f"'{self.backend.spec.name}' does not have. Choose a policy that uses cameras and joints."
+                f"'{self.spec.name}' does not have. Choose a policy that uses cameras and joints."
             )
-        exchange = self.new_exchange(0)
-        exchange.note(observation)
-        self.safety.start(observation)  # Refuses a malformed observation, as the next line does a chunk.
-        self._binding.to_robot(
-            np.asarray(self.link.warm_up(exchange.request(Order())).chunk), observation.state
-        )
-        latency_s = self.latency.p90_s
+        self._safety.start(sensed)  # Refuses a malformed observation, as the binding does a chunk.
+        observation, exchange = self.space.view(sensed), self.new_exchange(0)
+        exchange.note(observation, self.space.to_action(self.drive.holding, self.drive.holding))
+        request = exchange.request(Order())
+        self._binding.to_robot(np.asarray(self.link.warm_up(request).chunk), observation.state)
         if not self.clock.waits_for_replies:
             # Only calls after the first show the model's steady speed.
-            round_trips_s = [self.link.warm_up(exchange.request(Order())).round_trip_s for _ in range(3)]
-            latency_s = max(latency_s, sorted(round_trips_s)[1])
-        return to_ticks(latency_s, self.backend.spec.rate_hz)
+            self.round_trip_s = sorted(self.link.warm_up(request).round_trip_s for _ in range(3))[1]
+        return to_ticks(max(self.latency.p90_s, self.round_trip_s or 0.0), self.clock.rate_hz)
 
 
 def _check_horizon(horizon: int | None, policy: PolicySpec) -> None:

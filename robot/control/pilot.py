@@ -9,11 +9,19 @@ from robot.spec import Array, RobotSpec
 class Pilot(ABC):
     """A leader arm, a keyboard or a scripted expert. Its commands pass the safety stage like any others."""
 
+    needs_keys: bool = False
+    """Whether it is steered through `press`, and so needs a terminal."""
+    help: str = ""
+
     def attach(self, robot: RobotSpec) -> None:  # noqa: B027 - optional hook
         """Called once, before any motion. Raise `ConfigError` if the robot does not fit."""
 
     def take(self, command: Array) -> None:  # noqa: B027 - optional hook
         """Take control of an arm that `command` holds still. The first `steer` must not jump from it."""
+
+    def press(self, key: str) -> str | None:
+        """Take a character or the name of an arrow key. Returns any news for the operator."""
+        return None
 
     @abstractmethod
     def steer(self, observation: Observation) -> Array:

@@ -24,6 +24,8 @@ class EpisodeResult(Struct, kw_only=True):
     late_replies: int = 0
     """Replies that took longer than the delay that the policy was told, and were cross-faded in."""
     clipped_ticks: int = 0
+    unreachable_ticks: int = 0
+    intervention_ticks: int = 0
     alarm_ticks: list[int] = []
     alarm_causes: list[str] = []
     """The verdict and the reason for each of those."""
@@ -35,6 +37,8 @@ class EpisodeResult(Struct, kw_only=True):
     rate_hz: float | None = None
     """Ticks a second, as achieved on the wall clock."""
     overruns: int = 0
+    device_counts: dict[str, int] = {}
+    """Mishaps that the backend overcame, such as retried reads."""
 
 
 class Tally:
@@ -44,11 +48,26 @@ class Tally:
         self._result = result
         self._arm = robot.arm_mask
         self._requested: deque[Array] = deque(maxlen=3)
+        self._last_ns: int | None = None
+        self._periods = self._elapsed_ns = 0
+
+    def note_time(self, now_ns: int) -> None:
+        if self._last_ns is not None:
+            self._periods += 1
+            self._elapsed_ns += now_ns - self._last_ns
+            self._result.rate_hz = self._periods * 1e9 / self._elapsed_ns
+        self._last_ns = now_ns
+
+    def skip_time(self) -> None:
+        """Leave a pause out of the rate."""
+        self._last_ns = None
 
     def add(self, step: Step) -> None:
         result = self._result
         result.ticks += 1
         result.clipped_ticks += step.clipped
+        result.unreachable_ticks += step.unreachable
+        result.intervention_ticks += step.intervention
         if step.alarm:
             result.alarm_ticks.append(step.tick)
         if step.observation.disturbed:

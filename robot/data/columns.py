@@ -10,6 +10,7 @@ from robot.step import Step
 
 STATE = "observation.state"
 ACTION = "action"
+COMMAND = "trace.command"
 
 
 class Column(NamedTuple):
@@ -18,7 +19,7 @@ class Column(NamedTuple):
     value: Callable[[Step], object] = lambda _: 0
     """The default is for columns that the writer fills in, once the episode is whole."""
     channels: str | None = None
-    """For a vector, `STATE` or `ACTION`: whose channels it has."""
+    """For a vector, `STATE`, `ACTION` or `COMMAND`: whose channels it has."""
 
 
 # LeRobot feeds keys that start with "observation" or "action" to the model, and reads float64 as float32.
@@ -27,6 +28,8 @@ COLUMNS = (
     Column(ACTION, "float32", lambda step: step.sent, ACTION),
     Column("next.success", "bool", lambda step: step.success),
     Column("next.done", "bool"),
+    Column("intervention", "bool", lambda step: step.intervention),
+    Column(COMMAND, "float32", lambda step: step.command, COMMAND),
     Column("trace.requested_action", "float32", lambda step: step.requested, ACTION),
     Column("trace.chunk", "int64", lambda step: step.chunk),
     Column("trace.row", "int64", lambda step: step.row),
@@ -35,6 +38,7 @@ COLUMNS = (
     Column("trace.monitor_score", "float32", lambda step: step.monitor_score),
     Column("trace.stalled", "bool", lambda step: step.stalled),
     Column("trace.clipped", "bool", lambda step: step.clipped),
+    Column("trace.unreachable", "bool", lambda step: step.unreachable),
     Column("trace.alarm", "bool", lambda step: step.alarm),
     Column("trace.disturbed", "bool", lambda step: step.observation.disturbed),
     Column("timestamp", "float32"),
@@ -59,6 +63,7 @@ class RowFormat:
         labels: dict[str | None, list[str] | None] = {
             STATE: [f"{channel.name}.pos" for channel in spec.state],
             ACTION: [f"{channel.name}.{'pos' if channel.is_gripper else suffix}" for channel in spec.action],
+            COMMAND: [f"{channel.name}.pos" for channel in spec.command],
             None: None,
         }
         # Parquet cannot hold a vector of no numbers, so a robot that senses no joints has no state column.

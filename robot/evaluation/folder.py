@@ -12,7 +12,7 @@ import yaml
 
 from robot.control.result import EpisodeResult
 from robot.data.recorder import Recorder
-from robot.errors import ConfigError, RecordingFault
+from robot.errors import ConfigError, RecordingFault, StopReason
 from robot.evaluation.results import FORMAT, Results, Setup, summarise
 from robot.files import DRAFT_SUFFIX, read_versioned_json, write_atomically, write_json
 from robot.spec import RobotSpec
@@ -20,7 +20,22 @@ from robot.spec import RobotSpec
 CONFIG = "config.yaml"
 RESULTS = "results.json"
 DATASET = "dataset"
-_FREE_ON_RESUME = ("out", "resume", "episodes", "link.", "policy.address", "policy.path", "device", "threads")
+_FREE_ON_RESUME = (
+    "out",
+    "resume",
+    "episodes",
+    "link.",
+    "policy.address",
+    "policy.path",
+    "device",
+    "threads",
+    "confirm",
+    "stop_file",
+    "pedal",
+    "motion.on_exit",
+    "backend.port",
+    "teleop.port",
+)
 """Keys that do not change what an episode means. The policy itself is compared by its fingerprint."""
 
 
@@ -87,6 +102,7 @@ class RunLog:
             earlier = read_versioned_json(self._path, Results, FORMAT)
             _require_same_policy(earlier.setup, setup, root)
             self.results.episodes, self.results.faults = earlier.episodes, earlier.faults
+            self.results.redone = earlier.redone
         if recorder is not None:
             # A crash can fall between the dataset's commit and the rewrite of the results.
             self.results.episodes = msgspec.convert(recorder.stored, list[EpisodeResult])
@@ -98,6 +114,13 @@ class RunLog:
             self.recorder.flush()
         self.results.episodes.append(episode)
         self._write()
+
+    def drop(self, episode: EpisodeResult) -> None:
+        if self.recorder is not None:
+            self.recorder.discard()
+        if episode.stop_reason is StopReason.REDO:
+            self.results.redone.append(episode)
+            self._write()
 
     def add_fault(self, episode: EpisodeResult) -> None:
         self.results.faults.append(episode)

@@ -43,6 +43,9 @@ class Setup(Struct, kw_only=True):
     horizon: int
     clock: str
     monitored: bool
+    speed_scale: float = 1.0
+    details: dict[str, str] = {}
+    """What identifies the backend, such as its calibration."""
 
 
 class Results(Struct, kw_only=True):
@@ -53,6 +56,8 @@ class Results(Struct, kw_only=True):
     """In the order of the dataset's episodes."""
     faults: list[EpisodeResult] = []
     """Scored episodes that a fault cut short. They are not counted, and a resume plays them again."""
+    redone: list[EpisodeResult] = []
+    """Attempts that the operator threw away. They are not counted, and are listed so as not to be hidden."""
 
 
 def summarise(episodes: Sequence[EpisodeResult]) -> Summary:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 
+from robot.backend import Backend
 from robot.control.episode import Episode
 from robot.control.loop import ControlLoop
 from robot.control.result import EpisodeResult
@@ -23,7 +24,14 @@ def describe(loop: ControlLoop) -> Setup:
         horizon=loop.horizon,
         clock="virtual" if loop.clock.waits_for_replies else "wall",
         monitored=loop.monitor is not None,
+        speed_scale=loop.motion.speed_scale,
+        details=dict(loop.backend.details),
     )
+
+
+def needs_attendance(backend: Backend) -> bool:
+    """Whether a person has to reset the scene and judge the outcome."""
+    return not (backend.simulated or backend.unattended)
 
 
 @dataclass(frozen=True)
@@ -37,18 +45,25 @@ class Runner:
 
     def play(self, first_seed: int, episodes: int | None) -> Iterator[EpisodeResult]:
         """Carry on from the episodes already in the log. Episode k uses the seed `first_seed + k`."""
-        done = self.log.results.episodes
+        done, first = self.log.results.episodes, True
         while (episodes is None or len(done) < episodes) and not self.should_stop():
-            result = self._play_one(first_seed + len(done))
-            if self.scored and result.stop_reason is StopReason.INTERRUPTED:
+            result = self._play_one(first_seed + len(done), first)
+            first, interrupted = False, result.stop_reason is StopReason.INTERRUPTED
+            if result.stop_reason is StopReason.REDO or not result.ticks or (self.scored and interrupted):
+                self.log.drop(result)
+            else:
+                self.log.add(result)
+                yield result
+            if interrupted:
                 return
-            self.log.add(result)
-            yield result
 
-    def _play_one(self, seed: int) -> EpisodeResult:
+    def _play_one(self, seed: int, first: bool) -> EpisodeResult:
+        loop = self.loop
         if self.log.recorder is not None:
-            self.log.recorder.begin(self.loop.instruction)
-        episode = Episode(self.loop, seed, self._keep, self.should_stop)
+            self.log.recorder.begin(loop.instruction)
+        # An unscored run starts at once, since the operator has just confirmed it.
+        attended = loop.operator.present and needs_attendance(loop.backend) and (self.scored or not first)
+        episode = Episode(loop, seed, self._keep, self.should_stop, attended)
         try:
             return episode.run()
         except Fault as fault:

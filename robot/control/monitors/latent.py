@@ -17,10 +17,14 @@ from robot.control.monitors.joints import increments
 from robot.control.monitors.latent_model import LatentModel, deviation
 from robot.control.monitors.rolling_median import RollingMedian, cosine_score
 from robot.errors import ConfigError, unknown_name
-from robot.spec import Array, RobotSpec, require_positive
+from robot.spec import Array, Camera, RobotSpec, require_positive
 
 _THRESHOLDS = ("conformal", "rolling_median")
 _CAUSE = "The images did not change as the actions predicted."
+_REFIT = (
+    "To fit one to this robot, record good rollouts with monitor=none, run `policyloop train fit=monitor "
+    "dataset=RUN out=runs/monitor`, and add monitor.path=runs/monitor."
+)
 _PROBE = 0.01
 """The step along each action channel, in the robot's units, at which guidance samples the predictor."""
 
@@ -37,7 +41,9 @@ class LatentMonitor(Monitor):
         alert_horizon: int = 8,
         alert_ticks: int = 0,
         guidance: float = 0.0,
+        resize: bool = False,
     ) -> None:
+        self._resize = resize
         _check_options(threshold, alert_horizon, alert_ticks, guidance)
         self._model = LatentModel(Path(folder))
         conformal = threshold == "conformal"
@@ -51,7 +57,16 @@ class LatentMonitor(Monitor):
         self.reset()
 
     def attach(self, robot: RobotSpec) -> None:
-        self._binding = Binding(robot, self._model.card.spec, "monitor")
+        card = self._model.card
+        try:
+            self._binding = Binding(robot, card.spec, "monitor")
+            if not self._resize and not set(card.cameras) <= set(robot.cameras):
+                raise ConfigError(
+                    f"The monitor was fitted for the cameras {_sizes(card.cameras)}, and '{robot.name}' has "
+                    f"{_sizes(robot.cameras)}. If only the resolution differs, add monitor.resize=true."
+                )
+        except ConfigError as error:
+            raise ConfigError(f"{error} {_REFIT}") from None
         self._increments = increments(robot)
 
     def reset(self) -> None:
@@ -108,3 +123,7 @@ def _check_options(threshold: str, alert_horizon: int, alert_ticks: int, guidanc
     for key, value in {"alert_ticks": alert_ticks, "guidance": guidance}.items():
         if not isinstance(value, int | float) or not 0 <= value < math.inf:
             raise ConfigError(f"monitor.{key} must be 0, which is off, or a positive number, not {value!r}.")
+
+
+def _sizes(cameras: tuple[Camera, ...]) -> str:
+    return ", ".join(f"{camera.name} ({camera.width} x {camera.height})" for camera in cameras)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from robot.control.onnx_graph import OnnxGraph
 from robot.files import read_versioned_json
-from robot.spec import Array, PolicySpec
+from robot.spec import Array, Camera, PolicySpec
 
 CARD = "monitor.json"
 ENCODER = "monitor_encoder.onnx"
@@ -21,6 +21,8 @@ class Card(Struct):
     """What it reads. `chunk_rows` is the number of ticks that the predictor looks ahead."""
     peaks: list[float]
     """The highest score of each held-out good episode."""
+    cameras: tuple[Camera, ...]
+    """As they were recorded, before resizing. The threshold holds for these cameras alone."""
 
 
 class LatentModel:

@@ -50,7 +50,7 @@ def test_the_wall_clock_neither_drifts_nor_bursts(monkeypatch):
     monkeypatch.setattr(clocks, "time", watch := Watch())
     clock, starts = clocks.WallClock(10), []
     for tick in range(104):
-        clock.await_tick(tick)
+        clock.await_tick()
         starts.append(watch.now)
         watch.now += 0.55 if tick == 100 else 0.03
     assert starts[100] == pytest.approx(10.004)

@@ -1,0 +1,3 @@
+# @package _global_
+# No policy: teleop drives throughout
+policy: null

@@ -1,0 +1,3 @@
+# @package _global_
+# Nobody can take over
+teleop: null

@@ -1,0 +1,79 @@
+"""Check an arm, its cameras and a policy against each other. Nothing moves, and no torque changes.
+
+It takes the keys of `run`. On an arm, a policy is checked only if you name one.
+A labelled snapshot of each camera is saved under out.
+
+Examples:
+  policyloop check backend=so101 backend.port=/dev/ttyACM0 backend.id=my_follower
+  policyloop check --config my_arm.yaml policy.path=runs/model dataset=runs/demos
+"""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from omegaconf import DictConfig
+from rich.table import Table
+
+from robot.backend import Backend
+from robot.cli.config import build, is_given, settings
+from robot.cli.display import console
+from robot.cli.episodes import choose_out
+from robot.cli.wiring import make_loop, open_ends
+from robot.control.loop import ControlLoop
+from robot.control.preflight import Survey, require_fresh, survey
+from robot.evaluation.snapshots import save_snapshots
+
+
+class _Keys(Struct):
+    dataset: str | None
+    episode: Annotated[int, Meta(ge=0)]
+
+
+def main(config: DictConfig) -> None:
+    keys, out = settings(config, _Keys), choose_out(config, "check")
+    with open_ends(config, policy_optional=True) as ends:
+        backend = ends.backend
+        found = survey(backend, ticks=math.ceil(backend.spec.rate_hz))
+        _show_robot(backend, found)
+        if backend.spec.cameras:
+            dataset = None if keys.dataset is None else Path(keys.dataset)
+            findings = save_snapshots(found.observation, out, dataset, keys.episode)
+            console.print("\n".join([*findings, f"Snapshots: {out}"]))
+        if ends.link is not None or ends.pilot is not None:
+            _show_policy(make_loop(config, ends))
+        else:
+            require_fresh(found, backend.spec.rate_hz, build(config.safety))
+        if ends.link is None and not is_given(config, "policy"):
+            console.print("No policy was named, so none was checked.")
+    console.print("The check passed.")
+
+
+def _show_robot(backend: Backend, found: Survey) -> None:
+    robot = backend.spec
+    table = Table("joint", "now", "range", "unit", title=f"{robot.name} at {robot.rate_hz:g} Hz")
+    for channel, value in zip(robot.state, found.observation.state, strict=True):
+        low, high = (math.nan if bound is None else bound for bound in (channel.low, channel.high))
+        span = "" if math.isnan(low + high) else f"{low:.2f} to {high:.2f}"
+        note = "  OUTSIDE" if value < low - 0.02 or value > high + 0.02 else ""
+        table.add_row(channel.name, f"{value:.3f}", span + note, channel.unit)
+    console.print(table)
+    for camera in robot.cameras:
+        rate_hz = found.camera_rates_hz.get(camera.name)
+        rate = "" if rate_hz is None else f", {rate_hz:.0f} new frames a second"
+        console.print(f"camera {camera.name}: {camera.width} x {camera.height}{rate}")
+    for key, value in {**backend.details, **backend.counts()}.items():
+        console.print(f"{key}: {value}")
+    console.print(
+        f"A reading takes {found.read_ms:.1f} ms, and its oldest part is {found.age_ms:.0f} ms old."
+    )
+
+
+def _show_policy(loop: ControlLoop) -> None:
+    if loop.round_trip_s is not None:
+        policy = loop.link.spec
+        console.print(
+            f"The policy '{policy.name}' fits. A reply takes {1000 * loop.round_trip_s:.0f} ms, and a chunk "
+            f"lasts {1000 * policy.chunk_rows / loop.clock.rate_hz:.0f} ms."
+        )

@@ -1,0 +1,194 @@
+"""The only path to the motors: every command goes through the safety stage here."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+
+from robot.backend import Backend, Observation
+from robot.control.clocks import Clock
+from robot.control.motion import MotionSettings, check_pose
+from robot.control.safety import Safety, require_limits
+from robot.control.stop import StopInput
+from robot.errors import BackendFault, ConfigError, Stopped
+from robot.spec import Array, names
+
+log = logging.getLogger(__name__)
+
+_SETTLE_S = 0.3
+_BLOCKED = 0.08
+"""In a slow move, a joint this far from its command, as a share of its range, is taken to be blocked."""
+
+
+class Drive:
+    """Call `sense` and then `send`, once each a tick."""
+
+    def __init__(
+        self, backend: Backend, safety: Safety, clock: Clock, motion: MotionSettings, stop: StopInput | None
+    ) -> None:
+        _check(backend, clock, motion)
+        self.stale = False
+        """Whether the last observation was too old to act on."""
+        self.sensed_ns = 0
+        self.engaged = False
+        self._backend = backend
+        self._safety = safety
+        self._clock = clock
+        self._motion = motion
+        self._stop = stop
+        self._commands_per_tick = 1 if backend.simulated else motion.commands_per_tick(backend.spec)
+        self._unsent: deque[Array] = deque()
+        self._check_stop()
+
+    @property
+    def holding(self) -> Array:
+        """The command that keeps the arm where it was last sent."""
+        return self._safety.hold()
+
+    def prepare(self, seed: int, go_to_start: bool, should_stop: Callable[[], bool]) -> None:
+        """Bring the arm to the start of an episode."""
+        backend = self._backend
+        self._check_stop()
+        backend.engage()
+        if not backend.simulated:
+            if not self.engaged:
+                self._safety.start(backend.observe())
+                self.engaged = True
+            if go_to_start:
+                self.move_to(backend.start_pose, should_stop)
+        backend.reset(seed)
+        if backend.simulated:
+            self._safety.start(backend.observe())
+            self.engaged = True
+        self._clock.restart()
+
+    def sense(self) -> Observation:
+        """Wait for the next tick, and observe."""
+        self._finish_tick()
+        self._clock.await_tick()
+        self._check_stop()
+        self.sensed_ns = time.monotonic_ns()
+        observation = self._backend.observe()
+        self.stale = self._safety.is_stale(observation, self.sensed_ns)
+        return observation
+
+    def send(self, command: Array) -> Array:
+        """Send as much of `command` as is safe, and return that."""
+        self._finish_tick()
+        previous, sent = self.holding, self._safety.limit(command)
+        if self._backend.simulated:
+            self._backend.act(sent)
+        else:
+            self._unsent.extend(self._motion.divide(self._backend.spec, previous, sent))
+            self._backend.act(self._unsent.popleft())
+        return sent
+
+    def idle(self) -> None:
+        """Let a tick pass with the arm held and watched. A simulator's time stands still."""
+        if self._backend.simulated:
+            time.sleep(self._backend.spec.period_s)
+            self._clock.restart()
+        else:
+            self.send(self.holding)
+            self.sense()
+
+    def latch(self) -> Array:
+        """Stop at once, at the measured pose."""
+        self._unsent.clear()
+        sent = self._safety.latch()
+        self._backend.act(sent)
+        return sent
+
+    def halt(self, error: BaseException) -> None:
+        """Hold the arm after `error`, and add to it if that fails too."""
+        try:
+            if self.engaged:
+                self.latch()
+        except BackendFault as failure:
+            if str(failure) != str(error):
+                error.add_note(f"The arm could not be held: {failure}")
+
+    def brake(self) -> None:
+        """A position target holds by itself. A velocity would carry the arm on."""
+        while self._safety.is_drifting:
+            self.send(self.holding)
+            self.sense()
+        self._finish_tick()
+
+    def move_to(self, pose: Mapping[str, float], should_stop: Callable[[], bool] = lambda: False) -> None:
+        """Go slowly to `pose`, in a straight line in joint space. Raises `BackendFault` if blocked."""
+        if not pose:
+            return
+        robot = self._backend.spec
+        path = deque(self._motion.approach(robot, self.holding, pose))
+        path.extend([path[-1] if path else self.holding] * round(_SETTLE_S * robot.rate_hz))
+        self._clock.restart()
+        while path and not should_stop():
+            observation = self.sense()
+            if not self.stale:
+                self._require_following(observation)
+            self.send(self.holding if self.stale else path.popleft())
+        self._finish_tick()
+
+    def finish(self, error: BaseException | None) -> None:
+        """Park if so configured, and if `error` allows any more motion. Otherwise the arm holds."""
+        if not self.engaged or self._backend.simulated:
+            return
+        if self._motion.on_exit == "park" and not isinstance(error, BackendFault | Stopped):
+            self._park()
+        elif error is None or not isinstance(error, BackendFault):
+            log.info("The arm is holding its pose, with torque on.")
+
+    def _park(self) -> None:
+        backend = self._backend
+        log.info("Parking. Ctrl-C stops that, and leaves the arm holding.")
+        try:
+            backend.engage()
+            self.move_to(backend.start_pose)  # It is raised, so the tool is not dragged over the table.
+            self.move_to(backend.park_pose)
+            self._require_parked()
+        except BaseException as error:
+            self.halt(error)
+            raise
+        backend.release()
+        self.engaged = False
+
+    def _require_parked(self) -> None:
+        sent = dict(zip(names(self._backend.spec.action), self.holding, strict=True))
+        if any(abs(sent[name] - position) > 0.02 for name, position in self._backend.park_pose.items()):
+            raise BackendFault("The limits keep the arm from its park pose, so it holds with torque on.")
+
+    def _require_following(self, observation: Observation) -> None:
+        robot = self._backend.spec
+        measured = dict(zip(names(robot.state), observation.state, strict=True))
+        for channel, sent in zip(robot.action, self.holding, strict=True):
+            gap, span = abs(measured[channel.name] - sent), (channel.high or 0) - (channel.low or 0)
+            if not channel.is_gripper and gap > _BLOCKED * span:
+                raise BackendFault(
+                    f"'{channel.name}' is {gap:.2f} {channel.unit} behind in a slow move. "
+                    "Something may be blocking it, or its power may be off."
+                )
+
+    def _finish_tick(self) -> None:
+        while self._unsent:
+            self._clock.await_share(1 - len(self._unsent) / self._commands_per_tick)
+            self._check_stop()
+            self._backend.act(self._unsent.popleft())
+
+    def _check_stop(self) -> None:
+        if self._stop is not None:
+            self._stop.check()
+
+
+def _check(backend: Backend, clock: Clock, motion: MotionSettings) -> None:
+    if backend.simulated:
+        if motion.servo_rate_hz is not None:
+            raise ConfigError("motion.servo_rate_hz needs a physical arm: a simulator steps once a tick.")
+        if motion.speed_scale < 1 and clock.waits_for_replies:
+            raise ConfigError("motion.speed_scale stretches the wall clock. Add clock=wall.")
+        return
+    require_limits(backend.spec)
+    check_pose("backend.start_pose", backend.start_pose, backend.spec)
+    check_pose("backend.park_pose", backend.park_pose, backend.spec)
+    if motion.on_exit == "park" and not backend.park_pose:
+        raise ConfigError("motion.on_exit=park needs backend.park_pose, where the arm can rest unpowered.")

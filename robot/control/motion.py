@@ -1,0 +1,74 @@
+"""How commands are paced on a physical arm, and the slow moves between episodes."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from robot.errors import ConfigError, unknown_name
+from robot.spec import ActionKind, Array, RobotSpec, names, require_positive
+
+_EXITS = ("hold", "park")
+
+
+@dataclass(frozen=True)
+class MotionSettings:
+    speed_scale: float = 1.0
+    """Below 1, time is stretched: the arm takes the same path, more slowly."""
+    servo_rate_hz: float | None = None
+    """Commands are interpolated at about this rate. None is the policy's rate."""
+    action_latency_ms: float = 0.0
+    """How much later than in the training data the arm obeys. Rows are played that much ahead."""
+    approach_speed: float = 0.2
+    """The top speed towards the start and park poses, as a share of each joint's limit."""
+    on_exit: Literal["hold", "park"] = "hold"
+
+    def __post_init__(self) -> None:
+        for key in ("speed_scale", "approach_speed"):
+            if not 0 < getattr(self, key) <= 1:
+                raise ConfigError(f"motion.{key} must be above 0 and at most 1, not {getattr(self, key)}.")
+        if self.servo_rate_hz is not None:
+            require_positive("motion.servo_rate_hz", self.servo_rate_hz)
+        if not 0 <= self.action_latency_ms < math.inf:
+            raise ConfigError(f"motion.action_latency_ms must be 0 or more, not {self.action_latency_ms}.")
+        if self.on_exit not in _EXITS:
+            raise unknown_name("motion.on_exit", self.on_exit, _EXITS)
+
+    def commands_per_tick(self, robot: RobotSpec) -> int:
+        """A stretched tick is always divided, or the servos would cover each step at full speed."""
+        rate_hz = self.servo_rate_hz or robot.rate_hz
+        if rate_hz < robot.rate_hz:
+            raise ConfigError(f"motion.servo_rate_hz must be at least the policy's {robot.rate_hz:g} Hz.")
+        return round(rate_hz / (robot.rate_hz * self.speed_scale))
+
+    def divide(self, robot: RobotSpec, previous: Array, command: Array) -> Array:
+        """The commands that carry out one tick. Lying between two safe commands, they keep the limits."""
+        count = self.commands_per_tick(robot)
+        commands = np.linspace(previous, command, count + 1)[1:]
+        if robot.action_kind.is_incremental:
+            share = self.speed_scale if robot.action_kind is ActionKind.JOINT_VELOCITY else 1 / count
+            commands[:, robot.arm_mask] = share * command[robot.arm_mask]
+        return commands
+
+    def approach(self, robot: RobotSpec, start: Array, pose: Mapping[str, float]) -> Array:
+        """Commands, one a tick, that ease from `start` to `pose`. Joints left out stay where they are."""
+        goal = np.array([pose.get(name, now) for name, now in zip(names(robot.action), start, strict=True)])
+        speeds = self.approach_speed * np.array([channel.max_speed or 1.0 for channel in robot.action])
+        ticks = math.ceil(math.pi / 2 * np.max(np.abs(goal - start) / speeds) * robot.rate_hz)
+        eased = (1 - np.cos(np.linspace(0, math.pi, ticks + 1)[1:, None])) / 2
+        return np.asarray(start + eased * (goal - start))
+
+
+def check_pose(key: str, pose: Mapping[str, float], robot: RobotSpec) -> None:
+    if pose and robot.action_kind is not ActionKind.JOINT_POSITION:
+        raise ConfigError(f"{key} needs a backend that takes joint positions, not {robot.action_kind}.")
+    channels = {channel.name: channel for channel in robot.action}
+    for name, position in pose.items():
+        if name not in channels:
+            raise unknown_name(f"joint in {key}", name, channels)
+        low, high = channels[name].low, channels[name].high
+        low, high = -math.inf if low is None else low, math.inf if high is None else high
+        if not isinstance(position, int | float) or not (math.isfinite(position) and low <= position <= high):
+            raise ConfigError(f"{key}.{name} must lie between {low:.3g} and {high:.3g}, not {position!r}.")

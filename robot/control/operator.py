@@ -1,0 +1,38 @@
+"""The person at the robot, as the loop sees them."""
+
+from enum import StrEnum
+
+
+class Signal(StrEnum):
+    GO = "go"
+    PAUSE = "pause"
+    """Hold the arm, or carry on if it is paused."""
+    TAKE_OVER = "take over"
+    """Hand the arm to the pilot, or back to the policy."""
+    SUCCESS = "success"
+    FAILURE = "failure"
+    REDO = "redo"
+    """Drop this episode and play its seed again."""
+    STOP = "stop"
+    """End the run."""
+
+
+class Question(StrEnum):
+    """What the loop is waiting for, with the arm held."""
+
+    READY = "ready"
+    PAUSED = "paused"
+    OUTCOME = "outcome"
+
+
+class Operator:
+    """This one is nobody."""
+
+    present: bool = False
+
+    def poll(self) -> Signal | None:
+        """The oldest signal not yet heard. It never waits."""
+        return None
+
+    def ask(self, question: Question) -> None:
+        """Show that an answer is awaited."""

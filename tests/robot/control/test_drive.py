@@ -1,0 +1,151 @@
+import math
+from dataclasses import replace as changed
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from robot import ActionKind, BackendFault, ConfigError, PolicyFault, StopReason
+from robot.control.episode import Episode
+from robot.control.motion import MotionSettings
+from robot.control.stop import StopInput
+from robot.errors import Stopped
+from tests.fakes import ARM, Planned, PointArm, creeping, make_loop, play, ticking
+
+pytestmark = pytest.mark.usefixtures("no_waiting")
+START, PARK = {"a": -1.0, "b": 0.5}, {"a": 0.2, "b": -1.5}
+
+
+def loop_on(arm, policy=None, **keys):
+    return make_loop(policy or creeping(robot=ARM), backend=arm, max_ticks=10, **keys)
+
+
+def test_checking_a_set_up_neither_powers_nor_commands_the_arm():
+    loop_on(arm := PointArm(start_pose=START))
+    assert not arm.powered and not arm.commands
+
+
+def test_the_start_pose_is_approached_slowly_before_the_scene_is_reset():
+    Episode(loop_on(arm := PointArm(start_pose=START)), 0).run()
+    approach = np.array([[1.0, -0.5, 0.3], *arm.commands[: arm.reset_at]])
+    assert approach[-1] == pytest.approx([-1.0, 0.5, 0.3])
+    assert 0.55 < np.abs(np.diff(approach, axis=0)).max() * 30 <= 0.2 * 3.0
+
+
+def test_a_blocked_approach_stops_and_names_the_joint():
+    class Blocked(PointArm):
+        def act(self, action):
+            super().act(action)
+            self.state[0] = max(self.state[0], 0.5)
+
+    with pytest.raises(BackendFault, match=r"'a' is .* behind"):
+        Episode(loop_on(arm := Blocked(start_pose=START)), 0).run()
+    assert arm.commands[-1][0] == 0.5
+
+
+def test_interpolation_divides_each_tick_and_leaves_the_steps_at_the_policys_rate():
+    arm, steps = PointArm(), []
+    Episode(loop_on(arm, motion=MotionSettings(servo_rate_hz=120)), 0, steps.append).run()
+    sent = np.array([[1.0, -0.5, 0.3], *(step.sent for step in steps)])
+    expected = np.interp(np.arange(1, 41) / 4, np.arange(11), sent[:, 0])
+    assert len(steps) == 10
+    assert np.array(arm.commands)[:, 0] == pytest.approx(expected)
+
+
+def test_a_speed_scale_keeps_the_path_and_the_command_rate():
+    fast, slow = PointArm(), PointArm()
+    Episode(loop_on(fast), 0).run()
+    loop = loop_on(slow, motion=MotionSettings(speed_scale=0.25))
+    Episode(loop, 0).run()
+    assert loop.clock.rate_hz == 7.5
+    assert np.array(slow.commands[3::4]) == pytest.approx(np.array(fast.commands))
+
+
+@pytest.mark.parametrize(("kind", "each"), [("joint_velocity", 0.5), ("joint_delta", 0.25)])
+def test_increments_are_divided_by_their_own_rule(kind, each):
+    motion, robot = MotionSettings(0.5, 60), replace(ARM, action_kind=ActionKind(kind))
+    commands = motion.divide(robot, np.zeros(3), np.ones(3))
+    assert commands.tolist() == [[each, each, share] for share in (0.25, 0.5, 0.75, 1)]
+
+
+@pytest.mark.parametrize("error", [None, KeyboardInterrupt, PolicyFault, ZeroDivisionError])
+@pytest.mark.parametrize("on_exit", ["hold", "park"])
+def test_every_exit_holds_or_parks_as_configured(error, on_exit):
+    arm = PointArm(start_pose=START, park_pose=PARK)
+    loop = loop_on(arm, motion=MotionSettings(on_exit=on_exit))
+    Episode(loop, 0).run()
+    before = arm.state
+    loop.__exit__(error, error and error(), None)
+    assert arm.powered == (on_exit == "hold")
+    assert arm.state == pytest.approx(before if on_exit == "hold" else [0.2, -1.5, before[2]])
+
+
+@pytest.mark.parametrize("error", [BackendFault, Stopped])
+def test_a_faulty_or_stopped_arm_is_never_parked(error):
+    arm = PointArm(park_pose=PARK)
+    with pytest.raises(error), loop_on(arm, motion=MotionSettings(on_exit="park")) as loop:
+        Episode(loop, 0).run()
+        count = len(arm.commands)
+        raise error("Something happened.")
+    assert arm.powered and len(arm.commands) == count
+
+
+class Pedal:
+    down = False
+
+    def pressed(self):
+        was, self.down = self.down, False
+        return was
+
+
+@pytest.mark.parametrize("by_pedal", [False, True])
+def test_the_stop_input_acts_at_the_next_tick_and_latches_until_cleared(tmp_path, by_pedal):
+    arm, pedal = PointArm(), Pedal()
+    stop = StopInput(tmp_path / "STOP", pedal)
+
+    def press(step):
+        if step.tick == 3:
+            setattr(pedal, "down", True) if by_pedal else stop.file.touch()
+
+    episode = Episode(loop := loop_on(arm, stop=stop), 0, press)
+    with pytest.raises(Stopped, match=f"rm {stop.file}"):
+        episode.run()
+    assert episode.result.stop_reason is StopReason.STOP_INPUT
+    assert len(arm.commands) == 6 and arm.commands[5] == pytest.approx(arm.commands[4])
+    with pytest.raises(Stopped):
+        loop_on(PointArm(), stop=StopInput(stop.file))
+    stop.file.unlink()
+    assert Episode(loop, 1).run().ticks == 10
+
+
+@pytest.mark.parametrize("strategy", ["sync", "async", "prefix"])
+def test_an_action_latency_plays_each_row_that_much_ahead(strategy):
+    policy, motion = ticking(methods=("prefix",), max_delay=8), MotionSettings(action_latency_ms=66)
+    _, steps = play(policy, strategy, motion=motion, horizon=4)
+    assert [step.requested[0] for step in steps] == [step.tick + 2 for step in steps]
+    for request in policy.requests[1:] if strategy == "prefix" else ():
+        assert request.committed[: request.delay, 0].tolist() == [*request.tick + np.arange(request.delay)]
+
+
+@pytest.mark.parametrize("key", ["speed_scale", "approach_speed", "servo_rate_hz"])
+@pytest.mark.parametrize("value", [0, -1, math.nan, math.inf])
+def test_senseless_motion_settings_are_refused(key, value):
+    with pytest.raises(ConfigError, match=key):
+        MotionSettings(**{key: value})
+
+
+def test_a_bad_pose_or_old_observations_are_refused_before_motion():
+    class Laggard(PointArm):
+        def observe(self):
+            seen = super().observe()
+            return changed(seen, capture_ns=seen.capture_ns - 10**9)
+
+    still = Planned(lambda request: request.state[None], ARM)
+    for arm, keys, message in [
+        (PointArm(start_pose={"a": 2.5}), {}, "between -2 and 2"),
+        (PointArm(park_pose={"c": 0}), {}, "Valid choices: a, b, grip"),
+        (PointArm(), {"motion": MotionSettings(on_exit="park")}, "needs backend.park_pose"),
+        (Laggard(), {}, "ms old when they arrive"),
+    ]:
+        with pytest.raises(ConfigError, match=message):
+            loop_on(arm, still, **keys)

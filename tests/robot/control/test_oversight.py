@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+from hw.keyboard import Keyboard
+from robot import Dataset, StopReason
+from robot.control.episode import Episode
+from robot.control.loop import ControlLoop
+from robot.control.operator import Question, Signal
+from robot.control.strategies import named_strategy
+from robot.evaluation.folder import open_log
+from robot.evaluation.runner import Runner, describe
+from tests.fakes import ARM, PointArm, Scripted, creeping, make_loop
+
+pytestmark = pytest.mark.usefixtures("no_waiting")
+
+
+class Leaning(Keyboard):
+    """The down arrow is held."""
+
+    def steer(self, observation):
+        self.press("down")
+        return super().steer(observation)
+
+
+def operated(operator, **keys):
+    loop = make_loop(creeping(robot=ARM), backend=PointArm(), max_ticks=20, **keys)
+    loop.operator = operator
+    return loop
+
+
+def evaluate(loop, folder, episodes):
+    with open_log(folder, describe(loop), loop.spec, record=True) as log:
+        list(Runner(loop, log, scored=True, on_step=loop.operator.see).play(0, episodes))
+    return log.results
+
+
+def test_a_pause_holds_records_nothing_and_ends_with_a_fresh_plan():
+    loop = operated(operator := Scripted({3: Signal.PAUSE}, [Signal.PAUSE]))
+    result = Episode(loop, 0, operator.see).run()
+    held = np.array(loop.backend.commands[3:9])
+    assert operator.questions == [Question.PAUSED]
+    assert (held == held[0]).all()
+    assert [step.tick for step in operator.steps] == list(range(20)) and result.ticks == 20
+    assert (operator.steps[3].chunk, operator.steps[4].chunk, operator.steps[4].row) == (0, 1, 0)
+
+
+def test_a_takeover_starts_without_a_jump_is_recorded_and_hands_back_with_a_fresh_plan(tmp_path):
+    signals = {3: Signal.TAKE_OVER, 9: Signal.TAKE_OVER}
+    loop = operated(operator := Scripted(signals, [Signal.GO, Signal.SUCCESS]), pilot=Leaning(step=0.002))
+    results = evaluate(loop, tmp_path, 1)
+    columns = Dataset(tmp_path).columns(0)
+    assert np.flatnonzero(columns["intervention"]).tolist() == [4, 5, 6, 7, 8, 9]
+    assert results.episodes[0].intervention_ticks == 6 and results.episodes[0].stalled_ticks == 0
+    assert np.diff(columns["action"][:, 0]) == pytest.approx(
+        [0.01] * 3 + [-0.008] * 6 + [0.01] * 10, abs=1e-5
+    )
+    assert (operator.steps[10].row, operator.steps[10].observation_age) == (0, 0)
+
+
+def test_an_evaluation_waits_for_the_scene_asks_for_the_outcome_and_redoes_on_request(tmp_path):
+    go = Signal.GO
+    answers = [go, Signal.SUCCESS, go, Signal.REDO, go, Signal.FAILURE, go, Signal.STOP]
+    loop = operated(operator := Scripted({65: Signal.SUCCESS}, answers))
+    results = evaluate(loop, tmp_path, 5)
+    assert [(episode.seed, episode.stop_reason, episode.ticks) for episode in results.episodes] == [
+        (0, StopReason.SUCCESS, 20),
+        (1, StopReason.TIMEOUT, 20),
+        (2, StopReason.SUCCESS, 6),
+    ]
+    assert [episode.seed for episode in results.redone] == [1]
+    assert operator.questions == [Question.READY, Question.OUTCOME] * 3 + [Question.READY] * 2
+    assert [Dataset(tmp_path).columns(index)["next.success"][-1] for index in range(3)] == [True, False, True]
+
+
+def test_teleoperation_needs_no_policy(tmp_path):
+    loop = ControlLoop(PointArm(), None, strategy=named_strategy("auto"), pilot=Leaning())
+    loop.operator = Scripted({8: Signal.SUCCESS}, [Signal.GO])
+    (episode,) = evaluate(loop, tmp_path, 1).episodes
+    assert (episode.success, episode.ticks, episode.intervention_ticks, episode.policy_calls) == (1, 9, 9, 0)
+    assert (np.diff(Dataset(tmp_path).columns(0)["action"][:, 0]) < 0).all()
