@@ -5,8 +5,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-PATH_KEYS = frozenset({"out", "path", "port", "dataset", "calibration", "model", "checkpoint", "stop_file"})
-TEXT_KEYS = PATH_KEYS | {"instruction", "address", "bind", "target", "name"}
+PATH_KEYS = frozenset(
+    {"out", "path", "port", "dataset", "calibration", "model", "checkpoint", "arm", "stop_file"}
+)
+TEXT_KEYS = PATH_KEYS | {"instruction", "address", "bind", "target", "name", "id"}
 
 
 def is_text(key: object) -> bool:

@@ -1,0 +1,39 @@
+# The SO-101 follower, in the frame of sim/models/so101.xml. Gains are those that LeRobot sets.
+format: 1
+bus: feetech
+baud: 1000000
+lerobot_folders: [robots/so_follower, robots/so101_follower]
+joints:
+  shoulder_pan: &joint
+    id: 1
+    model: sts3215
+    range: [-1.91986, 1.91986]
+    max_speed: 4
+    max_acceleration: 90
+    positive: clockwise as seen from above
+    settings: &gains {p_gain: 16, i_gain: 0, d_gain: 32, acceleration_limit: 254, acceleration: 254}
+  shoulder_lift: {<<: *joint, id: 2, range: [-1.74533, 1.74533], positive: forwards}
+  elbow_flex: {<<: *joint, id: 3, range: [-1.69, 1.69], positive: downwards}
+  wrist_flex: {<<: *joint, id: 4, range: [-1.65806, 1.65806], positive: downwards}
+  wrist_roll:
+    <<: *joint
+    id: 5
+    range: [-2.74385, 2.84121]
+    full_turn: true
+    positive: anticlockwise as seen from the base
+  gripper:
+    id: 6
+    model: sts3215
+    gripper: true
+    max_speed: 2.08348  # The other joints' limits, over the jaw's 1.92 rad
+    max_acceleration: 46.8784
+    positive: open
+    # Half the torque and current, so that a long grip does not burn the servo out
+    settings: {<<: *gains, max_torque: 500, torque_limit: 500, protection_current: 250, overload_torque: 25}
+zero_pose: >-
+  facing forwards, the upper arm upright, the forearm and the hand level, and the jaws closed with the
+  moving one on top
+start_pose:  # The middle of where pick_place starts
+  {shoulder_pan: 0, shoulder_lift: -0.902, elbow_flex: 0.615, wrist_flex: 1.546, wrist_roll: -1.522, gripper: 0.25}
+park_pose:  # Folded, with the fingertips just above the table
+  {shoulder_pan: 0, shoulder_lift: -1.74, elbow_flex: 1.57, wrist_flex: 1.25, wrist_roll: -1.522}

@@ -1,0 +1,1 @@
+"""Arms made of serial servos: the buses, the backend, leader arms and calibration."""

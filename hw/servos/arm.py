@@ -1,0 +1,131 @@
+"""The backend for an arm of Feetech or Dynamixel servos."""
+
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from hw.arm import Arm
+from hw.servos import torque
+from hw.servos.description import describe
+from hw.servos.port import Unplugged
+from hw.servos.servos import Servos
+from hw.surroundings import Surroundings
+from robot.backend import Observation
+from robot.errors import BackendFault
+from robot.spec import Array, RobotSpec
+
+log = logging.getLogger(__name__)
+
+_AS_DESCRIBED: Mapping[str, float] = {}
+
+
+class ServoArm(Arm):
+    """`arm` is a shipped arm's name or a YAML file. configs/backend/_servos.yaml explains the keys."""
+
+    def __init__(
+        self,
+        arm: str,
+        port: str,
+        calibration: str | None = None,
+        id: str | None = None,
+        *,
+        joints: Mapping[str, Any] | None = None,
+        start_pose: Mapping[str, float] | None = _AS_DESCRIBED,
+        park_pose: Mapping[str, float] | None = _AS_DESCRIBED,
+        rate_hz: float = 30.0,
+        cameras: Mapping[str, Any] | None = None,
+        feed: str | None = None,
+        latency_ms: float = 0.0,
+        reply_timeout_ms: float = 8.0,
+        fault_after_ticks: int = 15,
+        max_temperature_c: float = 65.0,
+    ) -> None:
+        description = describe(arm, joints=joints, start_pose=start_pose, park_pose=park_pose)
+        self._engaged = False
+        self._watchdog_trips = 0
+        self._heard_at = time.monotonic()
+        self._longest_silence_s = 0.0
+        with ExitStack() as opened:
+            self._servos = servos = Servos(
+                description,
+                port,
+                calibration,
+                id,
+                reply_timeout_ms=reply_timeout_ms,
+                fault_after_ticks=fault_after_ticks,
+                max_temperature_c=max_temperature_c,
+            )
+            opened.callback(servos.bus.port.close)
+            self.start_pose = servos.scale.start_pose(description.start_pose)
+            self.park_pose = servos.scale.park_pose(description.park_pose)
+            super().__init__(Surroundings(cameras, feed, rate_hz, port, latency_ms), servos.details)
+            opened.callback(self.surroundings.close)
+            channels, seen = servos.scale.channels, self.surroundings.cameras
+            self.spec = RobotSpec(
+                name=description.name, rate_hz=rate_hz, state=channels, action=channels, cameras=seen
+            )
+            servos.find_pose()  # Cameras are slow to start, and the first reading may have to stand in.
+            self._opened = opened.pop_all()
+
+    def engage(self) -> None:
+        """A later call changes only servos that have since lost their torque or tripped their watchdog."""
+        self._watchdog_trips += bool(torque.clear_watchdogs(self._servos))
+        torque.configure(self._servos)
+        torque.power(self._servos)
+        self._engaged = True
+        torque.arm_watchdogs(self._servos.bus)
+        self._heard_at, self._longest_silence_s = time.monotonic(), 0.0
+
+    def observe(self) -> Observation:
+        self._note_silence()
+        self._servos.watch.poll()
+        return self.surroundings.observe(self._servos.pose, self._servos.watch.capture_ns)
+
+    def act(self, action: Array) -> None:
+        if not self._engaged:  # A goal may turn a Feetech servo's torque on.
+            raise BackendFault(f"'{self.spec.name}' takes no goals while it is not engaged.")
+        if np.shape(action) != (len(self.spec.action),) or not np.isfinite(action).all():
+            raise BackendFault(
+                f"'{self.spec.name}' takes {len(self.spec.action)} finite goals, not {action}."
+            )
+        self._note_silence()
+        try:
+            if self._longest_silence_s > 0.8 * torque.WATCHDOG_S:
+                # Tripped servos would ignore every goal, such as those of a move to the park pose.
+                self._longest_silence_s = 0.0
+                self._watchdog_trips += bool(torque.clear_watchdogs(self._servos))
+                torque.arm_watchdogs(self._servos.bus)
+        finally:
+            self._servos.bus.broadcast("goal", self._servos.goals(action))
+
+    def counts(self) -> Mapping[str, int]:
+        own = {"retried_reads": self._servos.bus.retries, "watchdog_trips": self._watchdog_trips}
+        return {**own, **self._servos.watch.counts, **super().counts()}
+
+    def release(self) -> None:
+        self._engaged = False
+        try:
+            torque.release(self._servos.bus)
+        finally:
+            self._disarm()
+
+    def close(self) -> None:
+        with self._opened:
+            if self._engaged:
+                self._engaged = False
+                self._disarm()
+
+    def _disarm(self) -> None:
+        try:
+            torque.disarm_watchdogs(self._servos.bus)
+        except Unplugged:  # Raising would hide the fault that ended the run.
+            log.warning("The arm is unplugged, so its bus watchdog stays armed.")
+
+    def _note_silence(self) -> None:
+        now = time.monotonic()
+        self._longest_silence_s = max(self._longest_silence_s, now - self._heard_at)
+        self._heard_at = now

@@ -1,0 +1,163 @@
+"""What an arm is made of, as its YAML file says."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+import yaml
+from msgspec import Meta, Struct
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from hw.servos.registers import FAMILIES, Family
+from robot.errors import ConfigError, unknown_name
+from robot.spec import OPENING, Channel
+
+FORMAT = 1
+SHIPPED = Path(__file__).resolve().parents[1] / "arms"
+T = TypeVar("T", bound=Struct)
+
+
+class Joint(Struct, frozen=True, omit_defaults=True):
+    """One servo. A gripper's numbers are in openings, and all others in radians."""
+
+    id: Annotated[int, Meta(ge=0, le=252)]
+    model: str
+    max_speed: float
+    max_acceleration: float
+    range: tuple[float, float] | None = None
+    sign: Literal[1, -1] = 1
+    offset: float | None = None
+    """The angle at the middle of the calibration's sweep. By default it is the middle of `range`."""
+    gripper: bool = False
+    full_turn: bool = False
+    """It has no stops, so it is not swept."""
+    reversed: bool = False
+    """It is mounted the other way round, so calibration gives it drive mode 1."""
+    positive: str = "in its positive direction"
+    settings: dict[str, int] = {}
+
+    def channel(self, name: str) -> Channel:
+        low, high = self.range or (None, None)
+        unit = OPENING if self.gripper else "rad"
+        return Channel(name, unit, low, high, self.max_speed, self.max_acceleration)
+
+
+class Description(Struct, frozen=True, omit_defaults=True):
+    format: int
+    name: str
+    bus: str
+    baud: Annotated[int, Meta(gt=0)]
+    joints: Annotated[dict[str, Joint], Meta(min_length=1)]
+    start_pose: dict[str, float] | None = None
+    park_pose: dict[str, float] | None = None
+    zero_pose: str = "the pose in which every joint of its model is at zero"
+    lerobot_folders: tuple[str, ...] = ()
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.bus]
+
+    def settings(self, name: str) -> dict[int, int]:
+        """The value of one register, for each id that has one."""
+        wanted = {joint.id: self.family.defaults | joint.settings for joint in self.joints.values()}
+        return {id: values[name] for id, values in wanted.items() if name in values}
+
+
+def describe(arm: str, **changes: Any) -> Description:
+    """A shipped arm by name or a YAML file by path, with the user's `changes` merged in."""
+    content = _read(arm)
+    try:
+        if not isinstance(joints := changes.get("joints") or {}, Mapping):
+            raise ConfigError("joints must hold changes by joint, such as joints.elbow_flex.sign=-1.")
+        if not isinstance(content.get("joints"), dict):
+            raise ConfigError("'joints' must name each joint, with its id, model and limits.")
+        for name in joints.keys() - content["joints"].keys():
+            raise unknown_name("joint", name, content["joints"])
+        content = _merged(content, {**changes, "joints": joints})
+        content["joints"] = {name: _convert(item, Joint, name) for name, item in content["joints"].items()}
+        description = _convert(content, Description, "the arm")
+        _check(description)
+    except ConfigError as error:
+        raise ConfigError(f"In the arm '{arm}': {error}") from error
+    return description
+
+
+def _read(arm: str) -> dict[str, Any]:
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+    path = shipped.get(arm.lower()) or Path(arm).expanduser()
+    if not path.is_file():
+        raise ConfigError(f"{unknown_name('arm', arm, shipped)} Or give the path of a YAML file.")
+    content = _parse(path)
+    if (version := _convert({"format": content.get("format")}, _Versioned, str(path)).format) > FORMAT:
+        raise ConfigError(
+            f"{path} has format {version}, and this version reads {FORMAT}. Upgrade policyloop."
+        )
+    if (base := content.pop("base", None)) is not None and str(base) not in shipped:
+        raise ConfigError(f"In {path}: {unknown_name('base', base, shipped)}")
+    return _merged(_read(base) if base else {}, {"name": path.stem, **content})
+
+
+class _Versioned(Struct):
+    format: int
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        text = path.read_text(encoding="utf-8-sig").expandtabs(4)
+        if not isinstance(yaml.safe_load(text), dict):
+            raise ConfigError(f"{path} must hold 'key: value' lines.")
+        # OmegaConf refuses a repeated key, which plain YAML lets win silently.
+        content: Any = OmegaConf.to_container(OmegaConf.create(text))
+    except (OSError, ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise ConfigError(f"Cannot read {path}: {' '.join(str(error).split())}") from error
+    return dict(content)
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if not isinstance(old, Mapping) or not isinstance(new, Mapping):
+        return new
+    return {**old, **{key: _merged(old.get(key), value) for key, value in new.items()}}
+
+
+def _convert(content: Any, kind: type[T], owner: str) -> T:
+    for key in content if isinstance(content, dict) else ():
+        if key not in kind.__struct_fields__:
+            raise unknown_name(f"key of {owner}", key, kind.__struct_fields__)
+    try:
+        return msgspec.convert(content, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"{owner}: {error}.") from error
+
+
+def _check(arm: Description) -> None:
+    if arm.bus not in FAMILIES:
+        raise unknown_name("bus", arm.bus, FAMILIES)
+    if len(set(ids := [joint.id for joint in arm.joints.values()])) < len(ids):
+        raise ConfigError(f"Each joint needs an id of its own, not {ids}.")
+    for name, joint in arm.joints.items():
+        _check_joint(name, joint, arm.family)
+    for key, pose in (("start_pose", arm.start_pose), ("park_pose", arm.park_pose)):
+        for name, value in (pose or {}).items():
+            if name not in arm.joints:
+                raise unknown_name(f"joint of {key}", name, arm.joints)
+            if not math.isfinite(value):
+                raise ConfigError(f"{key}.{name} must be a number, not {value}.")
+
+
+def _check_joint(name: str, joint: Joint, family: Family) -> None:
+    joint.channel(name)  # It refuses NaN, zero and negative limits.
+    if joint.offset is not None and (joint.gripper or not math.isfinite(joint.offset)):
+        raise ConfigError(f"The offset of '{name}' must be a finite angle, and a gripper has none.")
+    if joint.model not in family.models:
+        raise unknown_name(f"model of {name}", joint.model, family.models)
+    for key, value in joint.settings.items():
+        if key not in family.settings:
+            raise unknown_name(f"setting of {name}", key, family.settings)
+        if value not in (values := family[key].values):
+            allowed = (
+                f"{values[0]} to {values[-1]}" if isinstance(values, range) else f"one of {list(values)}"
+            )
+            raise ConfigError(f"{key} of '{name}' must be {allowed}, not {value}.")

@@ -1,0 +1,76 @@
+"""A leader arm: a limp copy of the follower, which the operator moves by hand."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hw.servos import torque
+from hw.servos.description import describe
+from hw.servos.servos import Servos
+from robot.backend import Observation
+from robot.control.pilot import Pilot
+from robot.errors import ConfigError
+from robot.spec import ActionKind, Array, RobotSpec, names
+
+_MELT = 0.5
+"""The offset shrinks by this share of the leader's motion. Below 1, the follower never goes the other way."""
+_PLAY = 0.005
+"""Motion within this band is the encoder's jitter, and melts nothing."""
+
+
+class LeaderArm(Pilot):
+    """Each of the follower's joints copies the leader's joint of the same name."""
+
+    def __init__(
+        self,
+        arm: str,
+        port: str,
+        calibration: str | None = None,
+        id: str | None = None,
+        *,
+        joints: Mapping[str, Any] | None = None,
+        reply_timeout_ms: float = 8.0,
+        fault_after_ticks: int = 15,
+    ) -> None:
+        limits = {"reply_timeout_ms": reply_timeout_ms, "fault_after_ticks": fault_after_ticks}
+        self._servos = Servos(describe(arm, joints=joints), port, calibration, id, **limits)
+        self._order: list[int] = []
+        self._measured: list[int] = []
+        self._offset: Array | None = None
+        self._anchor: Array = np.zeros(0)
+
+    def attach(self, robot: RobotSpec) -> None:
+        own = [(channel.name, channel.unit) for channel in self._servos.scale.channels]
+        wanted = [(channel.name, channel.unit) for channel in robot.action]
+        if robot.action_kind is not ActionKind.JOINT_POSITION or not set(wanted) <= set(own):
+            raise ConfigError(
+                f"The leader '{self._servos.arm.name}' gives the joint positions {_listed(own)}, but "
+                f"'{robot.name}' takes {robot.action_kind} for {_listed(wanted)}."
+            )
+        self._order = [own.index(channel) for channel in wanted]
+        self._measured = [names(robot.state).index(name) for name, _ in wanted]
+        torque.release(self._servos.bus)
+
+    def take(self, command: Array) -> None:
+        self._servos.watch.refresh()
+        self._anchor = self._servos.pose[self._order]
+        self._offset = command - self._anchor
+
+    def steer(self, observation: Observation) -> Array:
+        if self._offset is None:
+            self.take(observation.state[self._measured])
+        assert self._offset is not None
+        self._servos.watch.poll()
+        pose = self._servos.pose[self._order]
+        anchor = np.clip(self._anchor, pose - _PLAY, pose + _PLAY)
+        melted = _MELT * np.abs(anchor - self._anchor)
+        self._anchor, self._offset = anchor, self._offset - np.clip(self._offset, -melted, melted)
+        return np.asarray(pose + self._offset)
+
+    def close(self) -> None:
+        self._servos.bus.port.close()
+
+
+def _listed(channels: list[tuple[str, str]]) -> str:
+    return ", ".join(f"{name} ({unit})" for name, unit in channels)
