@@ -5,14 +5,15 @@
         twin.joints                          # the true pose: five radians and the gripper's opening
         twin.registers("torque_enable")      # {"shoulder_pan": 0, ...}; names are in sim/twin/tables.py
         twin.set_register("gripper", "homing_offset", 5)
-        twin.log                             # [Event(joint, "goal_position" | "torque_enable", value, time_ns)]
+        twin.log                             # [Event(joint, register, value, time_ns)]: goals and torque
         twin.counts                          # of "replies", "drop" and "corrupt"
         twin.drop(0.01), twin.corrupt(0.01), twin.freeze("wrist"), twin.unplug(), twin.mend()
         twin.silence("elbow_flex"), twin.overload("elbow_flex"), twin.overheat("elbow_flex")
-        twin.move("elbow_flex", 0.5)         # by hand, without torque; also ("all", "low" | "middle" | "high")
+        twin.move("elbow_flex", 0.5)         # by hand, without torque; also ("all", "low"), ("all", "high")
         twin.let_go(), twin.power_cycle()
         wait_until(lambda: twin.joints[2] > 0.4)
 
+An event's register is "goal_position" or "torque_enable".
 The arm starts folded and without torque. Its physics follows the wall clock, so wait for a pose.
 """
 

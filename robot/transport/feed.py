@@ -85,7 +85,7 @@ class FeedClient:
             raise ConfigError(f"There is no twin's feed at {self._path}. Start one with `policyloop twin`.")
         # Where the path is too long for a socket, the twin makes it a link to a shorter one.
         endpoint = connect_endpoint(f"ipc://{self._path.resolve()}")
-        self._socket = zmq.Context.instance().socket(zmq.DEALER)
+        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
         self._socket.setsockopt(zmq.CONFLATE, 1)  # Only the newest report is kept.
         self._socket.setsockopt(zmq.LINGER, 0)
         self._socket.connect(endpoint)

@@ -6,7 +6,7 @@
 
   <default>
     <default class="koch">
-      <joint axis="0 1 0" damping="0.08" frictionloss="0.015" armature="0.004"/>
+      <joint axis="0 1 0" damping="0.08" frictionloss="0.015" armature="0.004" solimpfriction="0.999 0.999 0.001"/>
       <position kp="30" kv="0.6" forcerange="-0.52 0.52" inheritrange="1"/>
       <!-- The arm collides with its surroundings, and not with itself. -->
       <geom type="box" rgba="0.2 0.45 0.85 1" mass="0" conaffinity="0"/>

@@ -46,6 +46,6 @@ _KOCH = Arm(
     servo_models=(XL430, XL430, XL330, XL330, XL330, XL330),
     homing_offsets=(-41, 612, -498, 377, 23, -854),
     full_turn=("shoulder_pan", "wrist_roll"),
-    rest=(0.0, -0.58, 1.3, 0.0, 0.0, 0.02),
+    rest=(0.0, -0.6, 1.45, -0.2, 0.0, 0.02),
 )
 ARMS = {"so101": _SO101, "so100": _SO101, "koch": _KOCH}
