@@ -10,6 +10,6 @@ keep_out:
   verdict: stop  # For a plan that would enter. A tool that is inside always stops
   lookahead_s: 0.5  # How much of the plan is checked
   kinematics:
-    _target_: sim.kinematics.MujocoKinematics
-    model: null  # An MJCF file; null is the SO-101
+    _target_: sim.kinematics.MujocoModels
+    model: null  # so101, koch or an MJCF file; null chooses by the robot's name
     site: gripperframe  # The tool in that model

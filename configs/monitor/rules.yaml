@@ -5,6 +5,7 @@ tracking:
   verdict: recover  # replan, recover or stop
   tolerance: 0.08  # How far a joint may be from its recent targets, in its unit
   gripper_tolerance: 0.3  # Likewise for a gripper that does not open
+  tool_tolerance: 0.02  # Likewise for the tool, in metres, with end-effector actions
   lag_s: 0.2  # How far the servos may be behind
   patience_s: 0.07  # How long the error must last
 progress:

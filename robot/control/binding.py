@@ -9,7 +9,7 @@ from robot.backend import Observation
 from robot.errors import ConfigError, PolicyFault
 from robot.images import fit
 from robot.policy import Frame
-from robot.spec import OPENING, Array, Camera, Channel, Image, PolicySpec, RobotSpec, names
+from robot.spec import OPENING, ActionKind, Array, Camera, Channel, Image, PolicySpec, RobotSpec, names
 
 _UNITS = {
     "rad": ("rad", 1.0),
@@ -18,6 +18,10 @@ _UNITS = {
     "mm": ("m", 1e-3),
     OPENING: (OPENING, 1.0),
     "percent": (OPENING, 1e-2),
+}
+_TOOL_KEYS = {
+    ActionKind.EE_POSE: "action_space.rotation",
+    ActionKind.EE_DELTA: "action_space.rotation and action_space.frame",
 }
 
 
@@ -83,14 +87,32 @@ def _mismatches(robot: RobotSpec, model: PolicySpec) -> list[str]:
         *_missing("reads the joints", model.state, robot.state),
         *_missing("reads the cameras", model.cameras, robot.cameras),
         *_unit_clashes([*model.state, *model.action], [*robot.state, *robot.action]),
+        *_relative_rotations(model),
     ]
     if set(names(model.action)) != set(names(robot.action)):
         problems.append(f"It drives {_listed(model.action)}, but the robot takes {_listed(robot.action)}.")
+        if model.action_kind == robot.action_kind and robot.action_kind in _TOOL_KEYS:
+            problems.append(f"The robot's names follow {_TOOL_KEYS[robot.action_kind]}.")
     if model.action_kind != robot.action_kind:
-        problems.append(f"Its actions are {model.action_kind}, but the robot takes {robot.action_kind}.")
+        space = "native" if model.action_kind is ActionKind.JOINT_POSITION else model.action_kind
+        problems.append(
+            f"Its actions are {model.action_kind}, but the robot takes {robot.action_kind}. "
+            f"Use action_space={space}."
+        )
     if not math.isclose(model.rate_hz, robot.rate_hz, rel_tol=2e-3):
         problems.append(f"It was made for {model.rate_hz:g} Hz, but the robot runs at {robot.rate_hz:g} Hz.")
     return problems
+
+
+def _relative_rotations(model: PolicySpec) -> list[str]:
+    turns = [c for c in model.action if c.name in model.relative and not c.is_gripper]
+    turns = [channel for channel in turns if _scale(channel.unit, "m") is None]
+    if model.action_kind not in _TOOL_KEYS or not turns:
+        return []
+    return [
+        f"It gives the rotation {_listed(turns)} as an offset from the state, but rotations do not add. "
+        "Have it return absolute rotations, or turns for action_space=ee_delta."
+    ]
 
 
 def _missing(verb: str, wanted: Sequence[Channel | Camera], offered: Sequence[Channel | Camera]) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robot.backend import Observation
+from robot.control.fence import Fence
 from robot.control.workspace import Workspace
 from robot.errors import BackendFault, ConfigError, PolicyFault
 from robot.spec import ActionKind, Array, Channel, RobotSpec, names, require_positive
@@ -30,12 +31,11 @@ class Safety:
     """Keeps each command finite, and each joint within its range, speed and acceleration.
 
     A velocity or a delta is bounded by its own channel's `low` and `high`. The joint's range is then that
-    of the state channel with the same name, and is kept by braking on the measured position.
+    of the state channel with the same name, and is kept by braking on the measured position. With a
+    `workspace`, no command takes a tool further outside it.
     """
 
     def __init__(self, spec: RobotSpec, settings: SafetySettings, workspace: Workspace | None = None) -> None:
-        if workspace is not None:
-            workspace.attach(spec)
         self._spec = spec
         self._settings = settings
         self._absolute = ~spec.arm_mask | (not spec.action_kind.is_incremental)
@@ -47,6 +47,10 @@ class Safety:
         self._step_per_unit = spec.period_s if spec.action_kind is ActionKind.JOINT_VELOCITY else 1.0
         self._pose = self._sent = self._target = self._step = np.zeros(len(spec.action))
         self._stale_ticks = 0
+        self._fences: list[Fence] = []
+        if workspace is not None:
+            limits = workspace.low, workspace.high, self._max_change, self._limited_step
+            self._fences = [Fence(arm, *limits) for arm in workspace.arms(spec)]
 
     def start(self, observation: Observation) -> None:
         """Begin an episode at rest, at the measured pose."""
@@ -81,10 +85,16 @@ class Safety:
         if not np.isfinite(requested).all():
             raise PolicyFault(f"The safety stage refused an action that is not finite: {requested.tolist()}.")
         target = np.clip(requested, self._low, self._high)
+        for fence in self._fences:
+            target = fence.project(target, self._sent)
         # Move with the target, and close any gap to it no faster than can be braked without overshoot.
         gap = self._target - self._sent
         following = target - self._target + np.sign(gap) * self._brakable(np.abs(gap))
-        self._step = self._limited_step(np.where(self._absolute, following, target * self._step_per_unit))
+        wanted = np.where(self._absolute, following, target * self._step_per_unit)
+        step = self._limited_step(wanted, np.where(self._absolute, self._sent, self._pose), self._step)
+        for fence in self._fences:
+            step = fence.restrain(step, self._sent, self._step)
+        self._step = step
         command = np.where(self._absolute, self._sent + self._step, self._step / self._step_per_unit)
         self._sent = np.where(np.abs(command - target) < 1e-9, target, command)
         self._target = target
@@ -97,13 +107,15 @@ class Safety:
         """
         usable = self._absolute & self._spec.arm_mask & (self._stale_ticks == 0)
         lowest, highest = np.minimum(self._low, self._sent), np.maximum(self._high, self._sent)
-        self._sent = self._target = np.where(usable, np.clip(self._pose, lowest, highest), self.hold())
+        pose = np.where(usable, np.clip(self._pose, lowest, highest), self.hold())
+        for fence in self._fences:
+            pose = fence.settle(pose, self._sent)
+        self._sent = self._target = pose
         self._step = np.zeros_like(self._sent)
         return self._sent
 
-    def _limited_step(self, step: Array) -> Array:
-        position = np.where(self._absolute, self._sent, self._pose)
-        step = np.clip(step, self._step - self._max_change, self._step + self._max_change)
+    def _limited_step(self, step: Array, position: Array, last: Array) -> Array:
+        step = np.clip(step, last - self._max_change, last + self._max_change)
         slowest = -np.minimum(self._max_step, self._brakable(position - self._floor))
         fastest = np.minimum(self._max_step, self._brakable(self._ceiling - position))
         return np.asarray(np.clip(step, slowest, fastest))

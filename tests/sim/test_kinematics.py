@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from robot import ConfigError
 from sim import so101
-from sim.kinematics import MujocoKinematics
+from sim.kinematics import MujocoKinematics, MujocoModels
+from tests.arms import PAIR, READY, SO101
 
 
 def test_the_model_agrees_with_the_closed_form():
@@ -24,3 +26,36 @@ def test_a_wrong_site_or_file_is_refused(tmp_path):
         MujocoKinematics(site="tool")
     with pytest.raises(ConfigError, match="cannot load"):
         MujocoKinematics(tmp_path / "none.xml")
+
+
+def test_the_robots_name_chooses_the_model():
+    def tool(name, model=None):
+        (arm,) = MujocoModels(model).arms(replace(SO101, name=name), "key")
+        return arm.pose(READY[:5]).position.tolist()
+
+    assert tool("sim") == tool("so101") == tool("so100", "so101") != tool("koch")
+    with pytest.raises(ConfigError, match=r"fit 'so100'. Set key\.model"):
+        tool("so100")
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("so102", "so101, koch or an MJCF file"),
+        ({"lft": "so101"}, "Did you mean 'left'"),
+        ({}, "names no arm"),
+    ],
+)
+def test_a_wrong_model_is_refused(model, message):
+    with pytest.raises(ConfigError, match=message):
+        MujocoModels(model).arms(PAIR, "key")
+
+
+@pytest.mark.parametrize("model", ["so101", "koch"])
+def test_the_inverse_finds_poses_near_its_seed(model):
+    (arm,), rng = MujocoModels(model).arms(SO101, "key"), np.random.default_rng(0)
+    for angles in rng.uniform(-1.3, 1.3, (30, 5)):
+        goal = arm.pose(angles)
+        found = arm.pose(arm.solve(goal, angles + rng.uniform(-0.2, 0.2, 5)))
+        assert found.position == pytest.approx(goal.position, abs=1e-4)
+        assert found.orientation == pytest.approx(goal.orientation, abs=0.02)

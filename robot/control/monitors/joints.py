@@ -1,29 +1,31 @@
-"""Between a robot's actions and the positions that they lead to, for every joint action kind."""
+"""Between a robot's actions and the positions that they lead to."""
 
 import numpy as np
 
+from robot.control.spaces.channels import DELTA, POSE
 from robot.errors import ConfigError
 from robot.spec import ActionKind, Array, RobotSpec, names
 
-_KINDS = (ActionKind.JOINT_POSITION, ActionKind.JOINT_DELTA, ActionKind.JOINT_VELOCITY)
+_STEMS = {ActionKind.EE_POSE: POSE, ActionKind.EE_DELTA: DELTA["base"]}
 
 
-class Joints:
-    """Positions are in the order of the robot's action channels. `user` names what needs them, for errors."""
+class Positions:
+    """Those of the joints, or of the tools' points for end-effector actions, and those of the grippers.
+
+    They are in the order of the robot's action channels. `user` names what needs them, for errors.
+    """
 
     def __init__(self, robot: RobotSpec, user: str) -> None:
-        if robot.action_kind not in _KINDS:
-            raise ConfigError(
-                f"{user} works with the action kinds {', '.join(_KINDS)}, but '{robot.name}' takes "
-                f"{robot.action_kind}. Set it to null."
-            )
-        self.names = names(robot.action)
+        self.of_tools = robot.action_kind in _STEMS
+        driven = _tool_positions(robot, user) if self.of_tools else dict(enumerate(names(robot.action)))
+        self._columns, self.names = list(driven), list(driven.values())
         if missing := [name for name in self.names if name not in names(robot.state)]:
             raise ConfigError(
                 f"{user} needs the positions of {missing}, which '{robot.name}' does not measure."
             )
         self._index = [names(robot.state).index(name) for name in self.names]
-        self._increments = increments(robot)
+        self.channels = [robot.state[index] for index in self._index]
+        self._increments = increments(robot)[self._columns]
         self._per_tick = robot.period_s if robot.action_kind is ActionKind.JOINT_VELOCITY else 1.0
 
     def measured(self, state: Array) -> Array:
@@ -31,13 +33,31 @@ class Joints:
 
     def path(self, start: Array, actions: Array) -> Array:
         """The position that each row of `actions` asks for, when they are played from `start`."""
+        actions = actions[:, self._columns]
         return np.where(self._increments, start + actions.cumsum(0) * self._per_tick, actions)
 
     def actions(self, start: Array, path: Array) -> Array:
-        """The inverse of `path`."""
+        """The inverse of `path`, for joints."""
         return np.where(self._increments, np.diff(path, axis=0, prepend=start[None]) / self._per_tick, path)
 
 
 def increments(robot: RobotSpec) -> Array:
-    """Which action channels stand still at zero, and not by repeating their last value."""
+    """Which action channels are changes, and so do not stand still by repeating their last value."""
     return np.asarray(robot.arm_mask & robot.action_kind.is_incremental)
+
+
+def _tool_positions(robot: RobotSpec, user: str) -> dict[int, str]:
+    """By action column: the state channel of each gripper, and of each coordinate of a tool's point."""
+    stem, found = _STEMS[robot.action_kind], {}
+    for column, channel in enumerate(robot.action):
+        prefix, has_stem, axis = channel.name.rpartition(stem)
+        if channel.is_gripper:
+            found[column] = channel.name
+        elif has_stem and axis in ("x", "y", "z"):
+            found[column] = prefix + POSE + axis
+    if not robot.arm_mask[list(found)].any():
+        raise ConfigError(
+            f"{user} needs joint actions, or a tool's {stem}x, {stem}y and {stem}z in the base frame, but "
+            f"'{robot.name}' takes {robot.action_kind} as {names(robot.action)}. Set it to null."
+        )
+    return found

@@ -7,13 +7,17 @@ from collections.abc import Mapping
 import numpy as np
 
 from robot.control.monitors.base import Scene
-from robot.control.monitors.joints import Joints, increments
+from robot.control.monitors.joints import Positions, increments
 from robot.control.monitors.rule import ticks
+from robot.control.spaces.channels import DELTA, no_increment
 from robot.errors import ConfigError, unknown_name
 from robot.spec import ActionKind, Array, RobotSpec, require_positive
 
 _REOPEN_S = 0.3
 _LEAST_STEP = 0.004
+_LEAST_STEP_M = 0.0008
+_NEGATABLE = tuple(DELTA["base"] + part for part in ("x", "y", "z", "rx", "ry", "rz"))
+"""The end-effector deltas that a change of sign undoes."""
 
 
 class Recovery:
@@ -43,14 +47,19 @@ class Recovery:
 
     def attach(self, robot: RobotSpec) -> None:
         self._robot, self._increments = robot, increments(robot)
-        if robot.action_kind is ActionKind.EE_DELTA and self._executed.maxlen:
+        self._least_step = np.array([_LEAST_STEP_M if c.unit == "m" else _LEAST_STEP for c in robot.action])
+        negatable = all(channel.is_gripper or channel.name.endswith(_NEGATABLE) for channel in robot.action)
+        if robot.action_kind is ActionKind.EE_DELTA and self._executed.maxlen and not negatable:
             raise ConfigError(
-                f"{robot.action_kind} actions cannot be retraced. Set monitor.recovery.retrace=0."
+                f"{robot.action_kind} actions can be retraced only in the base frame, with the rotation "
+                "rotvec or none. Set monitor.recovery.retrace=0."
             )
         if self._reopen and robot.arm_mask.all():
             raise ConfigError(f"'{robot.name}' has no gripper. Set monitor.recovery.reopen=false.")
         if self._pose:
-            self._joints = Joints(robot, "monitor.recovery.pose")
+            self._joints = Positions(robot, "monitor.recovery.pose")
+            if self._joints.of_tools:
+                raise ConfigError(f"monitor.recovery.pose needs joint actions, not {robot.action_kind}.")
             _check_pose(self._pose, robot)
 
     def reset(self) -> None:
@@ -60,14 +69,14 @@ class Recovery:
         """Take an action that a later recovery may retrace. Standing still leaves nothing to retrace."""
         previous = self._executed[-1] if self._executed else np.inf
         step = np.where(self._increments, executed, executed - previous)
-        if np.abs(step[self._robot.arm_mask]).max(initial=0) > _LEAST_STEP:
+        if (np.abs(step) > self._least_step)[self._robot.arm_mask].any():
             self._executed.append(executed)
 
     def motion(self, scene: Scene) -> Array:
         """At least one row. What it retraces is forgotten, so that no action is undone twice."""
         grippers = ~self._robot.arm_mask
         pause = ticks(_REOPEN_S, self._robot) if self._reopen else 1
-        still = np.tile(np.where(self._increments, 0.0, scene.executed), (pause, 1))
+        still = np.tile(np.where(self._increments, no_increment(self._robot), scene.executed), (pause, 1))
         rows = np.vstack([still, self._to_pose(scene) if self._pose else self._retraced()])
         fully_open = np.array(
             [1.0 if channel.high is None else channel.high for channel in self._robot.action]

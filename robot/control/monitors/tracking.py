@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 
 from robot.control.monitors.base import Scene
-from robot.control.monitors.joints import Joints
+from robot.control.monitors.joints import Positions
 from robot.control.monitors.rule import Response, Rule, ticks
 from robot.spec import Array, RobotSpec, require_positive
 
@@ -14,7 +14,10 @@ _MEMORY_S = 1.0
 
 
 class TrackingError(Rule):
-    """Fires when a joint has been more than `tolerance` from all its targets of the last `lag_s`."""
+    """Fires when a joint has been more than `tolerance` from all its targets of the last `lag_s`.
+
+    With end-effector actions it watches the tool's point instead, within `tool_tolerance` metres.
+    """
 
     def __init__(
         self,
@@ -23,18 +26,23 @@ class TrackingError(Rule):
         gripper_tolerance: float = 0.3,
         lag_s: float = 0.2,
         patience_s: float = 0.07,
+        tool_tolerance: float = 0.02,
     ) -> None:
         super().__init__(verdict)
         require_positive("tracking.tolerance", tolerance)
         require_positive("tracking.gripper_tolerance", gripper_tolerance)
+        require_positive("tracking.tool_tolerance", tool_tolerance)
         require_positive("tracking.lag_s", lag_s)
         require_positive("tracking.patience_s", patience_s)
         self._arm_tolerance, self._gripper_tolerance = tolerance, gripper_tolerance
+        self._tool_tolerance = tool_tolerance
         self._lag_s, self._patience_s = lag_s, patience_s
 
     def attach(self, robot: RobotSpec) -> None:
-        self._robot, self._joints = robot, Joints(robot, "monitor.tracking")
-        self._tolerance = np.where(robot.arm_mask, self._arm_tolerance, self._gripper_tolerance)
+        self._robot, self._watched = robot, Positions(robot, "monitor.tracking")
+        self._arm = np.array([not channel.is_gripper for channel in self._watched.channels])
+        tolerance = self._tool_tolerance if self._watched.of_tools else self._arm_tolerance
+        self._tolerance = np.where(self._arm, tolerance, self._gripper_tolerance)
         self._lag, self._patience = ticks(self._lag_s, robot), ticks(self._patience_s, robot)
         self.reset()
 
@@ -47,7 +55,7 @@ class TrackingError(Rule):
     def violation(self, scene: Scene) -> str | None:
         if self._positions:
             self._executed.append(scene.executed)
-        self._positions.append(self._joints.measured(scene.observation.state))
+        self._positions.append(self._watched.measured(scene.observation.state))
         if len(self._executed) < self._lag:
             return None
         error = self._error()
@@ -55,14 +63,14 @@ class TrackingError(Rule):
         worst = int(self._ticks_off.argmax())
         if self._ticks_off[worst] < self._patience:
             return None
-        channel = self._robot.action[worst]
+        channel = self._watched.channels[worst]
         return (
             f"'{channel.name}' is {error[worst]:.2f} {channel.unit} from where it was sent. "
             "Something may be blocking or pushing the arm."
         )
 
     def _error(self) -> Array:
-        targets = self._joints.path(self._positions[0], np.array(self._executed))[-self._lag :]
+        targets = self._watched.path(self._positions[0], np.array(self._executed))[-self._lag :]
         below, above = targets.min(0) - self._positions[-1], self._positions[-1] - targets.max(0)
         # A gripper that stays more open than it was told to is holding something.
-        return np.asarray(np.maximum(below, above * self._robot.arm_mask))
+        return np.asarray(np.maximum(below, above * self._arm))

@@ -9,7 +9,7 @@ from robot.control.monitors.camera import FrozenCamera
 from robot.control.monitors.keep_out import KeepOut
 from robot.control.monitors.progress import NoProgress
 from robot.control.monitors.tracking import TrackingError
-from robot.kinematics import ToolPose
+from robot.kinematics import ToolPose, matching_arms
 from robot.spec import ActionKind
 from tests.fakes import SPEC, Planned, PointRobot, play
 
@@ -35,6 +35,9 @@ class Gantry:
 
     def forward(self, joints):
         return ToolPose(np.array([joints["a"], joints["b"], 0.0]), np.eye(3))
+
+    def arms(self, robot, key):
+        return matching_arms(self, robot, key)
 
 
 def watch(rule, robot, speed=0.05, **keys):
@@ -98,6 +101,8 @@ def test_bad_rules_are_refused():
     with pytest.raises(ConfigError, match="replan, recover, stop"):
         NoProgress("halt")
     with pytest.raises(ConfigError, match="must be below"):
+        KeepOut(Gantry(), [0, 0, 0], [1, -1, 1])
+    with pytest.raises(ConfigError, match=r"high must be \[x,y,z\]"):
         KeepOut(Gantry(), [0, 0, 0], [1, float("nan"), 1])
     with pytest.raises(ConfigError, match="takes ee_delta"):
         TrackingError().attach(replace(SPEC, action_kind=ActionKind.EE_DELTA))

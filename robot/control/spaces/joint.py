@@ -1,0 +1,43 @@
+"""Joint deltas and velocities, played on a backend that takes joint positions."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from robot.control.spaces.base import ActionSpace
+from robot.errors import ConfigError
+from robot.spec import ActionKind, Array, Channel, RobotSpec
+
+
+class JointDelta(ActionSpace):
+    """Each action adds to the last command that was sent.
+
+    Adding to the measured pose would let a loaded arm sag away. Adding to what was asked for would store up
+    the motion that a limit held back.
+    """
+
+    _kind = ActionKind.JOINT_DELTA
+
+    def attach(self, robot: RobotSpec) -> RobotSpec:
+        require_joint_positions(robot, self._kind)
+        self._arm = robot.arm_mask
+        self._step_per_unit = robot.period_s if self._kind is ActionKind.JOINT_VELOCITY else 1.0
+        action = tuple(c if c.is_gripper else Channel(c.name, c.unit) for c in robot.action)
+        return replace(robot, action=action, action_kind=self._kind)
+
+    def to_command(self, action: Array, previous: Array) -> Array:
+        return np.where(self._arm, previous + action * self._step_per_unit, action)
+
+    def to_action(self, command: Array, previous: Array) -> Array:
+        return np.where(self._arm, (command - previous) / self._step_per_unit, command)
+
+
+class JointVelocity(JointDelta):
+    _kind = ActionKind.JOINT_VELOCITY
+
+
+def require_joint_positions(robot: RobotSpec, kind: ActionKind) -> None:
+    if robot.action_kind is not ActionKind.JOINT_POSITION:
+        raise ConfigError(
+            f"action_space={kind} needs a backend that takes joint positions, but '{robot.name}' takes "
+            f"{robot.action_kind}. Use action_space=native."
+        )
