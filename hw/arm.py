@@ -1,9 +1,14 @@
 """What all physical backends share."""
 
 from collections.abc import Mapping
+from typing import Any
+
+import msgspec
 
 from hw.surroundings import Surroundings
 from robot.backend import Backend
+from robot.errors import ConfigError, unknown_name
+from robot.spec import RobotSpec
 
 
 class Arm(Backend):
@@ -28,3 +33,19 @@ class Arm(Backend):
 
     def close(self) -> None:
         self.surroundings.close()
+
+
+def read_pose(key: str, pose: Mapping[str, Any] | None, spec: RobotSpec) -> dict[str, float]:
+    """A configured pose, checked against the arm's joints and their ranges."""
+    channels = {channel.name: channel for channel in spec.action}
+    try:
+        values = msgspec.convert(pose or {}, dict[str, float], strict=False)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"{key} must give a number for each joint that it names, not {pose!r}.") from error
+    for name, value in values.items():
+        if name not in channels:
+            raise unknown_name(f"joint of {key}", name, channels)
+        low, high = channels[name].low, channels[name].high
+        if low is not None and high is not None and not low <= value <= high:
+            raise ConfigError(f"{key}.{name} must be from {low:.3f} to {high:.3f}, not {value}.")
+    return values

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from hw.cameras.capture import Capture, Frame
@@ -13,6 +12,7 @@ from hw.cameras.settings import TIMEOUT_S, read_cameras, require_latency
 from robot.backend import Observation
 from robot.errors import BackendFault, ConfigError
 from robot.spec import Array, Camera, names, require_positive
+from robot.transport.feed import FeedClient, feed_path
 
 log = logging.getLogger(__name__)
 
@@ -34,21 +34,18 @@ class Surroundings:
         require_positive("rate_hz", rate_hz)
         require_latency("latency_ms", latency_ms)
         settings = read_cameras(cameras)
-        if not settings and not feed and port and Path(f"{port}.feed").expanduser().exists():
-            feed = f"{port}.feed"
+        if not settings and not feed and port and feed_path(port).expanduser().exists():
+            feed = str(feed_path(port))
             log.info("Taking the cameras and the task's outcome from the twin's feed at %s.", feed)
         self._latency_ns = round(latency_ms * 1e6)
         delayed = latency_ms or any(camera.latency_ms for camera in settings.values())
         self._matcher = Matcher() if delayed else None
         self._feed_path = feed
         with ExitStack() as opened:
-            self._feed = None
-            if feed:
-                from robot.transport.feed import FeedClient
-
-                self._feed = FeedClient(Path(feed).expanduser())
+            self._feed = FeedClient(feed) if feed else None
+            if self._feed:
                 opened.callback(self._feed.close)
-            fed = tuple(self._feed.cameras) if self._feed else ()
+            fed = self._feed.cameras if self._feed else ()
             if twice := set(settings) & set(names(fed)):
                 raise ConfigError(f"The feed at {feed} has a camera '{min(twice)}' too. Rename yours.")
             self._captures = []
@@ -94,13 +91,16 @@ class Surroundings:
     def _fed(self) -> tuple[Mapping[str, Sequence[Frame]], bool | None]:
         if self._feed is None:
             return {}, None
-        latest = self._feed.latest()
-        silent_s = (time.monotonic_ns() - latest.capture_ns) / 1e9
-        if silent_s > TIMEOUT_S:
+        view, now_ns = self._feed.latest(), time.monotonic_ns()
+        if (silent_s := (now_ns - view.capture_ns) / 1e9) > TIMEOUT_S:
+            frozen = [
+                repr(name) for name, at_ns in view.camera_ns.items() if now_ns - at_ns > TIMEOUT_S * 1e9
+            ]
+            what = f"Camera {' and '.join(frozen)} of the feed" if frozen else "The feed"
             raise BackendFault(
-                f"Camera {' and '.join(map(repr, latest.images))} of the feed at {self._feed_path} has given "
-                f"no frame for {silent_s:.1f} s. The twin is frozen, overloaded or gone."
+                f"{what} at {self._feed_path} has given no frame for {silent_s:.1f} s. "
+                "The twin is frozen, overloaded or gone."
             )
         return {
-            name: [Frame(latest.capture_ns, image)] for name, image in latest.images.items()
-        }, latest.success
+            name: [Frame(view.camera_ns[name], image)] for name, image in view.images.items()
+        }, view.success

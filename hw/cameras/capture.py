@@ -1,5 +1,6 @@
 """One camera, read on its own thread so that the loop never waits for it."""
 
+import atexit
 import logging
 import threading
 import time
@@ -47,6 +48,7 @@ class Capture:
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"camera {name}", daemon=True)
         self._thread.start()
+        atexit.register(self.close)  # A thread left inside OpenCV can crash Python's exit.
 
     def verify(self, rate_hz: float) -> Camera:
         """Measure the real size and rate, since a driver quietly picks others than those requested."""
@@ -87,6 +89,7 @@ class Capture:
         self._source.rewind()
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         self._stop.set()
         self._thread.join(timeout=2)  # A frozen driver can block for longer, and must not delay an exit.
 

@@ -35,7 +35,7 @@ class Draft:
         if name not in node and str(name).lower() in node:
             name = name.lower()
         key, old = join(parent, name), node.get(name)
-        if name not in node and not add and parent not in self._free_mappings:
+        if name not in node and not add and not self._is_free(parent):
             raise self._unknown_key(node, parent, name)
         if not isinstance(value, dict):
             node[name] = _like(old, value, key)
@@ -47,6 +47,10 @@ class Draft:
                 self._free_mappings.add(key)
             for child_name, item in value.items():
                 self._set(child, key, child_name, item, add=add, whole=whole)
+
+    def _is_free(self, key: str) -> bool:
+        """Whether `key` is, or lies within, a mapping that came empty for the user to fill."""
+        return any(f"{key}.".startswith(f"{free}.") for free in self._free_mappings)
 
     def _has_keys(self, key: str, old: Any) -> bool:
         """Whether a mapping merges into `old`, or takes its place."""

@@ -13,6 +13,7 @@ from robot.cli.text import escape, is_path, is_text
 from robot.errors import ConfigError, unknown_name
 
 _OVERRIDE = re.compile(r"(\+{0,2}\w[\w-]*(?:\.[\w-]+)*)=(.*)", re.DOTALL)
+_CAMERA = re.compile(r"backend\.(.+\.)?cameras\.[\w-]+")  # Takes a path, or a mapping.
 
 
 @dataclass
@@ -50,7 +51,7 @@ def parse_value(key: str, text: str) -> Any:
     """What `text` stands for: itself under a text key, and otherwise what Hydra's grammar says."""
     if is_path(key) and text in ("", "null"):
         return None
-    if is_text(key):
+    if is_text(key) or (_CAMERA.fullmatch(key) and text != "null" and not text.startswith("{")):
         return escape(text)
     advice = f"Write a list as {key}=[a,b], a mapping as {key}={{a:1}}, and text as \"{key}='a, b'\"."
     try:

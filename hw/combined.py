@@ -1,0 +1,145 @@
+"""Two or more arms as one backend."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from hw.arm import Arm
+from hw.surroundings import Surroundings
+from robot.backend import Backend, Observation
+from robot.errors import BackendFault, ConfigError
+from robot.spec import Array, RobotSpec
+
+T = TypeVar("T")
+
+
+class Combined(Arm):
+    """Each arm's channels and cameras take its name as a prefix. `cameras` are shared, and keep theirs."""
+
+    def __init__(self, arms: Mapping[str, Backend], cameras: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(arms, Mapping) or len(arms) < 2:
+            raise ConfigError("backend.arms must name two or more arms, such as left and right.")
+        self._arms = dict(arms)
+        with ExitStack() as opened:
+            for arm in arms.values():
+                if isinstance(arm, Backend):
+                    opened.callback(arm.close)
+            first = _require_alike(arms)
+            details = self._prefixed(lambda arm: arm.details)
+            super().__init__(Surroundings(cameras, None, first.rate_hz), details)
+            opened.callback(self.surroundings.close)
+            self.spec = RobotSpec(
+                name="+".join(arm.spec.name for arm in arms.values()),
+                rate_hz=first.rate_hz,
+                action_kind=first.action_kind,
+                state=self._joined("state"),
+                action=self._joined("action"),
+                cameras=(*self.surroundings.cameras, *self._joined("cameras")),
+            )
+            opened.pop_all()
+        self.unattended = all(arm.unattended for arm in arms.values())
+        self.instruction = " ".join(dict.fromkeys(arm.instruction for arm in arms.values())).strip()
+        self.max_ticks = max((arm.max_ticks for arm in arms.values() if arm.max_ticks), default=None)
+        self.start_pose = self._prefixed(lambda arm: arm.start_pose)
+        if all(arm.park_pose for arm in arms.values()):  # Or the one without would be released in mid-air.
+            self.park_pose = self._prefixed(lambda arm: arm.park_pose)
+
+    def engage(self) -> None:
+        for name, arm in self._arms.items():
+            with _naming(name):
+                arm.engage()
+
+    def reset(self, seed: int) -> None:
+        super().reset(seed)
+        for name, arm in self._arms.items():
+            with _naming(name):
+                arm.reset(seed)
+
+    def observe(self) -> Observation:
+        parts = {}
+        for name, arm in self._arms.items():
+            with _naming(name):
+                parts[name] = arm.observe()
+        state = np.concatenate([part.state for part in parts.values()])
+        shared = self.surroundings.observe(state, min(part.capture_ns for part in parts.values()))
+        outcomes = [part.success for part in parts.values()]
+        return replace(
+            shared,
+            images={**shared.images, **_flatten({name: part.images for name, part in parts.items()})},
+            image_ns={**shared.image_ns, **_flatten({name: part.image_ns for name, part in parts.items()})},
+            success=False if False in outcomes else (all(outcomes) or None),
+        )
+
+    def act(self, action: Array) -> None:
+        ends = np.cumsum([len(arm.spec.action) for arm in self._arms.values()])
+        shares = zip(self._arms.items(), np.split(action, ends[:-1]), strict=True)
+        _call_all({name: partial(arm.act, share) for (name, arm), share in shares})
+
+    def counts(self) -> Mapping[str, int]:
+        return {**super().counts(), **self._prefixed(lambda arm: arm.counts())}
+
+    def release(self) -> None:
+        _call_all({name: arm.release for name, arm in self._arms.items()})
+
+    def close(self) -> None:
+        try:
+            _call_all({name: arm.close for name, arm in self._arms.items()})
+        finally:
+            super().close()
+
+    def _prefixed(self, read: Callable[[Backend], Mapping[str, T]]) -> dict[str, T]:
+        return _flatten({name: read(arm) for name, arm in self._arms.items()})
+
+    def _joined(self, field: str) -> tuple[Any, ...]:
+        return tuple(
+            msgspec.structs.replace(item, name=f"{name}_{item.name}")
+            for name, arm in self._arms.items()
+            for item in getattr(arm.spec, field)
+        )
+
+
+def _require_alike(arms: Mapping[str, Backend]) -> RobotSpec:
+    for name, arm in arms.items():
+        if not isinstance(arm, Backend) or arm.simulated:
+            raise ConfigError(f"backend.arms.{name} must be a physical backend, with its _target_ and keys.")
+    for key in ("rate_hz", "action_kind"):
+        values = {name: getattr(arm.spec, key) for name, arm in arms.items()}
+        if len(set(values.values())) > 1:
+            listed = ", ".join(f"{name} has {value}" for name, value in values.items())
+            raise ConfigError(f"All arms need the same {key}, but {listed}.")
+    return next(iter(arms.values())).spec
+
+
+def _flatten(by_arm: Mapping[str, Mapping[str, T]]) -> dict[str, T]:
+    return {f"{arm}_{key}": value for arm, items in by_arm.items() for key, value in items.items()}
+
+
+@contextmanager
+def _naming(arm: str) -> Iterator[None]:
+    try:
+        yield
+    except BackendFault as fault:
+        raise BackendFault(f"Arm '{arm}': {fault}") from fault
+
+
+def _call_all(calls: Mapping[str, Callable[[], None]]) -> None:
+    """Make every call, whatever the others raise, and then report all their faults."""
+    faults: list[BackendFault] = []
+
+    def attempt(arm: str) -> None:
+        try:
+            with _naming(arm):
+                calls[arm]()
+        except BackendFault as fault:
+            faults.append(fault)
+
+    with ExitStack() as pending:  # It carries on after any other exception too, Ctrl-C included.
+        for arm in reversed(list(calls)):
+            pending.callback(attempt, arm)
+    if faults:
+        raise BackendFault(" ".join(map(str, faults))) from faults[0]

@@ -1,0 +1,1 @@
+"""Any robot that LeRobot drives, as a backend."""

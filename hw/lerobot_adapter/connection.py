@@ -1,0 +1,132 @@
+"""Connecting a LeRobot robot as gently as its interface allows.
+
+Its `connect` turns the torque on towards whatever goal the servos last had, and there is no reading without
+it. So where the robot has serial servo buses, those are opened alone until the arm is to be powered.
+"""
+
+import fcntl
+import logging
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from hw.lerobot_adapter.robots import parts_of
+from robot.errors import BackendFault, ConfigError
+
+log = logging.getLogger(__name__)
+
+_UNITS = {"DEGREES": "deg", "RANGE_M100_100": "centered", "RANGE_0_100": "percent"}
+_SLACK_TICKS = 60
+"""About five degrees. Gravity pushes a resting arm a little past the ends of its sweep."""
+
+
+class Connection:
+    """Open, and unpowered if that is possible. `close` leaves the torque as it is."""
+
+    def __init__(self, robot: Any) -> None:
+        from lerobot.motors.motors_bus import SerialMotorsBus
+
+        self._robot = robot
+        parts = parts_of(robot)
+        self._buses = [
+            bus for part in parts for bus in vars(part).values() if isinstance(bus, SerialMotorsBus)
+        ]
+        self._cameras = list(getattr(robot, "cameras", {}).values())
+        self._locks = ExitStack()
+        self._whole = False  # Whether only the robot's own connect and disconnect can be used.
+        for part in parts:  # Garbage collection disconnects a robot too.
+            if hasattr(getattr(part, "config", None), "disable_torque_on_disconnect"):
+                part.config.disable_torque_on_disconnect = False
+
+    def require_units(self, units: Mapping[str, str]) -> None:
+        """Degrees and -100..100 look alike, so check the declared units where a bus tells its own."""
+        for part in parts_of(self._robot):
+            prefix = next((f"{key[:-4]}_" for key, item in vars(self._robot).items() if item is part), "")
+            for name, motor in part.bus.motors.items() if getattr(part, "bus", None) in self._buses else ():
+                used = _UNITS[motor.norm_mode.name]
+                if (declared := units.get(prefix + name, used)) != used:
+                    raise ConfigError(f"LeRobot gives '{prefix}{name}' in the unit {used}, not {declared}.")
+
+    def open(self, may_power: bool) -> None:
+        for bus in self._buses:
+            self._lock(bus.port)
+        for device in [*self._buses, *self._cameras] if self._buses else []:
+            device.connect()
+        if not self._robot.is_connected:
+            if not may_power:
+                raise ConfigError(
+                    "This robot can be read only after LeRobot's connect(), which may power and move it. "
+                    "Put it at rest with room around it, and add backend.power_on_connect=true."
+                )
+            self._close_devices()
+            self._whole = True
+            self._robot.connect(calibrate=False)
+        if not self._robot.is_calibrated:
+            raise ConfigError(
+                f"The calibration {self._robot.calibration_fpath} is missing, or is not this robot's. "
+                "Check backend.robot.id, or run lerobot-calibrate."
+            )
+
+    def engage(self) -> None:
+        if self._whole:
+            return
+        poses = [bus.sync_read("Present_Position", normalize=False, num_retry=2) for bus in self._buses]
+        for bus, pose in zip(self._buses, poses, strict=True):
+            _require_in_range(bus.calibration, pose)
+        # connect() drops the torque for a moment, which would let a raised arm sag.
+        if all(
+            all(bus.sync_read("Torque_Enable", normalize=False, num_retry=2).values()) for bus in self._buses
+        ):
+            return
+        for bus, pose in zip(self._buses, poses, strict=True):
+            for motor, ticks in pose.items():  # One at a time, since only those writes are acknowledged.
+                bus.write("Goal_Position", motor, ticks, normalize=False, num_retry=2)
+        self._close_devices()
+        self._robot.connect(calibrate=False)
+
+    def release(self) -> None:
+        if not self._buses:
+            log.warning("LeRobot has no call that turns this robot's motors off, so they stay on.")
+        with ExitStack() as pending:  # One faulty servo must not leave the others powered.
+            for bus in self._buses:
+                for motor in bus.motors:
+                    pending.callback(bus.disable_torque, motor, num_retry=2)
+
+    def close(self) -> None:
+        with self._locks:
+            if self._whole and self._robot.is_connected:
+                self._robot.disconnect()
+            self._close_devices()
+
+    def _close_devices(self) -> None:
+        with ExitStack() as pending:
+            for camera in self._cameras if self._buses else ():
+                if camera.is_connected:
+                    pending.callback(camera.disconnect)
+            for bus in self._buses:
+                if bus.is_connected:
+                    pending.callback(bus.disconnect, disable_torque=False)
+
+    def _lock(self, port: str) -> None:
+        descriptor = os.open(port, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        self._locks.callback(os.close, descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise ConfigError(
+                f"The port {port} is in use by another program. Stop that one first."
+            ) from error
+
+
+def _require_in_range(calibration: Mapping[str, Any], pose: Mapping[str, int]) -> None:
+    for motor, ticks in pose.items():
+        if (
+            not calibration[motor].range_min - _SLACK_TICKS
+            <= ticks
+            <= calibration[motor].range_max + _SLACK_TICKS
+        ):
+            raise BackendFault(
+                f"'{motor}' is outside its calibrated range, and would jump when powered. "
+                "Move it towards its middle by hand, or calibrate again."
+            )

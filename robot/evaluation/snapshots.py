@@ -1,0 +1,115 @@
+"""Labelled pictures from each camera, compared with those that a policy was trained on."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import cv2
+import numpy as np
+
+from robot.backend import Observation
+from robot.data.reader import Dataset
+from robot.errors import ConfigError
+from robot.files import write_atomically
+from robot.images import fit
+from robot.spec import Camera, Image, names
+
+_PANEL_WIDTH = 384
+_SEARCH_WIDTH = 160
+_SEARCH_SHARE = 0.2
+"""The largest shift that is looked for, as a share of the picture."""
+_MOVED_SHARE = 0.02
+_ALIKE = 0.6
+_CLEARLY_BETTER = 0.1
+
+
+class _Match(NamedTuple):
+    """How alike two pictures are (a correlation), and the shift at which they are, as shares of the size."""
+
+    score: float
+    right: float
+    down: float
+
+
+def save_snapshots(
+    observation: Observation, folder: Path, dataset: Path | None = None, episode: int = 0
+) -> list[str]:
+    """Write `NAME.png` for each camera and, with a dataset, `NAME_overlay.png`. Return what looks wrong.
+
+    The comparison is with the first frame of `episode`, so the arm should be where that episode starts.
+    """
+    training = _first_frames(Dataset(dataset), episode) if dataset is not None else None
+    findings = []
+    for name, live in observation.images.items():
+        stem = re.sub(r"[^\w.-]", "_", name)
+        _save(folder / f"{stem}.png", [_panel(live, f"{name}  {live.shape[1]}x{live.shape[0]}")])
+        if training is not None and name in training:
+            _save(folder / f"{stem}_overlay.png", _side_by_side(name, live, training[name]))
+        if live.std(axis=(0, 1)).max() < 3:
+            findings.append(f"Camera '{name}' shows a blank picture. Is it covered, or is the light off?")
+        elif training is not None:
+            findings += _compare(name, live, training)
+    absent = [name for name in training or () if name not in observation.images]
+    return findings + [f"The dataset has a camera '{name}', and this robot has none." for name in absent]
+
+
+def _first_frames(dataset: Dataset, episode: int) -> dict[str, Image]:
+    if not 0 <= episode < len(dataset):
+        raise ConfigError(
+            f"There is no episode {episode}: {dataset.root} has {len(dataset)}, counted from 0."
+        )
+    return {name: next(dataset.frames(episode, name)) for name in names(dataset.spec.cameras)}
+
+
+def _compare(name: str, live: Image, training: Mapping[str, Image]) -> list[str]:
+    matches = {other: _match(live, frame) for other, frame in training.items()}
+    best = max(matches, key=lambda other: matches[other].score, default=None)
+    alike = best is not None and matches[best].score >= _ALIKE
+    if name not in matches:
+        return [f"The dataset has no camera '{name}'." + (f" It looks like its '{best}'." if alike else "")]
+    own = matches[name]
+    if best is not None and alike and matches[best].score > own.score + _CLEARLY_BETTER:
+        return [f"Camera '{name}' looks more like the dataset's camera '{best}': swapped?"]
+    if own.score < _ALIKE:
+        return [f"Camera '{name}' looks unlike the dataset's. Has the camera, the scene or the arm moved?"]
+    if max(abs(own.right), abs(own.down)) < _MOVED_SHARE:
+        return []
+    right, down = round(own.right * live.shape[1]), round(own.down * live.shape[0])
+    moves = [(right, "right" if right > 0 else "left"), (down, "down" if down > 0 else "up")]
+    shift = " and ".join(f"{abs(pixels)} px {way}" for pixels, way in moves if pixels)
+    return [f"The picture of camera '{name}' lies about {shift} of the dataset's. Has the camera moved?"]
+
+
+def _match(live: Image, training: Image) -> _Match:
+    """Slide the middle of the training frame over the live one."""
+    width = min(_SEARCH_WIDTH, training.shape[1])
+    size = Camera("search", round(width * training.shape[0] / training.shape[1]), width)
+    top, left = int(_SEARCH_SHARE * size.height), int(_SEARCH_SHARE * size.width)
+    middle = fit(training, size)[top : size.height - top, left : size.width - left]
+    scores = cv2.matchTemplate(fit(live, size), middle, cv2.TM_CCOEFF_NORMED)
+    _, score, _, (x, y) = cv2.minMaxLoc(scores)
+    return _Match(score, (x - left) / size.width, (y - top) / size.height)
+
+
+def _side_by_side(name: str, live: Image, training: Image) -> list[Image]:
+    training = fit(training, Camera(name, *live.shape[:2]))
+    overlay = cast(Image, cv2.addWeighted(live, 0.5, training, 0.5, 0))
+    return [_panel(live, f"{name}: live"), _panel(training, "training"), _panel(overlay, "overlay")]
+
+
+def _panel(image: Image, label: str) -> Image:
+    """`image`, enlarged if it is small, under a strip that carries the label."""
+    zoom = max(1, _PANEL_WIDTH // image.shape[1])
+    enlarged = image.repeat(zoom, axis=0).repeat(zoom, axis=1)
+    panel = np.pad(enlarged, ((30, 2), (2, 2), (0, 0)))
+    cv2.putText(panel, label, (8, 21), cv2.FONT_HERSHEY_SIMPLEX, 0.6, (255, 255, 255), 1, cv2.LINE_AA)
+    return panel
+
+
+def _save(path: Path, panels: list[Image]) -> None:
+    _, png = cv2.imencode(".png", cv2.cvtColor(np.hstack(panels), cv2.COLOR_RGB2BGR))
+    try:
+        write_atomically(path, png.tobytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from error
