@@ -45,7 +45,7 @@ class WidowXAI(Arm):
         self._timeout_s, self._engaged = timeout_s, False
         self._reading_id, self._reading_ns = None, time.monotonic_ns()
         self._driver = trossen_arm.TrossenArmDriver()
-        self._driver.set_log_level(trossen_arm.LogLevel.WARNING)
+        self._driver.set_log_level(trossen_arm.LogLevel.warn)
         with ExitStack() as opened, self._reporting(ConfigError):
             surroundings = Surroundings(cameras, None, rate_hz, latency_ms=latency_ms)
             opened.callback(surroundings.close)

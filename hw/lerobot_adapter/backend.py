@@ -17,6 +17,8 @@ from robot.backend import Observation
 from robot.errors import ConfigError, unknown_name
 from robot.spec import Array, Camera, RobotSpec
 
+_RETRIES = 2
+
 
 class LeRobotArm(Arm):
     """`type` and `robot` are LeRobot's own settings. `joints` declares what its numbers mean."""
@@ -47,7 +49,7 @@ class LeRobotArm(Arm):
         self._own_cameras = _own_cameras(self._robot.observation_features, driven)
         self._connection = Connection(self._robot)
         self._connection.require_units({joint.channel.name: joint.unit for joint in self._joints})
-        self._engaged = False
+        self._engaged, self._retries = False, 0
         with ExitStack() as opened:
             surroundings = Surroundings(cameras, feed, rate_hz, (robot or {}).get("port"), latency_ms)
             opened.callback(surroundings.close)
@@ -73,7 +75,7 @@ class LeRobotArm(Arm):
     def observe(self) -> Observation:
         capture_ns = time.monotonic_ns()
         with reporting("read the robot (check its power and cables)"):
-            read = self._robot.get_observation()
+            read = self._read()
             state = np.array([joint.scale * read[joint.feature] + joint.shift for joint in self._joints])
             images = {camera.name: np.array(read[camera.name], np.uint8) for camera in self._own_cameras}
         seen = self.surroundings.observe(state.astype(np.float32), capture_ns)
@@ -88,6 +90,9 @@ class LeRobotArm(Arm):
         with reporting("command the robot (check its power and cables)"):
             self._robot.send_action({**goals, **self._fixed})
 
+    def counts(self) -> Mapping[str, int]:
+        return {**super().counts(), "retried_reads": self._retries}
+
     def release(self) -> None:
         self._engaged = False
         with reporting("turn every motor off"):
@@ -96,6 +101,15 @@ class LeRobotArm(Arm):
     def close(self) -> None:
         with reporting("disconnect"):
             self._opened.close()
+
+    def _read(self) -> Any:
+        """Some of LeRobot's drivers give up at the first lost reply."""
+        for _ in range(_RETRIES):
+            try:
+                return self._robot.get_observation()
+            except ConnectionError:
+                self._retries += 1
+        return self._robot.get_observation()
 
 
 def _read_fixed(fixed: Mapping[str, Any], features: list[str]) -> dict[str, float]:

@@ -13,15 +13,17 @@ from robot.data.reader import Dataset
 from robot.errors import ConfigError
 from robot.files import write_atomically
 from robot.images import fit
-from robot.spec import Camera, Image, names
+from robot.spec import Array, Camera, Image, names
 
 _PANEL_WIDTH = 384
 _SEARCH_WIDTH = 160
 _SEARCH_SHARE = 0.2
 """The largest shift that is looked for, as a share of the picture."""
 _MOVED_SHARE = 0.02
-_ALIKE = 0.6
-_CLEARLY_BETTER = 0.1
+_ALIKE = 0.2
+"""In the simulator, a camera scores above this against its own pictures, and below it against others."""
+_CLEARLY_BETTER = 1.5
+_EPISODES = 7
 
 
 class _Match(NamedTuple):
@@ -37,29 +39,36 @@ def save_snapshots(
 ) -> list[str]:
     """Write `NAME.png` for each camera and, with a dataset, `NAME_overlay.png`. Return what looks wrong.
 
-    The comparison is with the first frame of `episode`, so the arm should be where that episode starts.
+    The overlay shows the first frame of `episode`. The findings rest on the median of several episodes'
+    first frames, which leaves out objects that were placed differently each time.
     """
-    training = _first_frames(Dataset(dataset), episode) if dataset is not None else None
+    starts = _first_frames(Dataset(dataset), episode) if dataset is not None else {}
+    training = {name: np.median(frames, axis=0).astype(np.uint8) for name, frames in starts.items()}
     findings = []
     for name, live in observation.images.items():
         stem = re.sub(r"[^\w.-]", "_", name)
         _save(folder / f"{stem}.png", [_panel(live, f"{name}  {live.shape[1]}x{live.shape[0]}")])
-        if training is not None and name in training:
-            _save(folder / f"{stem}_overlay.png", _side_by_side(name, live, training[name]))
+        if name in starts:
+            _save(folder / f"{stem}_overlay.png", _side_by_side(name, live, starts[name][0]))
         if live.std(axis=(0, 1)).max() < 3:
             findings.append(f"Camera '{name}' shows a blank picture. Is it covered, or is the light off?")
-        elif training is not None:
+        elif dataset is not None:
             findings += _compare(name, live, training)
-    absent = [name for name in training or () if name not in observation.images]
+    absent = [name for name in training if name not in observation.images]
     return findings + [f"The dataset has a camera '{name}', and this robot has none." for name in absent]
 
 
-def _first_frames(dataset: Dataset, episode: int) -> dict[str, Image]:
+def _first_frames(dataset: Dataset, episode: int) -> dict[str, list[Image]]:
+    """By camera: the first frame of `episode`, and then those of the episodes after it."""
     if not 0 <= episode < len(dataset):
         raise ConfigError(
             f"There is no episode {episode}: {dataset.root} has {len(dataset)}, counted from 0."
         )
-    return {name: next(dataset.frames(episode, name)) for name in names(dataset.spec.cameras)}
+    episodes = [(episode + step) % len(dataset) for step in range(min(_EPISODES, len(dataset)))]
+    return {
+        name: [next(dataset.frames(index, name)) for index in episodes]
+        for name in names(dataset.spec.cameras)
+    }
 
 
 def _compare(name: str, live: Image, training: Mapping[str, Image]) -> list[str]:
@@ -69,7 +78,7 @@ def _compare(name: str, live: Image, training: Mapping[str, Image]) -> list[str]
     if name not in matches:
         return [f"The dataset has no camera '{name}'." + (f" It looks like its '{best}'." if alike else "")]
     own = matches[name]
-    if best is not None and alike and matches[best].score > own.score + _CLEARLY_BETTER:
+    if best is not None and alike and matches[best].score > own.score * _CLEARLY_BETTER:
         return [f"Camera '{name}' looks more like the dataset's camera '{best}': swapped?"]
     if own.score < _ALIKE:
         return [f"Camera '{name}' looks unlike the dataset's. Has the camera, the scene or the arm moved?"]
@@ -82,14 +91,24 @@ def _compare(name: str, live: Image, training: Mapping[str, Image]) -> list[str]
 
 
 def _match(live: Image, training: Image) -> _Match:
-    """Slide the middle of the training frame over the live one."""
+    """Slide one picture's edges over the other's. What is fixed in the scene lines up at a single shift.
+
+    Edges count by direction and not by contrast, after Fitch et al., "Orientation correlation" (2002).
+    """
     width = min(_SEARCH_WIDTH, training.shape[1])
     size = Camera("search", round(width * training.shape[0] / training.shape[1]), width)
     top, left = int(_SEARCH_SHARE * size.height), int(_SEARCH_SHARE * size.width)
-    middle = fit(training, size)[top : size.height - top, left : size.width - left]
-    scores = cv2.matchTemplate(fit(live, size), middle, cv2.TM_CCOEFF_NORMED)
+    padded = np.pad(_edges(fit(live, size)), ((top, top), (left, left), (0, 0)))
+    scores = cv2.matchTemplate(padded, _edges(fit(training, size)), cv2.TM_CCORR_NORMED)
     _, score, _, (x, y) = cv2.minMaxLoc(scores)
     return _Match(score, (x - left) / size.width, (y - top) / size.height)
+
+
+def _edges(image: Image) -> Array:
+    """Vectors across the edges: of length near 1 at any clear edge, and near 0 where there is only noise."""
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    slopes = np.dstack([cv2.Sobel(grey, cv2.CV_32F, 1, 0), cv2.Sobel(grey, cv2.CV_32F, 0, 1)])
+    return np.asarray(slopes / (np.linalg.norm(slopes, axis=2, keepdims=True) + grey.std() + 1), np.float32)
 
 
 def _side_by_side(name: str, live: Image, training: Image) -> list[Image]:

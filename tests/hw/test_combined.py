@@ -1,0 +1,123 @@
+import time
+
+import numpy as np
+import pytest
+
+from hw.combined import Combined
+from robot import Backend, Channel, Observation, RobotSpec
+from robot.cli.config import build, compose, to_plain
+from robot.errors import BackendFault, ConfigError
+from robot.spec import names
+from robot.testing import BackendContract
+from tests.hw.videos import write_video
+from tests.twins import JOINTS, running_twin, wait_until
+
+
+class Stub(Backend):
+    """Is at once where it is told to be. With an `error`, it raises that after noting each command."""
+
+    def __init__(self, joints="ab", rate_hz=100.0, error=None, success=None, park_pose=()):
+        channels = tuple(Channel(name, "rad", -1, 1) for name in joints)
+        self.spec = RobotSpec(name="stub", rate_hz=rate_hz, state=channels, action=channels)
+        self.pose, self.calls, self.error, self.success = np.zeros(len(joints)), [], error, success
+        self.park_pose = dict(park_pose)
+
+    def reset(self, seed):
+        pass
+
+    def observe(self):
+        return Observation(self.pose.copy(), {}, time.monotonic_ns(), self.success)
+
+    def act(self, action):
+        self.pose = action
+        self._note("act")
+
+    def release(self):
+        self._note("release")
+
+    def close(self):
+        self._note("close")
+
+    def _note(self, call):
+        self.calls.append(call)
+        if self.error:
+            raise self.error
+
+
+class TestThreeUnequalArms(BackendContract):
+    move_s = 0.03
+
+    @pytest.fixture(autouse=True)
+    def video(self, tmp_path):
+        self.cameras = {"top": {"path": write_video(tmp_path / "top.mkv", fps=200), "timeout_s": 60}}
+
+    def make_backend(self):
+        return Combined({"left": Stub("ab"), "mid": Stub("a"), "right": Stub("abc")}, self.cameras)
+
+    def test_timestamps_are_monotonic_clock_readings(self):
+        self.cameras = {}  # Its thread may get no turn within so short a move.
+        super().test_timestamps_are_monotonic_clock_readings()
+
+
+@pytest.mark.parametrize("error", [BackendFault("no reply."), OSError("a bug"), KeyboardInterrupt()])
+def test_one_failing_arm_stops_neither_the_hold_nor_the_clean_up_of_the_others(error):
+    arms = {"left": Stub(error=error), "right": Stub()}
+    both = Combined(arms)
+    for call in (lambda: both.act(np.arange(4.0)), both.release, both.close):
+        with pytest.raises(type(error)) as raised:
+            call()
+    assert arms["right"].calls == ["act", "release", "close"] and arms["right"].pose.tolist() == [2, 3]
+    assert not isinstance(error, BackendFault) or str(raised.value) == "Arm 'left': no reply."
+
+
+def test_unequal_rates_are_refused_and_the_arms_closed():
+    arms = {"left": Stub(), "right": Stub(rate_hz=50)}
+    with pytest.raises(ConfigError, match=r"same rate_hz, but left has 100.0, right has 50"):
+        Combined(arms)
+    assert [arm.calls for arm in arms.values()] == [["close"], ["close"]]
+
+
+def test_it_parks_only_if_every_arm_can():
+    parked = {"left": Stub(park_pose={"a": 1}), "right": Stub(park_pose={"b": 0})}
+    assert Combined(parked).park_pose == {"left_a": 1, "right_b": 0}
+    assert not Combined({**parked, "third": Stub()}).park_pose
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "both"), [(True, True, True), (True, None, None), (None, False, False)]
+)
+def test_it_succeeds_when_every_arm_does(left, right, both):
+    assert Combined({"left": Stub(success=left), "right": Stub(success=right)}).observe().success is both
+
+
+def test_any_mix_is_a_list_of_backends(tmp_path):
+    (tmp_path / "backend").mkdir()
+    (tmp_path / "backend/mix.yaml").write_text(
+        "defaults: [so101@arms.left, widowx_ai@arms.right, _self_]\n_target_: hw.combined.Combined\n"
+        "arms: {left: {port: /a}, right: {address: 127.0.0.1}}\n"
+    )
+    arms = to_plain(
+        compose("run", ["--config-dir", str(tmp_path), "backend=mix", "policy=remote"]).backend.arms
+    )
+    assert (arms["left"]["port"], arms["right"]["_target_"]) == ("/a", "hw.trossen.WidowXAI")
+
+
+def test_two_so101_twins_and_one_is_unplugged():
+    with running_twin() as left, running_twin() as right:
+        keys = [
+            f"backend.arms.{side}.{key}={getattr(twin, key)}"
+            for side, twin in {"left": left, "right": right}.items()
+            for key in ("port", "calibration")
+        ]
+        with build(compose("run", ["backend=two_so101", "policy=remote", *keys]).backend) as both:
+            assert names(both.spec.action) == [
+                f"{side}_{name}" for side in ("left", "right") for name in JOINTS
+            ]
+            both.engage()
+            pose = both.observe().state.copy()
+            left.unplug()
+            pose[6] += 0.1
+            with pytest.raises(BackendFault, match="Arm 'left'"):
+                wait_until(lambda: both.act(pose))
+            wait_until(lambda: abs(right.joints[0] - pose[6]) < 0.02)
+        assert all(right.registers("torque_enable").values())
