@@ -58,8 +58,10 @@ class MujocoModels:
         self._model, self._site = model, site
 
     def arms(self, robot: RobotSpec, key: str) -> list[Arm]:
+        if self._model is None:
+            return self._by_name(robot, key)
         if not isinstance(self._model, Mapping):
-            return self._matching(self._model or _built_in(robot, key), robot, key)
+            return self._matching(self._model, robot, key)
         chosen = []
         for name, model in self._model.items():
             arms = {arm.prefix.rstrip("_./"): arm for arm in self._matching(model, robot, key)}
@@ -70,18 +72,20 @@ class MujocoModels:
             raise ConfigError(f"{key}.model names no arm. Write it as {{left: so101, right: koch}}.")
         return chosen
 
-    def _matching(self, model: object, robot: RobotSpec, key: str) -> list[Arm]:
-        path = _MODELS.get(str(model)) or Path(str(model)).expanduser()
-        if not path.is_file():
-            raise ConfigError(f"{key}.model must be {', '.join(_MODELS)} or an MJCF file, not '{model}'.")
-        return matching_arms(MujocoKinematics(path, self._site), robot, key)
-
-
-def _built_in(robot: RobotSpec, key: str) -> str:
-    name = "so101" if robot.name == "sim" else robot.name
-    if name not in _MODELS:
+    def _by_name(self, robot: RobotSpec, key: str) -> list[Arm]:
+        """Combined arms are named in their order, such as "so101+koch"."""
+        models = ["so101"] if robot.name == "sim" else robot.name.split("+")
+        if set(models) <= set(_MODELS):
+            candidates = [self._matching(model, robot, key) for model in models]
+            if all(len(arms) == len(models) for arms in candidates):
+                return [arms[index] for index, arms in enumerate(candidates)]
         raise ConfigError(
             f"No built-in model is known to fit '{robot.name}'. Set {key}.model to the arm's MJCF file "
             f"and {key}.site to its tool. The built-in ones are {', '.join(_MODELS)}."
         )
-    return name
+
+    def _matching(self, model: str, robot: RobotSpec, key: str) -> list[Arm]:
+        path = _MODELS.get(str(model)) or Path(str(model)).expanduser()
+        if not path.is_file():
+            raise ConfigError(f"{key}.model must be {', '.join(_MODELS)} or an MJCF file, not '{model}'.")
+        return matching_arms(MujocoKinematics(path, self._site), robot, key)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from robot.kinematics import Arm
+from robot.kinematics import ORIENTATION_WEIGHT, Arm
 from robot.spec import Array
 
 MARGIN_M = 0.001
@@ -27,7 +27,7 @@ class Fence:
         self._low, self._high = low, high
         self._max_change, self._limiter = max_change[arm.columns], limiter
 
-    def project(self, target: Array, sent: Array) -> Array:
+    def project(self, target: Array, sent: Array, weight: float = ORIENTATION_WEIGHT) -> Array:
         """`target`, with the tool moved to the wall if it is beyond it. Standing still is always allowed."""
         here, pose = self._tool(sent), self._arm.pose(target[self._columns])
         low, high = np.minimum(self._low + MARGIN_M, here), np.maximum(self._high - MARGIN_M, here)
@@ -35,7 +35,7 @@ class Fence:
             return target
         low, high = self._walls(here)
         goal = pose._replace(position=np.clip(pose.position, low + MARGIN_M, high - MARGIN_M))
-        return self._with(target, self._arm.solve(goal, target[self._columns]))
+        return self._with(target, self._arm.solve(goal, target[self._columns], weight))
 
     def restrain(self, step: Array, sent: Array, last: Array) -> Array:
         """As much of `step` as is safe, turned along the wall if need be. `last` is the step before."""
@@ -43,7 +43,8 @@ class Fence:
             return step
         brake = self._brake(sent, last)
         for share in _SHARES:
-            along = self.project(sent + brake + share * (step - brake), sent) - sent
+            # Keeping the orientation here as well would send the joints on long detours.
+            along = self.project(sent + brake + share * (step - brake), sent, weight=0.0) - sent
             if self._can_brake(along := self._limiter(along, sent, last), sent):
                 return self._with(step, along[self._columns])
         return self._with(step, brake[self._columns])

@@ -34,6 +34,11 @@ def test_the_robots_name_chooses_the_model():
         return arm.pose(READY[:5]).position.tolist()
 
     assert tool("sim") == tool("so101") == tool("so100", "so101") != tool("koch")
+    pair = MujocoModels().arms(replace(PAIR, name="koch+so101"), "key")
+    assert {arm.prefix: arm.pose(READY[:5]).position.tolist() for arm in pair} == {
+        "left_": tool("koch"),
+        "right_": tool("so101"),
+    }
     with pytest.raises(ConfigError, match=r"fit 'so100'. Set key\.model"):
         tool("so100")
 
