@@ -29,6 +29,8 @@ def configure(servos: Servos) -> None:
             if held == wanted[id]:
                 continue
             if register.needs_rest and bus.get("torque", [id])[id]:
+                if name == "return_delay":  # Half a millisecond is not worth a fall.
+                    continue
                 log.warning("%s goes limp for a moment, because its %s must change.", bus.label([id]), name)
                 bus.set("torque", id, 0)
             bus.set(name, id, wanted[id])
