@@ -3,9 +3,9 @@
 Faults can also be typed while it runs, such as `silence elbow_flex`.
 
 Examples:
-  policyloop twin arm=so101 port=/tmp/arm
-  policyloop twin arm=koch port=/tmp/arm drop=0.01
-  policyloop twin port=/tmp/arm overload=elbow_flex after_s=5
+  policyloop twin arm=so101 port=~/twin
+  policyloop twin arm=koch port=~/twin drop=0.01
+  policyloop twin port=~/twin overload=elbow_flex after_s=5
 """
 
 import math
