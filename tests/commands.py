@@ -1,8 +1,12 @@
 """Running the real command line in a process of its own."""
 
 import json
+import os
+import pty
+import select
 import subprocess
 import sys
+import termios
 import time
 from contextlib import contextmanager
 
@@ -12,7 +16,9 @@ COMMAND = [sys.executable, "-P", "-m", "robot.cli"]
 
 
 def policyloop(*arguments, cwd=None, status=0):
-    done = subprocess.run([*COMMAND, *arguments], cwd=cwd, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(
+        [*COMMAND, *arguments], cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600
+    )
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
@@ -20,7 +26,11 @@ def policyloop(*arguments, cwd=None, status=0):
 @contextmanager
 def started(*arguments):
     with subprocess.Popen(
-        [*COMMAND, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [*COMMAND, *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
     ) as child:
         try:
             yield child
@@ -52,3 +62,33 @@ def actions_by_seed(out):
         episode.result["seed"]: dataset.columns(episode.index)["action"].tolist()
         for episode in dataset.episodes
     }
+
+
+class Terminal:
+    """The command on a pseudo-terminal, as over SSH."""
+
+    def __init__(self, *arguments):
+        self.master, self.slave = pty.openpty()
+        self.mode, self.screen = termios.tcgetattr(self.slave), ""
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.slave)
+        self.child = subprocess.Popen([*COMMAND, *arguments], **streams, start_new_session=True)
+
+    def expect(self, text, then=""):
+        """Wait for `text`, and type `then`."""
+        deadline = time.monotonic() + 300
+        while text not in self.screen:
+            if select.select([self.master], [], [], 0.1)[0]:
+                self.screen += os.read(self.master, 65536).decode(errors="replace")
+            else:
+                assert self.child.poll() is None and time.monotonic() < deadline, self.screen
+        self.screen = self.screen.partition(text)[2]
+        os.write(self.master, then.encode())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.child.kill()
+        self.child.wait()
+        os.close(self.master)
+        os.close(self.slave)

@@ -56,6 +56,8 @@ class Drive:
                 self.engaged = True
             if go_to_start:
                 self.move_to(backend.start_pose, should_stop)
+                if not should_stop() and not self._is_at(backend.start_pose):
+                    log.warning("The workspace keeps the arm from its start pose, so it starts short of it.")
         backend.reset(seed)
         if backend.simulated:
             self._safety.start(backend.observe())
@@ -66,10 +68,10 @@ class Drive:
         """Wait for the next tick, and observe."""
         self._finish_tick()
         self._clock.await_tick()
-        self._check_stop()
         self.sensed_ns = time.monotonic_ns()
         observation = self._backend.observe()
         self.stale = self._safety.is_stale(observation, self.sensed_ns)
+        self._check_stop()  # After the reading, so that the pose to latch is fresh.
         return observation
 
     def send(self, command: Array) -> Array:
@@ -136,7 +138,7 @@ class Drive:
             return
         if self._motion.on_exit == "park" and not isinstance(error, BackendFault | Stopped):
             self._park()
-        elif error is None or not isinstance(error, BackendFault):
+        elif not isinstance(error, BackendFault):
             log.info("The arm is holding its pose, with torque on.")
 
     def _park(self) -> None:
@@ -146,17 +148,19 @@ class Drive:
             backend.engage()
             self.move_to(backend.start_pose)  # It is raised, so the tool is not dragged over the table.
             self.move_to(backend.park_pose)
-            self._require_parked()
+            if not self._is_at(backend.park_pose):
+                raise BackendFault(
+                    "The workspace keeps the arm from its park pose. It holds, with torque on."
+                )
         except BaseException as error:
             self.halt(error)
             raise
         backend.release()
         self.engaged = False
 
-    def _require_parked(self) -> None:
+    def _is_at(self, pose: Mapping[str, float]) -> bool:
         sent = dict(zip(names(self._backend.spec.action), self.holding, strict=True))
-        if any(abs(sent[name] - position) > 0.02 for name, position in self._backend.park_pose.items()):
-            raise BackendFault("The limits keep the arm from its park pose, so it holds with torque on.")
+        return all(abs(sent[name] - position) < 0.02 for name, position in pose.items())
 
     def _require_following(self, observation: Observation) -> None:
         robot = self._backend.spec

@@ -1,11 +1,24 @@
 """Plan from today's images and the joints expected at the hand-over, as VLASH does."""
 
-from robot.control.strategies.base import Order, Progress, Strategy
+from robot.control.strategies.base import Order, Outlook, Progress, Strategy
+from robot.errors import ConfigError
 from robot.spec import ActionKind, Array, RobotSpec, names
 
 
 class FutureState(Strategy):
     name = method = "future_state"
+
+    def prepare(self, outlook: Outlook) -> tuple[Strategy, int]:
+        policy = outlook.policy
+        unplanned = [name for name in names(policy.state) if name not in names(policy.action)]
+        if policy.action_kind is ActionKind.EE_DELTA or (
+            policy.action_kind is ActionKind.EE_POSE and unplanned
+        ):
+            raise ConfigError(
+                f"strategy=future_state cannot tell this policy's state from {policy.action_kind} actions. "
+                "Use prefix, rtc or async."
+            )
+        return super().prepare(outlook)
 
     def ask(self, progress: Progress) -> Order | None:
         if not progress.is_due:

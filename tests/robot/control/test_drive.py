@@ -118,13 +118,18 @@ def test_the_stop_input_acts_at_the_next_tick_and_latches_until_cleared(tmp_path
     assert Episode(loop, 1).run().ticks == 10
 
 
-@pytest.mark.parametrize("strategy", ["sync", "async", "prefix"])
+@pytest.mark.parametrize("strategy", ["sync", "async"])
 def test_an_action_latency_plays_each_row_that_much_ahead(strategy):
-    policy, motion = ticking(methods=("prefix",), max_delay=8), MotionSettings(action_latency_ms=66)
-    _, steps = play(policy, strategy, motion=motion, horizon=4)
+    _, steps = play(ticking(), strategy, motion=MotionSettings(action_latency_ms=66), horizon=4)
     assert [step.requested[0] for step in steps] == [step.tick + 2 for step in steps]
-    for request in policy.requests[1:] if strategy == "prefix" else ():
-        assert request.committed[: request.delay, 0].tolist() == [*request.tick + np.arange(request.delay)]
+
+
+def test_commands_on_their_way_to_the_arm_count_as_committed():
+    policy = ticking(methods=("prefix",), max_delay=8)
+    _, steps = play(policy, "prefix", motion=MotionSettings(action_latency_ms=66), latency_ms=100)
+    request = policy.requests[2]
+    assert request.delay == 5
+    assert request.committed.tolist() == [step.sent.tolist() for step in steps[request.tick - 2 :][:5]]
 
 
 @pytest.mark.parametrize("key", ["speed_scale", "approach_speed", "servo_rate_hz"])

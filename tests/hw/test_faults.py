@@ -1,0 +1,116 @@
+"""The whole loop on a twin, with a fault in the second episode."""
+
+import threading
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import numpy as np
+import pytest
+
+from hw.servos.arm import ServoArm
+from robot import BackendFault, Dataset, LinkFault, PolicyClient, PolicyServer
+from robot.control.loop import ControlLoop
+from robot.control.strategies import named_strategy
+from robot.evaluation.folder import open_log
+from robot.evaluation.runner import Runner, describe
+from tests.commands import results
+from tests.fakes import Planned
+from tests.twins import running_twin, wait_until
+
+FIRST_TICKS, FAULT_TICK, ROWS = 6, 8, 16
+
+
+class Watched(ServoArm):
+    """Keeps each command, and needs no start pose."""
+
+    def __init__(self, twin, arm):
+        super().__init__(arm, twin.port, start_pose=None)
+        self.commands = []
+
+    def act(self, action):
+        self.commands.append(action)
+        super().act(action)
+
+
+def panning(robot):
+    """Turns the base for as long as it is obeyed."""
+    ramp = np.outer(0.02 + 0.01 * np.arange(ROWS), np.eye(6)[0])
+    return Planned(lambda request: request.state + ramp, robot, ROWS, cameras=())
+
+
+@contextmanager
+def rigged(arm, cameras=()):
+    with ExitStack() as stack:
+        twin = stack.enter_context(running_twin(arm, cameras=cameras))
+        backend = stack.enter_context(Watched(twin, arm))
+        server = stack.enter_context(PolicyServer(panning(backend.spec), "tcp://127.0.0.1:*"))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        link = stack.enter_context(PolicyClient(server.address, reconnect_timeout_s=1.5))
+        yield twin, backend, server, link
+
+
+def ticks_until_held(backend, link, folder, strike, expected, message):
+    """Also checks the message, and that the first episode is intact."""
+    loop = ControlLoop(backend, link, strategy=named_strategy("async"), max_ticks=FIRST_TICKS)
+    struck = []
+
+    def on_step(step):
+        if not struck and step.tick >= FAULT_TICK and not step.stalled:
+            struck.append(len(backend.commands))
+            strike()
+
+    with open_log(folder, describe(loop), loop.spec, record=True) as log:
+        episodes = Runner(loop, log, scored=True, on_step=on_step).play(0, 2)
+        next(episodes)
+        loop.max_ticks = None
+        with pytest.raises(expected, match=message):
+            next(episodes)
+    assert [len(results(folder)[key]) for key in ("episodes", "faults")] == [1, 1]
+    assert [episode.length for episode in Dataset(folder).episodes] == [FIRST_TICKS]
+    assert len(Dataset(folder).columns(0)["action"]) == FIRST_TICKS
+    # The last command is the latch to the measured pose.
+    pans = np.array(backend.commands[struck[0] - 1 : -1])[:, 0]
+    return len(np.trim_zeros(np.diff(pans), "b"))
+
+
+def comes_to_rest(twin):
+    poses = []
+    wait_until(lambda: poses.append(twin.joints[0]) or (len(poses) > 20 and np.ptp(poses[-20:]) < 2e-3))
+    assert twin.registers("torque_enable")["shoulder_pan"] == 1
+
+
+@pytest.mark.parametrize("arm", ["so101", "koch"])
+@pytest.mark.parametrize(
+    ("fault", "argument", "message"),
+    [
+        ("silence", "elbow_flex", "elbow_flex.*cable.*power"),
+        ("drop", 1.0, "power.*cable"),
+        ("corrupt", 1.0, "cable"),
+        ("overload", "wrist_flex", "wrist_flex.*overload"),
+        ("overheat", "wrist_flex", "wrist_flex.*(overheat|°C)"),
+    ],
+)
+def test_a_servo_fault_holds_the_arm(tmp_path, arm, fault, argument, message):
+    with rigged(arm) as (twin, backend, _, link):
+        strike = partial(getattr(twin, fault), argument)
+        assert ticks_until_held(backend, link, tmp_path, strike, BackendFault, message) <= 10
+        comes_to_rest(twin)
+
+
+def test_a_frozen_camera_holds_the_arm(tmp_path):
+    with rigged("so101", cameras=("wrist",)) as (twin, backend, _, link):
+        strike = partial(twin.freeze, "wrist")
+        assert ticks_until_held(backend, link, tmp_path, strike, BackendFault, "Camera 'wrist'") <= 10
+        comes_to_rest(twin)
+
+
+def test_a_dead_server_holds_the_arm_once_its_chunk_is_played(tmp_path):
+    with rigged("so101") as (twin, backend, server, link):
+        assert ticks_until_held(backend, link, tmp_path, server.close, LinkFault, "is gone") <= ROWS + 2
+        comes_to_rest(twin)
+
+
+@pytest.mark.parametrize("arm", ["so101", "koch"])
+def test_an_unplugged_arm_stops_the_run_and_says_that_it_cannot_be_held(tmp_path, arm):
+    with rigged(arm) as (twin, backend, _, link):
+        assert ticks_until_held(backend, link, tmp_path, twin.unplug, BackendFault, "unplugged.*be held") <= 2
