@@ -32,6 +32,9 @@ def twin():
 @pytest.mark.parametrize("arm", [("so101", "deg"), ("koch", "centered")], indirect=True, ids=str)
 @pytest.mark.usefixtures("arm")
 class TestContract(BackendContract):
+    step = 0.1
+    move_s = 0.8
+
     @pytest.fixture
     def arm(self, request):
         name, unit = request.param
