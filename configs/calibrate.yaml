@@ -1,5 +1,8 @@
 backend: null
 teleop: null
 step: sweep  # sweep makes a calibration, write copies a file to the servos, zero measures signs and offsets
+# backend=sim refers to these, and must get as far as being refused. The quotes keep them out of --help.
+"task": unused
+"disturbance": unused
 guide:
   _target_: hw.servos.calibrate.calibrate

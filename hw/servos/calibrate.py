@@ -1,6 +1,7 @@
 """The steps of `policyloop calibrate`."""
 
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -45,7 +46,7 @@ def calibrate(
             _write(bus, description, path, dialogue)
         else:
             _sweep(bus, description, path, dialogue)
-            dialogue.say(f"Use it with {group}.calibration={path}")
+            dialogue.say(f"Use it with {group}.calibration={shlex.quote(str(path))}")
 
 
 def _sweep(bus: Bus, arm: Description, path: Path, dialogue: Dialogue) -> None:
@@ -78,7 +79,7 @@ def _zero(servos: Servos, group: str, dialogue: Dialogue) -> None:
         _require_writable(path)
         _go_limp(servos.bus, dialogue)
         _report(path, replace_with_backup(path, zero.measure(servos, dialogue)), dialogue)
-    dialogue.say(f"Use it with {group}.arm={path}")
+    dialogue.say(f"Use it with {group}.arm={shlex.quote(str(path))}")
 
 
 def _go_limp(bus: Bus, dialogue: Dialogue) -> None:

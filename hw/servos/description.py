@@ -76,7 +76,7 @@ def describe(arm: str, **changes: Any) -> Description:
             raise ConfigError("'joints' must name each joint, with its id, model and limits.")
         for name in joints.keys() - content["joints"].keys():
             raise unknown_name("joint", name, content["joints"])
-        content = _merged(content, {**changes, "joints": joints})
+        content = _changed(content, {**changes, "joints": joints})
         content["joints"] = {name: _convert(item, Joint, name) for name, item in content["joints"].items()}
         description = _convert(content, Description, "the arm")
         _check(description)
@@ -97,7 +97,7 @@ def _read(arm: str) -> dict[str, Any]:
         )
     if (base := content.pop("base", None)) is not None and str(base) not in shipped:
         raise ConfigError(f"In {path}: {unknown_name('base', base, shipped)}")
-    return _merged(_read(base) if base else {}, {"name": path.stem, **content})
+    return _changed(_read(base) if base else {}, {"name": path.stem, **content})
 
 
 class _Versioned(Struct):
@@ -114,6 +114,16 @@ def _parse(path: Path) -> dict[str, Any]:
     except (OSError, ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise ConfigError(f"Cannot read {path}: {' '.join(str(error).split())}") from error
     return dict(content)
+
+
+def _changed(arm: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Default offsets are settled first, so that narrowing a joint's range does not move its zero."""
+    for name, item in arm.get("joints", {}).items():
+        if isinstance(item, dict) and item.get("range") and item.get("offset") is None:
+            joint = _convert(item, Joint, name)
+            if joint.range and not joint.gripper:
+                item["offset"] = sum(joint.range) / 2
+    return dict(_merged(arm, changes))
 
 
 def _merged(old: Any, new: Any) -> Any:

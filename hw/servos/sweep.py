@@ -20,7 +20,9 @@ _FULL_SHARE = 0.85
 
 def measure(bus: Bus, arm: Description, dialogue: Dialogue) -> Calibration:
     """The servos must be limp. They are left with the new homing offsets."""
-    dialogue.ask("Put every joint in the middle of its range, with the gripper half open.")
+    unswept = bus.label(joint.id for joint in arm.joints.values() if joint.full_turn)
+    hint = f" Turn {unswept} as in the zero pose: {arm.zero_pose}." if unswept else ""
+    dialogue.ask(f"Put every joint in the middle of its range.{hint}")
     if "drive_mode" in bus.family.own:
         for joint in arm.joints.values():
             bus.set("drive_mode", joint.id, int(joint.reversed))

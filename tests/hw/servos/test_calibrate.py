@@ -117,6 +117,7 @@ def test_the_command_stops_when_its_input_ends(tmp_path):
         assert stored(twin) == before
 
 
-def test_the_command_needs_one_arm(capsys):
-    assert main(["calibrate"]) == 2
+@pytest.mark.parametrize("keys", [[], ["backend=sim"]])
+def test_the_command_needs_one_arm_of_servos(keys, capsys):
+    assert main(["calibrate", *keys]) == 2
     assert "backend=so101" in capsys.readouterr().err

@@ -46,6 +46,11 @@ def test_shipped_arms_load_under_their_own_names():
     assert [describe(stem).name for stem in stems] == stems
 
 
+def test_narrowing_a_range_keeps_the_joints_zero():
+    joint = describe("koch", joints={"shoulder_lift": {"range": [0, 0.2]}}).joints["shoulder_lift"]
+    assert (joint.range, joint.offset) == ((0, 0.2), pytest.approx(0.485))
+
+
 def test_ticks_and_units(own):
     entries = {"wrist": Entry(**ENTRY), "claw": Entry(2, 1, 0, 2000, 3000)}
     scale = Scale(describe(str(own)), entries)
