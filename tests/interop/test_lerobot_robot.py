@@ -32,13 +32,15 @@ def twin():
 @pytest.mark.parametrize("arm", [("so101", "deg"), ("koch", "centered")], indirect=True, ids=str)
 @pytest.mark.usefixtures("arm")
 class TestContract(BackendContract):
-    step = 0.1
-    move_s = 0.8
-
     @pytest.fixture
     def arm(self, request):
         name, unit = request.param
         with running_twin(name) as twin:
+            twin.move("all", "middle")  # From the folded pose, the elbow does not come all the way back.
+            with connect(twin, f"{name}_follower", unit) as raised:
+                wait_until(lambda: abs(raised.observe().state[:5]).max() < 0.05)
+                raised.engage()
+            twin.let_go()
             self.make = lambda: connect(twin, f"{name}_follower", unit)
             yield
 
