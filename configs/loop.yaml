@@ -3,6 +3,7 @@ defaults:
   - task: pick_place
   - disturbance: none
   - policy: flow
+  - mapping: identity
   - strategy: auto
   - monitor: none
   - corrector: none
@@ -35,6 +36,7 @@ safety:
   _target_: robot.control.safety.SafetySettings
   stale_after_ms: 250  # An observation older than this holds the arm
   stale_limit_s: 2  # Holding for that reason this long stops the run
+  max_first_step: 1  # A policy whose first action is further from the pose, in radians, is refused
 link:
   connect_timeout_s: 5  # For the server's first answer
   warm_up_timeout_s: 120  # For loading the policy, and for its first plan

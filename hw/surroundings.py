@@ -67,14 +67,21 @@ class Surroundings:
         """The joints' `state`, read at `capture_ns`, with the pictures that belong to it."""
         fed, success = self._fed()
         histories = {**fed, **{each.name: each.frames() for each in self._captures}}
-        state_ns = capture_ns - self._latency_ns
+        state_ns, newest = capture_ns - self._latency_ns, state
         if self._matcher:
             state, state_ns, frames = self._matcher.match(state, state_ns, histories)
         else:
             frames = {name: history[-1] for name, history in histories.items()}
         image_ns = {name: frame.capture_ns for name, frame in frames.items()}
         images = {name: frame.image for name, frame in frames.items()}
-        return Observation(state, images, min([state_ns, *image_ns.values()]), success, image_ns=image_ns)
+        return Observation(
+            state,
+            images,
+            min([state_ns, *image_ns.values()]),
+            success,
+            image_ns=image_ns,
+            newest_state=newest,
+        )
 
     def reset(self, seed: int) -> None:
         for each in self._captures:

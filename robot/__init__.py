@@ -17,7 +17,7 @@ from robot.errors import (
     RecordingFault,
     StopReason,
 )
-from robot.policy import Frame, Policy, Request
+from robot.policy import AdaptivePolicy, Frame, Policy, Request
 from robot.spec import ActionKind, Camera, Channel, PolicySpec, RobotSpec
 from robot.step import Step
 
@@ -39,6 +39,7 @@ _HEAVY = {
 
 __all__ = [
     "ActionKind",
+    "AdaptivePolicy",
     "Backend",
     "BackendFault",
     "Camera",

@@ -24,7 +24,11 @@ class Reply:
 class PolicyLink(Protocol):
     """Used from one thread. `send`, `cancel` and `receive(0)` never wait."""
 
-    spec: PolicySpec
+    @property
+    def spec(self) -> PolicySpec: ...
+
+    def meet(self, robot: RobotSpec) -> None:
+        """Show the robot to a policy that adapts to it. Such a policy has no `spec` before this."""
 
     def warm_up(self, request: Request) -> Reply:
         """Run one request to its end under the longer warm-up timeout. Its chunk is never None."""
@@ -47,6 +51,9 @@ class NoLink:
 
     def __init__(self, robot: RobotSpec) -> None:
         self.spec = PolicySpec.for_robot(robot, name="teleoperation", chunk_rows=1)
+
+    def meet(self, robot: RobotSpec) -> None:
+        self.spec = PolicySpec.for_robot(robot, name=self.spec.name, chunk_rows=1)
 
     def warm_up(self, request: Request) -> Reply:
         raise PolicyFault("There is no policy to warm up.")

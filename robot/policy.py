@@ -1,15 +1,17 @@
 """The interface of a policy: one method, from a request to a chunk of actions."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from robot.spec import Array, Image, PolicySpec
+from robot.spec import Array, Image, PolicySpec, RobotSpec
 
 Option = bool | int | float | str | Array
+MAX_ROWS = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,3 +66,26 @@ class Policy(ABC):
     @abstractmethod
     def plan(self, request: Request) -> Array:
         """A chunk of 1 to `spec.chunk_rows` rows by `len(spec.action)`. Row i is for `request.tick + i`."""
+
+
+class AdaptivePolicy(Policy):
+    """A policy that does not know its joints by name, and takes them from each client's robot.
+
+    That robot is shown as the user's mapping presents it. Each client's plans are made by a shallow copy of
+    this object that has a `spec`.
+    """
+
+    name: str
+
+    def declare(self, robot: RobotSpec) -> PolicySpec:
+        """The spec for this robot, or a `ConfigError`. It must be quick. By default all is taken as shown."""
+        return PolicySpec.for_robot(robot, name=self.name, chunk_rows=MAX_ROWS, rows_vary=True)
+
+    def adapted_to(self, robot: RobotSpec) -> Self:
+        adapted = copy.copy(self)
+        adapted.spec = self.declare(robot)
+        return adapted
+
+
+def name_of(policy: Policy) -> str:
+    return policy.name if isinstance(policy, AdaptivePolicy) else policy.spec.name

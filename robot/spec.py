@@ -50,6 +50,10 @@ class Channel(Struct, frozen=True):
     high: float | None = None
     max_speed: float | None = None
     max_acceleration: float | None = None
+    group: str = ""
+    """For policies that take their joints in named groups."""
+    sweep: tuple[float, float] | None = None
+    """A calibrated servo's positions at the first and the last tick of its sweep."""
 
     def __post_init__(self) -> None:
         for key in ("max_speed", "max_acceleration"):
@@ -72,6 +76,8 @@ class Camera(Struct, frozen=True):
     name: str
     height: int
     width: int
+    padded: bool = False
+    """For a policy: whether images keep their shape when resized, with black around them."""
 
     def __post_init__(self) -> None:
         require_positive(f"height of camera '{self.name}'", self.height)
@@ -117,6 +123,8 @@ class PolicySpec(_Interface, frozen=True, kw_only=True):
 
     chunk_rows: int
     """The most rows that one plan holds."""
+    rows_vary: bool = False
+    """Whether `chunk_rows` is only a bound, so that warm-up must reveal the usual length."""
     history: tuple[int, ...] = (0,)
     """Ticks of the observations it wants, relative to the newest: increasing, and ending with 0."""
     relative: tuple[str, ...] = ()

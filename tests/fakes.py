@@ -10,6 +10,7 @@ from robot.control.loop import ControlLoop
 from robot.control.operator import Operator
 from robot.control.strategies import named_strategy
 from robot.link import Reply
+from robot.spec import names
 
 CHANNELS = (Channel("a"), Channel("b"), Channel("grip", "opening"))
 SPEC = RobotSpec(name="point", rate_hz=30, state=CHANNELS, action=CHANNELS, cameras=(Camera("eye", 8, 8),))
@@ -70,8 +71,14 @@ class DirectLink:
         self.policy, self.spec = policy, policy.spec
         self.replies, self.cancelled, self.sent = [], [], 0
 
+    def meet(self, robot):
+        pass
+
     def warm_up(self, request):
-        return Reply(0, np.zeros((1, len(self.spec.action))), 0.0)
+        """Stands still, and does not trouble the policy, whose requests tests look at."""
+        spec, pose = self.spec, dict(zip(names(self.spec.state), request.state, strict=True))
+        fixed = [] if spec.action_kind.is_incremental else set(pose) - set(spec.relative)
+        return Reply(0, np.array([[pose[name] if name in fixed else 0 for name in names(spec.action)]]), 0.0)
 
     def reset(self, seed):
         self.replies.clear()

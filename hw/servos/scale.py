@@ -36,7 +36,7 @@ class Scale:
         steps = np.where([joint.gripper for joint in joints], 1 / (self.highest - self.lowest), RAD_PER_TICK)
         self._per_tick = steps * self.flips * [joint.sign for joint in joints]
         self._offset = np.array([_offset(joint) for joint in joints])
-        ends = np.sort([self.to_units(self.lowest), self.to_units(self.highest)], axis=0).round(12)
+        ends = np.round([self.to_units(self.lowest), self.to_units(self.highest)], 12)
         self.channels = tuple(map(_channel, arm.joints, joints, *ends.tolist()))
 
     def to_units(self, ticks: Array) -> Array:
@@ -76,12 +76,15 @@ def _offset(joint: Joint) -> float:
     return sum(joint.range or ()) / 2 if joint.offset is None else joint.offset
 
 
-def _channel(name: str, joint: Joint, swept_low: float, swept_high: float) -> Channel:
+def _channel(name: str, joint: Joint, first: float, last: float) -> Channel:
     """A joint may go where both its description and its calibration allow."""
+    swept_low, swept_high = sorted((first, last))
     low, high = joint.range or (swept_low, swept_high)
     if max(low, swept_low) >= min(high, swept_high):
         raise ConfigError(
             f"The range of '{name}', {low} to {high}, is outside its calibrated one, {swept_low:.2f} to "
             f"{swept_high:.2f}. Check its offset."
         )
-    return replace(joint.channel(name), low=max(low, swept_low), high=min(high, swept_high))
+    return replace(
+        joint.channel(name), low=max(low, swept_low), high=min(high, swept_high), sweep=(first, last)
+    )

@@ -72,7 +72,7 @@ def _show_robot(backend: Backend, found: Survey) -> None:
 
 def _show_policy(loop: ControlLoop) -> None:
     if loop.round_trip_s is not None:
-        policy = loop.link.spec
+        policy = loop.policy
         console.print(
             f"The policy '{policy.name}' fits. A reply takes {1000 * loop.round_trip_s:.0f} ms, and a chunk "
             f"lasts {1000 * policy.chunk_rows / loop.clock.rate_hz:.0f} ms."

@@ -11,6 +11,7 @@ from omegaconf import DictConfig
 from robot.cli.config import build, settings
 from robot.cli.display import console
 from robot.errors import ConfigError
+from robot.policy import name_of
 from robot.transport.server import PolicyServer
 
 
@@ -26,6 +27,6 @@ def main(config: DictConfig) -> None:
     policy = build(config.policy)
     with PolicyServer(policy, keys.bind, insecure=keys.insecure) as server:
         console.print(
-            f"Serving '{policy.spec.name}'. Connect with: policy=remote policy.address={server.address}"
+            f"Serving '{name_of(policy)}'. Connect with: policy=remote policy.address={server.address}"
         )
         server.serve_forever()

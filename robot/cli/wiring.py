@@ -67,7 +67,7 @@ def open_ends(config: DictConfig, policy_optional: bool = False) -> Iterator[End
 
 
 def make_loop(config: DictConfig, ends: Ends) -> ControlLoop:
-    parts = ("strategy", "monitor", "corrector", "action_space", "safety", "workspace", "motion")
+    parts = ("strategy", "monitor", "corrector", "action_space", "mapping", "safety", "workspace", "motion")
     return ControlLoop(
         ends.backend,
         ends.link,

@@ -4,8 +4,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from robot.backend import Observation
+from robot.control.mapping import Mapping
+from robot.control.mapping.units import Mapped
 from robot.errors import ConfigError, PolicyFault
 from robot.images import fit
 from robot.policy import Frame
@@ -19,6 +22,9 @@ _UNITS = {
     OPENING: (OPENING, 1.0),
     "percent": (OPENING, 1e-2),
 }
+_RENAMING = (
+    "If only names differ, use mapping.cameras.ITS_NAME=YOURS or mapping.channels.YOURS.name=ITS_NAME."
+)
 _TOOL_KEYS = {
     ActionKind.EE_POSE: "action_space.rotation",
     ActionKind.EE_DELTA: "action_space.rotation and action_space.frame",
@@ -28,25 +34,45 @@ _TOOL_KEYS = {
 class Binding:
     """Translates between a robot and a model (a policy or a monitor). A mismatch is a `ConfigError`."""
 
-    def __init__(self, robot: RobotSpec, model: PolicySpec, role: str = "policy") -> None:
-        if problems := _mismatches(robot, model):
+    def __init__(
+        self, robot: RobotSpec, model: PolicySpec, role: str = "policy", mapping: Mapping | None = None
+    ) -> None:
+        view = (mapping or Mapping()).present(robot)
+        relative = tuple(dict.fromkeys(model.relative + view.relative))
+        if problems := _mismatches(view.spec, model) + _relative_rotations(model, relative):
+            problems += [_RENAMING] if mapping is not None else []
             raise ConfigError(
                 f"The {role} '{model.name}' does not fit the robot '{robot.name}': {' '.join(problems)}"
             )
         self._model = model
-        self._state_index, self._state_scale = _route(robot.state, model.state)
-        self._action_index, self._action_scale = _route(robot.action, model.action)
-        self._relative_actions = [names(model.action).index(name) for name in model.relative]
-        self._relative_states = [names(robot.state).index(name) for name in model.relative]
+        self._pictures = view.pictures
+        padded = {camera.name for camera in view.spec.cameras if camera.padded}
+        self._cameras = [replace(each, padded=each.padded or each.name in padded) for each in model.cameras]
+        self._state_index, self._state_scale, self._state_offset = _route(
+            robot.state, view.state, model.state
+        )
+        self._action_index, self._action_scale, offsets = _route(robot.action, view.action, model.action)
+        self._relative_actions = [names(model.action).index(name) for name in relative]
+        self._relative_states = [names(robot.state).index(view.action[name].source) for name in relative]
+        # A change of position has no zero to shift.
+        changes = robot.arm_mask[self._action_index] & robot.action_kind.is_incremental
+        changes[self._relative_actions] = True
+        self._action_offset = np.where(changes, 0.0, offsets)
 
     def frame(self, tick: int, observation: Observation, with_images: bool = True) -> Frame:
         return Frame(tick, self.state(observation.state), self.images(observation) if with_images else {})
 
     def images(self, observation: Observation) -> dict[str, Image]:
-        return {camera.name: fit(observation.images[camera.name], camera) for camera in self._model.cameras}
+        pictures = ((camera, self._pictures[camera.name]) for camera in self._cameras)
+        return {
+            camera.name: fit(picture.cut(observation.images[str(picture.source)]), camera)
+            for camera, picture in pictures
+        }
 
     def state(self, robot_state: Array) -> Array:
-        return np.asarray(robot_state[self._state_index] / self._state_scale, np.float32)
+        return np.asarray(
+            (robot_state[self._state_index] - self._state_offset) / self._state_scale, np.float32
+        )
 
     def to_robot(self, chunk: Array, anchor: Array) -> Array:
         """The model's rows as absolute robot actions. `anchor` is the robot state they were planned from."""
@@ -56,7 +82,7 @@ class Binding:
                 f"The policy '{self._model.name}' returned {chunk[row, column]} for "
                 f"'{self._model.action[column].name}' in row {row}. None of that chunk was played."
             )
-        scaled = chunk * self._action_scale
+        scaled = chunk * self._action_scale + self._action_offset
         scaled[:, self._relative_actions] += anchor[self._relative_states]
         rows = np.empty_like(scaled)
         rows[:, self._action_index] = scaled
@@ -66,14 +92,21 @@ class Binding:
         """The inverse of `to_robot`."""
         ordered = rows[:, self._action_index].astype(np.float64)
         ordered[:, self._relative_actions] -= anchor[self._relative_states]
-        return np.asarray(ordered / self._action_scale)
+        return np.asarray((ordered - self._action_offset) / self._action_scale)
 
 
-def _route(offered: Sequence[Channel], wanted: Sequence[Channel]) -> tuple[Array, Array]:
-    """For each wanted channel: its index among those offered, and the offered units in one of its own."""
-    index = [names(offered).index(channel.name) for channel in wanted]
-    scale = [_scale(channel.unit, offered[i].unit) for channel, i in zip(wanted, index, strict=True)]
-    return np.array(index, int), np.array(scale, np.float64)
+def _route(
+    offered: Sequence[Channel], shown: dict[str, Mapped], wanted: Sequence[Channel]
+) -> tuple[Array, Array, Array]:
+    """For each wanted channel: its index among those offered, and the scale and offset that lead there."""
+    links = [(shown[channel.name], channel.unit) for channel in wanted]
+    index = [names(offered).index(mapped.source) for mapped, _ in links]
+    scale = [mapped.scale * (_scale(unit, mapped.channel.unit) or 1.0) for mapped, unit in links]
+    return (
+        np.array(index, int),
+        np.array(scale, float),
+        np.array([mapped.offset for mapped, _ in links], float),
+    )
 
 
 def _scale(unit: str, target: str) -> float | None:
@@ -87,7 +120,6 @@ def _mismatches(robot: RobotSpec, model: PolicySpec) -> list[str]:
         *_missing("reads the joints", model.state, robot.state),
         *_missing("reads the cameras", model.cameras, robot.cameras),
         *_unit_clashes([*model.state, *model.action], [*robot.state, *robot.action]),
-        *_relative_rotations(model),
     ]
     if set(names(model.action)) != set(names(robot.action)):
         problems.append(f"It drives {_listed(model.action)}, but the robot takes {_listed(robot.action)}.")
@@ -104,8 +136,8 @@ def _mismatches(robot: RobotSpec, model: PolicySpec) -> list[str]:
     return problems
 
 
-def _relative_rotations(model: PolicySpec) -> list[str]:
-    turns = [c for c in model.action if c.name in model.relative and not c.is_gripper]
+def _relative_rotations(model: PolicySpec, relative: Sequence[str]) -> list[str]:
+    turns = [c for c in model.action if c.name in relative and not c.is_gripper]
     turns = [channel for channel in turns if _scale(channel.unit, "m") is None]
     if model.action_kind not in _TOOL_KEYS or not turns:
         return []

@@ -14,11 +14,13 @@ from robot.control.drive import Drive
 from robot.control.exchange import Exchange
 from robot.control.latency import DelayForecast, Latency, to_ticks
 from robot.control.lead import shortened
+from robot.control.mapping import Mapping
 from robot.control.monitors import Monitor
 from robot.control.motion import MotionSettings
 from robot.control.operator import Operator
 from robot.control.pilot import Pilot
 from robot.control.planner import Planner
+from robot.control.plausibility import require_plausible
 from robot.control.preflight import require_fresh, survey
 from robot.control.safety import Safety, SafetySettings
 from robot.control.spaces import ActionSpace
@@ -50,6 +52,7 @@ class ControlLoop:
         monitor: Monitor | None = None,
         corrector: ResidualCorrector | None = None,
         action_space: ActionSpace | None = None,
+        mapping: Mapping | None = None,
         pilot: Pilot | None = None,
         latency_ms: float | str = 0,
         clock: str | None = None,
@@ -78,14 +81,16 @@ class ControlLoop:
         self.max_ticks = backend.max_ticks if max_ticks is None else max_ticks
         if self.max_ticks is not None:
             require_positive("max_ticks", self.max_ticks)
-        self._binding = Binding(self.spec, self.link.spec)
+        mapping = mapping or Mapping()
+        self.link.meet(mapping.present(self.spec).spec)
+        self._binding = Binding(self.spec, self.link.spec, mapping=mapping)
         self._lead = round(self.motion.action_latency_ms / 1000 * self.clock.rate_hz)
-        self._policy = shortened(self.link.spec, self._lead)
+        self.policy = shortened(self.link.spec, self._lead)
         self._attach_parts()
         if not backend.simulated:
             require_fresh(survey(backend), self.clock.rate_hz, safety)
         self.round_trip_s: float | None = None
-        self.expected_delay = 0 if self.pilot_only else self._warm_up()
+        self.expected_delay = 0 if self.pilot_only else self._warm_up(safety.max_first_step)
         self.strategy, self.horizon = (Sync(), 1) if self.pilot_only else self._choose(strategy, horizon)
 
     def reset(self, seed: int) -> None:
@@ -98,7 +103,7 @@ class ControlLoop:
     def new_planner(self) -> Planner:
         robot, forecast = self.spec, DelayForecast(self.expected_delay)
         timeline, state = Timeline(len(robot.action)), np.zeros(len(robot.state))
-        return Planner(self.strategy, Progress(robot, self._policy, timeline, forecast, self.horizon, state))
+        return Planner(self.strategy, Progress(robot, self.policy, timeline, forecast, self.horizon, state))
 
     def new_exchange(self, seed: int, lookback: int = 0) -> Exchange:
         return Exchange(
@@ -125,15 +130,15 @@ class ControlLoop:
                 raise ConfigError(f"The policy '{policy.name}' cannot be guided. Use monitor.guidance=0.")
 
     def _choose(self, strategy: Strategy, horizon: int | None) -> tuple[Strategy, int]:
-        _check_horizon(horizon, self._policy)
+        _check_horizon(horizon, self.policy)
         cautions = self.monitor is not None and self.monitor.cautions
-        outlook = Outlook(self._policy, self.expected_delay, horizon, self.corrector is not None, cautions)
+        outlook = Outlook(self.policy, self.expected_delay, horizon, self.corrector is not None, cautions)
         strategy, horizon = strategy.prepare(outlook)
         for doubt in strategy.doubts(outlook):
             log.warning(doubt)
         return strategy, horizon
 
-    def _warm_up(self) -> int:
+    def _warm_up(self, max_first_step: float) -> int:
         """Try the policy on a real observation, without motion. Returns the delay to expect, in ticks."""
         if self.backend.simulated:
             self.backend.reset(0)
@@ -147,7 +152,10 @@ class ControlLoop:
         observation, exchange = self.space.view(sensed), self.new_exchange(0)
         exchange.note(observation, self.space.to_action(self.drive.holding, self.drive.holding))
         request = exchange.request(Order())
-        self._binding.to_robot(np.asarray(self.link.warm_up(request).chunk), observation.state)
+        rows = self._binding.to_robot(np.asarray(self.link.warm_up(request).chunk), observation.state)
+        require_plausible(self.spec, rows[0], observation.state, self.backend.start_pose, max_first_step)
+        if self.link.spec.rows_vary:
+            self.policy = shortened(replace(self.link.spec, chunk_rows=len(rows)), self._lead)
         if not self.clock.waits_for_replies:
             # Only calls after the first show the model's steady speed.
             self.round_trip_s = sorted(self.link.warm_up(request).round_trip_s for _ in range(3))[1]

@@ -21,10 +21,13 @@ class SafetySettings:
     """An observation older than this holds the arm."""
     stale_limit_s: float = 2.0
     """Holding for stale observations this long stops the run."""
+    max_first_step: float = 1.0
+    """In radians. A policy whose first action is further from the pose is taken to mean other units."""
 
     def __post_init__(self) -> None:
         require_positive("safety.stale_after_ms", self.stale_after_ms)
         require_positive("safety.stale_limit_s", self.stale_limit_s)
+        require_positive("safety.max_first_step", self.max_first_step)
 
 
 class Safety:
@@ -133,7 +136,9 @@ class Safety:
         if observation.capture_ns > time.monotonic_ns():
             raise BackendFault(f"'{name}' stamped an observation in the future. Use time.monotonic_ns().")
         self._pose = np.zeros(len(self._measured))
-        self._pose[self._measured] = state[self._state_index]
+        self._pose[self._measured] = (
+            state if observation.newest_state is None else observation.newest_state
+        )[self._state_index]
 
 
 def require_limits(spec: RobotSpec) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Self, TypeVar
 
-from robot.errors import LinkFault, PolicyFault
+from robot.errors import ConfigError, LinkFault, PolicyFault
 from robot.link import Reply
 from robot.policy import Request
-from robot.spec import require_positive
+from robot.spec import PolicySpec, RobotSpec, require_positive
 from robot.transport import messages as wire
 from robot.transport.address import connect_endpoint
 from robot.transport.arrays import ArrayReader, Buffer
@@ -48,7 +48,15 @@ class PolicyClient:
         self._ids = itertools.count(1)
         self._session = Session(self.address, connect_timeout_s, reconnect_timeout_s)
         self._exchanges = Exchanges(self._session)
-        self.spec = self._session.spec
+
+    @property
+    def spec(self) -> PolicySpec:
+        if self._session.spec is None:
+            raise ConfigError(f"The policy at {self.address} adapts to a robot, and has not met one yet.")
+        return self._session.spec
+
+    def meet(self, robot: RobotSpec) -> None:
+        self._session.meet(robot)
 
     def warm_up(self, request: Request) -> Reply:
         deadline = time.monotonic() + self._warm_up_timeout_s

@@ -19,11 +19,11 @@ class Refused(Exception):
 class Handshake:
     """Advances only within `poll`. An attempt that is not answered within `patience_s` is started anew."""
 
-    def __init__(self, endpoint: str, token: str, patience_s: float) -> None:
+    def __init__(self, endpoint: str, hello: wire.Hello, patience_s: float) -> None:
         self.reached = False
         """Whether something accepted the latest attempt that got as far as an outcome."""
         self._endpoint = endpoint
-        self._hello = encode(wire.Hello(token=token))
+        self._hello = encode(hello)
         self._patience_s = patience_s
         self._redial_at = 0.0
         self._dial()
@@ -67,11 +67,11 @@ class Handshake:
         raise Refused(f"The server at {self._endpoint} refused this client. {reason}")
 
 
-def first_handshake(endpoint: str, token: str, timeout_s: float) -> tuple[Connection, wire.Welcome]:
+def first_handshake(endpoint: str, hello: wire.Hello, timeout_s: float) -> tuple[Connection, wire.Welcome]:
     """Wait for a server. Nothing has moved yet, so every failure is a `ConfigError`."""
     deadline = time.monotonic() + timeout_s
     try:
-        handshake = Handshake(endpoint, token, timeout_s)
+        handshake = Handshake(endpoint, hello, timeout_s)
         try:
             while (left_s := deadline - time.monotonic()) > 0:
                 if welcome := handshake.poll(left_s):

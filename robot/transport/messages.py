@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from robot.spec import PolicySpec
+from robot.spec import PolicySpec, RobotSpec
 
 VERSION = 1
 
@@ -55,6 +55,8 @@ class Message(Struct, kw_only=True, tag_field="type", tag=str.lower):
 class Hello(Message, kw_only=True):
     token: Annotated[str, Meta(max_length=64)] = ""
     """Names the client across connections, so that its memory outlives a reconnection."""
+    robot: RobotSpec | None = None
+    """For a policy that adapts to it."""
 
 
 class Plan(Message, kw_only=True):
@@ -88,7 +90,8 @@ class Bye(Message, kw_only=True):
 
 
 class Welcome(Message, kw_only=True):
-    spec: PolicySpec
+    spec: PolicySpec | None
+    """None if the policy adapts, and the hello showed no robot."""
     resumed: bool = False
     """Whether the server still had this client's memory."""
 

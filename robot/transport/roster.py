@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from robot.policy import Policy
+
 MAX_CLIENTS = 256
 EXPIRE_AFTER_S = 600.0
 EVICT_AFTER_S = 30.0
@@ -16,6 +18,8 @@ class Client:
     token: str
     last_seen: float
     memory: dict[str, Any] = field(default_factory=dict)
+    policy: Policy | None = None
+    """As adapted to this client. None until an adaptive one has met its robot."""
 
 
 class Roster:

@@ -12,7 +12,7 @@ from typing import Self
 import zmq
 
 from robot.errors import ConfigError
-from robot.policy import Policy
+from robot.policy import AdaptivePolicy, Policy
 from robot.spec import PolicySpec
 from robot.transport.address import bind_endpoint, ipc_path
 from robot.transport.arrays import Buffer
@@ -47,9 +47,9 @@ class PolicyServer:
     def serve_forever(self) -> None:
         """Answer clients until `stop` or Ctrl-C."""
         with self._in_use:
-            worker = Worker(self._policy, self._post)
+            worker = Worker(self._post)
             try:
-                self._serve(Service(self._policy.spec, worker))
+                self._serve(Service(self._policy, worker))
             finally:
                 worker.stop(_MODEL_GRACE_S)
 
@@ -120,6 +120,8 @@ def serving(policy: Policy) -> Iterator[str]:
 
 def _check_policy(policy: Policy) -> None:
     name = type(policy).__name__
+    if isinstance(policy, AdaptivePolicy):
+        return
     if not isinstance(getattr(policy, "spec", None), PolicySpec):
         raise ConfigError(f"{name} cannot be served: set its `spec` attribute to a PolicySpec.")
     try:

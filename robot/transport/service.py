@@ -4,7 +4,9 @@ import logging
 import time
 from collections.abc import Sequence
 
-from robot.spec import PolicySpec
+from robot.errors import ConfigError
+from robot.policy import AdaptivePolicy, Policy, name_of
+from robot.spec import RobotSpec
 from robot.transport import messages as wire
 from robot.transport.arrays import Buffer
 from robot.transport.codec import decode_from_client, decode_request
@@ -18,8 +20,8 @@ log = logging.getLogger(__name__)
 class Service:
     """Hands plans to the worker and answers all else at once, however busy the model is."""
 
-    def __init__(self, spec: PolicySpec, worker: Worker) -> None:
-        self._spec = spec
+    def __init__(self, policy: Policy, worker: Worker) -> None:
+        self._policy = policy
         self._worker = worker
         self._roster = Roster()
 
@@ -59,32 +61,45 @@ class Service:
         return None
 
     def _greet(self, route: bytes, hello: wire.Hello, known: Client | None) -> wire.ServerMessage:
-        client = Client(route, hello.token, time.monotonic())
+        try:
+            policy = self._policy_for(hello.robot)
+        except ConfigError as error:
+            return wire.Error(id=hello.id, code="mismatch", message=str(error)[:MAX_ERROR_CHARACTERS])
+        client = Client(route, hello.token, time.monotonic(), policy=policy)
         if former := known or self._roster.with_token(hello.token):
             self._dismiss(former.route)
             client.memory = former.memory
         if not self._roster.admit(client):
             return wire.Error(id=hello.id, code="full", message=f"It already has {MAX_CLIENTS} clients.")
-        return wire.Welcome(id=hello.id, spec=self._spec, resumed=former is not None)
+        return wire.Welcome(id=hello.id, spec=policy.spec if policy else None, resumed=former is not None)
+
+    def _policy_for(self, robot: RobotSpec | None) -> Policy | None:
+        if not isinstance(self._policy, AdaptivePolicy):
+            return self._policy
+        return None if robot is None else self._policy.adapted_to(robot)
 
     def _dismiss(self, route: bytes) -> None:
         self._worker.cancel(route)
         self._roster.remove(route)
 
     def _submit(self, client: Client, plan: wire.Plan, frames: Sequence[Buffer]) -> wire.Error | None:
+        if client.policy is None:
+            return wire.Error(id=plan.id, code="mismatch", message="This policy needs a hello with a robot.")
         try:
             request = decode_request(plan, frames, client.memory)
-            check_request(request, self._spec)
+            check_request(request, client.policy.spec)
         except wire.WireError as error:
             return _refusal(plan.id, error)
         arrived = client.last_seen
-        self._worker.submit(Job(client.route, plan.id, request, arrived, arrived + plan.deadline_s))
+        self._worker.submit(
+            Job(client.route, plan.id, client.policy, request, arrived, arrived + plan.deadline_s)
+        )
         return None
 
     def _report(self, status: wire.Status) -> wire.Report:
         return wire.Report(
             id=status.id,
-            policy=self._spec.name,
+            policy=name_of(self._policy),
             clients=len(self._roster),
             queued=self._worker.queued,
             busy_s=self._worker.busy_s,

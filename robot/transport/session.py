@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from robot.errors import LinkFault
-from robot.spec import PolicySpec
+from robot.spec import PolicySpec, RobotSpec
 from robot.transport import messages as wire
 from robot.transport.arrays import Buffer
 from robot.transport.codec import decode_from_server, encode
@@ -31,15 +31,25 @@ class Session:
     def __init__(self, endpoint: str, connect_timeout_s: float, reconnect_timeout_s: float) -> None:
         self._endpoint = endpoint
         self._reconnect_timeout_s = reconnect_timeout_s
-        self._token = secrets.token_hex(16)
-        self._connection, welcome = first_handshake(endpoint, self._token, connect_timeout_s)
+        self._connect_timeout_s = connect_timeout_s
+        self._hello = wire.Hello(token=secrets.token_hex(16))
+        self._connection, welcome = first_handshake(endpoint, self._hello, connect_timeout_s)
         self.spec = welcome.spec
+        self._adapts = welcome.spec is None
         self._handshake: Handshake | None = None
         self._handshake_s = 0.0
         self._outage_s: float | None = None
         self._cause = ""
         self._counted_until = time.monotonic()
         self._fault: str | None = None
+
+    def meet(self, robot: RobotSpec) -> None:
+        """Say hello again with `robot`, if the policy needs that."""
+        if self._adapts:
+            self._hello.robot = robot
+            connection, welcome = first_handshake(self._endpoint, self._hello, self._connect_timeout_s)
+            self._connection.close()
+            self._connection, self.spec = connection, welcome.spec
 
     @property
     def ready(self) -> bool:
@@ -75,7 +85,7 @@ class Session:
         self._connection.close()
         self._handshake_s = 0.0
         try:
-            self._handshake = Handshake(self._endpoint, self._token, _HELLO_PATIENCE_S)
+            self._handshake = Handshake(self._endpoint, self._hello, _HELLO_PATIENCE_S)
         except Refused as error:
             self._fail(str(error))
 
@@ -141,7 +151,9 @@ class Session:
         raise LinkFault(message)
 
 
-def _differences(old: PolicySpec, new: PolicySpec) -> str:
+def _differences(old: PolicySpec | None, new: PolicySpec | None) -> str:
+    if old is None or new is None:
+        return "only one of the two declares its joints"
     pairs = {key: (getattr(old, key), getattr(new, key)) for key in old.__struct_fields__}
     return "; ".join(
         f"its {key} changed" if isinstance(was, tuple) else f"its {key} was '{was}' and is now '{now}'"

@@ -24,9 +24,9 @@ def check_chunk(chunk: Array, spec: PolicySpec) -> None:
     if chunk.dtype.kind not in "iuf":
         raise WireError(f"the chunk has the dtype {chunk.dtype}, not an integer or floating-point one")
     if chunk.shape[1:] != (len(spec.action),) or not 1 <= len(chunk) <= spec.chunk_rows:
+        rows = "one or more" if spec.rows_vary else f"1 to {spec.chunk_rows}"
         raise WireError(
-            f"the chunk has the shape {chunk.shape}, "
-            f"not 1 to {spec.chunk_rows} rows by {len(spec.action)} columns"
+            f"the chunk has the shape {chunk.shape}, not {rows} rows by {len(spec.action)} columns"
         )
 
 

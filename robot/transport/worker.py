@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from robot.errors import PolicyLoopError
 from robot.policy import Policy, Request
 from robot.transport.arrays import ArrayWriter, Buffer
 from robot.transport.codec import encode
@@ -29,6 +30,7 @@ class Job:
 
     route: bytes
     request_id: int
+    policy: Policy
     request: Request | None
     """None once cancelled."""
     arrived: float
@@ -38,9 +40,8 @@ class Job:
 class Worker:
     """Runs the policy on one thread, in order of arrival, and answers every job once through `answer`."""
 
-    def __init__(self, policy: Policy, answer: Callable[[bytes, list[Buffer]], None]) -> None:
+    def __init__(self, answer: Callable[[bytes, list[Buffer]], None]) -> None:
         self.served = 0
-        self._policy = policy
         self._answer = answer
         self._jobs: deque[Job] = deque()
         self._changed = threading.Condition()
@@ -109,15 +110,15 @@ class Worker:
         self._busy_since = started
         try:
             # Copied, because a policy may write its next plan into the same buffer.
-            actions = np.asarray(self._policy.plan(job.request)).copy()
-            check_chunk(actions, self._policy.spec)
+            actions = np.asarray(job.policy.plan(job.request)).copy()
+            check_chunk(actions, job.policy.spec)
             arrays = ArrayWriter()
             ref = arrays.add(actions.astype(np.float64) if actions.itemsize > 8 else actions)
             model_s = time.monotonic() - started
             chunk = Chunk(id=job.request_id, actions=ref, queue_s=started - job.arrived, model_s=model_s)
             frames = encode(chunk, arrays.frames)
-        except WireError as error:
-            log.error("The policy's chunk for tick %d was refused: %s", job.request.tick, error)
+        except (WireError, PolicyLoopError) as error:
+            log.error("The policy gave no chunk for tick %d: %s", job.request.tick, error)
             return _error(job, "policy", str(error))
         except BaseException as error:  # Even sys.exit() must not leave the server without its model.
             log.exception("The policy failed at tick %d", job.request.tick)

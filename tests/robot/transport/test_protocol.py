@@ -70,7 +70,7 @@ def test_a_client_written_from_the_manual(dealer, policy):
     welcome = ask(dealer, header("hello", 2, later={"fields": "are ignored"}))
     assert (welcome["policyloop"], welcome["type"], welcome["id"]) == (1, "welcome", 2)
     assert [channel["name"] for channel in welcome["spec"]["action"]] == ["elbow", "grip"]
-    assert welcome["spec"]["cameras"] == [{"name": "front", "height": 160, "width": 200}]
+    assert welcome["spec"]["cameras"] == [{"name": "front", "height": 160, "width": 200, "padded": False}]
     assert ask(dealer, header("reset", 3, seed=9)) == {"policyloop": 1, "type": "done", "id": 3}
 
     dealer.send_multipart(plan_message(4, 12, seed=9))

@@ -1,0 +1,132 @@
+"""Presenting a robot in a policy's terms. `Binding` then does the converting."""
+
+from collections import abc
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from robot.control.mapping.pictures import Picture
+from robot.control.mapping.units import JOINT_UNITS, Mapped, Tweak, convert, gripper_ends
+from robot.errors import ConfigError, unknown_name
+from robot.spec import Channel, RobotSpec, names
+
+Order = abc.Sequence[str] | abc.Mapping[str, abc.Sequence[str]]
+"""The robot's channels in the policy's order, as one list or in named groups."""
+
+
+@dataclass(frozen=True)
+class View:
+    """`spec` is the robot as the policy is told of it. The dicts go by the names in `spec`."""
+
+    spec: RobotSpec
+    state: dict[str, Mapped]
+    action: dict[str, Mapped]
+    pictures: dict[str, Picture]
+    relative: tuple[str, ...]
+
+
+class Mapping:
+    """The options are those of `configs/mapping/identity.yaml`. With none, the robot is shown as it is."""
+
+    def __init__(
+        self,
+        *,
+        cameras: abc.Mapping[str, Any] | None = None,
+        image_size: abc.Sequence[int] | None = None,
+        pad: bool = False,
+        state: Order | None = None,
+        action: Order | None = None,
+        joints: str = "native",
+        gripper: str | abc.Sequence[float] = "opening",
+        action_gripper: str | abc.Sequence[float] | None = None,
+        channels: abc.Mapping[str, Any] | None = None,
+        relative: abc.Sequence[str] | bool = False,
+    ) -> None:
+        if joints.lower() not in JOINT_UNITS:
+            raise unknown_name("mapping.joints", joints, JOINT_UNITS)
+        self._joints = joints.lower()
+        self._gripper = gripper_ends("mapping.gripper", gripper)
+        self._action_gripper = gripper_ends("mapping.action_gripper", action_gripper or gripper)
+        size = _parse("image_size", image_size, tuple[int, int] | None)
+        self._plain = Picture(size=size, pad=pad)
+        given = _parse("cameras", cameras or {}, dict[str, str | Picture])
+        self._pictures = {name: self._picture(name, picture) for name, picture in given.items()}
+        self._state = _parse("state", state, list[str] | dict[str, list[str]] | None)
+        self._action = _parse("action", action, list[str] | dict[str, list[str]] | None)
+        self._tweaks = _parse("channels", channels or {}, dict[str, Tweak])
+        self._relative = _parse("relative", relative, list[str] | bool)
+
+    def present(self, robot: RobotSpec) -> View:
+        _require_known("joint in mapping.channels", self._tweaks, names([*robot.state, *robot.action]))
+        state = self._channels("state", robot.state, self._state, self._gripper)
+        # A policy that reads the joints in an order usually drives them in it too.
+        inherited = self._state if sorted(_flat(self._state)) == sorted(names(robot.action)) else None
+        action = self._channels("action", robot.action, self._action or inherited, self._action_gripper)
+        if missing := set(names(robot.action)) - {mapped.source for mapped in action}:
+            raise ConfigError(f"mapping.action must list every joint, and leaves out {sorted(missing)}.")
+        offered = {camera.name: camera for camera in robot.cameras}
+        pictures = self._pictures or {name: replace(self._plain, source=name) for name in offered}
+        _require_known("camera in mapping.cameras", [str(each.source) for each in pictures.values()], offered)
+        spec = replace(
+            robot,
+            state=tuple(mapped.channel for mapped in state),
+            action=tuple(mapped.channel for mapped in action),
+            cameras=tuple(each.camera(name, offered[str(each.source)]) for name, each in pictures.items()),
+        )
+        by_name = ({mapped.channel.name: mapped for mapped in side} for side in (state, action))
+        return View(spec, next(by_name), next(by_name), pictures, self._relative_names(robot, action))
+
+    def _picture(self, name: str, given: str | Picture) -> Picture:
+        picture = Picture(given) if isinstance(given, str) else given
+        pad = self._plain.pad if picture.pad is None else picture.pad
+        return replace(picture, source=picture.source or name, size=picture.size or self._plain.size, pad=pad)
+
+    def _channels(
+        self, key: str, offered: abc.Sequence[Channel], order: Order | None, gripper: tuple[float, float]
+    ) -> list[Mapped]:
+        channels = {channel.name: channel for channel in offered}
+        _require_known(f"joint in mapping.{key}", _flat(order), channels)
+        groups = order if isinstance(order, dict) else {"": list(channels) if order is None else order}
+        return [
+            _grouped(convert(channels[name], self._joints, gripper, self._tweaks.get(name, Tweak())), group)
+            for group, members in groups.items()
+            for name in members
+        ]
+
+    def _relative_names(self, robot: RobotSpec, action: list[Mapped]) -> tuple[str, ...]:
+        wanted = self._relative
+        if isinstance(wanted, bool):
+            wanted = [channel.name for channel in robot.action if wanted and not channel.is_gripper]
+        if wanted and robot.action_kind.is_incremental:
+            raise ConfigError(
+                f"mapping.relative is for positions, and these are {robot.action_kind} actions."
+            )
+        measured = [name for name in names(robot.action) if name in names(robot.state)]
+        _require_known("joint in mapping.relative", wanted, measured)
+        return tuple(mapped.channel.name for mapped in action if mapped.source in wanted)
+
+
+def _grouped(mapped: Mapped, group: str) -> Mapped:
+    channel = replace(mapped.channel, group=group or mapped.channel.group)
+    return Mapped(channel, mapped.source, mapped.scale, mapped.offset)
+
+
+def _flat(order: Order | None) -> list[str]:
+    if isinstance(order, abc.Mapping):
+        return [name for members in order.values() for name in members]
+    return list(order or ())
+
+
+def _require_known(kind: str, given: abc.Iterable[str], valid: abc.Collection[str]) -> None:
+    for name in given:
+        if name not in valid:
+            raise unknown_name(kind, name, dict.fromkeys(valid))
+
+
+def _parse(key: str, value: object, kind: Any) -> Any:
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"mapping.{key} cannot be {value!r}: {error}.") from None
