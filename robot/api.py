@@ -7,9 +7,12 @@ from robot.backend import Backend
 from robot.control.corrector import ResidualCorrector
 from robot.control.episode import Episode
 from robot.control.loop import ControlLoop
+from robot.control.mapping import Mapping
 from robot.control.monitors import Monitor
+from robot.control.motion import MotionSettings
 from robot.control.result import EpisodeResult
 from robot.control.safety import SafetySettings
+from robot.control.spaces import ActionSpace
 from robot.control.strategies import Strategy, named_strategy
 from robot.errors import ConfigError
 from robot.policy import Policy
@@ -27,6 +30,9 @@ def run_episode(
     horizon: int | None = None,
     monitor: Monitor | None = None,
     corrector: ResidualCorrector | None = None,
+    mapping: Mapping | None = None,
+    action_space: ActionSpace | None = None,
+    motion: MotionSettings | None = None,
     latency_ms: float | str = 0,
     clock: str | None = None,
     safety: SafetySettings | None = None,
@@ -51,10 +57,14 @@ def run_episode(
             horizon=horizon,
             monitor=monitor,
             corrector=corrector,
+            mapping=mapping,
+            action_space=action_space,
+            motion=motion,
             latency_ms=latency_ms,
             clock=clock,
             safety=safety,
             instruction=instruction,
             max_ticks=max_ticks,
         )
+        stack.enter_context(loop)
         return Episode(loop, seed, on_step).run()

@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 import torch
-from msgspec.structs import replace
 from rich.progress import Progress
 from torch import Tensor
 
@@ -20,13 +19,12 @@ from policies.training.corrector import fit_corrector
 from policies.training.fit import Workshop
 from policies.training.flow import encode_all, fit_encoder, fit_head
 from policies.training.monitor_job import MonitorJob
-from policies.training.settings import Settings, Units
+from policies.training.settings import Settings
 from robot.control.binding import Binding
+from robot.data.foreign import UNKNOWN_UNIT, with_units
 from robot.data.reader import Dataset
 from robot.errors import ConfigError
-from robot.spec import Channel, PolicySpec, RobotSpec
-
-_UNKNOWN = "unknown"
+from robot.spec import PolicySpec
 
 
 class Trainer:
@@ -40,7 +38,7 @@ class Trainer:
         settings.check()
         self._device = pick_device(settings.device)
         self._dataset = Dataset(Path(settings.dataset))
-        self._robot = _with_units(self._dataset.spec, settings.units)
+        self._robot = with_units(self._dataset.spec, settings.units.joints, settings.units.gripper)
         torch.manual_seed(settings.seed)
         if settings.threads is not None:
             torch.set_num_threads(settings.threads)
@@ -52,7 +50,7 @@ class Trainer:
         """Returns the keys with which `eval` uses the result."""
         shop = Workshop(out / "unfinished", self._device, self._settings.seed, progress)
         shop.folder.mkdir(exist_ok=True)
-        if any(channel.unit == _UNKNOWN for channel in self._spec.action):
+        if any(channel.unit == UNKNOWN_UNIT for channel in self._spec.action):
             progress.console.print(
                 "Warning: the dataset does not say its units, so no robot will accept the result. "
                 "Declare them, such as units.joints=deg units.gripper=percent."
@@ -119,13 +117,3 @@ class Trainer:
             if ours != theirs:
                 raise ConfigError(f"The dataset's {key} is {ours}, but the checkpoint's is {theirs}.")
         return network
-
-
-def _with_units(spec: RobotSpec, units: Units) -> RobotSpec:
-    """LeRobot datasets do not record units, so the user declares them."""
-
-    def declared(channel: Channel) -> Channel:
-        unit = units.gripper if "gripper" in channel.name.lower() else units.joints
-        return replace(channel, unit=unit) if unit and channel.unit == _UNKNOWN else channel
-
-    return replace(spec, state=tuple(map(declared, spec.state)), action=tuple(map(declared, spec.action)))

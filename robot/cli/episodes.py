@@ -19,6 +19,7 @@ from robot.cli.terminal import confirm, has_terminal, terminal_operator
 from robot.cli.wiring import Ends, make_loop, open_ends
 from robot.control.latency import to_ticks
 from robot.control.loop import ControlLoop
+from robot.data.playback import DatasetBackend
 from robot.errors import ConfigError
 from robot.evaluation.folder import DATASET, RESULTS, claim, open_log, require_usable, store_config
 from robot.evaluation.results import Results
@@ -54,6 +55,11 @@ def run_command(config: DictConfig, command: str, scored: bool) -> None:
     out, keys = choose_out(config, command), settings(config, _Keys)
     require_usable(out, stored_config(config, out), keys.resume)
     with open_ends(config) as ends, make_loop(config, ends) as loop:
+        if isinstance(ends.backend, DatasetBackend):
+            from robot.cli.rehearse import compare_actions  # Matplotlib is slow to import.
+
+            with claim(out, stored_config(config, out), resume=False):
+                return compare_actions(config, loop, ends.backend, out)
         _require_operator(loop, scored)
         if not loop.backend.simulated:
             _announce(loop, ends, keys.confirm)

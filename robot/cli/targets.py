@@ -108,5 +108,6 @@ def _load_file(path: Path) -> ModuleType:
     if not path.is_file() or spec is None or spec.loader is None:
         raise ConfigError(f"_target_ names the file {path}, which does not exist.")
     module = sys.modules[spec.name] = module_from_spec(spec)
+    sys.path.append(str(path.parent))  # Its neighbours can be imported. Coming last, they displace nothing.
     spec.loader.exec_module(module)
     return module

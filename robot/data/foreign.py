@@ -2,6 +2,8 @@
 
 import math
 
+from msgspec.structs import replace
+
 from robot.data.columns import ACTION, STATE
 from robot.data.layout import CAMERA_PREFIX, Feature, Info
 from robot.errors import ConfigError
@@ -51,3 +53,13 @@ def _flatten(names: object) -> list[str]:
     if isinstance(names, list):
         return [name for item in names for name in _flatten(item)]
     return [names] if isinstance(names, str) else []
+
+
+def with_units(spec: RobotSpec, joints: str | None = None, gripper: str | None = None) -> RobotSpec:
+    """`spec` with the units that the user declares, where the dataset has none."""
+
+    def declared(channel: Channel) -> Channel:
+        unit = gripper if "gripper" in channel.name.lower() else joints
+        return replace(channel, unit=unit) if unit and channel.unit == UNKNOWN_UNIT else channel
+
+    return replace(spec, state=tuple(map(declared, spec.state)), action=tuple(map(declared, spec.action)))

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from robot.errors import ConfigError, unknown_name
-from robot.spec import Channel
+from robot.spec import OPENING, Channel
 
 JOINT_UNITS = ("native", "deg", "lerobot_deg", "lerobot_range")
 _GRIPPER_UNITS = {"opening": (0.0, 1.0), "percent": (0.0, 100.0), "closure": (1.0, 0.0)}
@@ -51,7 +51,7 @@ def gripper_ends(key: str, unit: str | Sequence[float]) -> tuple[float, float]:
 
 
 def convert(channel: Channel, joints: str, gripper: tuple[float, float], tweak: Tweak) -> Mapped:
-    unit, scale, offset = _gripper(*gripper) if channel.is_gripper else _joint(channel, joints)
+    unit, scale, offset = _gripper(*gripper) if channel.unit == OPENING else _joint(channel, joints)
     scale /= tweak.scale
     offset -= scale * tweak.offset
     name = tweak.name or channel.name

@@ -1,0 +1,71 @@
+"""A user's own function or class as a policy."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from robot.errors import ConfigError, PolicyFault
+from robot.policy import AdaptivePolicy, Policy, Request
+from robot.spec import Array, PolicySpec, RobotSpec
+
+
+class FunctionPolicy(AdaptivePolicy):
+    """`function` returns rows of actions, or a single action."""
+
+    def __init__(
+        self, function: Callable[[Request], Any], name: str, history: Sequence[int], fingerprint: str
+    ) -> None:
+        self.name = name
+        self._function, self._history, self._fingerprint = function, tuple(history), fingerprint
+
+    def declare(self, robot: RobotSpec) -> PolicySpec:
+        return replace(super().declare(robot), history=self._history, fingerprint=self._fingerprint)
+
+    def plan(self, request: Request) -> Array:
+        answer = self._function(request)
+        try:
+            rows = np.asarray(answer.detach().cpu() if hasattr(answer, "detach") else answer, np.float64)
+        except (TypeError, ValueError):
+            rows = np.empty(())
+        if not rows.ndim:
+            raise PolicyFault(f"It returned a {type(answer).__name__}, where rows of numbers were expected.")
+        return np.atleast_2d(rows)
+
+
+def python_policy(
+    target: str, found: "partial[Any]", options: Mapping[str, Any], history: Sequence[int] = (0,)
+) -> Policy:
+    """What `policy=python` builds. `found` wraps what `target` names."""
+    thing = found.func
+    if isinstance(thing, type):
+        _require_call(target, thing, "policy.options", **options)
+        made = thing(**options)
+        if isinstance(made, Policy):
+            return made
+        function = getattr(made, "plan", made)
+    else:
+        function = partial(thing, **options)
+    if not callable(function):
+        raise ConfigError(f"{target} needs a method plan(request) or __call__(request).")
+    _require_call(target, function, "one argument, the request", None)
+    return FunctionPolicy(function, target.rpartition(":")[2], history, _fingerprint(target, options))
+
+
+def _require_call(target: str, function: Callable[..., Any], given: str, /, *args: Any, **keys: Any) -> None:
+    try:
+        inspect.signature(function).bind(*args, **keys)
+    except TypeError as error:
+        raise ConfigError(f"{target} cannot be called with {given}: {error}.") from None
+
+
+def _fingerprint(target: str, options: Mapping[str, Any]) -> str:
+    """It covers the named file alone, and not what that imports or loads."""
+    path = Path(target.rpartition(":")[0]).expanduser()
+    source = path.read_bytes() if path.is_file() else target.encode()
+    return hashlib.sha256(source + repr(sorted(options.items())).encode()).hexdigest()[:12]

@@ -1,0 +1,49 @@
+"""A dataset behind the backend interface: it shows what was recorded, whatever it is sent."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from robot.backend import Backend, Observation
+from robot.data.columns import ACTION, STATE
+from robot.data.foreign import with_units
+from robot.data.reader import Dataset
+from robot.errors import ConfigError
+from robot.spec import Array, names
+
+
+class DatasetBackend(Backend):
+    """The seed is the number of the episode. `units` may declare the `joints` and the `gripper`."""
+
+    simulated = True
+
+    def __init__(self, path: Path, units: Mapping[str, str | None] | None = None) -> None:
+        self.dataset = Dataset(path)
+        if not len(self.dataset):
+            raise ConfigError(f"The dataset in {path} has no episodes.")
+        self.spec = with_units(self.dataset.spec, **(units or {}))
+        self.reset(0)
+
+    def reset(self, seed: int) -> None:
+        episode = self.dataset.episodes[seed % len(self.dataset)]
+        columns = self.dataset.columns(episode.index)
+        self.instruction = episode.instruction
+        self.recorded_actions: Array = columns[ACTION]
+        self.recorded_states: Array = columns.get(STATE, np.zeros((episode.length, 0)))
+        self._videos = {name: self.dataset.frames(episode.index, name) for name in names(self.spec.cameras)}
+        self._tick = -1
+        self._advance()
+
+    def observe(self) -> Observation:
+        state = self.recorded_states[self._tick].astype(np.float64)
+        return Observation(state, self._images, time.monotonic_ns())
+
+    def act(self, action: Array) -> None:
+        if self._tick + 1 < len(self.recorded_actions):
+            self._advance()
+
+    def _advance(self) -> None:
+        self._tick += 1
+        self._images = {name: next(frames) for name, frames in self._videos.items()}

@@ -1,0 +1,70 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from robot import Dataset
+from tests.commands import actions_by_seed, policyloop, results, served
+
+EXAMPLE = Path(__file__).parents[2] / "examples/function_policy.py"
+OWN = """
+import hashlib
+
+class Looker:
+    def __init__(self, gain):
+        self.gain = gain
+
+    def __call__(self, request):
+        digest = hashlib.sha256(request.images["top"].tobytes() + request.state.tobytes()).digest()
+        return request.state + self.gain * digest[0] / 255
+"""
+
+
+@pytest.fixture(scope="module")
+def demos(tmp_path_factory):
+    out = tmp_path_factory.mktemp("demos")
+    policyloop("eval", "policy=expert", "episodes=2", "seed=5", "backend.cameras=[front]", f"out={out}")
+    return out
+
+
+def test_the_example_function_waves(tmp_path):
+    keys = [
+        "policy=python",
+        f"policy.target={EXAMPLE}:wave",
+        "policy.options.swing=0.2",
+        "backend.cameras=[]",
+    ]
+    policyloop("eval", *keys, "episodes=1", "max_ticks=60", f"out={tmp_path}")
+    assert np.ptp(Dataset(tmp_path).columns(0)["action"], axis=0) == pytest.approx([0.4] + [0] * 5, abs=0.01)
+
+
+def test_a_class_gets_identical_input_locally_and_from_a_server(tmp_path):
+    (tmp_path / "own.py").write_text(OWN)
+    own = ["policy=python", f"policy.target={tmp_path}/own.py:Looker", "policy.options.gain=2"]
+    keys = ["mapping=lerobot_degrees", "mapping.cameras.top=wrist", "mapping.image_size=[48,64]"]
+    keys += ["episodes=1", "max_ticks=6"]
+    policyloop("eval", *own, *keys, f"out={tmp_path}/local")
+    with served(*own) as (_, address):
+        policyloop("eval", "policy=remote", f"policy.address={address}", *keys, f"out={tmp_path}/remote")
+    assert actions_by_seed(tmp_path / "local") == actions_by_seed(tmp_path / "remote")
+    assert np.ptp(actions_by_seed(tmp_path / "local")[0], axis=0).min() > 0
+
+
+def test_a_replay_repeats_the_recorded_episode_of_its_seed(demos, tmp_path):
+    keys = ["policy=replay", f"policy.path={demos}", "backend.cameras=[]"]
+    policyloop("eval", *keys, "episodes=1", "seed=6", f"out={tmp_path}")
+    assert results(tmp_path)["summary"]["successes"] == 1
+    assert np.array(actions_by_seed(tmp_path)[6]) == pytest.approx(
+        np.array(actions_by_seed(demos)[6]), abs=1e-4
+    )
+
+
+def test_a_dataset_backend_measures_each_joints_error(demos, tmp_path):
+    keys = ["policy=replay", f"policy.path={demos}", "mapping.channels.elbow_flex.offset=0.25"]
+    done = policyloop("eval", "backend=dataset", f"backend.path={demos}", *keys, f"out={tmp_path}")
+    found = json.loads((tmp_path / "actions.json").read_text())
+    assert [joint["bias"] for joint in found["joints"]] == pytest.approx([0, 0, -0.25, 0, 0, 0], abs=1e-6)
+    assert found["ticks"] == results(demos)["summary"]["ticks"]
+    assert "standing still: elbow_flex." in done.stdout
+    assert (tmp_path / "actions.png").stat().st_size > 10_000
