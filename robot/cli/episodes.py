@@ -4,7 +4,7 @@ import logging
 import statistics
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -59,7 +59,8 @@ def run_command(config: DictConfig, command: str, scored: bool) -> None:
             from robot.cli.rehearse import compare_actions  # Matplotlib is slow to import.
 
             with claim(out, stored_config(config, out), resume=False):
-                return compare_actions(config, loop, ends.backend, out)
+                compare_actions(config, loop, ends.backend, out)
+            return
         _require_operator(loop, scored)
         if not loop.backend.simulated:
             _announce(loop, ends, keys.confirm)
@@ -114,7 +115,7 @@ def play(
                 ):
                     progress.advance(bar)
                     if not brisk:
-                        console.print(episode_line(episode))
+                        _say(episode_line(episode))
         finally:
             report(results)
     _warn_if_flattered(loop, results)
@@ -123,10 +124,15 @@ def play(
 
 def _report(results: Results, out: Path) -> None:
     if results.episodes:
-        console.print(results_table({out.name: results}))
-    console.print(f"Results: {out / RESULTS}")
+        _say(results_table({out.name: results}))
+    _say(f"Results: {out / RESULTS}")
     if (out / DATASET).exists():
-        console.print(f"Dataset: {out / DATASET}")
+        _say(f"Dataset: {out / DATASET}")
+
+
+def _say(text: object) -> None:
+    with suppress(OSError):  # After a hang-up there is no terminal, which must not hide why the run ended.
+        console.print(text)
 
 
 def _warn_if_flattered(loop: ControlLoop, results: Results) -> None:
