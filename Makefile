@@ -53,5 +53,5 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 
 $(INTEROP_INSTALLED): pyproject.toml | .venv-interop/bin/pip
 	.venv-interop/bin/pip install --disable-pip-version-check \
-		'lerobot[dataset,training,feetech,dynamixel]==0.6.1' -e '.[sim,train,pretrained]' pytest hypothesis
+		'lerobot[dataset,training,feetech,dynamixel,diffusion,smolvla]==0.6.1' -e '.[sim,train,pretrained]' pytest hypothesis
 	touch $@

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 from robot.cli.targets import instantiate
@@ -14,17 +15,23 @@ from robot.errors import ConfigError, LinkFault, PolicyFault, PolicyLoopError
 from robot.transport.server import PolicyServer
 
 _EXIT_GRACE_S = 1.0
+_PROBE_TIMEOUT_S = 120.0
 
 
 class PolicyProcess:
-    """Starts loading at once, so that the caller can build the backend meanwhile."""
+    """Starts loading at once, so that the caller can build the backend meanwhile.
+
+    The node's `python` key names another environment's interpreter to run the policy in.
+    """
 
     def __init__(self, node: Mapping[str, Any]) -> None:
+        node = dict(node)
+        python = _interpreter(node.pop("python", None))
         self._channel, theirs = socket.socketpair()
         with theirs:
             # In a session of its own, Ctrl-C does not take the policy away while the arm is being stopped.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                [python, "-P", "-m", __name__, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
@@ -59,6 +66,33 @@ class PolicyProcess:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+
+
+def _interpreter(given: object) -> str:
+    """An interpreter that can run this module. A link is not followed, or it would leave its environment."""
+    if given is None:
+        return sys.executable
+    python = str(Path(str(given), "bin", "python") if Path(str(given)).is_dir() else given)
+    try:
+        probe = subprocess.run(
+            [python, "-P", "-c", f"import {__name__} as child; print(child.__name__)"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_PROBE_TIMEOUT_S,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise ConfigError(
+            f"Cannot run policy.python={python}: {getattr(error, 'strerror', 'It does not answer')}. "
+            "Give the path of an environment's bin/python."
+        ) from error
+    if __name__ not in probe.stdout.split():
+        cause = probe.stderr.strip().rpartition("\n")[2] or "it printed nothing"
+        raise ConfigError(
+            f"policy.python={python} cannot import policyloop ({cause}). It must be Python 3.11 or newer. "
+            f"In a clone of policyloop, run: {python} -m pip install ."
+        )
+    return python
 
 
 def _serve(channel: socket.socket) -> None:

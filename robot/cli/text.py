@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 PATH_KEYS = frozenset(
-    {"out", "path", "port", "dataset", "calibration", "model", "checkpoint", "arm", "stop_file"}
+    {"out", "path", "port", "dataset", "calibration", "model", "checkpoint", "arm", "stop_file", "python"}
 )
 TEXT_KEYS = PATH_KEYS | {"instruction", "address", "bind", "target", "name", "id"}
 

@@ -1,0 +1,7 @@
+# A LeRobot checkpoint: ACT, Diffusion, SmolVLA, pi0 or pi0.5
+_target_: policies.lerobot_adapter.policy.LeRobotPolicy
+path: ???  # lerobot-train's output folder, a pretrained_model folder, or a Hub id
+python: null  # The interpreter of LeRobot's environment; null is this one
+device: cpu  # cpu, cuda or mps
+rate_hz: null  # The rate that it was trained at; null is its training dataset's
+cameras: null  # Which of a VLA's cameras to use; null is those that it was trained with

@@ -1,0 +1,129 @@
+"""What a checkpoint reads and returns, and how that meets a robot."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from policies.lerobot_adapter.processors import Processors
+from robot.data.columns import ACTION, STATE
+from robot.data.layout import CAMERA_PREFIX
+from robot.errors import ConfigError, unknown_name
+from robot.spec import Camera, Channel, PolicySpec, RobotSpec, names
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class View:
+    """One of the model's image inputs."""
+
+    key: str
+    size: tuple[int, int] | None
+    """Height and width, or None if the model fits any picture to its own size."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    name: str
+    state_width: int | None
+    action_width: int
+    views: Mapping[str, View]
+    """By the camera's name in the training dataset."""
+    cameras_optional: bool
+
+    @classmethod
+    def of(cls, config: Any, processors: Processors, cameras: Sequence[str] | None) -> "Needs":
+        """`config` is LeRobot's. `cameras` chooses among those of a model that can do without some."""
+        if others := set(config.input_features) - {STATE, *config.image_features}:
+            raise ConfigError(
+                f"This checkpoint reads {', '.join(sorted(others))}. A robot gives only {STATE} and cameras."
+            )
+        is_vla = config.type in ("smolvla", "pi0", "pi05")
+        views = _views(config, processors, is_vla, cameras)
+        kinds = {ACTION: "ACTION"} | {view.key: "VISUAL" for view in views.values()}
+        state_width = None
+        if STATE in config.input_features:
+            kinds[STATE] = "STATE"
+            # A fine-tuned model keeps its base model's input shapes, so the statistics know better.
+            stored = (processors.statistics.get(f"{STATE}.{name}") for name in ("mean", "min", "q01", "q10"))
+            declared = config.input_features[STATE].shape[0]
+            state_width = next((values.size for values in stored if values is not None), declared)
+        modes = {kind: mode.value for kind, mode in config.normalization_mapping.items()}
+        processors.require_statistics(kinds, modes)
+        return cls(f"lerobot {config.type}", state_width, config.action_feature.shape[0], views, is_vla)
+
+    def spec(
+        self, robot: RobotSpec, trained_on: RobotSpec | None, rate_hz: float | None, **model: Any
+    ) -> PolicySpec:
+        self._require_widths(robot)
+        if rate_hz is None and trained_on is None:
+            log.warning(
+                f"The training dataset of '{self.name}' was not found, so its rate is taken to be the "
+                f"robot's {robot.rate_hz:g} Hz. State it with policy.rate_hz."
+            )
+        known = trained_on or robot
+        return PolicySpec.for_robot(
+            robot,
+            name=self.name,
+            rate_hz=rate_hz or known.rate_hz,
+            state=_ordered(robot.state, known.state),
+            action=_ordered(robot.action, known.action),
+            cameras=self._cameras(robot),
+            **model,
+        )
+
+    def _require_widths(self, robot: RobotSpec) -> None:
+        for what, width, channels, advice in (
+            ("an action", self.action_width, robot.action, "Check backend and action_space."),
+            ("a state", self.state_width, robot.state, "Choose the joints that it reads with mapping.state."),
+        ):
+            if width is not None and width != len(channels):
+                raise ConfigError(
+                    f"'{self.name}' has {what} of {width} numbers, but the robot '{robot.name}' has "
+                    f"{len(channels)}: {', '.join(names(channels))}. {advice}"
+                )
+
+    def _cameras(self, robot: RobotSpec) -> tuple[Camera, ...]:
+        offered = {camera.name: camera for camera in robot.cameras}
+        if missing := [name for name in self.views if name not in offered]:
+            fewer = " To do without some, list the rest in policy.cameras." if self.cameras_optional else ""
+            raise ConfigError(
+                f"'{self.name}' reads the cameras [{', '.join(self.views)}], but the robot has "
+                f"[{', '.join(offered)}]. Name each of them, as in mapping.cameras.{missing[0]}=YOURS.{fewer}"
+            )
+        return tuple(
+            Camera(name, *view.size) if view.size else offered[name] for name, view in self.views.items()
+        )
+
+
+def _views(
+    config: Any, processors: Processors, is_vla: bool, chosen: Sequence[str] | None
+) -> dict[str, View]:
+    resizes = is_vla and getattr(config, "resize_imgs_with_padding", True) is not None
+    described = {name.rpartition(".")[0] for name in processors.statistics}
+    views, trained = {}, []
+    for key, feature in config.image_features.items():
+        source = processors.dataset_keys.get(key, key)
+        name = source.removeprefix(CAMERA_PREFIX).removeprefix("observation.")
+        if not (is_vla and name.startswith("empty_camera_")):
+            views[name] = View(key, None if resizes else (feature.shape[1], feature.shape[2]))
+            trained += [name] if described & {key, source} else []
+    if not is_vla:
+        if chosen is not None:
+            raise ConfigError(f"A {config.type} policy needs all its cameras. Leave policy.cameras out.")
+        return views
+    if chosen is not None and (isinstance(chosen, str) or not chosen):
+        raise ConfigError(f"policy.cameras must list one or more of [{','.join(views)}], in brackets.")
+    for name in chosen or ():
+        if name not in views:
+            raise unknown_name("camera in policy.cameras", name, views)
+    # A fine-tuned model also lists the cameras of its base model that its own dataset never had.
+    return {name: view for name, view in views.items() if name in (chosen or trained or views)}
+
+
+def _ordered(offered: tuple[Channel, ...], trained: tuple[Channel, ...]) -> tuple[Channel, ...]:
+    """In the training dataset's order, if the names there are the same."""
+    if set(names(offered)) != set(names(trained)):
+        return offered
+    return tuple(sorted(offered, key=lambda channel: names(trained).index(channel.name)))

@@ -1,0 +1,95 @@
+"""A LeRobot checkpoint as a `Policy`."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+from policies.lerobot_adapter import checkpoint
+from robot.errors import ConfigError
+from robot.policy import AdaptivePolicy, Request
+from robot.spec import Array, PolicySpec, RobotSpec, require_positive
+
+
+class LeRobotPolicy(AdaptivePolicy):
+    """The options are those of `configs/policy/lerobot.yaml`."""
+
+    def __init__(
+        self,
+        path: str,
+        device: str = "cpu",
+        rate_hz: float | None = None,
+        cameras: Sequence[str] | None = None,
+        python: str | None = None,
+    ) -> None:
+        if rate_hz is not None:
+            require_positive("policy.rate_hz", rate_hz)
+        _require_lerobot(python)
+        folder = checkpoint.locate(path)
+        stored = checkpoint.read_config(folder)
+        with _loading(folder):
+            # These take many seconds to import, and need LeRobot's environment.
+            from lerobot.utils.constants import HF_LEROBOT_HOME
+
+            from policies.devices import pick_device
+            from policies.lerobot_adapter.model import Model
+            from policies.lerobot_adapter.needs import Needs
+            from policies.lerobot_adapter.processors import Processors
+            from policies.lerobot_adapter.weights import decode_config
+
+            _never_offer_remote_code()
+            processors = Processors(folder)
+            config = decode_config(stored, str(pick_device(device)))
+            self._needs = Needs.of(config, processors, cameras)
+            self._model = Model(folder, config, stored, processors)
+            self._fingerprint = checkpoint.fingerprint(folder)
+        self._trained_on = checkpoint.trained_on(folder, HF_LEROBOT_HOME)
+        self._rate_hz = rate_hz
+        self.name = self._needs.name
+
+    def declare(self, robot: RobotSpec) -> PolicySpec:
+        return self._needs.spec(
+            robot,
+            self._trained_on,
+            self._rate_hz,
+            chunk_rows=self._model.chunk_rows,
+            history=self._model.history,
+            methods=self._model.methods,
+            fingerprint=self._fingerprint,
+        )
+
+    def plan(self, request: Request) -> Array:
+        return self._model.plan(request, self._needs.views)
+
+
+def _require_lerobot(python: str | None) -> None:
+    if python is not None:  # The commands that start a policy's process take this key out.
+        raise ConfigError(
+            "policy.python is for commands that start the policy themselves, such as run and eval. "
+            f"To serve it, leave that key out and run: {python} -P -m robot.cli serve policy=lerobot ..."
+        )
+    if find_spec("lerobot") is None:
+        raise ConfigError(
+            f"policy=lerobot needs LeRobot, and {sys.executable} has none. Install policyloop in LeRobot's "
+            "environment. Then add policy.python=THAT_ENVIRONMENT/bin/python, "
+            "or run `policyloop serve policy=lerobot` there and use policy=remote here."
+        )
+
+
+def _never_offer_remote_code() -> None:
+    """A tokenizer or backbone that the checkpoint names may bring code, which transformers offers to run."""
+    if find_spec("transformers") is not None:
+        vars(import_module("transformers.dynamic_module_utils"))["TIME_OUT_REMOTE_CODE"] = 0
+
+
+@contextmanager
+def _loading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError:
+        raise
+    except Exception as error:  # LeRobot and the libraries under it raise exceptions of any class.
+        cause = " ".join(str(error).split())[:600] or repr(error)
+        raise ConfigError(f"LeRobot could not load {folder}: {cause}") from error
