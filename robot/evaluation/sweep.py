@@ -1,0 +1,81 @@
+"""A sweep's folder: `sweep.json` and `sweep.csv`, beside an ordinary run's folder for each cell."""
+
+import csv
+import io
+import re
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from robot.errors import ConfigError, RecordingFault
+from robot.evaluation.results import Summary
+from robot.files import read_versioned_json, write_atomically, write_json
+
+FORMAT = 1
+SWEEP = "sweep.json"
+SWEEP_CSV = "sweep.csv"
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+class Cell(Struct, kw_only=True):
+    values: dict[str, str]
+    """The text that was typed for each swept key."""
+    folder: str
+    """The name of its run's folder, within the sweep's."""
+    summary: Summary | None = None
+    """Of the episodes stored so far, or None before the first."""
+
+
+class Sweep(Struct, kw_only=True):
+    format: int = FORMAT
+    keys: list[str]
+    cells: list[Cell]
+    """Every combination of values. The last key varies fastest."""
+
+
+def read_sweep(root: Path) -> Sweep:
+    """The sweep in the folder `root`. No cell's folder lies outside it."""
+    sweep = read_versioned_json(root / SWEEP, Sweep, FORMAT)
+    for cell in sweep.cells:
+        if cell.folder in ("", "..") or Path(cell.folder).name != cell.folder:
+            raise ConfigError(f"{root / SWEEP} is damaged: '{cell.folder}' is not the name of a folder.")
+        if cell.values.keys() != set(sweep.keys):
+            raise ConfigError(f"{root / SWEEP} is damaged: '{cell.folder}' lacks a value for each key.")
+    return sweep
+
+
+def write_sweep(root: Path, sweep: Sweep) -> None:
+    try:
+        write_json(root / SWEEP, sweep)
+        write_atomically(root / SWEEP_CSV, _as_csv(sweep).encode(errors="replace"))
+    except OSError as error:
+        raise RecordingFault(f"Cannot write to {root}: {error.strerror}.") from error
+
+
+def _as_csv(sweep: Sweep) -> str:
+    rows = [cell.values | {"folder": cell.folder} | _figures(cell, sweep.keys) for cell in sweep.cells]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    text = io.StringIO()
+    table = [names, *([row.get(name, "") for name in names] for row in rows)]
+    csv.writer(text).writerows([_inert(value) for value in row] for row in table)
+    return text.getvalue()
+
+
+def _figures(cell: Cell, keys: list[str]) -> dict[str, str]:
+    """The summary, flattened. A figure that shares its name with a swept key says where it is from."""
+    flat: dict[str, object] = {}
+    for name, value in (msgspec.to_builtins(cell.summary) or {}).items():
+        if isinstance(value, dict):
+            flat |= {f"{name}.{part}": item for part, item in value.items()}
+        elif isinstance(value, tuple) and len(value) == 2:
+            flat[f"{name}_low"], flat[f"{name}_high"] = value
+        else:
+            flat[name] = value
+    return {f"summary.{n}" if n in keys else n: "" if v is None else str(v) for n, v in flat.items()}
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run text that begins like a formula. After an apostrophe it stays text."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+    return f"'{text}" if is_formula else text
