@@ -11,6 +11,8 @@ from robot.errors import ConfigError
 # Found beside this package and not by import, which a user's own `configs` folder could shadow.
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 MISSING = "???"
+WORDS = "words"
+"""A command with this key takes positional words. Its comment is their part of the usage line."""
 
 
 class Catalog:
@@ -36,6 +38,7 @@ class Catalog:
             if value in (None, MISSING) and (self.root / key).is_dir()
         ]
         self.groups = list(dict.fromkeys([*self.listed, *unset]))
+        self.takes_words = any(WORDS in content for content in self.files.values())
 
     def choices(self, group: str) -> dict[str, Path]:
         """A group's files by name. Those that start with `_` are parts of others, not choices."""

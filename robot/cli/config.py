@@ -1,5 +1,6 @@
 """From a command line to a checked configuration, and from that to settings and objects."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, cast
@@ -9,14 +10,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from robot.cli import userfile
-from robot.cli.catalog import MISSING, Catalog
+from robot.cli.catalog import MISSING, WORDS, Catalog
 from robot.cli.convert import convert
 from robot.cli.draft import Draft
 from robot.cli.groups import choose
 from robot.cli.overrides import parse_arguments, parse_value
 from robot.cli.saved import reconnect
 from robot.cli.targets import instantiate
-from robot.cli.text import join, map_scalars, tidy
+from robot.cli.text import escape, join, map_scalars, tidy
 from robot.errors import ConfigError
 
 Node = DictConfig | Mapping[str, Any]
@@ -26,7 +27,7 @@ _GIVEN = "given "
 
 def compose(command: str, arguments: Sequence[str]) -> DictConfig:
     """The command's defaults, then the `--config` file, then the command line's keys."""
-    line = parse_arguments(arguments)
+    line = parse_arguments(arguments, Catalog(command).takes_words)
     catalog = Catalog(command, line.folders)
     file = userfile.load(line.file) if line.file else userfile.UserFile()
     choices, values = {}, []
@@ -42,6 +43,8 @@ def compose(command: str, arguments: Sequence[str]) -> DictConfig:
         raise ConfigError(f"With {line.file}: {error}") if line.file else error from None
     for key, value in values:
         draft.set(key, value)
+    if line.words:
+        draft.tree[WORDS] = [escape(os.path.expanduser(word)) for word in line.words]  # noqa: PTH111
     config = _finish(catalog, draft)
     for key in (*choices, *file.choices, *file.values, *(key for key, _ in values)):
         config._set_flag(_GIVEN + str(key).lstrip("+").lower().partition(".")[0], True)

@@ -23,10 +23,11 @@ class CommandLine:
     overrides: list[tuple[str, str]] = field(default_factory=list)
     file: Path | None = None
     folders: list[Path] = field(default_factory=list)
+    words: list[str] = field(default_factory=list)
 
 
-def parse_arguments(arguments: Sequence[str]) -> CommandLine:
-    """Sort `arguments` into overrides and options."""
+def parse_arguments(arguments: Sequence[str], takes_words: bool = False) -> CommandLine:
+    """Sort `arguments` into overrides, options and, if the command takes them, positional words."""
     line, rest = CommandLine(), list(arguments)
     while rest:
         argument = rest.pop(0)
@@ -38,6 +39,8 @@ def parse_arguments(arguments: Sequence[str]) -> CommandLine:
         elif argument.startswith("-"):
             error = unknown_name("option", option, ["--config", "--config-dir", "--help"])
             raise ConfigError(f"{error} Keys are written key=value, without dashes.")
+        elif takes_words:
+            line.words.append(argument)
         else:
             hint = f" Did you mean {argument}={rest[0]}?" if rest and "=" not in argument + rest[0] else ""
             raise ConfigError(

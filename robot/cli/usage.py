@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from robot.cli.catalog import MISSING, Catalog
+from robot.cli.catalog import MISSING, WORDS, Catalog
 
 _KEY_LINE = re.compile(r"(?P<indent> *)(?P<key>\w+):(?P<value>.*?)(?:\s#\s*(?P<comment>.*))?")
 _COLUMN = 30
@@ -19,10 +19,12 @@ _OPTIONS = {
 def command_help(command: str) -> str:
     """The description and examples of `command`, then its keys, its groups and the options."""
     catalog = Catalog(command)
+    keys = _keys(catalog)
+    start = f"{command} {keys.pop(f'{WORDS}=[]', '')}".rstrip()
     sections = [
-        f"usage: policyloop {command} [key=value ...] [--config FILE] [--config-dir DIR]",
+        f"usage: policyloop {start} [key=value ...] [--config FILE] [--config-dir DIR]",
         _docstring(f"robot.cli.{command}"),
-        _table("Keys, with their defaults:", _keys(catalog)),
+        _table("Keys, with their defaults:", keys),
         *(_group(catalog, group) for group in catalog.groups),
         _table("Options:", _OPTIONS),
     ]
