@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from robot.data.foreign import spec_from_info
-from robot.data.layout import Info
+from robot.data.layout import INFO, SIDECAR, Info, read_sidecar
 from robot.errors import ConfigError
 from robot.files import read_json
 from robot.spec import RobotSpec
@@ -21,7 +21,7 @@ WEIGHTS = "model.safetensors"
 TYPES = ("act", "diffusion", "smolvla", "pi0", "pi05")
 """Several of LeRobot's other types download and run code from a repository that the checkpoint names."""
 _TRAINING = "train_config.json"
-_DATASET_INFO = "meta/info.json"
+_HUB = "hf://"
 _MODEL_FILES = (CONFIG, WEIGHTS, "policy_preprocessor*", "policy_postprocessor*")
 
 
@@ -37,9 +37,14 @@ class _Training(Struct):
 def locate(path: str) -> Path:
     """The folder with the weights, from it or a training run's folder above it, or from a Hub id."""
     given = Path(path).expanduser()
-    if not given.exists():
+    if path.startswith(_HUB):
+        given = _download(path.removeprefix(_HUB))
+    elif not given.exists():
+        # A mistyped `runs/act` must not fetch a stranger's policy.
         if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path, re.ASCII) or given.parent.exists():
-            raise ConfigError(f"policy.path={path} does not exist. Give a folder, or a Hub id: OWNER/NAME.")
+            raise ConfigError(
+                f"policy.path={path} does not exist. Give a folder, or a Hub id as {_HUB}OWNER/NAME."
+            )
         given = _download(path)
     for steps in (given / "checkpoints", given):
         # Copying a run often loses the link named `last`.
@@ -88,8 +93,10 @@ def trained_on(folder: Path, datasets_home: Path) -> RobotSpec | None:
         root = Path(dataset.root).expanduser() if dataset.root else datasets_home / dataset.repo_id
         cached = datasets_home / "hub" / f"datasets--{dataset.repo_id.replace('/', '--')}"
         for place in (root, *sorted(cached.glob("snapshots/*"))):
-            if (place / _DATASET_INFO).exists():
-                return spec_from_info(read_json(place / _DATASET_INFO, Info))
+            if (place / SIDECAR).exists() and not (place / SIDECAR).is_symlink():  # The Hub's are links.
+                return read_sidecar(place)
+            if (place / INFO).exists():
+                return spec_from_info(read_json(place / INFO, Info))
     except (ConfigError, OSError) as error:  # It may lie in the home folder of whoever trained the policy.
         log.warning("The training dataset cannot be read: %s", error)
     return None

@@ -7,6 +7,7 @@ from typing import Any
 
 from policies.lerobot_adapter.processors import Processors
 from robot.data.columns import ACTION, STATE
+from robot.data.foreign import UNKNOWN_UNIT
 from robot.data.layout import CAMERA_PREFIX
 from robot.errors import ConfigError, unknown_name
 from robot.spec import Camera, Channel, PolicySpec, RobotSpec, names
@@ -56,7 +57,9 @@ class Needs:
     def spec(
         self, robot: RobotSpec, trained_on: RobotSpec | None, rate_hz: float | None, **model: Any
     ) -> PolicySpec:
-        self._require_widths(robot)
+        # Only policyloop's datasets state units and the kind of action. Then the client can check them.
+        exact = trained_on if trained_on and trained_on.action[0].unit != UNKNOWN_UNIT else robot
+        self._require_widths(exact)
         if rate_hz is None and trained_on is None:
             log.warning(
                 f"The training dataset of '{self.name}' was not found, so its rate is taken to be the "
@@ -67,8 +70,9 @@ class Needs:
             robot,
             name=self.name,
             rate_hz=rate_hz or known.rate_hz,
-            state=_ordered(robot.state, known.state),
-            action=_ordered(robot.action, known.action),
+            state=_ordered(exact.state, known.state),
+            action=_ordered(exact.action, known.action),
+            action_kind=exact.action_kind,
             cameras=self._cameras(robot),
             **model,
         )

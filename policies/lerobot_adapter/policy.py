@@ -68,7 +68,7 @@ def _require_lerobot(python: str | None) -> None:
     if python is not None:  # The commands that start a policy's process take this key out.
         raise ConfigError(
             "policy.python is for commands that start the policy themselves, such as run and eval. "
-            f"To serve it, leave that key out and run: {python} -P -m robot.cli serve policy=lerobot ..."
+            "Leave that key out, and run the `policyloop serve` of LeRobot's environment."
         )
     if find_spec("lerobot") is None:
         raise ConfigError(
