@@ -14,6 +14,7 @@ seed: 0  # Decides which replies those are
 silence: null  # A joint whose servo neither hears nor answers
 overload: null  # A joint whose servo reports an overload
 overheat: null  # A joint whose servo overheats and loses its torque
+brown_out: null  # A joint whose servo restarts
 freeze: null  # A camera whose picture stops changing
 unplug: false  # Pull the USB cable
 after_s: null  # Begin the faults this long after the torque first comes on, and not at once

@@ -10,7 +10,7 @@
         twin.drop(0.01), twin.corrupt(0.01), twin.freeze("wrist"), twin.unplug(), twin.mend()
         twin.silence("elbow_flex"), twin.overload("elbow_flex"), twin.overheat("elbow_flex")
         twin.move("elbow_flex", 0.5)         # by hand, without torque; also ("all", "low"), ("all", "high")
-        twin.let_go(), twin.power_cycle()
+        twin.let_go(), twin.power_cycle(), twin.brown_out("elbow_flex")
         wait_until(lambda: twin.joints[2] > 0.4)
 
 An event's register is "goal_position" or "torque_enable".

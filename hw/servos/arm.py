@@ -11,6 +11,7 @@ import numpy as np
 from hw.arm import Arm
 from hw.servos import torque
 from hw.servos.description import describe
+from hw.servos.goals import Goals
 from hw.servos.port import Unplugged
 from hw.servos.servos import Servos
 from hw.surroundings import Surroundings
@@ -72,12 +73,14 @@ class ServoArm(Arm):
             self._opened = opened.pop_all()
 
     def engage(self) -> None:
-        """A later call changes only servos that have since lost their torque or tripped their watchdog."""
+        """A later call changes only servos that have since tripped their watchdog, or lost a setting."""
         self._watchdog_trips += bool(torque.clear_watchdogs(self._servos))
         torque.configure(self._servos)
         torque.power(self._servos)
         self._engaged = True
+        self._goals = Goals(self._servos, self.spec.period_s)
         torque.arm_watchdogs(self._servos.bus)
+        self._servos.watch.expect_torque(True)
         self._heard_at, self._longest_silence_s = time.monotonic(), 0.0
 
     def observe(self) -> Observation:
@@ -98,9 +101,8 @@ class ServoArm(Arm):
                 # Tripped servos would ignore every goal, such as those of a move to the park pose.
                 self._longest_silence_s = 0.0
                 self._watchdog_trips += bool(torque.clear_watchdogs(self._servos))
-                torque.arm_watchdogs(self._servos.bus)
         finally:
-            self._servos.bus.broadcast("goal", self._servos.goals(action))
+            self._goals.send(action)
 
     def counts(self) -> Mapping[str, int]:
         own = {"retried_reads": self._servos.bus.retries, "watchdog_trips": self._watchdog_trips}
@@ -108,6 +110,7 @@ class ServoArm(Arm):
 
     def release(self) -> None:
         self._engaged = False
+        self._servos.watch.expect_torque(False)
         try:
             torque.release(self._servos.bus)
         finally:

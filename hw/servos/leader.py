@@ -1,16 +1,18 @@
 """A leader arm: a limp copy of the follower, which the operator moves by hand."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from hw.servos import torque
 from hw.servos.description import describe
+from hw.servos.port import Unplugged
 from hw.servos.servos import Servos
 from robot.backend import Observation
 from robot.control.pilot import Pilot
-from robot.errors import ConfigError
+from robot.errors import BackendFault, ConfigError
 from robot.spec import ActionKind, Array, RobotSpec, names
 
 _MELT = 0.5
@@ -50,10 +52,13 @@ class LeaderArm(Pilot):
             )
         self._order = [own.index(channel) for channel in wanted]
         self._measured = [names(robot.state).index(name) for name, _ in wanted]
-        torque.release(self._servos.bus)
 
     def take(self, command: Array) -> None:
-        self._servos.watch.refresh()
+        with self._as_leader():
+            # Not sooner: a check changes no torque, and with swapped ports this would drop the follower.
+            if any(self._servos.bus.get("torque").values()):
+                torque.release(self._servos.bus)
+            self._servos.watch.refresh()
         self._anchor = self._servos.pose[self._order]
         self._offset = command - self._anchor
 
@@ -61,7 +66,8 @@ class LeaderArm(Pilot):
         if self._offset is None:
             self.take(observation.state[self._measured])
         assert self._offset is not None
-        self._servos.watch.poll()
+        with self._as_leader():
+            self._servos.watch.poll()
         pose = self._servos.pose[self._order]
         anchor = np.clip(self._anchor, pose - _PLAY, pose + _PLAY)
         melted = _MELT * np.abs(anchor - self._anchor)
@@ -70,6 +76,16 @@ class LeaderArm(Pilot):
 
     def close(self) -> None:
         self._servos.bus.port.close()
+
+    @contextmanager
+    def _as_leader(self) -> Iterator[None]:
+        try:
+            yield
+        except Unplugged as fault:
+            port = self._servos.bus.port.path
+            raise BackendFault(f"The leader on {port} is unplugged. Check its USB cable.") from fault
+        except BackendFault as fault:
+            raise BackendFault(f"The leader failed: {fault}") from fault
 
 
 def _listed(channels: list[tuple[str, str]]) -> str:

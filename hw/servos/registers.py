@@ -56,6 +56,8 @@ class Family:
     defaults: dict[str, int]
     offset_sign: int
     """A servo reports its encoder plus this times its homing offset."""
+    volatile: tuple[str, ...]
+    """Registers near the position that an engaged servo has set, and that a restart clears."""
 
     def __getitem__(self, name: str) -> Register:
         return self.own.get(name) or self.settings[name]
@@ -90,6 +92,8 @@ FEETECH = Family(
     },
     defaults={"operating_mode": 0, "multi_turn": 0, "return_delay": 0},
     offset_sign=-1,
+    # The second shows a restart even if a goal has already turned the torque on again.
+    volatile=("torque", "acceleration"),
 )
 
 DYNAMIXEL = Family(
@@ -131,6 +135,7 @@ DYNAMIXEL = Family(
     # Mode 3 ignores a homing offset of more than a quarter turn.
     defaults={"operating_mode": 4, "return_delay": 0},
     offset_sign=1,
+    volatile=("watchdog",),
 )
 
 FAMILIES = {"feetech": FEETECH, "dynamixel": DYNAMIXEL}

@@ -47,6 +47,7 @@ def clear_watchdogs(servos: Servos) -> list[int]:
             bus.set("watchdog", id, 0)
             if id not in grippers:  # A gripper keeps its goal, and so its load.
                 bus.set("goal", id, goals[id])
+            bus.set("watchdog", id, _WATCHDOG_STEPS)
     return tripped
 
 

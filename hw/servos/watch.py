@@ -14,11 +14,18 @@ from robot.spec import require_positive
 
 log = logging.getLogger(__name__)
 
-_REGISTERS = ("position", "temperature")
 _ATTEMPTS = 3
 _ILL_READINGS = 3
 """One odd reading is not believed: a checksum of one byte lets some noise through."""
 _FEETECH_OVERLOAD = 32
+_ILL = (
+    "Likely causes: a blocked joint, too heavy a load, or a wrong power supply. Support the arm, cut its "
+    "power and let the servo cool."
+)
+_RESTARTED = (
+    "restarted or lost its torque, so the arm may fall. Likely causes: a power supply too weak for the load "
+    "(a brown-out), or a loose power cable. Support the arm."
+)
 
 
 class Watch:
@@ -43,17 +50,26 @@ class Watch:
         self._max_temperature_c = max_temperature_c
         # A Feetech gripper limits its grip by reporting overload and easing off.
         self._gripping = {j.id for j in arm.joints.values() if j.gripper and arm.bus == "feetech"}
+        self._registers = ("position", "temperature", *bus.family.volatile)
         self._missed_in_a_row = 0
         self._ill_in_a_row: Counter[int] = Counter()
+        self._engaged_with: dict[int, tuple[int, ...]] = {}
+        self.absent: set[int] = set()
+        """The servos that were silent or had restarted, at the last try for a reading."""
         self.counts = Counter(missed_ticks=0, servo_errors=0)
         self.ticks = np.zeros(len(bus.ids), int)
         self.capture_ns = 0
+
+    def expect_torque(self, on: bool) -> None:
+        """While it is expected, a servo that restarts is a fault."""
+        columns = [self._bus.get(name) for name in self._bus.family.volatile] if on else []
+        self._engaged_with = {id: tuple(column[id] for column in columns) for id in self._bus.ids}
 
     def refresh(self) -> None:
         """Wait for a full reading from healthy servos."""
         for _ in range(_ILL_READINGS):
             asked_ns = time.monotonic_ns()
-            readings = self._bus.read(_REGISTERS, self._bus.ids)
+            readings = self._bus.read(self._registers, self._bus.ids)
             if silent := self._keep(readings, asked_ns):
                 raise BackendFault(self._bus.explain_silence(silent))
             if not self._check_health(readings):
@@ -62,7 +78,7 @@ class Watch:
     def poll(self) -> None:
         """Try for a new reading, within three reply timeouts."""
         asked_ns = time.monotonic_ns()
-        readings = self._bus.read(_REGISTERS, self._bus.ids, self._timeout_s, _ATTEMPTS)
+        readings = self._bus.read(self._registers, self._bus.ids, self._timeout_s, _ATTEMPTS)
         silent = self._keep(readings, asked_ns)
         self._check_health(readings)
         if self._missed_in_a_row >= self._fault_after_ticks:
@@ -79,25 +95,31 @@ class Watch:
             self._missed_in_a_row = 0
             self.ticks = np.array([readings[id].values[0] for id in self._bus.ids])
             self.capture_ns = asked_ns
+        self.absent = set(silent)
         return silent
 
     def _check_health(self, readings: Mapping[int, Reading]) -> bool:
         """Whether any servo seems ill. One that stays so is a fault."""
-        for id, ((_, degrees), error) in readings.items():
+        news = {}
+        for id, ((_, degrees, *volatile), error) in readings.items():
+            pairs = zip(self._engaged_with.get(id, ()), volatile, strict=False)
+            restarted = any(before and not now for before, now in pairs)
             if id in self._gripping and error & _FEETECH_OVERLOAD:
-                error ^= _FEETECH_OVERLOAD
+                error, restarted = error ^ _FEETECH_OVERLOAD, False
                 self.counts["gripper_overload_ticks"] += 1
                 if self.counts["gripper_overload_ticks"] == 1:
                     log.warning("%s reports overload, and has eased its grip.", self._bus.label([id]))
             problems = self._bus.complaints(id, error)
             if degrees > self._max_temperature_c:
                 problems.append(f"a temperature of {degrees} C (the limit is {self._max_temperature_c:g})")
-            self.counts["servo_errors"] += bool(problems)
-            self._ill_in_a_row[id] = self._ill_in_a_row[id] + 1 if problems else 0
+            if restarted:
+                self.absent.add(id)
+            if problems or restarted:
+                news[id] = f"reports {' and '.join(problems)}. {_ILL}" if problems else _RESTARTED
+            self._ill_in_a_row[id] = self._ill_in_a_row[id] + 1 if id in news else 0
+        self.counts["servo_errors"] += len(news)
+        for id, what in news.items():
             if self._ill_in_a_row[id] >= _ILL_READINGS:
-                raise BackendFault(
-                    f"{self._bus.label([id])} on {self._bus.port.path} reports {' and '.join(problems)}. "
-                    "Likely causes: a blocked joint, too heavy a load, or a wrong power supply. Support the "
-                    "arm, cut its power and let the servo cool."
-                )
+                alike = [other for other in news if news[other] == what]
+                raise BackendFault(f"{self._bus.label(alike)} on {self._bus.port.path} {what}")
         return any(self._ill_in_a_row.values())

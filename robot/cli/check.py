@@ -20,9 +20,13 @@ from robot.backend import Backend
 from robot.cli.config import build, is_given, settings
 from robot.cli.display import console
 from robot.cli.episodes import choose_out
-from robot.cli.wiring import make_loop, open_ends
+from robot.cli.wiring import Ends, make_loop, open_ends
+from robot.control.clocks import WallClock
+from robot.control.drive import Drive
 from robot.control.loop import ControlLoop
 from robot.control.preflight import Survey, require_fresh, survey
+from robot.control.safety import Safety
+from robot.errors import ConfigError
 from robot.evaluation.snapshots import save_snapshots
 
 
@@ -40,14 +44,26 @@ def main(config: DictConfig) -> None:
         if backend.spec.cameras:
             dataset = None if keys.dataset is None else Path(keys.dataset)
             findings = save_snapshots(found.observation, out, dataset, keys.episode)
+            if dataset is not None and not findings:
+                findings = ["No camera seems moved or swapped. Look at the overlays to be sure."]
             console.print("\n".join([*findings, f"Snapshots: {out}"]))
+        elif keys.dataset is not None:
+            raise ConfigError("dataset= compares cameras, and there are none. Add backend.cameras.NAME=PATH.")
         if ends.link is not None or ends.pilot is not None:
             _show_policy(make_loop(config, ends))
         else:
-            require_fresh(found, backend.spec.rate_hz, build(config.safety))
+            _check_without_policy(config, ends, found)
         if ends.link is None and not is_given(config, "policy"):
             console.print("No policy was named, so none was checked.")
     console.print("The check passed.")
+
+
+def _check_without_policy(config: DictConfig, ends: Ends, found: Survey) -> None:
+    robot, safety = ends.backend.spec, build(config.safety)
+    stage = Safety(robot, safety, build(config.workspace))
+    # Constructing it checks the limits, the poses and the stop input.
+    Drive(ends.backend, stage, WallClock(robot.rate_hz), build(config.motion), ends.stop)
+    require_fresh(found, robot.rate_hz, safety)
 
 
 def _show_robot(backend: Backend, found: Survey) -> None:

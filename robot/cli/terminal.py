@@ -5,6 +5,7 @@ import re
 import select
 import sys
 import termios
+import time
 import tty
 from collections import deque
 from collections.abc import Iterator
@@ -30,6 +31,8 @@ _PROMPTS = {
     Question.PAUSED: "Paused. Space or Enter carries on.",
     Question.OUTCOME: "How did it go? s is success, f failure, r redo.",
 }
+_REPEAT_S = 0.7
+"""Longer than a held key takes to start repeating."""
 _ARROWS = {"A": "up", "B": "down", "C": "right", "D": "left"}
 _KEY = re.compile(r"\x1b[\[O][\d;]*[A-Za-z~]|.", re.DOTALL)
 
@@ -43,17 +46,27 @@ class TerminalOperator(Operator):
         self._descriptor = descriptor
         self._pilot = pilot
         self._signals: deque[Signal] = deque()
+        self._paused = False
+        self._space_s = 0.0
 
     def poll(self) -> Signal | None:
         for key in self._keys():
+            if key == " ":
+                # Someone who holds or hammers the key wants the arm still. A pause is never ignored.
+                before_s, self._space_s = self._space_s, time.monotonic()
+                if self._paused and self._space_s - before_s < _REPEAT_S:
+                    continue
             if key in _SIGNALS:
+                self._paused = False
                 self._signals.append(_SIGNALS[key])
             elif self._pilot is not None and (news := self._pilot.press(key)):
                 console.print(news)
         return self._signals.popleft() if self._signals else None
 
     def ask(self, question: Question) -> None:
-        console.print(_PROMPTS[question], style="bold")
+        self._paused = question is Question.PAUSED
+        with suppress(OSError):  # After a hang-up, the next poll stops the run.
+            console.print(_PROMPTS[question], style="bold")
 
     def _keys(self) -> list[str]:
         if not select.select([self._descriptor], [], [], 0)[0]:

@@ -34,6 +34,7 @@ class _Faults(Struct):
     silence: str | None
     overload: str | None
     overheat: str | None
+    brown_out: str | None
     freeze: str | None
     unplug: bool
     after_s: Annotated[float, Meta(ge=0, le=86_400)] | None

@@ -11,6 +11,9 @@ from robot.errors import ConfigError, unknown_name
 from robot.spec import ActionKind, Array, RobotSpec, names, require_positive
 
 _EXITS = ("hold", "park")
+_FASTEST_HZ = 1000
+_BLOCKED = 0.08
+"""A slow or resting joint this far from its command, as a share of its range, is taken to be blocked."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class MotionSettings:
                 raise ConfigError(f"motion.{key} must be above 0 and at most 1, not {getattr(self, key)}.")
         if self.servo_rate_hz is not None:
             require_positive("motion.servo_rate_hz", self.servo_rate_hz)
+            if self.servo_rate_hz > _FASTEST_HZ:
+                raise ConfigError(f"motion.servo_rate_hz may be at most {_FASTEST_HZ}.")
         if not 0 <= self.action_latency_ms < math.inf:
             raise ConfigError(f"motion.action_latency_ms must be 0 or more, not {self.action_latency_ms}.")
         if self.on_exit not in _EXITS:
@@ -59,6 +64,16 @@ class MotionSettings:
         ticks = math.ceil(math.pi / 2 * np.max(np.abs(goal - start) / speeds) * robot.rate_hz)
         eased = (1 - np.cos(np.linspace(0, math.pi, ticks + 1)[1:, None])) / 2
         return np.asarray(start + eased * (goal - start))
+
+
+def find_lag(robot: RobotSpec, command: Array, state: Array) -> str | None:
+    """In words, the first joint that is far from the position it was sent to."""
+    measured = dict(zip(names(robot.state), state, strict=True))
+    for channel, sent in zip(robot.action, command, strict=True):
+        gap, span = abs(measured[channel.name] - sent), (channel.high or 0) - (channel.low or 0)
+        if not channel.is_gripper and gap > _BLOCKED * span:
+            return f"'{channel.name}' is {gap:.2f} {channel.unit} behind"
+    return None
 
 
 def check_pose(key: str, pose: Mapping[str, float], robot: RobotSpec) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Protocol
 
-from robot.errors import Stopped
+from robot.errors import ConfigError, Stopped
 
 DEFAULT_FILE = Path("~/.cache/policyloop/STOP")
 
@@ -18,6 +18,8 @@ class StopInput:
 
     def __init__(self, file: Path | str = DEFAULT_FILE, pedal: Switch | None = None) -> None:
         self.file = Path(file).expanduser()
+        if self.file.is_dir():
+            raise ConfigError(f"stop_file must name a file, and {self.file} is a folder.")
         self._pedal = pedal
         self.file.parent.mkdir(parents=True, exist_ok=True)
 

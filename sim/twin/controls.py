@@ -13,6 +13,7 @@ _USAGE = {
     "silence": "JOINT",
     "overload": "JOINT",
     "overheat": "JOINT",
+    "brown_out": "JOINT",
     "freeze": "CAMERA",
     "unplug": "",
     "mend": "",
@@ -59,6 +60,12 @@ class Controls:
 
     def overheat(self, joint: str) -> None:
         self._trouble(joint, "overheat")
+
+    def brown_out(self, joint: str) -> None:
+        """The servo restarts, and so wakes without torque."""
+        self._check("JOINT", joint)
+        with self._bus.now():
+            self._bus.servos[joint].restart()
 
     def freeze(self, camera: str) -> None:
         """The camera's picture and its time stop changing."""

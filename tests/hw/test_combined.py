@@ -1,4 +1,5 @@
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from robot.cli.config import build, compose, to_plain
 from robot.errors import BackendFault, ConfigError
 from robot.spec import names
 from robot.testing import BackendContract
+from tests.arms import PAIR, SO101, with_channels
 from tests.hw.videos import write_video
 from tests.twins import JOINTS, running_twin, wait_until
 
@@ -102,14 +104,32 @@ def test_any_mix_is_a_list_of_backends(tmp_path):
     assert (arms["left"]["port"], arms["right"]["_target_"]) == ("/a", "hw.trossen.WidowXAI")
 
 
+def pair(group, choice, **twins):
+    keys = [f"{group}.arms.{side}.port={twin.port}" for side, twin in twins.items()]
+    keys += [f"{group}.arms.{side}.reply_timeout_ms=100" for side in twins]
+    return build(compose("run", [f"{group}={choice}", "policy=remote", *keys])[group])
+
+
+def test_each_of_two_leaders_drives_its_own_arm():
+    with (
+        running_twin(leader=True) as left,
+        running_twin(leader=True) as right,
+        closing(pair("teleop", "two_so101_leaders", left=left, right=right)) as leaders,
+    ):
+        with pytest.raises(ConfigError, match="They are left, right, and 'sim' has shoulder_pan"):
+            leaders.attach(SO101)
+        leaders.attach(with_channels(PAIR.action[::-1]))
+        start = np.concatenate([left.joints, right.joints])[::-1]
+        leaders.take(start)
+        left.move("shoulder_pan", 0.5), right.move("gripper", 0.8)
+        command = leaders.steer(Observation(start, {}, 0))
+        assert command[::-1] == pytest.approx(np.concatenate([left.joints, right.joints]), abs=0.003)
+
+
 def test_two_so101_twins_and_one_is_unplugged():
     with running_twin() as left, running_twin() as right:
-        keys = [
-            f"backend.arms.{side}.{key}={getattr(twin, key)}"
-            for side, twin in {"left": left, "right": right}.items()
-            for key in ("port", "calibration")
-        ]
-        with build(compose("run", ["backend=two_so101", "policy=remote", *keys]).backend) as both:
+        both = pair("backend", "two_so101", left=left, right=right)
+        with both:
             assert names(both.spec.action) == [
                 f"{side}_{name}" for side in ("left", "right") for name in JOINTS
             ]

@@ -79,15 +79,16 @@ def comes_to_rest(twin):
     assert twin.registers("torque_enable")["shoulder_pan"] == 1
 
 
-@pytest.mark.parametrize("arm", ["so101", "koch"])
+# The loop is the same for both buses, and tests/hw/servos tries each driver.
 @pytest.mark.parametrize(
-    ("fault", "argument", "message"),
+    ("arm", "fault", "argument", "message"),
     [
-        ("silence", "elbow_flex", "elbow_flex.*cable.*power"),
-        ("drop", 1.0, "power.*cable"),
-        ("corrupt", 1.0, "cable"),
-        ("overload", "wrist_flex", "wrist_flex.*overload"),
-        ("overheat", "wrist_flex", "wrist_flex.*(overheat|°C)"),
+        ("so101", "silence", "elbow_flex", "elbow_flex.*cable.*power"),
+        ("so101", "drop", 1.0, "power.*cable"),
+        ("koch", "corrupt", 1.0, "cable"),
+        ("koch", "overload", "wrist_flex", "wrist_flex.*overload"),
+        ("so101", "overheat", "wrist_flex", "wrist_flex.*overheat"),
+        ("so101", "brown_out", "wrist_flex", "wrist_flex.*restarted"),
     ],
 )
 def test_a_servo_fault_holds_the_arm(tmp_path, arm, fault, argument, message):
@@ -110,7 +111,6 @@ def test_a_dead_server_holds_the_arm_once_its_chunk_is_played(tmp_path):
         comes_to_rest(twin)
 
 
-@pytest.mark.parametrize("arm", ["so101", "koch"])
-def test_an_unplugged_arm_stops_the_run_and_says_that_it_cannot_be_held(tmp_path, arm):
-    with rigged(arm) as (twin, backend, _, link):
+def test_an_unplugged_arm_stops_the_run_and_says_that_it_cannot_be_held(tmp_path):
+    with rigged("so101") as (twin, backend, _, link):
         assert ticks_until_held(backend, link, tmp_path, twin.unplug, BackendFault, "unplugged.*be held") <= 2

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from robot import Dataset
+from robot.cli.main import main
 from tests.commands import Terminal, policyloop, results, started
 from tests.twins import running_twin, wait_until
 
@@ -32,7 +33,8 @@ def twin():
 
 @pytest.fixture
 def arm(twin, tmp_path):
-    return ["backend=so101", f"backend.port={twin.port}", f"stop_file={tmp_path}/STOP", f"out={tmp_path}/run"]
+    backend = ["backend=so101", f"backend.port={twin.port}", "backend.reply_timeout_ms=100"]
+    return [*backend, f"stop_file={tmp_path}/STOP", f"out={tmp_path}/run"]
 
 
 @pytest.fixture
@@ -45,8 +47,20 @@ def powered(twin):
     return set(twin.registers("torque_enable").values()) == {1}
 
 
-def test_nothing_is_powered_without_a_named_policy_and_a_confirmation(twin, arm, still):
-    assert "no default policy" in policyloop("run", *arm, status=2).stderr
+@pytest.mark.parametrize(
+    ("command", "key", "message"),
+    [
+        ("run", "confirm=false", "no default policy"),
+        ("check", "motion.on_exit=fold", "hold, park"),
+        ("check", "dataset=demos", "there are none"),
+    ],
+)
+def test_a_bad_set_up_is_refused_without_a_policy(twin, arm, command, key, message, capsys):
+    assert main([command, *arm, key]) == 2
+    assert message in capsys.readouterr().err and twin.log == []
+
+
+def test_nothing_is_powered_without_a_confirmation(twin, arm, still):
     assert "confirm=false" in policyloop("run", *arm, still, status=2).stderr
     assert "A reply takes" in policyloop("check", *arm, still).stdout
     with Terminal("run", *arm, still) as terminal:

@@ -1,14 +1,14 @@
 """The backend and the leader, against the twins."""
 
-import time
+import math
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from hw.servos import torque
 from hw.servos.arm import ServoArm
+from hw.servos.description import describe
 from hw.servos.leader import LeaderArm
 from robot.errors import BackendFault, ConfigError
 from robot.spec import Channel
@@ -45,15 +45,16 @@ class TestSo101(BackendContract):
         return ServoArm(self.name, self._twin.port, **PATIENT)
 
 
-class TestSo100(TestSo101):
-    name = "so100"
-
-
 class TestKoch(TestSo101):
     name = "koch"
 
 
-@both
+def test_the_so100_is_the_so101_by_another_name_so_one_contract_covers_both():
+    so100, so101 = describe("so100"), describe("so101")
+    assert replace(so100, name="so101", lerobot_folders=so101.lerobot_folders) == so101
+
+
+@pytest.mark.parametrize("name", ["so101", "so100", "koch"])
 def test_connecting_reads_the_true_pose_and_changes_nothing(name):
     with connected(name) as (twin, arm):
         for joint, position in zip(JOINTS, [0.3, -0.2, 0.4, -0.5, 0.6, 0.7], strict=True):
@@ -130,17 +131,56 @@ def test_the_wrong_kind_of_arm_is_refused():
 
 
 @both
+def test_a_restarted_servo_is_named_and_no_goal_powers_it(name):
+    with connected(name) as (twin, arm):
+        arm.engage()
+        pose = arm.observe().state
+        twin.brown_out("elbow_flex")
+        with pytest.raises(BackendFault, match=r"^elbow_flex \(id 3\) .* restarted.* brown-out"):
+            for _ in range(20):
+                arm.observe()
+                arm.act(pose)
+        arm.act(pose)
+        with pytest.raises(BackendFault, match="restarted"):
+            arm.engage()
+        assert torques(twin) == [1, 1, 0, 1, 1, 1]
+
+
+def test_a_restart_is_noticed_even_if_a_goal_came_first():
+    with connected("so101") as (twin, arm):
+        arm.engage()
+        twin.power_cycle()
+        arm.act(twin.joints)
+        assert all(torques(twin))
+        with pytest.raises(BackendFault, match=r"shoulder_pan \(id 1\), .* restarted"):
+            wait_until(lambda: not arm.observe())
+
+
+def test_a_servo_that_was_silent_catches_up_at_its_speed_limit():
+    with connected("so101") as (twin, arm):
+        arm.engage()
+        goal = arm.observe().state + 0.5 * np.eye(6)[0]
+        twin.silence("shoulder_pan")
+        stamp = arm.observe().capture_ns
+        twin.mend()
+        arm.act(goal)
+        wait_until(lambda: arm.observe().capture_ns > stamp)
+        wait_until(lambda: arm.act(goal) or arm.observe().state[0] > goal[0] - 0.02)
+        ticks = [event.value for event in twin.log if event[:2] == ("shoulder_pan", "goal_position")]
+        assert 0 < np.diff(ticks).max() <= 4 / 30 * 4096 / math.tau + 1
+
+
+@both
 def test_lost_and_corrupt_replies_are_retried(name):
-    with connected(name, reply_timeout_ms=20) as (twin, arm):
+    with connected(name, reply_timeout_ms=20, fault_after_ticks=1000) as (twin, arm):
         twin.drop(0.05), twin.corrupt(0.05)
         for _ in range(30):
             assert arm.observe().state == pytest.approx(twin.joints, abs=0.003)
         assert arm.counts()["retried_reads"] >= 5
 
 
-@both
-def test_a_silent_servo_is_named_and_the_others_are_still_driven_and_released(name):
-    with connected(name, fault_after_ticks=3) as (twin, arm):
+def test_a_silent_servo_is_named_and_the_others_are_still_driven_and_released():
+    with connected("koch", fault_after_ticks=3) as (twin, arm):
         arm.engage()
         last = arm.observe()
         twin.silence("shoulder_lift")
@@ -198,11 +238,12 @@ def test_a_tripped_watchdog_is_cleared(resume):
         arm.engage()
         pose = arm.observe().state
         assert set(twin.registers("bus_watchdog").values()) == {127}
-        time.sleep(torque.WATCHDOG_S)
-        wait_until(lambda: set(twin.registers("bus_watchdog").values()) == {-1})
-        arm.engage() if resume == "engage" else arm.observe()
-        arm.act(pose + 0.1)
-        wait_until(lambda: arm.observe().state[0] > pose[0] + 0.05)
+        if resume == "engage":
+            twin.set_register("shoulder_pan", "bus_watchdog", -1)
+            arm.engage()
+        else:
+            wait_until(lambda: set(twin.registers("bus_watchdog").values()) == {-1})
+        wait_until(lambda: arm.act(pose + 0.1) or arm.observe().state[0] > pose[0] + 0.05)
         assert arm.counts()["watchdog_trips"] == 1
         assert set(twin.registers("bus_watchdog").values()) == {127}
         arm.close()
@@ -228,9 +269,10 @@ def test_the_leader_takes_over_without_a_jump_and_converges_only_by_moving():
         with pytest.raises(ConfigError, match=r"takes joint_position for waist \(rad\)"):
             leader.attach(replace(arm.spec, action=(Channel("waist"),)))
         leader.attach(replace(arm.spec, action=arm.spec.action[::-1]))
-        assert not any(torques(hand))
+        assert any(torques(hand))
         seen, command = arm.observe(), hand.joints[::-1] + 0.2
         leader.take(command)
+        assert not any(torques(hand))
         for jitter in [0.0, 0.002, -0.002] * 3:
             hand.move("shoulder_pan", jitter)
             assert leader.steer(seen) == pytest.approx(command, abs=0.004)
@@ -242,4 +284,7 @@ def test_the_leader_takes_over_without_a_jump_and_converges_only_by_moving():
         assert np.diff(pans).min() > 0.02 and np.diff(pans).max() < 0.055
         assert pans[-1] == pytest.approx(0.6, abs=0.003)
         assert others == pytest.approx(command[:-1], abs=0.003)
+        hand.unplug()
+        with pytest.raises(BackendFault, match=r"The leader on .* is unplugged"):
+            leader.steer(seen)
         leader.close()

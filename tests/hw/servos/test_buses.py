@@ -144,7 +144,7 @@ def test_only_missing_servos_are_asked_again_with_the_suspect_last(kind):
             asked.extend(ids)
             return wire.reply(3, 33) + wire.reply(2, 22)
 
-        found = wire.positions([1, 2, 3], lambda *_: wire.reply(1, 11), again, timeout_s=1)
+        found = wire.positions([1, 2, 3], lambda *_: wire.reply(1, 11), again, timeout_s=0.5)
         assert (found, asked, wire.bus.retries) == ({1: 11, 2: 22, 3: 33}, [3, 2], 1)
 
 

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from robot import ActionKind, BackendFault, ConfigError, PolicyFault, StopReason
 from robot.control.episode import Episode
 from robot.control.motion import MotionSettings
+from robot.control.operator import Signal
 from robot.control.stop import StopInput
 from robot.errors import Stopped
-from tests.fakes import ARM, Planned, PointArm, creeping, make_loop, play, ticking
+from tests.fakes import ARM, Planned, PointArm, Scripted, creeping, make_loop, play, ticking
 
 pytestmark = pytest.mark.usefixtures("no_waiting")
 START, PARK = {"a": -1.0, "b": 0.5}, {"a": 0.2, "b": -1.5}
@@ -32,12 +33,22 @@ def test_the_start_pose_is_approached_slowly_before_the_scene_is_reset():
     assert 0.55 < np.abs(np.diff(approach, axis=0)).max() * 30 <= 0.2 * 3.0
 
 
-def test_a_blocked_approach_stops_and_names_the_joint():
-    class Blocked(PointArm):
-        def act(self, action):
-            super().act(action)
-            self.state[0] = max(self.state[0], 0.5)
+class Blocked(PointArm):
+    def act(self, action):
+        super().act(action)
+        self.state[0] = max(self.state[0], 0.5)
 
+
+def test_an_arm_that_was_driven_into_something_stops_pushing_and_starts_the_next_episode():
+    arm, pushing = Blocked(start_pose={"a": 1.0}), Planned(lambda request: [[-1.0, 0, 0]] * 16, ARM)
+    loop = loop_on(arm, pushing)
+    loop.operator = Scripted(answers=[Signal.GO, Signal.FAILURE])
+    Episode(loop, 0, attended=True).run()
+    assert min(command[0] for command in arm.commands) < 0.15 and arm.commands[-1][0] == 0.5
+    assert [Episode(loop, seed).run().ticks for seed in (1, 2)] == [10, 10]
+
+
+def test_a_blocked_approach_stops_and_names_the_joint():
     with pytest.raises(BackendFault, match=r"'a' is .* behind"):
         Episode(loop_on(arm := Blocked(start_pose=START)), 0).run()
     assert arm.commands[-1][0] == 0.5
@@ -71,7 +82,7 @@ def test_increments_are_divided_by_their_own_rule(kind, each):
 @pytest.mark.parametrize("error", [None, KeyboardInterrupt, PolicyFault, ZeroDivisionError])
 @pytest.mark.parametrize("on_exit", ["hold", "park"])
 def test_every_exit_holds_or_parks_as_configured(error, on_exit):
-    arm = PointArm(start_pose=START, park_pose=PARK)
+    arm = PointArm(start_pose=START | {"grip": 0.9}, park_pose=PARK)
     loop = loop_on(arm, motion=MotionSettings(on_exit=on_exit))
     Episode(loop, 0).run()
     before = arm.state
@@ -133,7 +144,7 @@ def test_commands_on_their_way_to_the_arm_count_as_committed():
 
 
 @pytest.mark.parametrize("key", ["speed_scale", "approach_speed", "servo_rate_hz"])
-@pytest.mark.parametrize("value", [0, -1, math.nan, math.inf])
+@pytest.mark.parametrize("value", [0, -1, 5000, math.nan, math.inf])
 def test_senseless_motion_settings_are_refused(key, value):
     with pytest.raises(ConfigError, match=key):
         MotionSettings(**{key: value})

@@ -1,10 +1,15 @@
+import os
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from hw.keyboard import Keyboard
 from robot import Dataset, StopReason
+from robot.cli.terminal import TerminalOperator
 from robot.control.episode import Episode
 from robot.control.loop import ControlLoop
+from robot.control.motion import MotionSettings
 from robot.control.operator import Question, Signal
 from robot.control.strategies import named_strategy
 from robot.evaluation.folder import open_log
@@ -78,3 +83,33 @@ def test_teleoperation_needs_no_policy(tmp_path):
     (episode,) = evaluate(loop, tmp_path, 1).episodes
     assert (episode.success, episode.ticks, episode.intervention_ticks, episode.policy_calls) == (1, 9, 9, 0)
     assert (np.diff(Dataset(tmp_path).columns(0)["action"][:, 0]) < 0).all()
+
+
+def test_taking_over_with_nothing_leaves_a_paused_arm_paused():
+    loop = operated(operator := Scripted({3: Signal.PAUSE}, [Signal.TAKE_OVER, Signal.STOP]))
+    assert Episode(loop, 0, operator.see).run().ticks == 4
+
+
+@pytest.mark.parametrize(("signal", "parks"), [(Signal.STOP, True), (Signal.PAUSE, False)])
+def test_a_key_ends_the_move_to_the_start_pose_and_after_a_pause_nothing_moves(signal, parks):
+    arm = PointArm(start_pose={"a": -1.0}, park_pose={"a": 1.5})
+    with make_loop(creeping(robot=ARM), backend=arm, motion=MotionSettings(on_exit="park")) as loop:
+        loop.operator = Scripted()
+        loop.operator.queue = [None] * 5 + [signal]
+        assert Episode(loop, 0).run().ticks == 0
+        assert len(arm.commands) == 5
+    assert (arm.powered, len(arm.commands) > 5) == (not parks, parks)
+
+
+def test_a_held_space_bar_does_not_end_a_pause(monkeypatch):
+    now_s, (keys, finger) = 100.0, os.pipe()
+    monkeypatch.setattr("robot.cli.terminal.time", SimpleNamespace(monotonic=lambda: now_s))
+    operator, heard = TerminalOperator(keys, None), []
+    for wait_s in (0, 0.5, 0.03, 0.5, 1, 0.1):
+        now_s += wait_s
+        os.write(finger, b" ")
+        heard.append(operator.poll() is Signal.PAUSE)
+        if len(heard) == 1:
+            operator.ask(Question.PAUSED)
+    os.close(keys), os.close(finger)
+    assert heard == [True, False, False, False, True, True]

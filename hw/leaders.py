@@ -1,0 +1,67 @@
+"""One leader for each arm of a combined backend."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from robot.backend import Observation
+from robot.control.pilot import Pilot
+from robot.errors import ConfigError
+from robot.spec import Array, Channel, RobotSpec, names
+
+
+class Leaders(Pilot):
+    """The leader named `left` drives the joints whose names start with `left_`, and so on."""
+
+    def __init__(self, arms: Mapping[str, Pilot]) -> None:
+        if not isinstance(arms, Mapping) or not all(isinstance(arm, Pilot) for arm in arms.values()):
+            raise ConfigError("teleop.arms must give a leader for each arm, with its _target_ and keys.")
+        if any(arm.needs_keys for arm in arms.values()):
+            raise ConfigError("The keyboard cannot be one of teleop.arms. teleop=keyboard jogs every arm.")
+        self._arms = dict(arms)
+        self._actions: dict[str, list[int]] = {}
+        self._states: dict[str, list[int]] = {}
+
+    def attach(self, robot: RobotSpec) -> None:
+        self._actions = {name: self._share(name, robot.action) for name in self._arms}
+        self._states = {name: self._share(name, robot.state) for name in self._arms}
+        if not all(self._actions.values()) or sum(map(len, self._actions.values())) != len(robot.action):
+            raise ConfigError(
+                f"Name the leaders in teleop.arms as the arms in backend.arms, one for each. They are "
+                f"{', '.join(self._arms)}, and '{robot.name}' has {', '.join(names(robot.action))}."
+            )
+        for name, arm in self._arms.items():
+            action = _unprefixed(name, [robot.action[index] for index in self._actions[name]])
+            state = _unprefixed(name, [robot.state[index] for index in self._states[name]])
+            arm.attach(msgspec.structs.replace(robot, name=name, state=state, action=action))
+
+    def take(self, command: Array) -> None:
+        for name, arm in self._arms.items():
+            arm.take(command[self._actions[name]])
+
+    def steer(self, observation: Observation) -> Array:
+        command = np.zeros(sum(map(len, self._actions.values())))
+        for name, arm in self._arms.items():
+            seen = replace(observation, state=observation.state[self._states[name]])
+            command[self._actions[name]] = arm.steer(seen)
+        return command
+
+    def close(self) -> None:
+        with ExitStack() as pending:
+            for arm in self._arms.values():
+                pending.callback(arm.close)
+
+    def _share(self, name: str, channels: Sequence[Channel]) -> list[int]:
+        """Among the arms `left` and `left_rear`, a joint belongs to the longer name that fits."""
+        owners = [
+            max((arm for arm in self._arms if joint.startswith(f"{arm}_")), key=len, default=None)
+            for joint in names(channels)
+        ]
+        return [index for index, owner in enumerate(owners) if owner == name]
+
+
+def _unprefixed(arm: str, channels: Sequence[Channel]) -> tuple[Channel, ...]:
+    return tuple(msgspec.structs.replace(c, name=c.name.removeprefix(f"{arm}_")) for c in channels)
