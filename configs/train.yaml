@@ -1,9 +1,11 @@
 _target_: policies.training.trainer.Trainer
-dataset: ???  # A LeRobot v3.0 dataset, or a run folder that holds one
+dataset: ???  # A LeRobot dataset or a run folder, or several as [a,b]
 out: null  # The folder to write; null makes a new one under runs/
 resume: false  # Carry on an interrupted run in that folder
 fit: all  # all (a policy and its monitor), policy, monitor or corrector
-checkpoint: null  # A trained policy to start from. Its encoder is kept as it is
+checkpoint: null  # A trained policy to start from
+tune_encoder: false  # Train that policy's encoder further too; false keeps it as it is
+intervention_weight: 1  # Draw the frames of a takeover this many times as often as others
 cameras: null  # Such as [front]; null is all of them
 image_size: 96  # Frames are resized to this square
 chunk_rows: 32  # Rows a chunk

@@ -16,7 +16,7 @@ class Reply:
     chunk: Array | None
     """None if the request was lost: it passed its deadline, or the connection was made anew."""
     round_trip_s: float
-    """From `send` until `receive` picked the reply up."""
+    """From when the request was encoded until `receive` picked the reply up."""
     queue_s: float = 0.0
     model_s: float = 0.0
 

@@ -26,6 +26,9 @@ class Step:
     """Ticks since the observation that the action was planned from; -1 if there was no plan."""
     monitor_score: float = math.nan
     """NaN where no monitor scored this tick."""
+    monitor_threshold: float = math.nan
+    asked: bool = False
+    """A request went to the policy."""
     stalled: bool = False
     """There was no planned row to play. This includes the wait for an episode's first chunk."""
     clipped: bool = False

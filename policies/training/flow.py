@@ -14,11 +14,14 @@ from robot.spec import Array
 _SCALE_SAMPLES = 8192
 
 
-def fit_encoder(network: FlowNetwork, corpus: Corpus, steps: int, shop: Workshop) -> float:
+def fit_encoder(network: FlowNetwork, corpus: Corpus, steps: int, shop: Workshop, rescale: bool) -> float:
     """Teach the encoder what matters in an image by regressing the next actions from it."""
     training, validation = corpus.imitable()
     examples = Examples(corpus, network, torch.zeros(len(corpus.states), 0, device=shop.device))
-    _fit_scales(network, examples.plain(np.random.default_rng(shop.seed).choice(training, _SCALE_SAMPLES)))
+    if rescale:
+        _fit_scales(
+            network, examples.plain(np.random.default_rng(shop.seed).choice(training, _SCALE_SAMPLES))
+        )
     spec = network.spec
     outputs = spec.chunk_rows * len(spec.action)
     head = ResidualMlp(network.encoder.size + len(spec.state), outputs, 192, 2).to(shop.device)

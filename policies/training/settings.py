@@ -28,7 +28,7 @@ class Bound(Struct, forbid_unknown_fields=True):
 
 
 class Settings(Struct, forbid_unknown_fields=True):
-    dataset: str
+    dataset: str | Annotated[list[str], Meta(min_length=1)]
     fit: Literal["all", "policy", "monitor", "corrector"]
     checkpoint: str | None
     cameras: list[str] | None
@@ -46,6 +46,12 @@ class Settings(Struct, forbid_unknown_fields=True):
     threads: Count | None
     encoder: str | None = None
     false_alarm_rate: Annotated[float, Meta(gt=0, lt=1)] = DEFAULT_RATE
+    tune_encoder: bool = False
+    intervention_weight: Annotated[int, Meta(ge=1, le=100)] = 1
+
+    @property
+    def datasets(self) -> list[str]:
+        return [self.dataset] if isinstance(self.dataset, str) else self.dataset
 
     @property
     def monitor_encoder(self) -> str:
@@ -66,5 +72,7 @@ class Settings(Struct, forbid_unknown_fields=True):
             raise ConfigError(
                 f"fit=monitor with encoder={self.encoder} uses no checkpoint. Leave one of them out."
             )
+        if self.tune_encoder and self.fit not in ("all", "policy"):
+            raise ConfigError(f"tune_encoder=true changes the policy, and fit={self.fit} does not store one.")
         if self.fit in ("policy", "corrector") and self.monitor_encoder != "policy":
             raise ConfigError(f"encoder={self.encoder} is for a monitor. Use fit=all or fit=monitor.")

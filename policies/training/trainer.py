@@ -24,7 +24,7 @@ from robot.control.binding import Binding
 from robot.data.foreign import UNKNOWN_UNIT, with_units
 from robot.data.reader import Dataset
 from robot.errors import ConfigError
-from robot.spec import PolicySpec
+from robot.spec import PolicySpec, RobotSpec, names
 
 
 class Trainer:
@@ -37,8 +37,9 @@ class Trainer:
             raise ConfigError(f"{error}. See `policyloop train --help`.") from error
         settings.check()
         self._device = pick_device(settings.device)
-        self._dataset = Dataset(Path(settings.dataset))
-        self._robot = with_units(self._dataset.spec, settings.units.joints, settings.units.gripper)
+        self._datasets = [Dataset(Path(path)) for path in settings.datasets]
+        self._robot = _common_robot(self._datasets, settings)
+        self._episodes = good_episodes(self._datasets)
         torch.manual_seed(settings.seed)
         if settings.threads is not None:
             torch.set_num_threads(settings.threads)
@@ -55,9 +56,12 @@ class Trainer:
                 "Warning: the dataset does not say its units, so no robot will accept the result. "
                 "Declare them, such as units.joints=deg units.gripper=percent."
             )
+        for dataset in self._datasets:
+            used = sum(episode.dataset is dataset for episode in self._episodes)
+            progress.console.print(f"{dataset.root}: using {used} of {len(dataset.episodes)} episodes")
         frames = shop.folder / "frames.u8"
         try:
-            corpus = load_corpus(self._dataset, self._spec.cameras, self._settings, frames, progress)
+            corpus = load_corpus(self._episodes, self._spec.cameras, self._settings, frames, progress)
             features = None if self._network is None else self._fit(self._network, corpus, shop, out)
             if self._monitor is not None:
                 self._monitor.run(corpus, features, shop, out)
@@ -70,8 +74,8 @@ class Trainer:
         """Train what was asked for of the policy and its corrector. Returns the features of every frame."""
         settings, fresh = self._settings, self._settings.checkpoint is None
         network.to(self._device)
-        if fresh:
-            fit_encoder(network, corpus, settings.steps.encoder, shop)
+        if fresh or settings.tune_encoder:
+            fit_encoder(network, corpus, settings.steps.encoder, shop, rescale=fresh)
         features = encode_all(network.encoder, corpus, shop)
         if settings.fit in ("all", "policy"):
             loss = fit_head(network, features, corpus, settings.steps.flow, shop, rescale=fresh)
@@ -90,7 +94,7 @@ class Trainer:
 
     def _monitor_job(self) -> MonitorJob:
         encoder = None if self._network is None else self._network.encoder
-        return MonitorJob(self._settings, self._spec, encoder, len(good_episodes(self._dataset)))
+        return MonitorJob(self._settings, self._spec, encoder, len(self._episodes))
 
     def _policy_network(self) -> FlowNetwork:
         fresh = self._settings.checkpoint is None
@@ -102,7 +106,7 @@ class Trainer:
             self._robot,
             name="flow",
             chunk_rows=settings.chunk_rows,
-            cameras=choose_cameras(self._dataset, settings.cameras, settings.image_size),
+            cameras=choose_cameras(self._robot, settings.cameras, settings.image_size),
             history=tuple(settings.history),
             max_delay=min(settings.max_delay, settings.chunk_rows // 2),
         )
@@ -117,3 +121,27 @@ class Trainer:
             if ours != theirs:
                 raise ConfigError(f"The dataset's {key} is {ours}, but the checkpoint's is {theirs}.")
         return network
+
+
+def _common_robot(datasets: list[Dataset], settings: Settings) -> RobotSpec:
+    """The first dataset's robot, which the others must match. Their cameras may differ in size."""
+    robots = [with_units(dataset.spec, settings.units.joints, settings.units.gripper) for dataset in datasets]
+    wanted = _traits(robots[0], settings.cameras)
+    for dataset, robot in zip(datasets, robots, strict=True):
+        for key, trait in _traits(robot, settings.cameras).items():
+            if trait != wanted[key]:
+                raise ConfigError(
+                    f"The datasets differ in their {key}: {datasets[0].root} has {wanted[key]}, and "
+                    f"{dataset.root} has {trait}."
+                )
+    return robots[0]
+
+
+def _traits(robot: RobotSpec, cameras: list[str] | None) -> dict[str, object]:
+    return {
+        "state": [(channel.name, channel.unit) for channel in robot.state],
+        "action": [(channel.name, channel.unit) for channel in robot.action],
+        "kind of action": str(robot.action_kind),
+        "rate": robot.rate_hz,
+        "cameras": sorted(name for name in names(robot.cameras) if name in (cameras or [name])),
+    }

@@ -1,7 +1,6 @@
 """What the commands print."""
 
 import logging
-import statistics
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -61,7 +60,8 @@ def results_table(runs: Mapping[str, Results]) -> Table:
 
 def _figures(results: Results) -> dict[str, str]:
     summary, setup = results.summary, results.setup
-    wins = [episode.ticks for episode in results.episodes if episode.success]
+    ticks, join = summary.mean_ticks_to_success, summary.join_second_difference
+    faults = Counter(str(episode.stop_reason) for episode in results.faults)
     paced = [(episode.ticks, episode.rate_hz) for episode in results.episodes if episode.rate_hz]
     seconds = sum(ticks / rate for ticks, rate in paced)
     overruns = sum(episode.overruns for episode in results.episodes)
@@ -72,10 +72,12 @@ def _figures(results: Results) -> dict[str, str]:
     return {
         "strategy": f"{setup.strategy}, horizon {setup.horizon}",
         "success": share(summary.successes, summary.episodes),
-        "mean ticks to success": f"{statistics.mean(wins):.1f}" if wins else "",
+        "faults, not counted": ", ".join(f"{count} {reason}" for reason, count in faults.items()),
+        "mean time to success": f"{ticks:.1f} ticks, {ticks / setup.rate_hz:.2f} s" if ticks else "",
         "policy calls per 100 ticks": f"{summary.calls_per_100_ticks:.1f}",
         "stalled ticks": f"{summary.stalled_ticks} of {summary.ticks}",
         "clipped ticks": f"{summary.clipped_ticks} of {summary.ticks}",
+        "second difference at joins": "" if join is None else f"{join:.3f}",
         "ticks out of reach": f"{unreachable} of {summary.ticks}" if unreachable else "",
         "ticks taken over": f"{piloted} of {summary.ticks}" if piloted else "",
         "attempts redone": str(len(results.redone) or ""),
@@ -92,4 +94,5 @@ def _figures(results: Results) -> dict[str, str]:
             else ""
         ),
         "rate": f"{sum(ticks for ticks, _ in paced) / seconds:.2f} Hz, {overruns} overruns" if paced else "",
+        "a request's time, ms": "" if summary.timing is None else summary.timing.describe(),
     }

@@ -1,7 +1,6 @@
 """What `run`, `eval`, `collect` and `demo` have in common: playing episodes into a run's folder."""
 
 import logging
-import statistics
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -136,10 +135,10 @@ def _say(text: object) -> None:
 
 
 def _warn_if_flattered(loop: ControlLoop, results: Results) -> None:
-    times_ms = [episode.round_trip_ms for episode in results.episodes if episode.round_trip_ms is not None]
-    if not times_ms or not loop.clock.waits_for_replies or loop.link.spec.privileged:
+    timing = results.summary.timing
+    if timing is None or not loop.clock.waits_for_replies or loop.link.spec.privileged:
         return
-    real_ms, rate_hz = statistics.median(times_ms), loop.backend.spec.rate_hz
+    real_ms, rate_hz = timing.round_trip_ms, loop.backend.spec.rate_hz
     if to_ticks(int(real_ms) / 1000, rate_hz) > to_ticks(loop.latency.centre_ms / 1000, rate_hz):
         log.info(
             f"Note: a reply really took {real_ms:.0f} ms, more than the {loop.latency.centre_ms:g} ms "

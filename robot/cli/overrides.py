@@ -9,7 +9,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from robot.cli.text import escape, is_path, is_text
+from robot.cli.text import escape, is_path, is_text, tidy
 from robot.errors import ConfigError, unknown_name
 
 _OVERRIDE = re.compile(r"(\+{0,2}\w[\w-]*(?:\.[\w-]+)*)=(.*)", re.DOTALL)
@@ -54,6 +54,8 @@ def parse_value(key: str, text: str) -> Any:
     """What `text` stands for: itself under a text key, and otherwise what Hydra's grammar says."""
     if is_path(key) and text in ("", "null"):
         return None
+    if key.lower() == "dataset" and re.fullmatch(r"\[.*\]", text) and not Path(text).exists():
+        return [tidy(key, escape(path.strip())) for path in text[1:-1].split(",")]
     if is_text(key) or (_CAMERA.fullmatch(key) and text != "null" and not text.startswith("{")):
         return escape(text)
     advice = f"Write a list as {key}=[a,b], a mapping as {key}={{a:1}}, and text as \"{key}='a, b'\"."

@@ -62,6 +62,11 @@ class Binding:
     def frame(self, tick: int, observation: Observation, with_images: bool = True) -> Frame:
         return Frame(tick, self.state(observation.state), self.images(observation) if with_images else {})
 
+    def fetch_images(self, observation: Observation) -> None:
+        """Have a simulator render now what `images` will read."""
+        for camera in self._cameras:
+            observation.images[str(self._pictures[camera.name].source)]
+
     def images(self, observation: Observation) -> dict[str, Image]:
         pictures = ((camera, self._pictures[camera.name]) for camera in self._cameras)
         return {

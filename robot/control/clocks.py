@@ -1,8 +1,14 @@
 """The two clocks. They differ only in what they wait for: the next deadline, or the next reply."""
 
 import time
+from collections.abc import Callable
 
 from robot.errors import ConfigError, unknown_name
+
+Meanwhile = Callable[[float], None]
+"""Something to do while waiting, for at most this many seconds."""
+_MARGIN_S = 0.002
+"""A socket's timeout is rounded up to whole milliseconds."""
 
 
 class Clock:
@@ -18,10 +24,10 @@ class Clock:
     def restart(self) -> None:
         """Make the next tick due at once."""
 
-    def await_tick(self) -> None:
+    def await_tick(self, meanwhile: Meanwhile | None = None) -> None:
         """Return when the next tick is due."""
 
-    def await_share(self, share: float) -> None:
+    def await_share(self, share: float, meanwhile: Meanwhile | None = None) -> None:
         """Return when this share of the present tick has passed."""
 
 
@@ -34,19 +40,25 @@ class WallClock(Clock):
     def restart(self) -> None:
         self._tick_s = None
 
-    def await_tick(self) -> None:
+    def await_tick(self, meanwhile: Meanwhile | None = None) -> None:
         now_s, period_s = time.monotonic(), 1 / self.rate_hz
         self._tick_s = now_s if self._tick_s is None else self._tick_s + period_s
         if now_s < self._tick_s:
-            time.sleep(self._tick_s - now_s)
+            _wait_until(self._tick_s, meanwhile)
         elif now_s - self._tick_s >= period_s:
             # Catching up would send a burst of commands, faster than the speed limits assume.
             self._tick_s = now_s
             self.overruns += 1
 
-    def await_share(self, share: float) -> None:
+    def await_share(self, share: float, meanwhile: Meanwhile | None = None) -> None:
         if self._tick_s is not None:
-            time.sleep(max(0.0, self._tick_s + share / self.rate_hz - time.monotonic()))
+            _wait_until(self._tick_s + share / self.rate_hz, meanwhile)
+
+
+def _wait_until(deadline_s: float, meanwhile: Meanwhile | None) -> None:
+    if meanwhile is not None and (spare_s := deadline_s - time.monotonic() - _MARGIN_S) > 0:
+        meanwhile(spare_s)
+    time.sleep(max(0.0, deadline_s - time.monotonic()))
 
 
 def make_clock(name: str | None, rate_hz: float, simulated: bool) -> Clock:

@@ -6,18 +6,16 @@ from collections import deque
 from collections.abc import Callable, Mapping
 
 from robot.backend import Backend, Observation
-from robot.control.clocks import Clock
-from robot.control.motion import MotionSettings, check_pose
+from robot.control.clocks import Clock, Meanwhile
+from robot.control.motion import MotionSettings, check_pose, find_lag
 from robot.control.safety import Safety, require_limits
 from robot.control.stop import StopInput
 from robot.errors import BackendFault, ConfigError, Stopped
-from robot.spec import Array, names
+from robot.spec import ActionKind, Array, names
 
 log = logging.getLogger(__name__)
 
 _SETTLE_S = 0.3
-_BLOCKED = 0.08
-"""In a slow move, a joint this far from its command, as a share of its range, is taken to be blocked."""
 
 
 class Drive:
@@ -31,6 +29,7 @@ class Drive:
         """Whether the last observation was too old to act on."""
         self.sensed_ns = 0
         self.engaged = False
+        self.may_park = True
         self._backend = backend
         self._safety = safety
         self._clock = clock
@@ -64,10 +63,10 @@ class Drive:
             self.engaged = True
         self._clock.restart()
 
-    def sense(self) -> Observation:
+    def sense(self, meanwhile: Meanwhile | None = None) -> Observation:
         """Wait for the next tick, and observe."""
-        self._finish_tick()
-        self._clock.await_tick()
+        self._finish_tick(meanwhile)
+        self._clock.await_tick(meanwhile)
         self.sensed_ns = time.monotonic_ns()
         observation = self._backend.observe()
         self.stale = self._safety.is_stale(observation, self.sensed_ns)
@@ -117,18 +116,32 @@ class Drive:
             self.sense()
         self._finish_tick()
 
+    def give_way(self) -> None:
+        """Let a lagging arm catch up. If it cannot, stop pushing it against whatever is in its way."""
+        robot = self._backend.spec
+        if self._backend.simulated or robot.action_kind is not ActionKind.JOINT_POSITION:
+            return
+        for _ in range(round(_SETTLE_S * robot.rate_hz)):
+            if not find_lag(robot, self.holding, self.sense().state):
+                return
+            self.send(self.holding)
+        self.latch()
+
     def move_to(self, pose: Mapping[str, float], should_stop: Callable[[], bool] = lambda: False) -> None:
         """Go slowly to `pose`, in a straight line in joint space. Raises `BackendFault` if blocked."""
         if not pose:
             return
+        self.give_way()
         robot = self._backend.spec
         path = deque(self._motion.approach(robot, self.holding, pose))
         path.extend([path[-1] if path else self.holding] * round(_SETTLE_S * robot.rate_hz))
         self._clock.restart()
         while path and not should_stop():
             observation = self.sense()
-            if not self.stale:
-                self._require_following(observation)
+            if not self.stale and (lag := find_lag(robot, self.holding, observation.state)):
+                raise BackendFault(
+                    f"{lag} in a slow move. Something may be blocking it, or its power may be off."
+                )
             self.send(self.holding if self.stale else path.popleft())
         self._finish_tick()
 
@@ -136,7 +149,7 @@ class Drive:
         """Park if so configured, and if `error` allows any more motion. Otherwise the arm holds."""
         if not self.engaged or self._backend.simulated:
             return
-        if self._motion.on_exit == "park" and not isinstance(error, BackendFault | Stopped):
+        if self._motion.on_exit == "park" and self.may_park and not isinstance(error, BackendFault | Stopped):
             self._park()
         elif not isinstance(error, BackendFault):
             log.info("The arm is holding its pose, with torque on.")
@@ -146,7 +159,9 @@ class Drive:
         log.info("Parking. Ctrl-C stops that, and leaves the arm holding.")
         try:
             backend.engage()
-            self.move_to(backend.start_pose)  # It is raised, so the tool is not dragged over the table.
+            # The start pose is raised, so the tool is not dragged over the table. A load is not dropped.
+            grippers = {channel.name for channel in backend.spec.action if channel.is_gripper}
+            self.move_to({name: at for name, at in backend.start_pose.items() if name not in grippers})
             self.move_to(backend.park_pose)
             if not self._is_at(backend.park_pose):
                 raise BackendFault(
@@ -162,20 +177,9 @@ class Drive:
         sent = dict(zip(names(self._backend.spec.action), self.holding, strict=True))
         return all(abs(sent[name] - position) < 0.02 for name, position in pose.items())
 
-    def _require_following(self, observation: Observation) -> None:
-        robot = self._backend.spec
-        measured = dict(zip(names(robot.state), observation.state, strict=True))
-        for channel, sent in zip(robot.action, self.holding, strict=True):
-            gap, span = abs(measured[channel.name] - sent), (channel.high or 0) - (channel.low or 0)
-            if not channel.is_gripper and gap > _BLOCKED * span:
-                raise BackendFault(
-                    f"'{channel.name}' is {gap:.2f} {channel.unit} behind in a slow move. "
-                    "Something may be blocking it, or its power may be off."
-                )
-
-    def _finish_tick(self) -> None:
+    def _finish_tick(self, meanwhile: Meanwhile | None = None) -> None:
         while self._unsent:
-            self._clock.await_share(1 - len(self._unsent) / self._commands_per_tick)
+            self._clock.await_share(1 - len(self._unsent) / self._commands_per_tick, meanwhile)
             self._check_stop()
             self._backend.act(self._unsent.popleft())
 

@@ -5,7 +5,6 @@ Backend.observe -> Monitor -> Planner <-> policy
                               Timeline -> ActionSpace -> Safety -> Backend.act -> on_step
 """
 
-import statistics
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -17,6 +16,7 @@ from robot.control.monitors import Finding, Scene, Verdict
 from robot.control.oversight import Oversight
 from robot.control.result import EpisodeResult, Tally
 from robot.control.timeline import Row
+from robot.control.timing import Timing
 from robot.errors import ConfigError, Fault, RecordingFault, StopReason
 from robot.spec import Array
 from robot.step import Step
@@ -66,7 +66,7 @@ class Episode:
         loop, tick = self._loop, 0
         loop.clock.overruns = 0
         while True:
-            sensed = loop.drive.sense()
+            sensed = loop.drive.sense(self._exchange.listen)
             pauses = self._oversight.pauses
             if tick > 0 and (reason := self._reason_to_stop(tick, sensed)) is not None:
                 return reason
@@ -75,7 +75,9 @@ class Episode:
                 continue
             if not loop.clock.waits_for_replies:
                 self._tally.note_time(loop.drive.sensed_ns)
-            self._publish(self._tick(tick, sensed))
+            step = self._tick(tick, sensed)
+            self._oversight.show_pilot(step)
+            self._publish(step)
             tick += 1
 
     def _tick(self, tick: int, sensed: Observation) -> Step:
@@ -90,7 +92,7 @@ class Episode:
             return self._command(tick, observation, None)
         if loop.pilot is not None and self._oversight.piloted:
             return replace(self._command(tick, observation, loop.pilot.steer(sensed)), intervention=True)
-        finding = self._check(tick, observation)
+        finding, calls = self._check(tick, observation), planner.calls
         if finding.verdict is Verdict.STOP:
             step = self._stop(tick, observation, finding)
         else:
@@ -98,7 +100,13 @@ class Episode:
                 self._void()
             self._converse()
             step = self._follow(tick, observation, planner.next_row())
-        return replace(step, monitor_score=finding.score, alarm=finding.verdict is not Verdict.CONTINUE)
+        return replace(
+            step,
+            asked=planner.calls > calls,
+            monitor_score=finding.score,
+            monitor_threshold=finding.threshold,
+            alarm=finding.verdict is not Verdict.CONTINUE,
+        )
 
     def _follow(self, tick: int, observation: Observation, row: Row | None) -> Step:
         if row is None:
@@ -213,5 +221,4 @@ class Episode:
         self.result.late_replies = self._planner.late_replies
         counts = self._loop.backend.counts()
         self.result.device_counts = {key: count - counts_before.get(key, 0) for key, count in counts.items()}
-        if self._exchange.round_trips_s:
-            self.result.round_trip_ms = 1000 * statistics.median(self._exchange.round_trips_s)
+        self.result.timing = Timing.median(self._exchange.timings)

@@ -1,5 +1,6 @@
 """The loop's side of the conversation with the policy: history, conversion and injected latency."""
 
+import time
 from collections import deque
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from robot.control.latency import Latency, to_ticks
 from robot.control.monitors import Guidance
 from robot.control.planner import Ticket
 from robot.control.strategies import Order
+from robot.control.timing import Timing
 from robot.link import PolicyLink, Reply
 from robot.policy import Request
 from robot.spec import Array
@@ -26,6 +28,8 @@ class _Pending:
     request_id: int
     anchor: Array
     due_tick: int
+    capture_s: float
+    encode_s: float
     reply: Reply | None = None
 
 
@@ -46,7 +50,7 @@ class Exchange:
         lookback: int,
         lead: int,
     ) -> None:
-        self.round_trips_s: deque[float] = deque(maxlen=1000)
+        self.timings: deque[Timing] = deque(maxlen=1000)
         self._link = link
         self._binding = binding
         self._clock = clock
@@ -96,27 +100,33 @@ class Exchange:
         )
 
     def send(self, ticket: Ticket) -> None:
-        request = self.request(ticket.order, ticket.guidance)
-        delay = to_ticks(self._latency.draw_s(self._rng), self._clock.rate_hz)
-        self._pending = _Pending(
-            ticket, self._link.send(request), self._anchor(ticket.order), self._tick + delay
-        )
+        now, order = self._recent[-1], ticket.order
+        if order.with_images and not order.image_age:
+            self._binding.fetch_images(now)
+        captured_ns = time.monotonic_ns()
+        request = self.request(order, ticket.guidance)
+        request_id = self._link.send(request)
+        capture_s, encode_s = (captured_ns - now.capture_ns) / 1e9, (time.monotonic_ns() - captured_ns) / 1e9
+        due_tick = self._tick + to_ticks(self._latency.draw_s(self._rng), self._clock.rate_hz)
+        self._pending = _Pending(ticket, request_id, self._anchor(order), due_tick, capture_s, encode_s)
         if self._clock.waits_for_replies:
             self._pending.reply = self._await_reply(request)
 
+    def listen(self, timeout_s: float) -> None:
+        """Take the reply in if it comes in time. Between ticks, that times it truly and spares the next."""
+        if (pending := self._pending) is not None and pending.reply is None:
+            reply = self._link.receive(timeout_s)
+            pending.reply = reply if reply and reply.request_id == pending.request_id else None
+
     def collect(self) -> tuple[Ticket, Array | None] | None:
         """The ticket and rows that land at this tick, if any. The rows of a lost request are None."""
-        if (pending := self._pending) is None:
-            return None
-        if pending.reply is None:
-            reply = self._link.receive(0)
-            pending.reply = reply if reply and reply.request_id == pending.request_id else None
-        if pending.reply is None or self._tick < pending.due_tick:
+        self.listen(0)
+        if (pending := self._pending) is None or pending.reply is None or self._tick < pending.due_tick:
             return None
         self._pending = None
         if pending.reply.chunk is None:
             return pending.ticket, None
-        self.round_trips_s.append(pending.reply.round_trip_s)
+        self.timings.append(Timing.of(pending.capture_s, pending.encode_s, pending.reply))
         return pending.ticket, self._binding.to_robot(pending.reply.chunk, pending.anchor)[self._lead :]
 
     def void(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from robot.control.loop import ControlLoop
 from robot.control.operator import Question, Signal
 from robot.errors import StopReason
+from robot.step import Step
 
 log = logging.getLogger(__name__)
 
@@ -50,14 +51,24 @@ class Oversight:
         signal = self._poll()
         if signal is Signal.PAUSE:
             signal = self.pause()
-        if signal is Signal.TAKE_OVER:
+        if signal is Signal.TAKE_OVER and self._can_swap():
             self._swap()
+            log.info("You have the arm." if self.piloted else "The policy has the arm.")
         return None if signal is None else _ENDINGS.get(signal)
+
+    def show_pilot(self, step: Step) -> None:
+        pilot = self._loop.pilot
+        if pilot is None or self._loop.pilot_only:
+            return
+        if pilot.wants_arm(step, self.piloted) != self.piloted:
+            self._swap()
 
     def pause(self) -> Signal:
         self._drop_plan()
         self.pauses += 1
         signal = self._await(Question.PAUSED)
+        while signal is Signal.TAKE_OVER and not self._can_swap():  # It must not set the arm going.
+            signal = self._await(Question.PAUSED)
         if self.piloted:
             self._hand_to_pilot()
         return signal
@@ -73,6 +84,8 @@ class Oversight:
         loop = self._loop
         # A demonstrator needs the arm to tidy the scene, and to bring it to where the episode starts.
         pilot = loop.pilot if loop.pilot_only and question is Question.READY else None
+        if pilot is None:
+            loop.drive.give_way()
         while self._poll() not in (None, Signal.STOP):  # A key pressed before the question is no answer.
             pass
         loop.operator.ask(question)
@@ -85,15 +98,16 @@ class Oversight:
         assert signal is not None
         return signal
 
-    def _swap(self) -> None:
+    def _can_swap(self) -> bool:
         if self._loop.pilot is None:
             log.warning("There is nothing to take over with. Start with teleop=keyboard, or a leader arm.")
-        elif not self._loop.pilot_only:
-            self.piloted = not self.piloted
-            self._drop_plan()
-            if self.piloted:
-                self._hand_to_pilot()
-            log.info("You have the arm." if self.piloted else "The policy has the arm.")
+        return self._loop.pilot is not None and not self._loop.pilot_only
+
+    def _swap(self) -> None:
+        self.piloted = not self.piloted
+        self._drop_plan()
+        if self.piloted:
+            self._hand_to_pilot()
 
     def _hand_to_pilot(self) -> None:
         assert self._loop.pilot is not None
@@ -101,7 +115,9 @@ class Oversight:
 
     def _stop_asked(self) -> bool:
         """During a slow move, pause stops the run too: the arm must not go on when told to wait."""
-        self._stopping |= self._poll() is Signal.PAUSE
+        if self._poll() is Signal.PAUSE:
+            log.info("A pause during the move to the start pose ends the run.")
+            self._stopping, self._loop.drive.may_park = True, False
         return self._stopping
 
     def _poll(self) -> Signal | None:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 from robot.backend import Observation
 from robot.spec import Array, RobotSpec
+from robot.step import Step
 
 
 class Pilot(ABC):
@@ -15,6 +16,10 @@ class Pilot(ABC):
 
     def attach(self, robot: RobotSpec) -> None:  # noqa: B027 - optional hook
         """Called once, before any motion. Raise `ConfigError` if the robot does not fit."""
+
+    def wants_arm(self, step: Step, has_arm: bool) -> bool:
+        """Shown every tick's step, a pilot may take the arm or hand it back. By default the operator decides."""
+        return has_arm
 
     def take(self, command: Array) -> None:  # noqa: B027 - optional hook
         """Take control of an arm that `command` holds still. The first `steer` must not jump from it."""

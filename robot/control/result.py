@@ -5,6 +5,7 @@ from collections import deque
 import numpy as np
 from msgspec import Struct
 
+from robot.control.timing import Timing
 from robot.errors import StopReason
 from robot.spec import Array, RobotSpec
 from robot.step import Step
@@ -32,8 +33,12 @@ class EpisodeResult(Struct, kw_only=True):
     disturbance_ticks: list[int] = []
     max_second_difference: float = 0.0
     """Of the requested actions, grippers aside, after the first row: the size of the worst jerk."""
-    round_trip_ms: float | None = None
-    """The median real time from a request to its reply. The wall clock looks for replies once a tick."""
+    joins: int = 0
+    """How often one chunk's row followed another's."""
+    join_second_difference: float = 0.0
+    """The same measure at those joins alone, as their mean."""
+    timing: Timing | None = None
+    """The medians over its replies."""
     rate_hz: float | None = None
     """Ticks a second, as achieved on the wall clock."""
     overruns: int = 0
@@ -48,6 +53,9 @@ class Tally:
         self._result = result
         self._arm = robot.arm_mask
         self._requested: deque[Array] = deque(maxlen=3)
+        self._chunk = -1
+        self._ticks_since_join = 2
+        self._join_peak = self._joins_total = 0.0
         self._last_ns: int | None = None
         self._periods = self._elapsed_ns = 0
 
@@ -74,7 +82,17 @@ class Tally:
             result.disturbance_ticks.append(step.tick)
         if self._requested or not step.stalled:
             result.stalled_ticks += step.stalled
+            self._note_join(step)
             self._note_smoothness(step.requested[self._arm])
+
+    def _note_join(self, step: Step) -> None:
+        self._ticks_since_join += 1
+        if step.chunk >= 0:
+            if self._chunk not in (-1, step.chunk):
+                self._result.joins += 1
+                self._joins_total += self._join_peak
+                self._ticks_since_join, self._join_peak = 0, 0.0
+            self._chunk = step.chunk
 
     def _note_smoothness(self, requested: Array) -> None:
         self._requested.append(requested)
@@ -82,3 +100,8 @@ class Tally:
             first, second, third = self._requested
             jerk = float(np.abs(third - 2 * second + first).max(initial=0.0))
             self._result.max_second_difference = max(self._result.max_second_difference, jerk)
+            if self._ticks_since_join < 2:  # These two second differences span the join.
+                self._join_peak = max(self._join_peak, jerk)
+                self._result.join_second_difference = (
+                    self._joins_total + self._join_peak
+                ) / self._result.joins

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from robot.backend import Observation
 from robot.spec import ActionKind, RobotSpec
 from robot.step import Step
 
 STATE = "observation.state"
 ACTION = "action"
 COMMAND = "trace.command"
+REPEATED = "trace.repeated"
 
 
 class Column(NamedTuple):
@@ -20,6 +22,11 @@ class Column(NamedTuple):
     """The default is for columns that the writer fills in, once the episode is whole."""
     channels: str | None = None
     """For a vector, `STATE`, `ACTION` or `COMMAND`: whose channels it has."""
+
+
+def _skew_ns(observation: Observation) -> int:
+    stamps = [observation.state_ns or observation.capture_ns, *observation.image_ns.values()]
+    return max(stamps) - observation.capture_ns
 
 
 # LeRobot feeds keys that start with "observation" or "action" to the model, and reads float64 as float32.
@@ -35,7 +42,11 @@ COLUMNS = (
     Column("trace.row", "int64", lambda step: step.row),
     Column("trace.observation_age", "int64", lambda step: step.observation_age),
     Column("trace.capture_ns", "int64", lambda step: step.observation.capture_ns),
+    Column("trace.skew_ns", "int64", lambda step: _skew_ns(step.observation)),
+    Column(REPEATED, "bool"),
     Column("trace.monitor_score", "float32", lambda step: step.monitor_score),
+    Column("trace.monitor_threshold", "float32", lambda step: step.monitor_threshold),
+    Column("trace.asked", "bool", lambda step: step.asked),
     Column("trace.stalled", "bool", lambda step: step.stalled),
     Column("trace.clipped", "bool", lambda step: step.clipped),
     Column("trace.unreachable", "bool", lambda step: step.unreachable),

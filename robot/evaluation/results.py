@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from robot.control.result import EpisodeResult
+from robot.control.timing import Timing
 from robot.errors import StopReason
 from robot.evaluation.statistics import wilson_interval
 
@@ -21,6 +22,11 @@ class Summary(Struct, kw_only=True):
     success_rate: float
     ci95: tuple[float, float]
     calls_per_100_ticks: float
+    mean_ticks_to_success: float | None = None
+    join_second_difference: float | None = None
+    """The mean over all joins between chunks."""
+    timing: Timing | None = None
+    """The medians over the episodes' medians."""
     ticks: int
     stalled_ticks: int
     clipped_ticks: int
@@ -43,6 +49,11 @@ class Setup(Struct, kw_only=True):
     horizon: int
     clock: str
     monitored: bool
+    rate_hz: float = 30.0
+    chunk_rows: int = 0
+    instruction: str = ""
+    versions: dict[str, str] = {}
+    """Of Python, and of the client's libraries that can change a result."""
     speed_scale: float = 1.0
     details: dict[str, str] = {}
     """What identifies the backend, such as its calibration."""
@@ -60,10 +71,16 @@ class Results(Struct, kw_only=True):
     """Attempts that the operator threw away. They are not counted, and are listed so as not to be hidden."""
 
 
+def is_decided(episode: EpisodeResult) -> bool:
+    """Whether it ran to its end, and so counts as a success or a failure."""
+    return episode.stop_reason in _DECIDED
+
+
 def summarise(episodes: Sequence[EpisodeResult]) -> Summary:
     successes = sum(episode.success for episode in episodes)
-    decided = sum(episode.stop_reason in _DECIDED for episode in episodes)
+    decided = sum(map(is_decided, episodes))
     ticks = sum(episode.ticks for episode in episodes)
+    joins = sum(episode.joins for episode in episodes)
     calm = [episode for episode in episodes if episode.success and not episode.disturbance_ticks]
     return Summary(
         episodes=decided,
@@ -71,6 +88,13 @@ def summarise(episodes: Sequence[EpisodeResult]) -> Summary:
         success_rate=successes / max(decided, 1),
         ci95=wilson_interval(successes, decided),
         calls_per_100_ticks=100 * sum(episode.policy_calls for episode in episodes) / max(ticks, 1),
+        mean_ticks_to_success=sum(e.ticks for e in episodes if e.success) / successes if successes else None,
+        join_second_difference=(
+            sum(episode.join_second_difference * episode.joins for episode in episodes) / joins
+            if joins
+            else None
+        ),
+        timing=Timing.median([episode.timing for episode in episodes if episode.timing is not None]),
         ticks=ticks,
         stalled_ticks=sum(episode.stalled_ticks for episode in episodes),
         clipped_ticks=sum(episode.clipped_ticks for episode in episodes),

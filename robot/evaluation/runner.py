@@ -11,6 +11,7 @@ from robot.control.result import EpisodeResult
 from robot.errors import Fault, RecordingFault, StopReason
 from robot.evaluation.folder import RunLog
 from robot.evaluation.results import Setup
+from robot.evaluation.versions import installed_versions
 from robot.step import Step
 
 
@@ -24,6 +25,10 @@ def describe(loop: ControlLoop) -> Setup:
         horizon=loop.horizon,
         clock="virtual" if loop.clock.waits_for_replies else "wall",
         monitored=loop.monitor is not None,
+        rate_hz=loop.spec.rate_hz,
+        chunk_rows=loop.policy.chunk_rows,
+        instruction=loop.instruction,
+        versions=installed_versions(),
         speed_scale=loop.motion.speed_scale,
         details=dict(loop.backend.details),
     )

@@ -103,10 +103,10 @@ class PolicyClient:
         self.close()
 
     def _start(self, question: Callable[[int], list[Buffer]], timeout_s: float) -> int:
+        frames = question(exchange_id := next(self._ids))
         now = time.monotonic()
-        exchange = Exchange(next(self._ids), now, now + timeout_s)
-        self._exchanges.start(exchange, question(exchange.id))
-        return exchange.id
+        self._exchanges.start(Exchange(exchange_id, now, now + timeout_s), frames)
+        return exchange_id
 
     def _ask(self, question: Callable[[int], list[Buffer]], timeout_s: float) -> Exchange:
         """Wait for one exchange to end. Replies to other requests stay for `receive`."""

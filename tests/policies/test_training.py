@@ -6,7 +6,7 @@ import torch
 from rich.progress import Progress
 
 from policies.flow import checkpoint
-from policies.training.corpus import calm_since, good_until
+from policies.training.labels import calm_since, good_until
 from policies.training.fit import Stage, Workshop
 from robot import ConfigError
 from tests.commands import policyloop, results

@@ -54,6 +54,8 @@ class Finding:
     """For `RECOVER`: rows of robot actions, one a tick. They pass the safety stage like any others."""
     caution: Caution | None = None
     guidance: Guidance | None = None
+    threshold: float = math.nan
+    """What the score was held against, for plots."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -93,16 +93,18 @@ class LatentMonitor(Monitor):
         if self._limit is None:
             tiny = float(np.linalg.norm(spread))
             score = cosine_score((expected - before)[0], (features - before)[0], tiny)
-            alarm = self._rolling.fires(score)
+            alarm, limit = self._rolling.fires(score), math.nan  # Its threshold is for a smoothed score.
         else:
             score = float(deviation(features, expected, spread)[0])
-            alarm = score > self._limit
+            alarm, limit = score > self._limit, self._limit
         if not alarm or scene.tick < self._quiet_until:
-            return Finding(score=score)
+            return Finding(score=score, threshold=limit)
         # Until the predictor starts from a frame after the event, it would only report that event again.
         self._quiet_until = scene.tick + self._gap
         guidance = self._guidance(scene, features, expected) if self.guides else None
-        return Finding(Verdict.REPLAN, score, _CAUSE, caution=self._caution, guidance=guidance)
+        return Finding(
+            Verdict.REPLAN, score, _CAUSE, caution=self._caution, guidance=guidance, threshold=limit
+        )
 
     def _guidance(self, scene: Scene, features: Array, expected: Array) -> Guidance:
         still = np.where(self._increments, 0.0, scene.executed)

@@ -41,13 +41,13 @@ class Supervisor(Monitor):
             self._recovery.note(scene.executed)
         finding = _merge([monitor.check(scene) for monitor in self._monitors])
         if finding.verdict is not Verdict.STOP and scene.tick < self._recovering_until:
-            return Finding(score=finding.score)
+            return Finding(score=finding.score, threshold=finding.threshold)
         return self._recover(scene, finding) if finding.verdict is Verdict.RECOVER else finding
 
     def _recover(self, scene: Scene, finding: Finding) -> Finding:
         if self._recoveries >= self._recovery.limit:
             cause = f"{finding.cause} No recovery is left (monitor.recovery.limit={self._recovery.limit})."
-            return Finding(Verdict.STOP, finding.score, cause.lstrip())
+            return Finding(Verdict.STOP, finding.score, cause.lstrip(), threshold=finding.threshold)
         motion = self._recovery.motion(scene) if finding.motion is None else finding.motion
         self._recoveries += 1
         self._recovering_until = scene.tick + len(motion)
@@ -56,8 +56,10 @@ class Supervisor(Monitor):
 
 def _merge(findings: list[Finding]) -> Finding:
     worst = max(findings, key=lambda finding: finding.verdict, default=Finding())
+    scored = next((finding for finding in findings if not math.isnan(finding.score)), worst)
     return replace(
         worst,
-        score=next((finding.score for finding in findings if not math.isnan(finding.score)), math.nan),
+        score=scored.score,
+        threshold=scored.threshold,
         caution=next((finding.caution for finding in (worst, *findings) if finding.caution), None),
     )
