@@ -80,6 +80,7 @@ class Surroundings:
             min([state_ns, *image_ns.values()]),
             success,
             image_ns=image_ns,
+            state_ns=state_ns,
             newest_state=newest,
         )
 

@@ -27,6 +27,8 @@ class Observation:
     """A simulator's true state. It is sent only to policies that declare it, and never recorded."""
     image_ns: Mapping[str, int] = field(default_factory=dict)
     """When each image was captured, for cameras that run on their own time."""
+    state_ns: int | None = None
+    """When `state` was read, where that can be later than `capture_ns`."""
     newest_state: Array | None = None
     """The joints as last read, where `state` is held back to match a slow camera. A fault latches these."""
 

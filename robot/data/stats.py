@@ -61,6 +61,11 @@ class ColumnSummary:
             self._sample, self._tickets = self._sample[kept], self._tickets[kept]
 
 
+def episode_stats(values: Array) -> Stats:
+    """Never empty: an episode without a finite row gets zeros, to which a count of 0 gives no weight."""
+    return ColumnSummary(values).stats() or ColumnSummary(np.zeros_like(values)).stats() | {"count": [0]}
+
+
 def no_pixels() -> Array:
     """A histogram, by colour and level, of nothing. Histograms of images and of episodes add up."""
     return np.zeros((3, 256), np.int64)

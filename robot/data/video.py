@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import av
+import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from robot.data.stats import count_pixels, no_pixels
@@ -17,7 +18,6 @@ SMALL_PIXELS = 256 * 256
 SMALL_CRF, LARGE_CRF = 8, 20
 KEYFRAME_EVERY = 10
 """Training reads frames in random order, and decodes from the keyframe before each."""
-HISTOGRAM_EVERY = 5
 
 
 def pixel_format(camera: Camera) -> str:
@@ -46,8 +46,10 @@ class VideoDraft:
         if crf is None:
             crf = SMALL_CRF if _is_small(camera) else LARGE_CRF
         self.histogram = no_pixels()
+        self.repeats: list[bool] = []
+        """For each frame, whether it has the very pixels of the one before."""
         self._path = path
-        self._frames = 0
+        self._previous: Image | None = None
         make_folder(path.parent)
         self._container = av.open(str(draft_of(path)), "w", format="mp4")
         options = {
@@ -62,12 +64,12 @@ class VideoDraft:
         self._stream.codec_context.thread_count = 1
 
     def add(self, image: Image) -> None:
-        if self._frames % HISTOGRAM_EVERY == 0:
-            self.histogram += count_pixels(image)
+        self.histogram += count_pixels(image)
         frame = av.VideoFrame.from_ndarray(image, format="rgb24")
-        frame.pts = self._frames
+        frame.pts = len(self.repeats)
         self._container.mux(self._stream.encode(frame))
-        self._frames += 1
+        self.repeats.append(self._previous is not None and np.array_equal(image, self._previous))
+        self._previous = image
 
     def publish(self) -> None:
         self._container.mux(self._stream.encode(None))

@@ -4,7 +4,6 @@ An episode's files appear one by one, each whole. Readers ignore them until `met
 episode, so replacing that file is the commit.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from robot.data import layout, stats, tables
-from robot.data.columns import ACTION, STATE, RowFormat
+from robot.data.columns import ACTION, REPEATED, STATE, RowFormat
 from robot.data.folder import remove_leftovers
-from robot.data.video import HISTOGRAM_EVERY, VideoDraft, video_info
+from robot.data.video import VideoDraft, video_info
 from robot.errors import ConfigError
 from robot.spec import Array, Image, RobotSpec
 
@@ -34,7 +33,6 @@ class Writer:
         self._info = self._empty_info(spec.name)
         self._tasks: dict[str, int] = {}
         self._histograms = {key: stats.no_pixels() for key in self._cameras}
-        self._histogram_frames = 0
         self._rows = bytearray()
         self._videos: dict[str, VideoDraft] = {}
 
@@ -139,6 +137,7 @@ class Writer:
         rows = np.frombuffer(self._rows, self._format.dtype)
         frames = np.arange(len(rows))
         rows["next.done"][-1] = True
+        rows[REPEATED] = np.any([video.repeats for video in self._videos.values()], axis=0)
         rows["timestamp"] = frames / self._fps
         rows["frame_index"] = frames
         rows["episode_index"] = len(self.results)
@@ -161,19 +160,18 @@ class Writer:
             record[f"{prefix}/chunk_index"], record[f"{prefix}/file_index"] = place
         # LeRobot's editing tools rebuild stats.json from these. Only what a model reads is worth the space.
         vectors = [key for key in (STATE, ACTION) if key in self._format.names]
-        found = {key: stats.ColumnSummary(rows[key]).stats() or _zero_stats(rows[key]) for key in vectors}
+        found = {key: stats.episode_stats(rows[key]) for key in vectors}
         for key, video in self._videos.items():
             record[f"videos/{key}/from_timestamp"] = 0.0
             record[f"videos/{key}/to_timestamp"] = len(rows) / self._fps
             record[layout.HISTOGRAM_PREFIX + key] = video.histogram.tolist()
-            found[key] = stats.image_stats(video.histogram, math.ceil(len(rows) / HISTOGRAM_EVERY))
+            found[key] = stats.image_stats(video.histogram, len(rows))
         return record | {f"stats/{key}/{name}": found[key][name] for key in found for name in found[key]}
 
     def _count(self, record: Mapping[str, Any]) -> None:
         self.results.append(record[layout.RESULT_COLUMN])
         self._tasks.setdefault(record["tasks"][0], len(self._tasks))
         self._info.total_frames += record["length"]
-        self._histogram_frames += math.ceil(record["length"] / HISTOGRAM_EVERY)
         for key in self._histograms:
             self._histograms[key] += record[layout.HISTOGRAM_PREFIX + key]
 
@@ -184,15 +182,10 @@ class Writer:
         content = {key: found for key, summary in summaries.items() if (found := summary.stats())}
         if self.results:
             for key, histogram in self._histograms.items():
-                content[key] = stats.image_stats(histogram, self._histogram_frames)
+                content[key] = stats.image_stats(histogram, self._info.total_frames)
         layout.write_json(self._root / layout.STATS, content)
 
     def _write_info(self) -> None:
         self._info.total_episodes, self._info.total_tasks = len(self.results), len(self._tasks)
         self._info.splits = {"train": f"0:{len(self.results)}"}
         layout.write_json(self._root / layout.INFO, self._info)
-
-
-def _zero_stats(values: Array) -> stats.Stats:
-    """For an episode without a finite row. A count of 0 gives them no weight."""
-    return stats.ColumnSummary(np.zeros_like(values)).stats() | {"count": [0]}

@@ -54,6 +54,8 @@ def test_everything_recorded_reads_back(tmp_path, realtime):
         "index": np.arange(23, 36),
         "task_index": [1] * 13,
     }
+    for key in ("intervention", "trace.unreachable", "trace.repeated", "trace.skew_ns"):
+        expected[key] = [0] * 13
     for name in ("chunk", "row", "observation_age", "monitor_score", "stalled", "clipped", "alarm"):
         expected[f"trace.{name}"] = [getattr(step, name) for step in ticks]
     np.testing.assert_equal(Dataset(root).columns(2), expected)

@@ -1,0 +1,87 @@
+"""Episodes encoded in memory by one process, and added to a dataset by another."""
+
+import io
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from robot.data.columns import RowFormat
+from robot.data.folder import claim
+from robot.data.recorder import recordable_image
+from robot.data.video import Clip, Encoder
+from robot.data.writer import Writer
+from robot.errors import RecordingFault
+from robot.spec import RobotSpec
+from robot.step import Step
+
+
+@dataclass(frozen=True)
+class Take:
+    instruction: str
+    rows: bytes
+    clips: list[Clip]
+
+
+class TakeEncoder:
+    """Gives the rows and videos that a `Recorder` would store for one episode."""
+
+    def __init__(self, spec: RobotSpec, instruction: str) -> None:
+        self._cameras, self._format, self._instruction = spec.cameras, RowFormat(spec), instruction
+        self._rows = bytearray()
+        self._files = [io.BytesIO() for _ in spec.cameras]
+        self._encoders = [
+            Encoder(file, camera, round(spec.rate_hz), crf=None)
+            for file, camera in zip(self._files, spec.cameras, strict=True)
+        ]
+
+    def add(self, step: Step) -> None:
+        self._rows += self._format.pack(step)
+        for encoder, camera in zip(self._encoders, self._cameras, strict=True):
+            encoder.add(recordable_image(step, camera))
+
+    def finish(self) -> Take:
+        clips = []
+        for encoder, file in zip(self._encoders, self._files, strict=True):
+            encoder.finish()
+            clips.append(Clip(file.getvalue(), encoder.histogram, encoder.repeats))
+        return Take(self._instruction, bytes(self._rows), clips)
+
+
+class TakeStore:
+    """The dataset in `root`, started or continued, and held until `close`."""
+
+    def __init__(self, root: Path, spec: RobotSpec) -> None:
+        self._root, self._is_sound = root, True
+        with self._writing(), ExitStack() as stack:
+            stack.enter_context(claim(root, spec, resume=True))
+            self._writer = Writer(root, spec)
+            self._claim = stack.pop_all()
+
+    @property
+    def results(self) -> list[str]:
+        """Each stored episode's result, as JSON."""
+        return self._writer.results
+
+    def add(self, take: Take, result: str) -> None:
+        with self._writing():
+            self._writer.add_encoded(take.rows, take.clips)
+            self._writer.commit(take.instruction, result)
+
+    def close(self) -> None:
+        with self._claim:
+            if self._is_sound:
+                with self._writing():
+                    self._writer.finish()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        self._is_sound = False  # A writer that was cut short must not be used again.
+        try:
+            yield
+        except OSError as error:
+            raise RecordingFault(
+                f"Recording into {self._root} failed: {error}. "
+                "The stored episodes are safe, and resume=true continues after them."
+            ) from error
+        self._is_sound = True
