@@ -3,5 +3,12 @@ defaults:
   - policy: flow
   - _self_
 
-bind: tcp://127.0.0.1:5555  # Where to listen; port * picks a free one
+protocol: policyloop  # policyloop, or openpi or groot for those projects' clients
+bind: null  # Where to listen; null is 127.0.0.1:5555, or 8000 for openpi; port * picks a free one
 insecure: false  # Allow an address beyond loopback, where anyone who can reach it may use the policy
+cameras: {}  # For openpi and groot: the client's name for each camera, such as cameras.front=cam_high
+generation: n1.7  # For groot: whose modality config to send, n1.5, n1.6 or n1.7
+robot:  # For openpi and groot: the client's robot, if the policy does not know its own joints
+  joints: [shoulder_pan, shoulder_lift, elbow_flex, wrist_flex, wrist_roll, gripper]
+  cameras: [front, wrist]
+  rate_hz: 30

@@ -1,9 +1,14 @@
-"""Serve a policy over ZeroMQ until Ctrl-C.
+"""Serve a policy until Ctrl-C, to policyloop's clients or to those of openpi or GR00T.
 
 Examples:
   policyloop serve
   policyloop serve policy=flow policy.path=runs/model bind=tcp://127.0.0.1:6000
+  policyloop serve protocol=openpi
+  policyloop serve protocol=groot generation=n1.6
 """
+
+from contextlib import closing
+from typing import Literal
 
 from msgspec import Struct
 from omegaconf import DictConfig
@@ -11,22 +16,58 @@ from omegaconf import DictConfig
 from robot.cli.config import build, settings
 from robot.cli.display import console
 from robot.errors import ConfigError
-from robot.policy import name_of
+from robot.policy import Policy, name_of
+from robot.spec import OPENING, Camera, Channel, RobotSpec
+from robot.transport.foreign.groot import Generation
+from robot.transport.foreign.groot_server import GrootServer
+from robot.transport.foreign.host import Host
+from robot.transport.foreign.openpi_server import OpenPiServer
 from robot.transport.server import PolicyServer
+
+_UNSEEN_SIDE = 224
+"""A camera's size until the client sends an image."""
+
+
+class _Robot(Struct):
+    joints: list[str]
+    cameras: list[str]
+    rate_hz: float
+
+    def spec(self) -> RobotSpec:
+        joints = tuple(Channel(name, OPENING if "gripper" in name else "rad") for name in self.joints)
+        cameras = tuple(Camera(name, _UNSEEN_SIDE, _UNSEEN_SIDE) for name in self.cameras)
+        return RobotSpec(name="robot", rate_hz=self.rate_hz, state=joints, action=joints, cameras=cameras)
 
 
 class _Keys(Struct):
-    bind: str
+    protocol: Literal["policyloop", "openpi", "groot"]
+    bind: str | None
     insecure: bool
+    cameras: dict[str, str]
+    generation: Generation
+    robot: _Robot
 
 
 def main(config: DictConfig) -> None:
     keys = settings(config, _Keys)
     if "_target_" not in (config.policy or ()):
         raise ConfigError("There is nothing to serve. Choose a local policy, such as policy=flow.")
+    if keys.cameras and keys.protocol == "policyloop":
+        raise ConfigError("cameras is for protocol=openpi or groot. Give the client mapping.cameras instead.")
     policy = build(config.policy)
-    with PolicyServer(policy, keys.bind, insecure=keys.insecure) as server:
+    with closing(_listen(policy, keys)) as server:
+        client = "remote" if keys.protocol == "policyloop" else keys.protocol
         console.print(
-            f"Serving '{name_of(policy)}'. Connect with: policy=remote policy.address={server.address}"
+            f"Serving '{name_of(policy)}'. Connect with: policy={client} policy.address={server.address}"
         )
         server.serve_forever()
+
+
+def _listen(policy: Policy, keys: _Keys) -> PolicyServer | OpenPiServer | GrootServer:
+    bind = keys.bind or f"127.0.0.1:{8000 if keys.protocol == 'openpi' else 5555}"
+    if keys.protocol == "policyloop":
+        return PolicyServer(policy, bind, insecure=keys.insecure)
+    host = Host(policy, keys.robot.spec(), keys.cameras)
+    if keys.protocol == "openpi":
+        return OpenPiServer(host, bind, insecure=keys.insecure)
+    return GrootServer(host, bind, keys.generation, insecure=keys.insecure)

@@ -36,7 +36,7 @@ class PolicyServer:
     def __init__(self, policy: Policy, bind: str = "tcp://127.0.0.1:5555", *, insecure: bool = False) -> None:
         _check_policy(policy)
         self._policy = policy
-        self._socket = _listen(bind_endpoint(bind, insecure=insecure))
+        self._socket = listen(bind_endpoint(bind, insecure=insecure), zmq.ROUTER)
         self.address = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
         self._answers: deque[tuple[bytes, list[Buffer]]] = deque()
         self._bell, self._bell_push = socket.socketpair()
@@ -130,15 +130,15 @@ def _check_policy(policy: Policy) -> None:
         raise ConfigError(f"The spec of {name} cannot be sent to clients: {error}.") from error
 
 
-def _listen(endpoint: str) -> zmq.Socket[bytes]:
+def listen(endpoint: str, kind: int) -> zmq.Socket[bytes]:
     # A context of its own, because only ending a context waits until the port is free again.
     context = zmq.Context()
-    router: zmq.Socket[bytes] = context.socket(zmq.ROUTER)
-    router.set(zmq.MAXMSGSIZE, MAX_MESSAGE_BYTES)
-    router.set(zmq.RCVHWM, _UNREAD_MESSAGES_PER_CLIENT)
-    router.set(zmq.IPV6, endpoint.startswith("tcp://["))
+    listener: zmq.Socket[bytes] = context.socket(kind)
+    listener.set(zmq.MAXMSGSIZE, MAX_MESSAGE_BYTES)
+    listener.set(zmq.RCVHWM, _UNREAD_MESSAGES_PER_CLIENT)
+    listener.set(zmq.IPV6, endpoint.startswith("tcp://["))
     try:
-        router.bind(endpoint)
+        listener.bind(endpoint)
     except zmq.ZMQError as error:
         context.destroy(linger=0)
         advice = (
@@ -149,4 +149,4 @@ def _listen(endpoint: str) -> zmq.Socket[bytes]:
         raise ConfigError(
             f"Cannot listen on {endpoint}: {os.strerror(error.errno or 0)}. {advice}"
         ) from error
-    return router
+    return listener

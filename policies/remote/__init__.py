@@ -1,0 +1,1 @@
+"""Policies that another project's server runs. See docs/servers.md."""

@@ -1,0 +1,42 @@
+"""A policy behind an openpi server."""
+
+from msgspec.structs import replace
+
+from policies.remote.presets import PRESETS
+from robot.errors import unknown_name
+from robot.policy import AdaptivePolicy, Request
+from robot.spec import Array, PolicySpec, RobotSpec, require_positive
+from robot.transport.foreign.fields import entry, rows
+from robot.transport.foreign.host import EXTRAS
+from robot.transport.foreign.peer import Timeouts
+from robot.transport.foreign.websocket import WebSocketPeer
+
+
+class OpenPiPolicy(AdaptivePolicy):
+    name = "openpi"
+
+    def __init__(
+        self,
+        address: str,
+        preset: str = "plain",
+        rate_hz: float | None = None,
+        timeouts: Timeouts | None = None,
+    ) -> None:
+        if preset.lower() not in PRESETS:
+            raise unknown_name("policy.preset", preset, PRESETS)
+        if rate_hz is not None:
+            require_positive("policy.rate_hz", rate_hz)
+        self._preset, self._rate_hz = PRESETS[preset.lower()], rate_hz
+        self.server = WebSocketPeer("openpi", address, timeouts)
+
+    def declare(self, robot: RobotSpec) -> PolicySpec:
+        spec = self._preset.declare(super().declare(robot))
+        return replace(spec, rate_hz=self._rate_hz or spec.rate_hz)
+
+    def plan(self, request: Request) -> Array:
+        observation = {**self._preset.observation(request), "prompt": request.instruction}
+        if EXTRAS in self.server.metadata:
+            observation |= {"tick": request.tick, "seed": request.seed}
+        with self.server.planning() as timeout_s:
+            reply = self.server.call(observation, timeout_s)
+            return self._preset.actions(rows(entry(reply, "actions"), "actions", len(self.spec.action)))

@@ -1,0 +1,1 @@
+"""Other projects' protocols: openpi, GR00T and StarVLA. See docs/servers.md."""

@@ -1,0 +1,134 @@
+"""One of our policies, asked by a client that declares nothing and counts no ticks."""
+
+import logging
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from robot.errors import ConfigError, PolicyLoopError, unknown_name
+from robot.images import fit
+from robot.policy import AdaptivePolicy, Frame, Policy, Request
+from robot.spec import Array, Camera, Image, RobotSpec, names
+from robot.transport.foreign.fields import numbers
+from robot.transport.messages import WireError
+from robot.transport.shapes import check_chunk
+
+EXTRAS = "policyloop"
+"""A server that says this word takes `tick` and `seed` too, which no other project's is sent."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Visit:
+    """What is kept for one client."""
+
+    tick: int = -1
+    seed: int = 0
+    memory: dict[str, Any] = field(default_factory=dict)
+
+    def advance(self, extras: object) -> None:
+        """Without a `tick` from the client, its requests are counted."""
+        given = extras if isinstance(extras, dict) else {}
+        tick, seed = given.get("tick", self.tick + 1), given.get("seed", self.seed)
+        if not all(type(count) is int and count >= 0 for count in (tick, seed)):
+            raise WireError("'tick' and 'seed' must be whole numbers from 0")
+        if tick == 0 or tick < self.tick or seed != self.seed:
+            self.memory = {}
+        self.tick, self.seed = tick, seed
+
+
+class Host:
+    """`robot` is for a policy that adapts to one. `cameras` gives the client's name for a policy's camera."""
+
+    def __init__(
+        self, policy: Policy, robot: RobotSpec | None = None, cameras: Mapping[str, str] | None = None
+    ) -> None:
+        self._policy, self._robot, self._busy = policy, robot, threading.Lock()
+        self.spec = self._adapted({}).spec
+        if self.spec.privileged:
+            raise ConfigError(
+                f"The policy '{self.spec.name}' reads a simulator's true state, which this protocol cannot "
+                "carry. Use protocol=policyloop."
+            )
+        self.cameras = {name: name for name in names(self.spec.cameras)}
+        for name, theirs in (cameras or {}).items():
+            if name not in self.cameras:
+                raise unknown_name("camera in cameras", name, self.cameras)
+            self.cameras[name] = theirs
+
+    def plan(
+        self, visit: Visit, states: Sequence[Any], images: Mapping[str, Sequence[Any]], instruction: object
+    ) -> Array:
+        """Absolute rows. Each sequence has an item for each entry of the policy's history, or only one."""
+        if not isinstance(instruction, str):
+            raise WireError(f"the instruction is a {type(instruction).__name__}, not text")
+        joints = [self._state(state) for state in self._history("state", states)]
+        seen = {name: [_image(name, each) for each in self._history(name, images[name])] for name in images}
+        with self._busy:
+            policy = self._adapted({name: frames[-1] for name, frames in seen.items()})
+            spec = policy.spec
+            history = tuple(
+                Frame(visit.tick + age, joints[i], {c.name: fit(seen[c.name][i], c) for c in spec.cameras})
+                for i, age in enumerate(spec.history)
+            )
+            request = Request(
+                tick=visit.tick,
+                state=joints[-1],
+                history=history,
+                seed=visit.seed,
+                instruction=instruction,
+                memory=visit.memory,
+            )
+            chunk = np.array(policy.plan(request))
+        check_chunk(chunk, spec)
+        # These clients have no safety stage of ours to catch a NaN.
+        actions = numbers(chunk, "actions")
+        for name in spec.relative:
+            actions[:, names(spec.action).index(name)] += joints[-1][names(spec.state).index(name)]
+        return actions.astype(np.float32)
+
+    def _adapted(self, images: Mapping[str, Image]) -> Policy:
+        if not isinstance(self._policy, AdaptivePolicy):
+            return self._policy
+        if self._robot is None:
+            raise ConfigError(f"The policy '{self._policy.name}' needs to be told of a robot.")
+        cameras = tuple(
+            Camera(each.name, *images[each.name].shape[:2]) if each.name in images else each
+            for each in self._robot.cameras
+        )
+        return self._policy.adapted_to(replace(self._robot, cameras=cameras))
+
+    def _history(self, what: str, items: Sequence[Any]) -> list[Any]:
+        wanted = len(self.spec.history)
+        if len(items) not in (1, wanted):
+            raise WireError(f"'{what}' has {len(items)} time steps, and the policy reads {wanted}")
+        return list(items) * (wanted // len(items))
+
+    def _state(self, value: object) -> Array:
+        state = numbers(value, "state")
+        if state.shape != (len(self.spec.state),):
+            raise WireError(f"the state has the shape {state.shape}, for the joints {names(self.spec.state)}")
+        return state.astype(np.float32)
+
+
+def explain(error: Exception) -> str:
+    """Log why a request failed, and give the text for its client."""
+    if isinstance(error, WireError | PolicyLoopError):
+        log.warning("A request failed: %.500s", error)
+        return str(error)
+    log.error("The policy failed", exc_info=error)
+    return f"{type(error).__name__}: {error}"
+
+
+def _image(name: str, value: object) -> Image:
+    if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 3 and value.size:
+        image = value if value.shape[2] == 3 else np.moveaxis(value, 0, 2)
+        if image.shape[2] == 3:
+            return np.ascontiguousarray(image)
+    found = f"{value.dtype} {value.shape}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
+    raise WireError(f"the image '{name}' is {found}, not uint8 (height, width, 3) or (3, height, width)")
