@@ -19,9 +19,11 @@ COMMANDS = {
     "eval": "Run scored episodes and record them",
     "collect": "Record demonstrations",
     "train": "Train a policy and its monitor from a dataset",
+    "dataset": "Describe, check, filter, merge or export datasets",
     "check": "Check an arm, its cameras and a policy, without motion",
     "calibrate": "Calibrate an arm's servos",
     "twin": "Emulate an arm's servo bus, with physics behind it",
+    "study": "Measure how the horizon affects success, and how errors grow",
 }
 
 _OVERVIEW = """\

@@ -1,1 +1,1 @@
-"""Recording and reading LeRobot v3.0 datasets."""
+"""Recording, reading, checking and copying LeRobot datasets."""

@@ -1,4 +1,4 @@
-"""Where things lie in a LeRobot v3.0 dataset, and what its JSON files hold."""
+"""Where things lie in a LeRobot dataset, and what its JSON files hold."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ from robot.errors import ConfigError
 from robot.files import read_json, write_atomically
 from robot.spec import RobotSpec
 
-LEROBOT_VERSION = "v3.0"
+LEROBOT_VERSION, V21 = "v3.0", "v2.1"
 FORMAT = 1
 """The version of what policyloop adds to LeRobot's layout: the sidecar and the extra columns."""
 
@@ -24,11 +24,21 @@ DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 FILES_PER_CHUNK = 1000
 
+V21_TASKS = "meta/tasks.jsonl"
+V21_EPISODES = "meta/episodes.jsonl"
+V21_EPISODE_STATS = "meta/episodes_stats.jsonl"
+V21_DATA_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
+V21_VIDEO_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+
 CAMERA_PREFIX = "observation.images."
 RESULT_COLUMN = "policyloop/result"
 HISTOGRAM_PREFIX = "policyloop/histogram/"
 
 Count = Annotated[int, Meta(ge=0)]
+
+
+class UnknownVersion(ConfigError):
+    """The dataset may well be whole, but it is of a version that cannot be read."""
 
 
 class Feature(Struct):
@@ -52,13 +62,20 @@ class Info(Struct, kw_only=True):
     total_episodes: Count
     total_frames: Count = 0
     total_tasks: Count = 0
-    chunks_size: int = FILES_PER_CHUNK
+    chunks_size: Annotated[int, Meta(gt=0)] = FILES_PER_CHUNK
     data_files_size_in_mb: int | float = 100
     video_files_size_in_mb: int | float = 200
     splits: dict[str, str] = {}
     data_path: str = DATA_PATH
     video_path: str | None = None
     features: dict[str, Feature]
+
+    @property
+    def is_v21(self) -> bool:
+        return self.codebase_version.lower() == V21
+
+    def keys_of(self, *dtypes: str) -> list[str]:
+        return [key for key, feature in self.features.items() if feature.dtype in dtypes]
 
 
 class _Sidecar(Struct):
@@ -76,10 +93,9 @@ class _Versions(Struct):
 def read_info(root: Path) -> Info:
     path = inside(root, INFO)
     version = read_json(path, _Versions).codebase_version
-    if version.lower() != LEROBOT_VERSION:
-        raise ConfigError(
-            f"{path} has codebase_version {version}, and only LeRobot {LEROBOT_VERSION} can be read. "
-            "LeRobot has a converter for v2.1 datasets."
+    if version.lower() not in (LEROBOT_VERSION, V21):
+        raise UnknownVersion(
+            f"{path} has codebase_version {version}, and only LeRobot {LEROBOT_VERSION} and {V21} can be read."
         )
     return read_json(path, Info)
 
@@ -87,7 +103,9 @@ def read_info(root: Path) -> Info:
 def read_sidecar(root: Path) -> RobotSpec:
     path = inside(root, SIDECAR)
     if (found := read_json(path, _Versions).format) > FORMAT:
-        raise ConfigError(f"{path} has format {found}, and this policyloop reads up to {FORMAT}. Upgrade it.")
+        raise UnknownVersion(
+            f"{path} has format {found}, and this policyloop reads up to {FORMAT}. Upgrade it."
+        )
     return read_json(path, _Sidecar).spec
 
 
@@ -105,9 +123,14 @@ def episode_file(template: str, episode: int, video_key: str = "") -> str:
 
 
 def fill(template: str, chunk_index: int, file_index: int, video_key: str = "") -> str:
-    """Like `str.format`, but for a template from a stranger: it knows three fields and a padded width."""
+    """Like `str.format`, but for a template from a stranger: it knows a few fields and a padded width.
+
+    In v2.1, the number of a file is that of its episode.
+    """
     numbers = {"chunk_index": chunk_index, "file_index": file_index}
-    path = re.sub(r"{(chunk_index|file_index):?(\d{0,2}d?)}", lambda m: format(numbers[m[1]], m[2]), template)
+    numbers |= {"episode_chunk": chunk_index, "episode_index": file_index}
+    field = "{(" + "|".join(numbers) + r"):?(\d{0,2}d?)}"
+    path = re.sub(field, lambda match: format(numbers[match[1]], match[2]), template)
     return path.replace("{video_key}", video_key)
 
 

@@ -1,15 +1,15 @@
-"""Read any LeRobot v3.0 dataset, an episode at a time."""
+"""Read any LeRobot v3.0 or v2.1 dataset, an episode at a time."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
 import cv2
+import msgspec
 import numpy as np
 
-from robot.data import layout, tables, video
+from robot.data import contents, layout, tables, video
 from robot.data.columns import ACTION, STATE
 from robot.data.foreign import camera_keys, spec_from_info
 from robot.errors import ConfigError, unknown_name
@@ -32,13 +32,19 @@ class Dataset:
     """
 
     def __init__(self, root: Path) -> None:
-        self.root = _find(Path(root).expanduser())
-        self._info = layout.read_info(self.root)
-        self._cameras = camera_keys(self._info)
+        self.root = find_root(root)
+        self.info = layout.read_info(self.root)
+        self._cameras = camera_keys(self.info)
+        self.is_ours = (self.root / layout.SIDECAR).exists()
+        """Whether policyloop wrote it, so that its units are known."""
         self.spec = self._read_spec()
         self.episodes: list[Episode] = []
-        self._rows: list[dict[str, Any]] = []
-        self._read_episodes()
+        self.records: list[dict[str, Any]] = []
+        """Each episode's row of metadata, in v3.0's terms and without its statistics."""
+        for path, record in contents.read_records(self.root, self.info):
+            with tables.reading(path):
+                self.episodes.append(_episode(record, len(self)))
+            self.records.append(record)
 
     def __len__(self) -> int:
         return len(self.episodes)
@@ -46,7 +52,7 @@ class Dataset:
     def columns(self, index: int) -> dict[str, Array]:
         """Every column of an episode but its images: (length, channels) for vectors, else (length,)."""
         episode = self.episodes[index]
-        path = self._data_file(episode)
+        path = self.data_file(episode.index)
         columns = tables.read_columns(path, episode.index, skip=list(self._cameras.values()))
         _require_length(path, episode, len(columns["episode_index"]))
         with tables.reading(path):
@@ -60,64 +66,57 @@ class Dataset:
         if camera not in self._cameras:
             raise unknown_name("camera", camera, self._cameras)
         key = self._cameras[camera]
-        read = self._video_frames if self._info.features[key].dtype == "video" else self._stored_frames
+        read = self._video_frames if self.info.features[key].dtype == "video" else self._stored_frames
         return read(self.episodes[index], key)
 
+    def data_file(self, index: int) -> Path:
+        """The table that holds an episode, perhaps among others."""
+        return self._file(index, self.info.data_path, "data")
+
+    def clip(self, index: int, key: str) -> video.Clip:
+        """Where an episode's frames of the video feature `key` lie."""
+        path = self._file(index, self.info.video_path or layout.VIDEO_PATH, f"videos/{key}", key)
+        with tables.reading(self.root / "meta/episodes"):
+            start_s = float(self.records[index][f"videos/{key}/from_timestamp"])
+        return video.Clip(path, start_s, self.episodes[index].length, self.info.fps)
+
+    def image_bytes(self, cell: dict[str, Any]) -> bytes:
+        """The encoded file behind an image that is kept in the table, as its bytes or as its path."""
+        return cell["bytes"] or layout.inside(self.root, cell["path"]).read_bytes()
+
     def _read_spec(self) -> RobotSpec:
-        if (self.root / layout.SIDECAR).exists():
+        if self.is_ours:
             return layout.read_sidecar(self.root)
         try:
-            return spec_from_info(self._info)
+            return spec_from_info(self.info)
         except ConfigError as error:
             raise ConfigError(f"{self.root / layout.INFO}: {error}") from error
 
-    def _read_episodes(self) -> None:
-        total = self._info.total_episodes
-        # Sorting by length first keeps chunk-1000 after chunk-999.
-        paths = sorted(self.root.glob("meta/episodes/*/*.parquet"), key=lambda p: (len(str(p.parent)), p))
-        for path in paths:
-            if len(self) == total:
-                break
-            rows = tables.read_rows(layout.inside(self.root, path), skip=("stats/", layout.HISTOGRAM_PREFIX))
-            for row in rows[: total - len(self)]:
-                with tables.reading(path):
-                    self.episodes.append(_episode(row, len(self)))
-                self._rows.append(row)
-        if len(self) < total:
-            raise ConfigError(
-                f"The dataset in {self.root} is incomplete: {layout.INFO} counts {total} episodes, "
-                f"and meta/episodes holds {len(self)}."
-            )
-
-    def _data_file(self, episode: Episode) -> Path:
-        return self._file(episode, self._info.data_path, "data")
-
-    def _file(self, episode: Episode, template: str, prefix: str, video_key: str = "") -> Path:
-        row = self._rows[episode.index]
+    def _file(self, index: int, template: str, prefix: str, video_key: str = "") -> Path:
+        record = self.records[index]
         with tables.reading(self.root / "meta/episodes"):
-            chunk, file = int(row[f"{prefix}/chunk_index"]), int(row[f"{prefix}/file_index"])
+            chunk, file = int(record[f"{prefix}/chunk_index"]), int(record[f"{prefix}/file_index"])
         return layout.inside(self.root, layout.fill(template, chunk, file, video_key))
 
     def _video_frames(self, episode: Episode, key: str) -> Iterator[Image]:
-        path = self._file(episode, self._info.video_path or layout.VIDEO_PATH, f"videos/{key}", key)
-        with tables.reading(self.root / "meta/episodes"):
-            start_s = float(self._rows[episode.index][f"videos/{key}/from_timestamp"])
-        with tables.reading(path):
-            yield from video.decode(path, start_s, episode.length, self._info.fps)
+        clip = self.clip(episode.index, key)
+        with tables.reading(clip.path):
+            yield from video.decode(clip)
 
     def _stored_frames(self, episode: Episode, key: str) -> Iterator[Image]:
-        """Images kept in the table, each as an encoded file's bytes or as its path."""
-        path = self._data_file(episode)
+        path = self.data_file(episode.index)
         count = 0
         with tables.reading(path):
             for cell in tables.read_cells(path, episode.index, key):
                 if (count := count + 1) > episode.length:
                     break
-                yield _decode_image(cell["bytes"] or layout.inside(self.root, cell["path"]).read_bytes())
+                yield _decode_image(self.image_bytes(cell))
         _require_length(path, episode, count)
 
 
-def _find(root: Path) -> Path:
+def find_root(root: Path) -> Path:
+    """The dataset's own folder, given that or a run's."""
+    root = Path(root).expanduser()
     for folder in (root, root / "dataset"):
         with tables.reading(folder):
             if (folder / layout.INFO).is_file():
@@ -129,9 +128,9 @@ def _find(root: Path) -> Path:
 def _episode(row: dict[str, Any], index: int) -> Episode:
     if row["episode_index"] != index:
         raise ValueError(f"it has episode {row['episode_index']} where {index} should be")
-    result = row.get(layout.RESULT_COLUMN)
+    result = msgspec.json.decode(row.get(layout.RESULT_COLUMN) or "null", type=dict[str, Any] | None)
     instruction = row["tasks"][0] if row["tasks"] else ""
-    return Episode(index, int(row["length"]), instruction, None if result is None else json.loads(result))
+    return Episode(index, int(row["length"]), instruction, result)
 
 
 def _require_length(path: Path, episode: Episode, found: int) -> None:

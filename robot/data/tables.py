@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from av import FFmpegError
+from msgspec import DecodeError
 
 from robot.errors import ConfigError
 from robot.files import write_atomically
@@ -28,17 +29,18 @@ _TASKS_AS_PANDAS = {
 
 def write_frames(path: Path, rows: Array) -> None:
     """Write a NumPy record array, a column for each field."""
-    _write(path, pa.table({key: _to_arrow(rows[key]) for key in rows.dtype.names or ()}))
+    write_table(path, pa.table({key: _to_arrow(rows[key]) for key in rows.dtype.names or ()}))
 
 
 def write_tasks(path: Path, tasks: Sequence[str]) -> None:
     columns = {"task_index": pa.array(range(len(tasks)), pa.int64()), "task": pa.array(tasks, pa.string())}
-    _write(path, pa.table(columns, metadata={"pandas": json.dumps(_TASKS_AS_PANDAS)}))
+    write_table(path, pa.table(columns, metadata={"pandas": json.dumps(_TASKS_AS_PANDAS)}))
 
 
-def write_row(path: Path, row: Mapping[str, object]) -> None:
-    """Write a table of one row, whose types follow from its values."""
-    _write(path, pa.Table.from_pylist([row]))
+def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    """Write a table whose types follow from its values. A cell that a row lacks is null."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    write_table(path, pa.table({key: [row.get(key) for row in rows] for key in keys}))
 
 
 def read_rows(path: Path, *, skip: tuple[str, ...] = ()) -> list[dict[str, Any]]:
@@ -48,15 +50,36 @@ def read_rows(path: Path, *, skip: tuple[str, ...] = ()) -> list[dict[str, Any]]
         return list(file.read(keys, use_threads=False).to_pylist())
 
 
+def read_tasks(path: Path) -> dict[int, str]:
+    """Each task's text by its number. Older releases of LeRobot leave the column of texts unnamed."""
+    with reading(path):
+        return {
+            int(row["task_index"]): str(row["task"] if "task" in row else row["__index_level_0__"])
+            for row in read_rows(path)
+        }
+
+
+def count_rows(path: Path) -> int:
+    with reading(path), pq.ParquetFile(path) as file:
+        return int(file.metadata.num_rows)
+
+
 def read_columns(path: Path, episode: int, *, skip: Sequence[str] = ()) -> dict[str, Array]:
-    """One episode's columns, from a file that may hold many episodes."""
+    with reading(path):
+        return to_columns(read_table(path, episode, skip=skip))
+
+
+def to_columns(table: pa.Table) -> dict[str, Array]:
+    return {key: _to_numpy(table[key].combine_chunks()) for key in table.column_names}
+
+
+def read_table(path: Path, episode: int, *, skip: Sequence[str] = ()) -> pa.Table:
+    """One episode's rows, from a file that may hold many episodes."""
     with reading(path), pq.ParquetFile(path) as file:
         keys = [key for key in file.schema_arrow.names if key not in skip]
         table = file.read_row_groups(_row_groups(file, episode), keys, use_threads=False)
         is_wanted = table["episode_index"].to_numpy() == episode
-        if not is_wanted.all():
-            table = table.filter(is_wanted)
-        return {key: _to_numpy(table[key].combine_chunks()) for key in keys}
+        return table if is_wanted.all() else table.filter(is_wanted)
 
 
 def read_cells(path: Path, episode: int, key: str) -> Iterator[Any]:
@@ -75,7 +98,7 @@ def reading(path: Path) -> Iterator[None]:
         raise ConfigError(f"The dataset is incomplete: {path} is missing.") from error
     except KeyError as error:
         raise ConfigError(f"{path} is damaged: it lacks {error}.") from error
-    except (OSError, ValueError, TypeError, pa.ArrowException, FFmpegError) as error:
+    except (OSError, ValueError, TypeError, IndexError, DecodeError, pa.ArrowException, FFmpegError) as error:
         raise ConfigError(f"{path} is damaged or unreadable: {str(error).rstrip('.')}.") from error
 
 
@@ -88,7 +111,7 @@ def _row_groups(file: pq.ParquetFile, episode: int) -> list[int]:
     return [i for i, r in enumerate(ranges) if r is None or not r.has_min_max or r.min <= episode <= r.max]
 
 
-def _write(path: Path, table: pa.Table) -> None:
+def write_table(path: Path, table: pa.Table) -> None:
     buffer = pa.BufferOutputStream()
     pq.write_table(table, buffer, use_dictionary=False, write_statistics=False)
     write_atomically(path, buffer.getvalue().to_pybytes())

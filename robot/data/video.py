@@ -1,12 +1,13 @@
 """One camera's frames into an H.264 file, and out of any MP4 file."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import av
 import numpy as np
+from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from robot.data.stats import count_pixels, no_pixels
@@ -82,10 +83,21 @@ class VideoDraft:
         draft_of(self._path).unlink(missing_ok=True)
 
 
-def decode(path: Path, start_s: float, length: int, fps: float) -> Iterator[Image]:
-    """`length` RGB frames, one a period from `start_s` on. Raises ValueError if one is missing."""
-    to_rgb = VideoReformatter()
-    row = 0
+class Clip(NamedTuple):
+    """An episode's stretch of a video file: `length` frames, one a period from `start_s` on."""
+
+    path: Path
+    start_s: float
+    length: int
+    fps: float
+
+    def row_at(self, time_s: float) -> int:
+        return round((time_s - self.start_s) * self.fps)
+
+
+@contextmanager
+def opened(path: Path, start_s: float = 0.0) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """An MP4 file and its video, at the last keyframe up to `start_s`."""
     # Left to guess the format, FFmpeg would follow a playlist to other files or hosts.
     with path.open("rb") as file, av.open(file, "r", format="mp4") as container:
         if not container.streams.video:
@@ -93,16 +105,32 @@ def decode(path: Path, start_s: float, length: int, fps: float) -> Iterator[Imag
         stream = container.streams.video[0]
         stream.codec_context.thread_count = 1
         container.seek(int(start_s * av.time_base))
+        yield container, stream
+
+
+def raw_frames(clip: Clip) -> Iterator[av.VideoFrame]:
+    """The clip's frames, in the file's pixel format. Raises ValueError if one is missing."""
+    row = 0
+    with opened(clip.path, clip.start_s) as (container, stream):
         for frame in container.decode(stream):
-            position = round((frame.time - start_s) * fps)
-            if position > row:
-                break
-            if position == row:
-                yield cast(Image, to_rgb.reformat(frame, format="rgb24").to_ndarray())
+            if (position := clip.row_at(frame.time)) == row < clip.length:
+                yield frame
                 row += 1
-            if row == length:
-                return
-    raise ValueError(f"it has no frame at {start_s + row / fps:.3f} s")
+            if position > row or row == clip.length:
+                break
+    if row < clip.length:
+        raise ValueError(f"it has no frame at {clip.start_s + row / clip.fps:.3f} s")
+
+
+def decode(clip: Clip) -> Iterator[Image]:
+    to_rgb = VideoReformatter()
+    for frame in raw_frames(clip):
+        yield cast(Image, to_rgb.reformat(frame, format="rgb24").to_ndarray())
+
+
+def count_frames(path: Path) -> int:
+    with opened(path) as (container, stream):
+        return sum(packet.pts is not None for packet in container.demux(stream))
 
 
 def _is_small(camera: Camera) -> bool:

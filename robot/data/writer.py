@@ -66,7 +66,7 @@ class Writer:
         for video in self._videos.values():
             video.publish()
         tables.write_frames(self._path(layout.DATA_PATH), rows)
-        tables.write_row(self._path(layout.EPISODES_PATH), record)
+        tables.write_rows(self._path(layout.EPISODES_PATH), [record])
 
         self._count(record)
         for key, summary in self._summaries.items():

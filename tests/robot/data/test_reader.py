@@ -109,7 +109,7 @@ def test_an_unknown_camera_lists_the_valid_ones(root):
 @pytest.mark.parametrize(
     ("file", "changes", "cause"),
     [
-        ("info", {"codebase_version": "v2.1", "features": 1}, "v2.1, and only LeRobot v3.0"),
+        ("info", {"codebase_version": "v1.6", "features": 1}, "v1.6, and only LeRobot v3.0"),
         ("info", {"total_episodes": 3}, "counts 3 episodes, and meta/episodes holds 2"),
         ("info", {"fps": 0}, r"info.json.*\$.fps"),
         ("info", {"data_path": "../elsewhere.parquet"}, "outside its folder"),

@@ -1,0 +1,133 @@
+"""Find damage in a dataset, by reading every row and decoding every frame."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from robot.data import contents, layout, tables, video
+from robot.data.audit_stats import Findings, compare_stats
+from robot.data.census import Census, histogram_of, numeric
+from robot.data.foreign import camera_keys
+from robot.data.reader import Dataset
+from robot.errors import ConfigError
+from robot.files import read_json
+from robot.spec import Array, Camera, Image
+
+TOLERANCE_S = 1e-4
+"""How far from its timestamp LeRobot looks for a frame."""
+
+
+def audit(dataset: Dataset, on_episode: Callable[[], None] = lambda: None) -> Findings:
+    return _Audit(dataset).run(on_episode)
+
+
+class _Audit:
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset, self._found, self._census = dataset, Findings(), Census()
+        self._tasks: dict[int, str] | None = None
+        self._episode_stats: list[contents.Record] = []
+        self._rows, self._frames = Counter[Path](), Counter[Path]()
+        """How much the episodes claim of each table and each video."""
+
+    def run(self, on_episode: Callable[[], None]) -> Findings:
+        dataset, start = self._dataset, 0
+        with self._noting():
+            self._tasks = contents.read_tasks(dataset.root, dataset.info)
+        if dataset.info.is_v21:
+            with self._noting():
+                self._episode_stats = contents.read_lines(
+                    layout.inside(dataset.root, layout.V21_EPISODE_STATS)
+                )
+        for episode in dataset.episodes:
+            with self._noting(f"Episode {episode.index}: "):
+                self._check_episode(episode.index, start)
+            start += episode.length
+            on_episode()
+        if start != dataset.info.total_frames:
+            self._found.damage.append(
+                f"{layout.INFO} counts {dataset.info.total_frames} frames, and the episodes have {start}."
+            )
+        if self._census.frames == start > 0:  # Otherwise totals would only repeat what is known to be wrong.
+            self._check_totals()
+        return self._found
+
+    def _check_episode(self, index: int, start: int) -> None:
+        dataset, where = self._dataset, f"Episode {index}"
+        columns, cameras = dataset.columns(index), camera_keys(dataset.info)
+        with tables.reading(dataset.data_file(index)):
+            faults = [*_column_faults(dataset.info, columns), *self._numbering_faults(index, start, columns)]
+        self._found.damage += [f"{where}: {fault}." for fault in faults]
+        histograms = {
+            cameras[camera.name]: histogram_of(_sized(dataset.frames(index, camera.name), camera))
+            for camera in dataset.spec.cameras
+            if camera.name in cameras
+        }
+        length = dataset.episodes[index].length
+        self._rows[dataset.data_file(index)] += length
+        self._frames.update({dataset.clip(index, key).path: length for key in dataset.info.keys_of("video")})
+        self._census.add(columns, histograms)
+        if self._episode_stats:  # Readers of v2.1 add these up, and ignore stats.json.
+            (alone := Census()).add(columns, histograms)
+            stored = next((line for line in self._episode_stats if line.get("episode_index") == index), {})
+            where += f" in {layout.V21_EPISODE_STATS}"
+            compare_stats(where, stored.get("stats", {}), alone, dataset.is_ours, self._found)
+
+    def _numbering_faults(self, index: int, start: int, columns: Mapping[str, Array]) -> Iterator[str]:
+        record, frames = self._dataset.records[index], np.arange(self._dataset.episodes[index].length)
+        if not len(frames):
+            yield "it has no frames"
+        for key, first in [("frame_index", 0), ("index", start)]:
+            if len(wrong := np.flatnonzero(columns[key].ravel() != first + frames)):
+                yield f"{key} is {columns[key][wrong[0]]} where {first + wrong[0]} should be"
+        span = record.get("dataset_from_index"), record.get("dataset_to_index")
+        if not self._dataset.info.is_v21 and span != (start, start + len(frames)):
+            yield f"meta/episodes puts it at rows {span[0]} to {span[1]}, not {start} to {start + len(frames)}"
+        times_s = frames / self._dataset.info.fps
+        if not np.allclose(columns["timestamp"].ravel(), times_s, rtol=2e-7, atol=TOLERANCE_S):
+            yield "timestamp is not frame_index / fps"
+        if self._tasks is not None and (unlisted := set(columns["task_index"].tolist()) - set(self._tasks)):
+            yield f"task_index {min(unlisted)} is not among the dataset's tasks"
+
+    def _check_totals(self) -> None:
+        for claims, count in [(self._rows, tables.count_rows), (self._frames, video.count_frames)]:
+            for path, claimed in claims.items():
+                with self._noting(), tables.reading(path):
+                    if (held := count(path)) != claimed:
+                        raise ConfigError(f"{path} holds {held} frames, and its episodes have {claimed}.")
+        with self._noting():
+            path = layout.inside(self._dataset.root, layout.STATS)
+            if path.exists() or not self._dataset.info.is_v21:
+                stored = read_json(path, contents.Record)
+                compare_stats(layout.STATS, stored, self._census, self._dataset.is_ours, self._found)
+
+    @contextmanager
+    def _noting(self, where: str = "") -> Iterator[None]:
+        """What would stop a reader is noted, and the audit goes on."""
+        try:
+            yield
+        except ConfigError as error:
+            self._found.damage.append(where + str(error))
+
+
+def _column_faults(info: layout.Info, columns: Mapping[str, Array]) -> Iterator[str]:
+    declared = {key for key, feature in info.features.items() if not feature.is_camera}
+    for key in sorted(declared ^ set(columns)):
+        yield f"the column {key} is {'missing' if key in declared else f'not declared in {layout.INFO}'}"
+    for key, values in numeric(columns).items():
+        rows = values.reshape(len(values), -1)
+        if key in declared and rows.shape[1] != (width := np.prod(info.features[key].shape)):
+            raise ValueError(f"{key} has {rows.shape[1]} numbers a row, not {width}")
+        # A score of NaN says that no monitor scored the tick.
+        if key != "trace.monitor_score" and len(bad := np.flatnonzero(~np.isfinite(rows).all(axis=1))):
+            yield f"{key} is not finite in {len(bad)} of {len(rows)} frames, first in frame {bad[0]}"
+
+
+def _sized(images: Iterator[Image], camera: Camera) -> Iterator[Image]:
+    for image in images:
+        if image.shape[:2] != (camera.height, camera.width):
+            sizes = f"{image.shape[1]} x {image.shape[0]}, not {camera.width} x {camera.height}"
+            raise ConfigError(f"The frames of camera '{camera.name}' are {sizes}.")
+        yield image
