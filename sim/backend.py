@@ -1,54 +1,75 @@
 """A simulated arm behind the same interface as a physical one."""
 
+import logging
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
 from robot.backend import Backend, Observation
 from robot.errors import BackendFault, ConfigError, unknown_name
-from robot.spec import Array, Camera, Image
+from robot.spec import Array, Camera, Image, names
 from sim.disturbances import Disturbance, Script
 from sim.gl import open_context
-from sim.rendering import LazyImages, Renderer
+from sim.landmarks import landmarks
+from sim.rendering import OVERVIEW, LazyImages, Renderer
 from sim.tasks import Task
+from sim.tasks.own import task_for_model
 from sim.world import World
+
+log = logging.getLogger(__name__)
+
+_SPECTATOR = "spectator"
 
 
 class SimBackend(Backend):
-    """Runs `task` in MuJoCo. `image_size` is (height, width) in pixels."""
+    """Runs `task` in MuJoCo, in its own scene or in `model`. `image_size` is (height, width) in pixels."""
 
     simulated = True
 
     def __init__(
         self,
-        task: Task,
+        task: Task | None = None,
         disturbance: Disturbance | None = None,
-        cameras: Sequence[str] = ("front", "wrist"),
+        cameras: Sequence[str] | None = None,
         image_size: Sequence[int] = (96, 96),
+        model: Path | None = None,
     ) -> None:
-        self.world = World(task.scene)
+        if model is None and not hasattr(task, "scene"):
+            raise ConfigError("The simulator needs a scene: a task that has one, or backend.model=scene.xml.")
+        if task is None or model is not None:
+            task = task_for_model(task)
+        scene = Path(model or task.scene)
+        self.world = World(scene)
         self.spec = replace(self.world.spec, cameras=choose_cameras(self.world, cameras, image_size))
         self.instruction = task.instruction
         self.max_ticks = task.max_ticks
         self._task = task
         self._disturbance = disturbance
         if disturbance is not None:
-            disturbance.check(self.world, task, cameras)
+            disturbance.check(self.world, task, names(self.spec.cameras))
         self._script: Script = iter(())
         self._disturbed = False
         self._renderer = Renderer(self.world.model, width=image_size[1], height=image_size[0])
         self._spectators: dict[tuple[int, int, bool], Renderer] = {}
-        if cameras:
+        if self.spec.cameras:
             open_context().free()  # Fail now if there is no OpenGL, and not in the middle of an episode.
-        self.reset(0)
+        try:
+            self.reset(0)
+            self._task.outcome(self.world)
+        except KeyError as error:  # MuJoCo's answer to an unknown name lists the valid ones.
+            raise ConfigError(
+                f"The task {type(task).__name__} does not fit {scene}: {error.args[0]}"
+            ) from error
 
     def reset(self, seed: int) -> None:
         # Separate streams, so that a seed's scene is the same with and without a disturbance.
         scene_rng, disturbance_rng = np.random.default_rng(seed).spawn(2)
         self.world.clear()
         self._task.reset(self.world, scene_rng)
+        self.world.refresh()  # A task may have moved things and left it at that.
         if self._disturbance is not None:
             self._script = self._disturbance.script(self.world, self._task, disturbance_rng)
         self._disturbed = False
@@ -57,11 +78,12 @@ class SimBackend(Backend):
         physics = self.world.save()
         disturbed, self._disturbed = self._disturbed, False
         cameras = [camera.name for camera in self.spec.cameras]
+        outcome = self._task.outcome(self.world)
         return Observation(
             state=self.world.joints,
             images=LazyImages(self._renderer, physics, cameras, self.world.covered_cameras),
             capture_ns=time.monotonic_ns(),
-            success=self._task.outcome(self.world),
+            success=None if outcome is None else bool(outcome),
             disturbed=disturbed,
             privileged={"physics": physics},
         )
@@ -72,20 +94,35 @@ class SimBackend(Backend):
         self.world.step(action)
         self._disturbed |= next(self._script, False)
 
+    def save(self) -> Array:
+        return self.world.save()
+
+    def restore(self, state: Array) -> None:
+        self.world.restore(state)
+
+    def landmarks(self) -> Array:
+        return landmarks(self.world)
+
     def picture(self, observation: Observation, width: int, height: int, shadows: bool = False) -> Image:
         """The moment of `observation`, seen by a spectator. `shadows` also smooths edges, and is slow."""
         key = (width, height, shadows)
         if key not in self._spectators:
             self._spectators[key] = Renderer(self.world.model, width, height, fine=shadows)
-        return self._spectators[key].draw(observation.privileged["physics"], "spectator")
+        camera = _SPECTATOR if _SPECTATOR in _camera_names(self.world) else OVERVIEW
+        return self._spectators[key].draw(observation.privileged["physics"], camera)
 
     def close(self) -> None:
         for renderer in (self._renderer, *self._spectators.values()):
             renderer.close()
 
 
-def choose_cameras(world: World, wanted: Sequence[str], size: Sequence[int]) -> tuple[Camera, ...]:
-    available = [world.model.camera(index).name for index in range(world.model.ncam)]
+def choose_cameras(world: World, wanted: Sequence[str] | None, size: Sequence[int]) -> tuple[Camera, ...]:
+    available = _camera_names(world)
+    if wanted is None:
+        wanted = [name for name in available if name != _SPECTATOR]
+        if not wanted:
+            log.info(f"The scene has no named <camera>, so the policy sees '{OVERVIEW}', a view of it all.")
+            wanted = [OVERVIEW]
     if isinstance(wanted, str):
         raise ConfigError(f"cameras must be a list of names, such as [{wanted}].")
     if (
@@ -95,6 +132,10 @@ def choose_cameras(world: World, wanted: Sequence[str], size: Sequence[int]) -> 
     ):
         raise ConfigError(f"image_size must be [height, width] in pixels, such as [96, 96], not {size}.")
     for name in wanted:
-        if name not in available:
-            raise unknown_name("camera", name, available)
+        if name not in (*available, OVERVIEW):
+            raise unknown_name("camera", name, [*available, OVERVIEW])
     return tuple(Camera(name, *size) for name in wanted)
+
+
+def _camera_names(world: World) -> list[str]:
+    return [name for index in range(world.model.ncam) if (name := world.model.camera(index).name)]

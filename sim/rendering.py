@@ -12,6 +12,9 @@ from robot.spec import Array, Image
 from sim.gl import open_context
 from sim.world import STATE
 
+OVERVIEW = "overview"
+"""A view that every scene has: the one that MuJoCo's viewer opens with."""
+
 
 class Renderer:
     """Draws stored states at one size, on its own copy of the model. Use it from one thread.
@@ -33,7 +36,7 @@ class Renderer:
             self._scene.flags[effect] = False
         self._options = mujoco.MjvOption()
         self._camera = mujoco.MjvCamera()
-        self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+        mujoco.mjv_defaultFreeCamera(self._model, self._camera)
         self._viewport = mujoco.MjrRect(0, 0, width, height)
         self._gl: Any = None
         self._buffers: Any = None
@@ -65,7 +68,9 @@ class Renderer:
         mujoco.mj_kinematics(model, data)
         mujoco.mj_comPos(model, data)
         mujoco.mj_camlight(model, data)
-        self._camera.fixedcamid = model.camera(camera).id
+        self._camera.fixedcamid = index = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, camera)
+        is_free = index < 0 and camera == OVERVIEW
+        self._camera.type = mujoco.mjtCamera.mjCAMERA_FREE if is_free else mujoco.mjtCamera.mjCAMERA_FIXED
         everything = mujoco.mjtCatBit.mjCAT_ALL
         mujoco.mjv_updateScene(model, data, self._options, None, self._camera, everything, self._scene)
 

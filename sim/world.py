@@ -6,38 +6,37 @@ import mujoco
 import numpy as np
 
 from robot.errors import BackendFault
-from robot.spec import OPENING, Array, Channel, RobotSpec
+from robot.spec import Array, RobotSpec
+from sim import mjcf
 
 MODELS = Path(__file__).with_name("models")
 RATE_HZ = 30.0
-MAX_SPEED = 4.0
-"""rad/s"""
-MAX_ACCELERATION = 90.0
-"""rad/s^2"""
 STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 """All that the next step depends on, the actuators' targets included."""
 
 
 class World:
-    """One copy of the physics. Joints are in radians, and one named `...gripper` is an opening."""
+    """One copy of the physics. Joints are in radians or metres, and one named `...gripper` is an opening."""
 
     def __init__(self, scene: Path) -> None:
-        self.model = mujoco.MjModel.from_xml_path(str(scene))
+        self.model = mjcf.load(scene)
         self.data = mujoco.MjData(self.model)
         self._steps_per_tick = max(1, round(1 / (RATE_HZ * self.model.opt.timestep)))
         self.model.opt.timestep = 1 / (RATE_HZ * self._steps_per_tick)
 
-        joints = self.model.actuator_trnid[:, 0]
-        names = [self.model.joint(joint).name for joint in joints]
-        low, high = self.model.jnt_range[joints].T
-        grippers = np.array([name.endswith("gripper") for name in names])
-        self._addresses = self.model.jnt_qposadr[joints]
+        joints = mjcf.driven_joints(self.model, scene)
+        low, high = self._ranges = np.array([(joint.low, joint.high) for joint in joints]).T
+        grippers = np.array([mjcf.is_gripper(joint) for joint in joints])
+        self._addresses = self.model.jnt_qposadr[self.model.actuator_trnid[:, 0]]
         self._zero_rad = np.where(grippers, low, 0.0)
         self._rad_per_unit = np.where(grippers, high - low, 1.0)
-        channels = tuple(map(_channel, names, low.tolist(), high.tolist(), grippers))
+        channels = tuple(
+            mjcf.as_opening(joint, span) if mjcf.is_gripper(joint) else joint
+            for joint, span in zip(joints, (high - low).tolist(), strict=True)
+        )
         self.spec = RobotSpec(name="sim", rate_hz=RATE_HZ, state=channels, action=channels)
         has_belt = mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_JOINT, "belt") >= 0
-        self._belt = self.data.joint("belt") if has_belt else None
+        self._belt = self.data.joint("belt") if has_belt and self.model.nuserdata else None
         # What a disturbance does from outside is not saved, so that a copy of the world cannot foresee it.
         self.forces: dict[int, Array] = {}
         """Newtons on the centre of mass of each of these bodies, in the world's frame."""
@@ -62,6 +61,14 @@ class World:
         self.forces.clear()
         self.covered_cameras.clear()
         self.refresh()
+
+    def go_home(self) -> None:
+        """Go to the keyframe `home`, or else the first if any, and hold the arm there within its range."""
+        if self.model.nkey:
+            home = mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_KEY, "home")
+            mujoco.mj_resetDataKeyframe(self.model, self.data, max(home, 0))
+        self.data.qpos[self._addresses] = self.data.qpos[self._addresses].clip(*self._ranges)
+        self.pose_arm(self.joints)
 
     def pose_arm(self, joints: Array) -> None:
         """Put the arm at `joints` at once, and have it hold them."""
@@ -103,9 +110,3 @@ class World:
 
     def _to_radians(self, joints: Array) -> Array:
         return np.asarray(self._zero_rad + self._rad_per_unit * joints)
-
-
-def _channel(name: str, low: float, high: float, is_gripper: bool) -> Channel:
-    if is_gripper:
-        return Channel(name, OPENING, 0.0, 1.0, MAX_SPEED / (high - low), MAX_ACCELERATION / (high - low))
-    return Channel(name, "rad", low, high, MAX_SPEED, MAX_ACCELERATION)

@@ -16,14 +16,14 @@ class Task(ABC):
 
     scene: Path
     """An MJCF file with position actuators."""
-    instruction: str
-    max_ticks: int
+    instruction: str = ""
+    max_ticks: int = 300
     cube_region: Region | None = None
     """Where disturbances may put the cube, if the scene has one."""
 
-    @abstractmethod
     def reset(self, world: World, rng: np.random.Generator) -> None:
         """Arrange a freshly cleared world, with `rng` as the only source of chance."""
+        world.go_home()
 
     @abstractmethod
     def outcome(self, world: World) -> bool | None:

@@ -1,0 +1,18 @@
+"""Gymnasium in both directions: its environments as backends, and our tasks as environments.
+
+Importing this registers the tasks.
+"""
+
+import gymnasium
+
+from sim.tasks.conveyor import Conveyor
+from sim.tasks.pick_place import PickPlace
+from sim.tasks.push import Push
+
+for _task in (PickPlace, Conveyor, Push):
+    gymnasium.register(
+        f"policyloop/{_task.__name__}-v0",
+        entry_point="sim.gym.env:TaskEnv",
+        max_episode_steps=_task.max_ticks,
+        kwargs={"task": _task()},
+    )

@@ -1,0 +1,132 @@
+"""A Gymnasium environment behind the same interface as an arm."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from robot.backend import Backend, Observation
+from robot.errors import BackendFault, ConfigError, PolicyLoopError, unknown_name
+from robot.spec import Array, Camera, Image, RobotSpec
+from sim.gym.channels import Channels
+from sim.gym.making import Env, make
+from sim.gym.observations import RENDER, Reader, as_rgb
+
+log = logging.getLogger(__name__)
+
+_SUCCESS_KEYS = ("is_success", "success")
+_TERMINATED = "terminated"
+
+
+class GymBackend(Backend):
+    """One tick is one `step`. configs/backend/gym.yaml explains the arguments."""
+
+    simulated = True
+
+    def __init__(
+        self,
+        id: str,
+        options: Mapping[str, Any] | None = None,
+        rate_hz: float | None = None,
+        state: Sequence[str] | None = None,
+        cameras: Sequence[str] | None = None,
+        action_kind: str | None = None,
+        channels: Mapping[str, Any] | None = None,
+        success: str | None = None,
+        success_at_end: bool = False,
+    ) -> None:
+        self._id, self._success, self._success_at_end = id, success, success_at_end
+        self._may_warn = True
+        drawn = (
+            {"render_mode": "rgb_array"} if isinstance(cameras, list | tuple) and RENDER in cameras else {}
+        )
+        env, self.max_ticks = make(id, {**drawn, **(options or {})})
+        self._env, self._cleanup = env, ExitStack()
+        with ExitStack() as cleanup, self._blamed(ConfigError):
+            cleanup.callback(env.close)
+            own = env.metadata.get("policyloop", {})
+            self.instruction = own.get("instruction", "")
+            self._reader = Reader(env.observation_space, state, cameras)
+            declared, kind = channels or own.get("channels", {}), action_kind or own.get("action_kind")
+            self._channels = Channels(env.action_space, self._reader.names, declared, kind)
+            self._start(0)
+            self.spec = RobotSpec(
+                name=id.rpartition(":")[2],
+                rate_hz=_rate_hz(env) if rate_hz is None else rate_hz,
+                state=self._channels.state,
+                action=self._channels.action,
+                action_kind=self._channels.kind,
+                cameras=tuple(Camera(name, *self._images[name].shape[:2]) for name in self._reader.cameras),
+            )
+            self._cleanup = cleanup.pop_all()
+
+    def reset(self, seed: int) -> None:
+        with self._blamed(BackendFault):
+            self._start(seed)
+
+    def observe(self) -> Observation:
+        return Observation(self._state, self._images, time.monotonic_ns(), self._outcome)
+
+    def act(self, action: Array) -> None:
+        if np.shape(action) != (len(self.spec.action),) or not np.isfinite(action).all():
+            raise BackendFault(f"'{self._id}' takes {len(self.spec.action)} finite numbers, not {action}.")
+        if self._outcome is not None:
+            return  # The loop brakes after an episode, and a finished environment may not be stepped.
+        with self._blamed(BackendFault):
+            observation, _, terminated, truncated, info = self._env.step(self._channels.to_env(action))
+            self._ticks += 1
+            self._read(observation, action)
+            self._outcome = self._judge(bool(terminated), bool(truncated), info)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _start(self, seed: int) -> None:
+        self._read(self._env.reset(seed=seed)[0], self._channels.middle)
+        self._ticks = 0
+        self._outcome: bool | None = None
+
+    def _read(self, observation: Any, last_action: Array) -> None:
+        self._state = self._channels.to_state(self._reader.state(observation), last_action)
+        self._images = self._reader.images(observation)
+        if RENDER in self._reader.cameras and RENDER not in self._images:
+            self._images[RENDER] = self._render()
+
+    def _render(self) -> Image:
+        if not isinstance(pixels := self._env.render(), np.ndarray):
+            raise ConfigError(f"'{self._id}' draws no image. Take {RENDER} out of backend.cameras.")
+        return as_rgb(pixels)
+
+    def _judge(self, terminated: bool, truncated: bool, info: Mapping[str, Any]) -> bool | None:
+        ended = terminated or truncated
+        is_last = ended or (self.max_ticks is not None and self._ticks >= self.max_ticks)
+        keys = _SUCCESS_KEYS if self._success is None else (self._success,)
+        flags = [terminated] if self._success == _TERMINATED else [info[key] for key in keys if key in info]
+        if is_last and not flags and self._may_warn:
+            self._may_warn = False
+            missing = unknown_name("key of info", keys[0], [*map(str, info), _TERMINATED])
+            log.warning(f"The episode did not say whether it succeeded. Set backend.success. {missing}")
+        if flags and flags[0] and (is_last or not self._success_at_end):
+            return True
+        return False if ended else None
+
+    @contextmanager
+    def _blamed(self, kind: type[PolicyLoopError]) -> Iterator[None]:
+        try:
+            yield
+        except kind:
+            raise
+        except Exception as error:
+            raise kind(f"'{self._id}' failed with {type(error).__name__}: {error}") from error
+
+
+def _rate_hz(env: Env) -> float:
+    """MuJoCo environments round `render_fps`, so their `dt` comes first."""
+    period_s = getattr(env.unwrapped, "dt", None) if hasattr(env.unwrapped, "model") else None
+    rate_hz = round(1 / period_s, 6) if period_s else env.metadata.get("render_fps")
+    if not rate_hz:
+        raise ConfigError("The environment has no render_fps. Give its steps a second as backend.rate_hz.")
+    return float(rate_hz)
