@@ -15,7 +15,9 @@ _EXTRAS = {
     "torch": "train",
     "safetensors": "train",
     "onnx": "train",
+    "ray": "ray",
     "transformers": "pretrained",
+    "plotly": "console",
 }
 
 

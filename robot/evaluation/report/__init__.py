@@ -1,0 +1,1 @@
+"""A static page that shows why the arm did what it did."""
