@@ -8,6 +8,8 @@ INTEROP_PYTHON ?= $(shell for python in python3.12 "$$(PYENV_VERSION=3.12 pyenv 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 INTEROP_INSTALLED := .venv-interop/.installed
+GYM_INSTALLED := .venv-gym/.installed
+GYM_TESTS := tests/interop/test_gym_benchmarks.py
 
 .PHONY: demo test lint interop checkpoint results
 
@@ -33,8 +35,9 @@ results: $(INSTALLED)
 	$(BIN)/python -m benchmarks.results
 
 # The tests against real LeRobot, which has an environment of its own.
-interop: $(INTEROP_INSTALLED)
-	.venv-interop/bin/pytest tests/interop
+interop: $(INTEROP_INSTALLED) $(GYM_INSTALLED)
+	.venv-interop/bin/pytest tests/interop --ignore=$(GYM_TESTS)
+	.venv-gym/bin/pytest $(GYM_TESTS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
@@ -54,4 +57,11 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 $(INTEROP_INSTALLED): pyproject.toml | .venv-interop/bin/pip
 	.venv-interop/bin/pip install --disable-pip-version-check \
 		'lerobot[dataset,training,feetech,dynamixel,diffusion,smolvla]==0.6.1' -e '.[sim,train,pretrained]' pytest hypothesis
+	touch $@
+
+# gym-aloha needs an older MuJoCo than the other two environments have.
+$(GYM_INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv-gym
+	.venv-gym/bin/pip install --disable-pip-version-check \
+		gym-aloha==0.1.5 gymnasium-robotics==1.4.2 dm-control==1.0.41 mujoco==3.8.1 -e '.[sim]' pytest
 	touch $@
