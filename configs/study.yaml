@@ -1,0 +1,33 @@
+defaults:
+  - loop
+  - _self_
+  - override strategy: sync
+
+words: []  # The study: horizon or errors
+record: false
+horizon: 4  # errors: rows played between plans
+
+horizons: [1, 4, 8, 16, 32]  # horizon: rows played between plans, one cell each
+retrain: null  # horizon: train a policy for each expert and context; null is true unless you name a policy
+training:
+  experts: [memoryless, pausing]  # Who demonstrates
+  contexts: [1, 4, 12]  # How many ticks of observations a policy reads
+  demonstrations: 200  # For each expert
+  pause_ticks: 8  # The length of each of the pausing expert's pauses
+  steps: 6000  # For each policy
+  checkpoint: null  # The flow policy whose encoder they all keep; null is the task's shipped one
+  seed: 0
+  device: cpu  # cpu, cuda or mps
+  threads: null  # For the CPU; null is all cores
+starter:
+  _target_: policies.flow.starter.write_starter
+  _partial_: true
+
+error_mm: 3  # errors: how far the tool's target is moved, for one tick
+directions: 8  # errors: branches at each state
+windows: [8, 24]  # errors: each K, the ticks over which a rate is fitted
+every: 7  # errors: ticks between probed states
+kinematics:
+  _target_: sim.kinematics.MujocoModels
+  model: null  # errors: so101, koch or an MJCF file; null chooses by the robot's name
+  site: gripperframe  # errors: the tool in that model

@@ -1,0 +1,1 @@
+"""Experiments that say how often a policy should replan."""

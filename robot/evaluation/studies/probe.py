@@ -1,0 +1,90 @@
+"""Branches that leave an episode with one slightly wrong command."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from robot.control.drive import Drive
+from robot.control.episode import Episode
+from robot.control.loop import ControlLoop
+from robot.control.result import EpisodeResult
+from robot.evaluation.studies.growth import FLOOR_M
+from robot.evaluation.studies.rewind import Rewinder
+from robot.kinematics import Arm
+from robot.spec import Array
+from robot.step import Step
+
+
+class _ErringDrive:
+    """The loop's drive, with an error added to one command before the safety stage sees it."""
+
+    def __init__(self, drive: Drive, error: Callable[[Array], Array]) -> None:
+        self._drive, self._error = drive, error
+
+    def send(self, command: Array) -> Array:
+        return self._drive.send(command + self._error(command))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._drive, name)
+
+
+class Probe:
+    """Takes over `loop`, whose backend is `rewinder`. The errors move the tools of `arms`."""
+
+    def __init__(self, loop: ControlLoop, rewinder: Rewinder, arms: Sequence[Arm]) -> None:
+        self._loop, self._rewinder, self._arms = loop, rewinder, arms
+        self._seed, self._shift = 0, np.zeros(3)
+        self._steps: list[Step] = []
+        loop.drive = cast(Drive, _ErringDrive(loop.drive, self._error))
+
+    def play(self, seed: int) -> EpisodeResult:
+        """Play the episode that later branches leave."""
+        self._rewinder.branch, self._seed, self._steps = None, seed, []
+        return Episode(self._loop, seed, self._steps.append).run()
+
+    def open_loop(self, ticks: range, shifts: Array) -> Array:
+        """(shift, tick) distances in metres, when the episode's own actions follow the error."""
+        reference = self._branch(self._replay, ticks, np.zeros(3))
+        return self._distances(self._replay, ticks, shifts, reference)
+
+    def closed_loop(self, ticks: range, shifts: Array) -> Array | None:
+        """Likewise when the policy replans. None if it does not repeat itself even without an error."""
+        reference = self._branch(self._replan, ticks, np.zeros(3))
+        played = [self._rewinder.moments[tick + 1].landmarks for tick in ticks]
+        if np.linalg.norm(reference - played, axis=1).max() > FLOOR_M:
+            return None
+        return self._distances(self._replan, ticks, shifts, reference)
+
+    def _distances(self, run: Callable[[int], None], ticks: range, shifts: Array, reference: Array) -> Array:
+        branches = np.array([self._branch(run, ticks, shift) for shift in shifts])
+        return np.asarray(np.linalg.norm(branches - reference, axis=2))
+
+    def _branch(self, run: Callable[[int], None], ticks: range, shift: Array) -> Array:
+        self._rewinder.branch, self._shift = ticks, shift
+        run(ticks.stop)
+        return np.array(self._rewinder.trace)
+
+    def _replan(self, _end: int) -> None:
+        """The same seed gives the policy the same noise, and each reply the same latency."""
+        Episode(self._loop, self._seed).run()
+
+    def _replay(self, end: int) -> None:
+        """Actions are replayed in the policy's own space, so that a delta does not undo the error."""
+        drive, space = self._loop.drive, self._loop.space
+        space.restart()
+        drive.prepare(self._seed, True, lambda: False)
+        for step in self._steps[:end]:
+            space.view(drive.sense())
+            command = None if step.stalled else space.to_command(step.requested, drive.holding)
+            drive.send(drive.holding if command is None else command)
+
+    def _error(self, command: Array) -> Array:
+        error, branch = np.zeros_like(command), self._rewinder.branch
+        if branch is not None and self._rewinder.tick == branch.start and self._shift.any():
+            for arm in self._arms:
+                joints = command[arm.columns]
+                pose = arm.pose(joints)
+                goal = pose._replace(position=pose.position + self._shift)
+                error[arm.columns] = arm.solve(goal, joints) - joints
+        return error
