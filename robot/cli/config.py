@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -14,7 +15,7 @@ from robot.cli.catalog import MISSING, WORDS, Catalog
 from robot.cli.convert import convert
 from robot.cli.draft import Draft
 from robot.cli.groups import choose
-from robot.cli.overrides import parse_arguments, parse_value
+from robot.cli.overrides import CommandLine, parse_arguments, parse_value
 from robot.cli.saved import reconnect
 from robot.cli.targets import instantiate
 from robot.cli.text import escape, join, map_scalars, tidy
@@ -23,11 +24,15 @@ from robot.errors import ConfigError
 Node = DictConfig | Mapping[str, Any]
 Settings = TypeVar("Settings", bound=msgspec.Struct)
 _GIVEN = "given "
+_SOURCE = "source"
 
 
 def compose(command: str, arguments: Sequence[str]) -> DictConfig:
     """The command's defaults, then the `--config` file, then the command line's keys."""
-    line = parse_arguments(arguments, Catalog(command).takes_words)
+    return compose_line(command, parse_arguments(arguments, Catalog(command).takes_words))
+
+
+def compose_line(command: str, line: CommandLine) -> DictConfig:
     catalog = Catalog(command, line.folders)
     file = userfile.load(line.file) if line.file else userfile.UserFile()
     choices, values = {}, []
@@ -48,7 +53,17 @@ def compose(command: str, arguments: Sequence[str]) -> DictConfig:
     config = _finish(catalog, draft)
     for key in (*choices, *file.choices, *file.values, *(key for key, _ in values)):
         config._set_flag(_GIVEN + str(key).lstrip("+").lower().partition(".")[0], True)
+    OmegaConf.get_cache(config)[_SOURCE].update(command=command, line=line)
     return config
+
+
+def amended(config: DictConfig, arguments: Sequence[str]) -> DictConfig:
+    """What the command line behind `config` gives with more keys. A group given anew drops its old keys."""
+    source, more = OmegaConf.get_cache(config)[_SOURCE], parse_arguments(arguments).overrides
+    line: CommandLine = source["line"]
+    regrouped = {key.lower() for key, text in more if (key, text) not in line.overrides}
+    kept = [(key, text) for key, text in line.overrides if key.lstrip("+").lower().split(".")[0] not in regrouped]
+    return compose_line(source["command"], replace(line, overrides=[*kept, *more]))
 
 
 def is_given(config: DictConfig, key: str) -> bool:

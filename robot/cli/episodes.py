@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -16,19 +16,21 @@ from robot.cli.display import console, episode_line, progress_bar, results_table
 from robot.cli.interrupts import deferred_interrupts
 from robot.cli.terminal import confirm, has_terminal, terminal_operator
 from robot.cli.wiring import Ends, make_loop, open_ends
-from robot.control.latency import to_ticks
 from robot.control.loop import ControlLoop
 from robot.data.playback import DatasetBackend
 from robot.errors import ConfigError
 from robot.evaluation.folder import DATASET, RESULTS, claim, open_log, require_usable, store_config
 from robot.evaluation.results import Results
-from robot.evaluation.runner import Runner, describe, needs_attendance
+from robot.evaluation.runner import Runner, needs_attendance, preview
 from robot.step import Step
 
 log = logging.getLogger(__name__)
+Watcher = Callable[[Path, Results], None]
+"""Is given a run's folder and its results, once it is open and after each episode."""
+_EXECUTION_KEYS = ("workers", "executor", "ray")
 
 
-class _Keys(Struct):
+class RunKeys(Struct):
     episodes: Annotated[int, Meta(ge=1)] | None
     seed: Annotated[int, Meta(ge=0, le=2**53)]
     record: bool
@@ -47,11 +49,15 @@ def choose_out(config: DictConfig, command: str) -> Path:
 
 
 def stored_config(config: DictConfig, out: Path) -> str:
-    return to_yaml({**to_plain(config), "out": str(out)})
+    """Who plays the episodes changes no result, so that is left out."""
+    left_out = _EXECUTION_KEYS if "executor" in config else ()
+    return to_yaml(
+        {key: item for key, item in to_plain(config).items() if key not in left_out} | {"out": str(out)}
+    )
 
 
 def run_command(config: DictConfig, command: str, scored: bool) -> None:
-    out, keys = choose_out(config, command), settings(config, _Keys)
+    out, keys = choose_out(config, command), settings(config, RunKeys)
     require_usable(out, stored_config(config, out), keys.resume)
     with open_ends(config) as ends, make_loop(config, ends) as loop:
         if isinstance(ends.backend, DatasetBackend):
@@ -60,16 +66,23 @@ def run_command(config: DictConfig, command: str, scored: bool) -> None:
             with claim(out, stored_config(config, out), resume=False):
                 compare_actions(config, loop, ends.backend, out)
             return
-        _require_operator(loop, scored)
-        if not loop.backend.simulated:
-            _announce(loop, ends, keys.confirm)
-        # The virtual clock does not keep a person's pace, so it reads no keys.
-        nobody = loop.clock.waits_for_replies
-        with nullcontext(loop.operator) if nobody else terminal_operator(loop.pilot) as loop.operator:
-            play(config, loop, out, scored, report=lambda results: _report(results, out))
+        require_operator(loop, scored)
+        with attend(loop, ends, keys.confirm):
+            play(config, loop, out, scored, report=lambda results: report_run(results, out))
 
 
-def _require_operator(loop: ControlLoop, scored: bool) -> None:
+@contextmanager
+def attend(loop: ControlLoop, ends: Ends, ask: bool, milestones: Sequence[str] = (), driver: str = "") -> Iterator[None]:
+    """Ask before an arm moves, and give the loop the operator's keys."""
+    if not loop.backend.simulated:
+        _announce(loop, ends, ask, driver or f"'{loop.link.spec.name}'")
+    # The virtual clock does not keep a person's pace, so it reads no keys.
+    nobody = loop.clock.waits_for_replies
+    with nullcontext(loop.operator) if nobody else terminal_operator(loop.pilot, milestones) as loop.operator:
+        yield
+
+
+def require_operator(loop: ControlLoop, scored: bool) -> None:
     if loop.pilot is not None and loop.pilot.needs_keys:
         if loop.clock.waits_for_replies or not has_terminal():
             raise ConfigError("teleop=keyboard needs a terminal, and clock=wall.")
@@ -80,12 +93,12 @@ def _require_operator(loop: ControlLoop, scored: bool) -> None:
         )
 
 
-def _announce(loop: ControlLoop, ends: Ends, ask: bool) -> None:
+def _announce(loop: ControlLoop, ends: Ends, ask: bool, driver: str) -> None:
     if ends.stop is not None:
         console.print(f"To stop the arm from another terminal: touch {ends.stop.file}")
     if ask:
         confirm(
-            f"'{loop.spec.name}' is about to move under '{loop.link.spec.name}', at "
+            f"'{loop.spec.name}' is about to move under {driver}, at "
             f"{loop.motion.speed_scale:.0%} speed. Is the area clear, and the power switch within reach?"
         )
 
@@ -97,50 +110,48 @@ def play(
     scored: bool,
     report: Callable[[Results], None] = lambda results: None,
     on_step: Callable[[Step], None] = lambda step: None,
+    watch: Watcher | None = None,
 ) -> Results:
-    """Play the configured episodes. `report` is given whatever was finished, however the run ends."""
-    keys = settings(config, _Keys)
+    """Play the configured episodes. `report` is given whatever was finished, however the run ends.
+
+    With `watch`, showing the progress is left to it.
+    """
+    keys = settings(config, RunKeys)
+    shown = preview(loop, keys.record)
     with (
         claim(out, stored_config(config, out), keys.resume),
-        open_log(out, describe(loop), loop.spec, keys.record) as run_log,
+        open_log(out, shown.setup, loop.spec, keys.record) as run_log,
     ):
         store_config(out, stored_config(config, out))  # Only now is a resume known to be accepted.
         results, brisk = run_log.results, scored and loop.clock.waits_for_replies
+        if watch:
+            watch(out, results)
         try:
-            with deferred_interrupts() as should_stop, progress_bar(visible=brisk) as progress:
+            with deferred_interrupts() as should_stop, progress_bar(brisk and not watch) as progress:
                 bar = progress.add_task(out.name, total=keys.episodes, completed=len(results.episodes))
                 for episode in Runner(loop, run_log, scored, should_stop, on_step).play(
                     keys.seed, keys.episodes
                 ):
                     progress.advance(bar)
-                    if not brisk:
-                        _say(episode_line(episode))
+                    if watch:
+                        watch(out, results)
+                    elif not brisk:
+                        say(episode_line(episode))
         finally:
             report(results)
-    _warn_if_flattered(loop, results)
+    if not watch and (note := shown.flattery(results)):
+        log.info(note)
     return results
 
 
-def _report(results: Results, out: Path) -> None:
+def report_run(results: Results, out: Path) -> None:
     if results.episodes:
-        _say(results_table({out.name: results}))
-    _say(f"Results: {out / RESULTS}")
+        say(results_table({out.name: results}))
+    say(f"Results: {out / RESULTS}")
     if (out / DATASET).exists():
-        _say(f"Dataset: {out / DATASET}")
+        say(f"Dataset: {out / DATASET}")
 
 
-def _say(text: object) -> None:
+def say(text: object) -> None:
     with suppress(OSError):  # After a hang-up there is no terminal, which must not hide why the run ended.
         console.print(text)
-
-
-def _warn_if_flattered(loop: ControlLoop, results: Results) -> None:
-    timing = results.summary.timing
-    if timing is None or not loop.clock.waits_for_replies or loop.link.spec.privileged:
-        return
-    real_ms, rate_hz = timing.round_trip_ms, loop.backend.spec.rate_hz
-    if to_ticks(int(real_ms) / 1000, rate_hz) > to_ticks(loop.latency.centre_ms / 1000, rate_hz):
-        log.info(
-            f"Note: a reply really took {real_ms:.0f} ms, more than the {loop.latency.centre_ms:g} ms "
-            f"injected, so an arm would do worse than this. Count that with latency_ms={real_ms + 0.5:.0f}."
-        )

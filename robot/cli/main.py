@@ -19,6 +19,7 @@ COMMANDS = {
     "eval": "Run scored episodes and record them",
     "collect": "Record demonstrations",
     "train": "Train a policy and its monitor from a dataset",
+    "compare": "Say which of two runs is better, or that it is undecided",
     "dataset": "Describe, check, filter, merge or export datasets",
     "check": "Check an arm, its cameras and a policy, without motion",
     "calibrate": "Calibrate an arm's servos",
@@ -42,17 +43,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command that `argv` names, and return the exit status."""
     try:
         with _termination_as_interrupt(), explain_missing_extras():
-            _dispatch(*(sys.argv[1:] if argv is None else argv))
+            return _dispatch(*(sys.argv[1:] if argv is None else argv))
     except ConfigError as error:
         return _report(str(error), status=2)
     except PolicyLoopError as error:
         return _report(" ".join([str(error), *getattr(error, "__notes__", [])]), status=1)
     except KeyboardInterrupt:
         return _report("Interrupted.", status=130)
-    return 0
 
 
-def _dispatch(command: str = "--help", *arguments: str) -> None:
+def _dispatch(command: str = "--help", *arguments: str) -> int:
     if command in ("-h", "--help"):
         rows = (f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
         print(_OVERVIEW.format(commands="\n".join(rows)))
@@ -69,10 +69,15 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
     else:
         from robot.cli.config import compose
         from robot.cli.display import show_log
+        from robot.cli.overrides import SWEEP_OPTIONS
 
-        config = compose(command, arguments)
         show_log()
-        import_module(f"robot.cli.{command}").main(config)
+        if command == "eval" and set(arguments) & set(SWEEP_OPTIONS):
+            import_module("robot.cli.sweep").main([word for word in arguments if word not in SWEEP_OPTIONS])
+        else:
+            config = compose(command, arguments)
+            return import_module(f"robot.cli.{command}").main(config) or 0
+    return 0
 
 
 def _report(message: str, status: int) -> int:

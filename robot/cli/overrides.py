@@ -12,6 +12,7 @@ from hydra.errors import HydraException
 from robot.cli.text import escape, is_path, is_text, tidy
 from robot.errors import ConfigError, unknown_name
 
+SWEEP_OPTIONS = ("-m", "--multirun")
 _OVERRIDE = re.compile(r"(\+{0,2}\w[\w-]*(?:\.[\w-]+)*)=(.*)", re.DOTALL)
 _CAMERA = re.compile(r"backend\.(.+\.)?cameras\.[\w-]+")  # Takes a path, or a mapping.
 
@@ -36,6 +37,8 @@ def parse_arguments(arguments: Sequence[str], takes_words: bool = False) -> Comm
             _set_option(line, option, value if equals or not rest else rest.pop(0))
         elif match := _OVERRIDE.fullmatch(argument):
             line.overrides.append((match[1], match[2]))
+        elif argument in SWEEP_OPTIONS:
+            raise ConfigError(f"Only `policyloop eval` sweeps. Leave out {argument}.")
         elif argument.startswith("-"):
             error = unknown_name("option", option, ["--config", "--config-dir", "--help"])
             raise ConfigError(f"{error} Keys are written key=value, without dashes.")
@@ -64,7 +67,10 @@ def parse_value(key: str, text: str) -> Any:
     except HydraException as error:
         raise ConfigError(f"Cannot read the value in '{key}={text}'. {advice}") from error
     if override.is_sweep_override():
-        raise ConfigError(f"'{key}={text}' gives several values where one is expected. {advice}")
+        raise ConfigError(
+            f"'{key}={text}' gives several values where one is expected. {advice} "
+            f"To sweep, use `policyloop eval -m {key}=a,b`."
+        )
     return override.value()
 
 

@@ -23,7 +23,7 @@ def instantiate(node: Mapping[str, Any], key: str, extra: Mapping[str, Any]) -> 
         raise ConfigError(f"'{key or dict(node)}' needs a _target_, such as my_file.py:MyClass.")
     given = {name: item for name, item in node.items() if name not in ("_target_", "_partial_", *extra)}
     with explain_missing_extras():
-        target = _locate(str(node["_target_"]))
+        target = locate(str(node["_target_"]))
         parameters = inspect.signature(target).parameters
         _check_names(parameters, [*given, *extra], key, complete=not node.get("_partial_"))
         for name, value in given.items():
@@ -68,7 +68,7 @@ def _annotation(target: Callable[..., Any], parameter: inspect.Parameter) -> Any
         return Any
 
 
-def _locate(target: str) -> Callable[..., Any]:
+def locate(target: str) -> Callable[..., Any]:
     source, colon, name = target.rpartition(":")
     found: Any
     if colon and source.endswith(".py"):

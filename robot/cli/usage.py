@@ -10,6 +10,7 @@ from robot.cli.catalog import MISSING, WORDS, Catalog
 
 _KEY_LINE = re.compile(r"(?P<indent> *)(?P<key>\w+):(?P<value>.*?)(?:\s#\s*(?P<comment>.*))?")
 _COLUMN = 30
+_SWEEP = {"-m, --multirun": "Sweep over comma-separated values, such as strategy=sync,rtc"}
 _OPTIONS = {
     "--config FILE": "Read keys from your own YAML file. The command line wins over it",
     "--config-dir DIR": "Add your own choices, such as DIR/policy/mine.yaml for policy=mine",
@@ -26,7 +27,7 @@ def command_help(command: str) -> str:
         _docstring(f"robot.cli.{command}"),
         _table("Keys, with their defaults:", keys),
         *(_group(catalog, group) for group in catalog.groups),
-        _table("Options:", _OPTIONS),
+        _table("Options:", (_SWEEP if command == "eval" else {}) | _OPTIONS),
     ]
     return "\n\n".join(section for section in sections if section)
 

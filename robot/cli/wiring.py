@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import msgspec
 from msgspec import Meta, Struct
@@ -47,32 +47,83 @@ class Ends:
     stop: StopInput | None
 
 
+class LoadedPolicy:
+    """A local policy's process, kept for as long as one configuration after another names the same policy."""
+
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+        self._node: dict[str, Any] | None = None
+        self._process: PolicyProcess | None = None
+        self._address: str | None = None
+
+    def load(self, config: DictConfig) -> None:
+        """Start loading, without waiting."""
+        node = to_plain(config.policy) if is_local(config) else None
+        if node != self._node:
+            self._stack.close()
+            self._node = self._process = self._address = None
+            if node is not None:
+                self._process, self._node = self._stack.enter_context(PolicyProcess(node)), node
+
+    def address(self, timeout_s: float) -> str | None:
+        """Wait until it has loaded. None if the policy is served from elsewhere."""
+        if self._process is not None and self._address is None:
+            self._address = self._process.address(timeout_s)
+        return self._address
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._stack.__exit__(*exception)
+
+
+def is_local(config: DictConfig) -> bool:
+    return config.policy is not None and "_target_" in config.policy
+
+
 @contextmanager
-def open_ends(config: DictConfig, policy_optional: bool = False) -> Iterator[Ends]:
-    """A policy with a `_target_` gets a server process of its own. An arm has no default policy."""
-    timeouts = settings(config.link, _LinkKeys)
+def open_ends(
+    config: DictConfig, policy_optional: bool = False, loaded: LoadedPolicy | None = None
+) -> Iterator[Ends]:
+    """A policy with a `_target_` gets a server process, which outlasts this call if it is in `loaded`.
+
+    An arm has no default policy.
+    """
+    settings(config.link, _LinkKeys)  # Refused now, before a policy starts to load.
     with ExitStack() as policy_side:
-        local = config.policy is not None and "_target_" in config.policy
-        process = policy_side.enter_context(PolicyProcess(to_plain(config.policy))) if local else None
+        loaded = loaded or policy_side.enter_context(LoadedPolicy())
+        loaded.load(config)
         # The devices are closed first, so that the arm is never kept waiting by the rest.
         with build(config.backend) as backend, ExitStack() as devices:
             if is_given(config, "disturbance") and config.disturbance and "disturbance" not in config.backend:
                 raise ConfigError(f"'{backend.spec.name}' takes no disturbance. Leave that key out.")
             pilot, pedal = (_open(devices, config[key]) for key in ("teleop", "pedal"))
-            link = None
-            if _wants_policy(config, backend, policy_optional):
-                address = process.address(timeouts.warm_up_timeout_s) if process else config.policy.address
-                link = policy_side.enter_context(PolicyClient(address, **msgspec.structs.asdict(timeouts)))
+            link = policy_side.enter_context(open_link(config, backend, loaded, policy_optional))
             yield Ends(backend, link, pilot, _stop_input(config.stop_file, pedal, backend))
 
 
-def make_loop(config: DictConfig, ends: Ends) -> ControlLoop:
+@contextmanager
+def open_link(
+    config: DictConfig, backend: Backend, loaded: LoadedPolicy, optional: bool = False
+) -> Iterator[PolicyLink | None]:
+    if not _wants_policy(config, backend, optional):
+        yield None
+        return
+    keys = settings(config.link, _LinkKeys)
+    address = loaded.address(keys.warm_up_timeout_s) or config.policy.address
+    with PolicyClient(address, **msgspec.structs.asdict(keys)) as client:
+        yield client
+
+
+def make_loop(config: DictConfig, ends: Ends, beside: ControlLoop | None = None) -> ControlLoop:
     parts = ("strategy", "monitor", "corrector", "action_space", "mapping", "safety", "workspace", "motion")
     return ControlLoop(
         ends.backend,
         ends.link,
         pilot=ends.pilot,
         stop=ends.stop,
+        beside=beside,
         **{part: build(config[part]) for part in parts},
         **msgspec.structs.asdict(settings(config, _LoopKeys)),
     )

@@ -37,7 +37,7 @@ class Recorder:
         realtime: bool = False,
         video_crf: int | None = None,
     ) -> None:
-        _require_recordable(spec, video_crf)
+        require_recordable(spec, video_crf)
         self._cameras, self._format, self._realtime = spec.cameras, RowFormat(spec), realtime
         tick_bytes = _TICK_OVERHEAD_BYTES + sum(camera.height * camera.width * 3 for camera in spec.cameras)
         backlog = max(4, (REALTIME_BACKLOG_BYTES if realtime else PATIENT_BACKLOG_BYTES) // tick_bytes)
@@ -132,11 +132,10 @@ class Recorder:
             )
 
     def _image(self, step: Step, camera: Camera) -> Image:
-        image, shape = step.observation.images.get(camera.name), (camera.height, camera.width, 3)
-        if image is None or image.shape != shape or image.dtype != np.uint8:
-            found = "no image" if image is None else f"{image.dtype} {image.shape}"
-            self._give_up(f"Camera '{camera.name}' gave {found}, and the dataset holds uint8 {shape}.")
-        return np.ascontiguousarray(image)
+        try:
+            return recordable_image(step, camera)
+        except RecordingFault as fault:
+            self._give_up(str(fault))
 
     def _give_up(self, message: str) -> NoReturn:
         """A tick is lost, so this episode must not be committed. `close` still saves the earlier ones."""
@@ -144,7 +143,15 @@ class Recorder:
         raise self._fault
 
 
-def _require_recordable(spec: RobotSpec, video_crf: int | None) -> None:
+def recordable_image(step: Step, camera: Camera) -> Image:
+    image, shape = step.observation.images.get(camera.name), (camera.height, camera.width, 3)
+    if image is None or image.shape != shape or image.dtype != np.uint8:
+        found = "no image" if image is None else f"{image.dtype} {image.shape}"
+        raise RecordingFault(f"Camera '{camera.name}' gave {found}, and the dataset holds uint8 {shape}.")
+    return np.ascontiguousarray(image)
+
+
+def require_recordable(spec: RobotSpec, video_crf: int | None = None) -> None:
     if spec.rate_hz != round(spec.rate_hz):
         raise ConfigError(
             f"A LeRobot dataset needs a whole number of frames a second, and '{spec.name}' runs at "

@@ -9,7 +9,7 @@ from pathlib import Path
 from robot.data.columns import RowFormat
 from robot.data.folder import claim
 from robot.data.recorder import recordable_image
-from robot.data.video import Clip, Encoder
+from robot.data.video import Encoded, Encoder
 from robot.data.writer import Writer
 from robot.errors import RecordingFault
 from robot.spec import RobotSpec
@@ -20,7 +20,7 @@ from robot.step import Step
 class Take:
     instruction: str
     rows: bytes
-    clips: list[Clip]
+    videos: list[Encoded]
 
 
 class TakeEncoder:
@@ -41,11 +41,11 @@ class TakeEncoder:
             encoder.add(recordable_image(step, camera))
 
     def finish(self) -> Take:
-        clips = []
+        videos = []
         for encoder, file in zip(self._encoders, self._files, strict=True):
             encoder.finish()
-            clips.append(Clip(file.getvalue(), encoder.histogram, encoder.repeats))
-        return Take(self._instruction, bytes(self._rows), clips)
+            videos.append(Encoded(file.getvalue(), encoder.histogram, encoder.repeats))
+        return Take(self._instruction, bytes(self._rows), videos)
 
 
 class TakeStore:
@@ -65,7 +65,7 @@ class TakeStore:
 
     def add(self, take: Take, result: str) -> None:
         with self._writing():
-            self._writer.add_encoded(take.rows, take.clips)
+            self._writer.add_encoded(take.rows, take.videos)
             self._writer.commit(take.instruction, result)
 
     def close(self) -> None:

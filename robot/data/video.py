@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import av
 import numpy as np
@@ -11,8 +11,8 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from robot.data.stats import count_pixels, no_pixels
-from robot.files import draft_of, make_folder, publish
-from robot.spec import Camera, Image
+from robot.files import draft_of, make_folder, publish, write_atomically
+from robot.spec import Array, Camera, Image
 
 SMALL_PIXELS = 256 * 256
 """Frames up to this size go to a policy as they are, so that every pixel counts."""
@@ -40,19 +40,17 @@ def video_info(camera: Camera, fps: int) -> dict[str, Any]:
     }
 
 
-class VideoDraft:
-    """Encodes frames as they come. Nothing appears at `path` before `publish`."""
+class Encoder:
+    """Encodes frames as they come."""
 
-    def __init__(self, path: Path, camera: Camera, fps: int, crf: int | None) -> None:
+    def __init__(self, file: Path | BinaryIO, camera: Camera, fps: int, crf: int | None) -> None:
         if crf is None:
             crf = SMALL_CRF if _is_small(camera) else LARGE_CRF
         self.histogram = no_pixels()
         self.repeats: list[bool] = []
         """For each frame, whether it has the very pixels of the one before."""
-        self._path = path
         self._previous: Image | None = None
-        make_folder(path.parent)
-        self._container = av.open(str(draft_of(path)), "w", format="mp4")
+        self._container = av.open(str(file) if isinstance(file, Path) else file, "w", format="mp4")
         options = {
             "crf": str(crf),
             "preset": "superfast",
@@ -72,9 +70,40 @@ class VideoDraft:
         self.repeats.append(self._previous is not None and np.array_equal(image, self._previous))
         self._previous = image
 
-    def publish(self) -> None:
+    def finish(self) -> None:
         self._container.mux(self._stream.encode(None))
         self._container.close()
+
+
+class Encoded(NamedTuple):
+    """An MP4 file's bytes, with what its `Encoder` noted."""
+
+    content: bytes
+    histogram: Array
+    repeats: list[bool]
+
+
+class EncodedDraft:
+    """A video that was encoded elsewhere, in the place of a `VideoDraft`."""
+
+    def __init__(self, path: Path, video: Encoded) -> None:
+        self._path = path
+        self._content, self.histogram, self.repeats = video
+
+    def publish(self) -> None:
+        write_atomically(self._path, self._content)
+
+
+class VideoDraft(Encoder):
+    """Nothing appears at `path` before `publish`."""
+
+    def __init__(self, path: Path, camera: Camera, fps: int, crf: int | None) -> None:
+        make_folder(path.parent)
+        super().__init__(draft_of(path), camera, fps, crf)
+        self._path = path
+
+    def publish(self) -> None:
+        self.finish()
         publish(self._path)
 
     def discard(self) -> None:

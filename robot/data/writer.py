@@ -13,7 +13,7 @@ import numpy as np
 from robot.data import layout, stats, tables
 from robot.data.columns import ACTION, REPEATED, STATE, RowFormat
 from robot.data.folder import remove_leftovers
-from robot.data.video import VideoDraft, video_info
+from robot.data.video import Encoded, EncodedDraft, VideoDraft, video_info
 from robot.errors import ConfigError
 from robot.spec import Array, Image, RobotSpec
 
@@ -34,7 +34,8 @@ class Writer:
         self._tasks: dict[str, int] = {}
         self._histograms = {key: stats.no_pixels() for key in self._cameras}
         self._rows = bytearray()
-        self._videos: dict[str, VideoDraft] = {}
+        self._videos: Mapping[str, VideoDraft | EncodedDraft] = {}
+        self._encoding: dict[str, VideoDraft] = {}
 
         if (root / layout.INFO).exists():
             self._load()
@@ -49,13 +50,22 @@ class Writer:
     def add(self, row: bytes, images: Sequence[Image]) -> None:
         """Add one tick: a packed row, and an image of each camera."""
         if not self._rows:
+            self._videos = self._encoding
             for key, camera in self._cameras.items():
-                self._videos[key] = VideoDraft(
+                self._encoding[key] = VideoDraft(
                     self._path(layout.VIDEO_PATH, key), camera, self._fps, self._crf
                 )
         self._rows += row
-        for video, image in zip(self._videos.values(), images, strict=True):
+        for video, image in zip(self._encoding.values(), images, strict=True):
             video.add(image)
+
+    def add_encoded(self, rows: bytes, videos: Sequence[Encoded]) -> None:
+        """Add all of an episode's ticks at once: its packed rows, and a video of each camera."""
+        self._rows = bytearray(rows)
+        self._videos = {
+            key: EncodedDraft(self._path(layout.VIDEO_PATH, key), video)
+            for key, video in zip(self._cameras, videos, strict=True)
+        }
 
     def commit(self, instruction: str, result: str) -> None:
         """Make the added ticks an episode. After an error the writer must not be used again."""
@@ -73,13 +83,13 @@ class Writer:
             summary.add(rows[key])
         self._write_stats(self._summaries)
         self._write_info()
-        self._rows, self._videos = bytearray(), {}
+        self._rows, self._videos, self._encoding = bytearray(), {}, {}
 
     def discard(self) -> None:
         """Forget the ticks added since the last commit."""
-        for video in self._videos.values():
+        for video in self._encoding.values():
             video.discard()
-        self._rows, self._videos = bytearray(), {}
+        self._rows, self._videos, self._encoding = bytearray(), {}, {}
 
     def finish(self) -> None:
         """Replace the sampled quantiles with exact ones."""

@@ -42,26 +42,48 @@ _FREE_ON_RESUME = (
 @contextmanager
 def claim(root: Path, config_yaml: str, resume: bool) -> Iterator[None]:
     """Hold `root` for this run alone. A new run stores its configuration; an earlier one is left as it is."""
+    with lock(root):
+        try:
+            require_usable(root, config_yaml, resume)
+            if not (root / CONFIG).exists():
+                store_config(root, config_yaml)
+        except OSError as error:
+            raise _unwritable(root, error) from error
+        yield
+
+
+@contextmanager
+def lock(root: Path) -> Iterator[None]:
+    """Make the folder, and keep other runs out of it."""
     with ExitStack() as stack:
         try:
             root.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(root, os.O_RDONLY)
             stack.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            require_usable(root, config_yaml, resume)
-            if not (root / CONFIG).exists():
-                store_config(root, config_yaml)
         except BlockingIOError:
             raise ConfigError(
                 f"Another run is writing to {root}. Wait for it, or choose another out=."
             ) from None
         except OSError as error:
-            raise ConfigError(f"Cannot write to {root}: {error.strerror}. Choose another out=.") from error
+            raise _unwritable(root, error) from error
         yield
+
+
+def _unwritable(root: Path, error: OSError) -> ConfigError:
+    return ConfigError(f"Cannot write to {root}: {error.strerror}. Choose another out=.")
 
 
 def store_config(root: Path, config_yaml: str) -> None:
     write_atomically(root / CONFIG, config_yaml.encode())
+
+
+def read_config(root: Path) -> dict[str, Any]:
+    """The stored configuration by dotted key. It is data alone: nothing in it is resolved or built."""
+    try:
+        return _flatten(yaml.safe_load((root / CONFIG).read_bytes()))
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{root / CONFIG} is damaged: {error}") from error
 
 
 def require_usable(root: Path, config_yaml: str, resume: bool) -> None:
@@ -74,10 +96,7 @@ def require_usable(root: Path, config_yaml: str, resume: bool) -> None:
         raise ConfigError(
             f"{root} already holds a run. Add resume=true to carry it on, or choose another out=."
         )
-    try:
-        before = _flatten(yaml.safe_load((root / CONFIG).read_bytes()))
-    except yaml.YAMLError as error:
-        raise ConfigError(f"{root / CONFIG} is damaged: {error}") from error
+    before = read_config(root)
     now = _flatten(yaml.safe_load(config_yaml))
     changed = [
         f"{key} was {before.get(key)} and is now {now.get(key)}"
@@ -92,20 +111,23 @@ def require_usable(root: Path, config_yaml: str, resume: bool) -> None:
 
 
 class RunLog:
-    """Stores episodes in a claimed folder. `results.json` lists one only once the dataset holds it."""
+    """Stores episodes in a claimed folder. `results.json` lists one only once the dataset holds it.
 
-    def __init__(self, root: Path, setup: Setup, recorder: Recorder | None) -> None:
+    A caller that writes the dataset itself gives no `recorder`, and the results that it holds as `stored`.
+    """
+
+    def __init__(
+        self, root: Path, setup: Setup, recorder: Recorder | None, stored: list[dict[str, Any]] | None = None
+    ) -> None:
         self.recorder = recorder
         self._path = root / RESULTS
         self.results = Results(setup=setup, summary=summarise([]), episodes=[])
-        if self._path.exists():
-            earlier = read_versioned_json(self._path, Results, FORMAT)
-            _require_same_policy(earlier.setup, setup, root)
+        if (earlier := earlier_results(root, setup)) is not None:
             self.results.episodes, self.results.faults = earlier.episodes, earlier.faults
             self.results.redone = earlier.redone
-        if recorder is not None:
+        if (stored := recorder.stored if recorder else stored) is not None:
             # A crash can fall between the dataset's commit and the rewrite of the results.
-            self.results.episodes = msgspec.convert(recorder.stored, list[EpisodeResult])
+            self.results.episodes = msgspec.convert(stored, list[EpisodeResult])
         self._write()
 
     def add(self, episode: EpisodeResult) -> None:
@@ -141,6 +163,15 @@ def open_log(root: Path, setup: Setup, robot: RobotSpec, record: bool) -> Iterat
         return
     with Recorder(root / DATASET, robot, resume=True, realtime=setup.clock == "wall") as recorder:
         yield RunLog(root, setup, recorder)
+
+
+def earlier_results(root: Path, setup: Setup) -> Results | None:
+    """What `root` holds already, which must have come from the same policy."""
+    if not (root / RESULTS).exists():
+        return None
+    earlier = read_versioned_json(root / RESULTS, Results, FORMAT)
+    _require_same_policy(earlier.setup, setup, root)
+    return earlier
 
 
 def _require_same_policy(before: Setup, now: Setup, root: Path) -> None:

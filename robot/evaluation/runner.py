@@ -6,12 +6,16 @@ from importlib.metadata import version
 
 from robot.backend import Backend
 from robot.control.episode import Episode
+from robot.control.latency import to_ticks
 from robot.control.loop import ControlLoop
 from robot.control.result import EpisodeResult
-from robot.errors import Fault, RecordingFault, StopReason
+from robot.data.playback import DatasetBackend
+from robot.data.recorder import require_recordable
+from robot.errors import ConfigError, Fault, RecordingFault, StopReason
 from robot.evaluation.folder import RunLog
-from robot.evaluation.results import Setup
+from robot.evaluation.results import Results, Setup
 from robot.evaluation.versions import installed_versions
+from robot.spec import RobotSpec
 from robot.step import Step
 
 
@@ -32,6 +36,38 @@ def describe(loop: ControlLoop) -> Setup:
         speed_scale=loop.motion.speed_scale,
         details=dict(loop.backend.details),
     )
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a run's folder needs to know of a loop, which may live in another process."""
+
+    setup: Setup
+    spec: RobotSpec
+    injected_ms: float | None
+    """The latency that stands in for the policy's own. None if its real speed counts, or means nothing."""
+
+    def flattery(self, results: Results) -> str | None:
+        """A note, if the policy was really slower than the episodes supposed."""
+        if (timing := results.summary.timing) is None or self.injected_ms is None:
+            return None
+        real_ms, rate_hz = timing.round_trip_ms, self.spec.rate_hz
+        if to_ticks(int(real_ms) / 1000, rate_hz) <= to_ticks(self.injected_ms / 1000, rate_hz):
+            return None
+        return (
+            f"Note: a reply really took {real_ms:.0f} ms, more than the {self.injected_ms:g} ms "
+            f"injected, so an arm would do worse than this. Count that with latency_ms={real_ms + 0.5:.0f}."
+        )
+
+
+def preview(loop: ControlLoop, record: bool) -> Preview:
+    """Refuses a loop whose episodes could not be scored, or recorded as asked."""
+    if isinstance(loop.backend, DatasetBackend):
+        raise ConfigError("backend=dataset has no episodes to score. Use a plain `policyloop eval` for it.")
+    if record:
+        require_recordable(loop.spec)
+    stands_in = loop.clock.waits_for_replies and not loop.link.spec.privileged
+    return Preview(describe(loop), loop.spec, loop.latency.centre_ms if stands_in else None)
 
 
 def needs_attendance(backend: Backend) -> bool:

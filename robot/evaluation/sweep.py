@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from robot.errors import ConfigError, RecordingFault
 from robot.evaluation.results import Summary
-from robot.files import read_versioned_json, write_atomically, write_json
+from robot.files import DRAFT_SUFFIX, read_versioned_json, write_atomically, write_json
 
 FORMAT = 1
 SWEEP = "sweep.json"
@@ -43,6 +43,26 @@ def read_sweep(root: Path) -> Sweep:
         if cell.values.keys() != set(sweep.keys):
             raise ConfigError(f"{root / SWEEP} is damaged: '{cell.folder}' lacks a value for each key.")
     return sweep
+
+
+def require_continuable(root: Path, sweep: Sweep, resume: bool) -> None:
+    """Refuse a folder that holds something else, or a sweep with a cell that this one would leave out."""
+    if not root.is_dir() or all(path.name == SWEEP + DRAFT_SUFFIX for path in root.iterdir()):
+        return
+    if not (root / SWEEP).is_file():
+        raise ConfigError(f"{root} is not empty and holds no sweep. Choose a new or empty folder for out=.")
+    if not resume:
+        raise ConfigError(
+            f"{root} already holds a sweep. Add resume=true to carry it on, or choose another out=."
+        )
+    earlier, folders = read_sweep(root), {cell.folder for cell in sweep.cells}
+    if any(cell.folder not in folders for cell in earlier.cells):
+        values = {key: dict.fromkeys(cell.values[key] for cell in earlier.cells) for key in earlier.keys}
+        line = " ".join(f"{key}={','.join(texts)}" for key, texts in values.items()) or "no keys"
+        raise ConfigError(
+            f"The sweep in {root} was over {line}. A resume may add values, and must keep these keys "
+            "in this order with these values."
+        )
 
 
 def write_sweep(root: Path, sweep: Sweep) -> None:

@@ -1,0 +1,120 @@
+"""A worker: `python -m robot.cli.worker FD` plays the episodes that its parent asks for."""
+
+import logging
+import os
+import sys
+import threading
+import traceback
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+
+from omegaconf import DictConfig
+
+from robot.cli.extras import explain_missing_extras
+from robot.cli.jobs import Answer, Job
+from robot.cli.targets import locate
+from robot.cli.wiring import LoadedPolicy, is_local, make_loop, open_ends
+from robot.control.episode import Episode
+from robot.control.loop import ControlLoop
+from robot.data.takes import TakeEncoder
+from robot.errors import ConfigError, Fault, LinkFault, PolicyLoopError
+from robot.evaluation.runner import Preview, preview
+
+
+class _Player:
+    """Keeps the loop of the last cell, and the last policy, for the next job."""
+
+    def __init__(self) -> None:
+        self._policy = LoadedPolicy()
+        self._open = ExitStack()
+        self._ready: tuple[int, ControlLoop, Preview] | None = None
+
+    def do(self, job: Job, answer: Answer) -> None:
+        loop, answer.preview = self._prepare(job)
+        if job.seed is None:
+            return
+        encoder = TakeEncoder(loop.spec, loop.instruction) if job.config.record else None
+        episode = Episode(loop, job.seed, encoder.add if encoder else lambda step: None)
+        answer.result = episode.result
+        episode.run()
+        answer.take = encoder.finish() if encoder else None
+
+    def _prepare(self, job: Job) -> tuple[ControlLoop, Preview]:
+        if self._ready is None or self._ready[0] != job.cell:
+            self._ready, config = None, job.config
+            self._open.close()
+            self._policy.load(config)  # It loads while the simulator is imported.
+            _refuse_arm_class(config)
+            ends = self._open.enter_context(open_ends(config, loaded=self._policy))
+            _require_simulated(ends.backend.simulated)
+            loop = self._open.enter_context(make_loop(config, ends))
+            self._ready = job.cell, loop, preview(loop, config.record)
+        return self._ready[1:]
+
+
+def _refuse_arm_class(config: DictConfig) -> None:
+    """Before it is built, so that workers never compete for an arm's port."""
+    if config.backend and isinstance(backend := locate(str(config.backend.get("_target_"))), type):
+        _require_simulated(getattr(backend, "simulated", False))
+
+
+def _require_simulated(simulated: bool) -> None:
+    if not simulated:
+        raise ConfigError("Workers need a simulated backend. Leave out workers= and executor=.")
+
+
+class _Notices(logging.Handler):
+    """Keeps what would be printed, since the parent owns the terminal."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kept: list[tuple[int, str]] = []
+        for package in ("robot", "policies", "sim", "hw"):
+            logging.getLogger(package).addHandler(self)
+            logging.getLogger(package).setLevel(logging.INFO)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.kept.append((record.levelno, self.format(record)))
+
+
+def _answer(player: _Player, job: Job, answer: Answer) -> None:
+    try:
+        with explain_missing_extras():
+            player.do(job, answer)
+    except PolicyLoopError as error:
+        answer.error = (ConfigError if isinstance(error, ConfigError) else Fault)(str(error))
+        answer.policy_lost = isinstance(error, LinkFault) and is_local(job.config)
+    except Exception:  # noqa: BLE001 - the parent raises it
+        answer.error = Fault(f"A worker failed on {job}:\n{traceback.format_exc()}")
+
+
+def _listen(parent: Connection, jobs: SimpleQueue[Job]) -> None:
+    """The line closes however the parent ends, and this process then ends in mid-episode."""
+    try:
+        while True:
+            jobs.put(parent.recv())
+    except (EOFError, OSError):
+        sys.stdout.flush()
+    except Exception:  # noqa: BLE001 - the parent reports the loss
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _work(parent: Connection) -> None:
+    jobs: SimpleQueue[Job] = SimpleQueue()
+    threading.Thread(target=_listen, args=[parent, jobs], daemon=True).start()
+    player, notices = _Player(), _Notices()
+    while True:
+        answer = Answer()
+        notices.kept = answer.notices
+        _answer(player, jobs.get(), answer)
+        try:
+            parent.send(answer)
+        except OSError:
+            os._exit(1)
+
+
+if __name__ == "__main__":
+    _work(Connection(int(sys.argv[1])))
