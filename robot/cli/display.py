@@ -72,6 +72,11 @@ def _figures(results: Results) -> dict[str, str]:
     return {
         "strategy": f"{setup.strategy}, horizon {setup.horizon}",
         "success": share(summary.successes, summary.episodes),
+        "success without takeover": (
+            share(summary.successes - summary.aided_successes, summary.episodes)
+            if summary.aided_successes
+            else ""
+        ),
         "faults, not counted": ", ".join(f"{count} {reason}" for reason, count in faults.items()),
         "mean time to success": f"{ticks:.1f} ticks, {ticks / setup.rate_hz:.2f} s" if ticks else "",
         "policy calls per 100 ticks": f"{summary.calls_per_100_ticks:.1f}",

@@ -8,7 +8,7 @@ import termios
 import time
 import tty
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from robot.cli.display import console
@@ -42,7 +42,8 @@ class TerminalOperator(Operator):
 
     present = True
 
-    def __init__(self, descriptor: int, pilot: Pilot | None) -> None:
+    def __init__(self, descriptor: int, pilot: Pilot | None, milestones: Sequence[str] = ()) -> None:
+        self._milestones = {str(number): name for number, name in enumerate(milestones, 1)}
         self._descriptor = descriptor
         self._pilot = pilot
         self._signals: deque[Signal] = deque()
@@ -59,6 +60,9 @@ class TerminalOperator(Operator):
             if key in _SIGNALS:
                 self._paused = False
                 self._signals.append(_SIGNALS[key])
+            elif key in self._milestones or (key == "0" and self._milestones):
+                self.milestone = int(key)
+                console.print(f"Milestone: {self._milestones.get(key, 'none')}")
             elif self._pilot is not None and (news := self._pilot.press(key)):
                 console.print(news)
         return self._signals.popleft() if self._signals else None
@@ -101,7 +105,7 @@ def confirm(question: str) -> None:
 
 
 @contextmanager
-def terminal_operator(pilot: Pilot | None) -> Iterator[Operator]:
+def terminal_operator(pilot: Pilot | None, milestones: Sequence[str] = ()) -> Iterator[Operator]:
     """The operator at this terminal, or nobody if there is none. The terminal is restored on leaving."""
     if not has_terminal():
         yield Operator()
@@ -115,7 +119,10 @@ def terminal_operator(pilot: Pilot | None) -> Iterator[Operator]:
         mode[6][termios.VSUSP] = bytes([os.fpathconf(0, "PC_VDISABLE")])
         termios.tcsetattr(0, termios.TCSANOW, mode)
         console.print(" ".join([_HELP, pilot.help if pilot else ""]).strip())
-        yield TerminalOperator(0, pilot)
+        if milestones:
+            keys = ", ".join(f"{number} {name}" for number, name in enumerate(milestones, 1))
+            console.print(f"Mark each milestone as it is reached: {keys}. 0 clears it.")
+        yield TerminalOperator(0, pilot, milestones)
     finally:
         with suppress(termios.error):  # After a hang-up there is nothing to restore.
             termios.tcsetattr(0, termios.TCSAFLUSH, before)

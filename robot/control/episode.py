@@ -38,7 +38,7 @@ class Episode:
     ) -> None:
         if seed < 0:
             raise ConfigError(f"The seed must be 0 or more, not {seed}.")
-        self.result = EpisodeResult(seed=seed)
+        self.result = EpisodeResult(seed=seed, instruction=loop.instruction)
         self._loop = loop
         self._on_step = on_step
         self._attended = attended
@@ -64,7 +64,7 @@ class Episode:
 
     def _play(self) -> StopReason:
         loop, tick = self._loop, 0
-        loop.clock.overruns = 0
+        loop.clock.overruns = loop.operator.milestone = 0
         while True:
             sensed = loop.drive.sense(self._exchange.listen)
             pauses = self._oversight.pauses
@@ -205,6 +205,7 @@ class Episode:
         self._loop.drive.brake()
         self.result.stop_reason = self._oversight.judge(reason) if self._attended else reason
         self.result.success = self.result.stop_reason is StopReason.SUCCESS
+        self.result.milestone = self._loop.operator.milestone
         if self._last_step is not None:
             self._last_step = replace(self._last_step, success=self.result.success)
             self._publish(None)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from robot.backend import Backend
 from robot.control.binding import Binding
-from robot.control.clocks import make_clock
+from robot.control.clocks import Clock, make_clock
 from robot.control.corrector import ResidualCorrector
 from robot.control.drive import Drive
 from robot.control.exchange import Exchange
@@ -40,7 +40,12 @@ class ControlLoop:
     """Constructing one validates the whole set-up and warms the policy up. `Episode` then drives it.
 
     Without a `link`, the pilot drives throughout. Leaving a `with` block holds or parks the arm.
+    A loop built `beside` another shares its clock, safety stage and drive, so that the two can take turns.
     """
+
+    clock: Clock
+    drive: Drive
+    _safety: Safety
 
     def __init__(
         self,
@@ -62,6 +67,7 @@ class ControlLoop:
         stop: StopInput | None = None,
         instruction: str | None = None,
         max_ticks: int | None = None,
+        beside: "ControlLoop | None" = None,
     ) -> None:
         safety, self.motion = safety or SafetySettings(), motion or MotionSettings()
         self.backend = backend
@@ -74,9 +80,12 @@ class ControlLoop:
         self.pilot_only = link is None
         self.operator = Operator()
         self.latency = Latency.parse(latency_ms)
-        self.clock = make_clock(clock, self.spec.rate_hz * self.motion.speed_scale, backend.simulated)
-        self._safety = Safety(backend.spec, safety, workspace)
-        self.drive = Drive(backend, self._safety, self.clock, self.motion, stop)
+        if beside is None:
+            self.clock = make_clock(clock, self.spec.rate_hz * self.motion.speed_scale, backend.simulated)
+            self._safety = Safety(backend.spec, safety, workspace)
+            self.drive = Drive(backend, self._safety, self.clock, self.motion, stop)
+        else:
+            self.clock, self._safety, self.drive = beside.clock, beside._safety, beside.drive
         self.instruction = backend.instruction if instruction is None else instruction
         self.max_ticks = backend.max_ticks if max_ticks is None else max_ticks
         if self.max_ticks is not None:

@@ -29,6 +29,8 @@ class Operator:
     """This one is nobody."""
 
     present: bool = False
+    milestone: int = 0
+    """The last one marked in this episode, counted from 1."""
 
     def poll(self) -> Signal | None:
         """The oldest signal not yet heard. It never waits."""

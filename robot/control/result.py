@@ -17,6 +17,9 @@ class EpisodeResult(Struct, kw_only=True):
     stop_reason: StopReason = StopReason.INTERRUPTED
     cause: str = ""
     """Words for the stop reason, where there is more to say."""
+    instruction: str = ""
+    milestone: int = 0
+    """The last milestone that the operator saw it reach, counted from 1."""
     ticks: int = 0
     policy_calls: int = 0
     """Voided requests included, warm-up not."""
@@ -44,6 +47,15 @@ class EpisodeResult(Struct, kw_only=True):
     overruns: int = 0
     device_counts: dict[str, int] = {}
     """Mishaps that the backend overcame, such as retried reads."""
+
+    @property
+    def taken_over(self) -> bool:
+        """Whether a pilot took the arm from a policy. Plain teleoperation is no takeover."""
+        return self.intervention_ticks > 0 and self.policy_calls > 0
+
+    @property
+    def unaided_success(self) -> bool:
+        return self.success and not self.taken_over
 
 
 class Tally:

@@ -22,6 +22,8 @@ class Summary(Struct, kw_only=True):
     success_rate: float
     ci95: tuple[float, float]
     calls_per_100_ticks: float
+    aided_successes: int = 0
+    """Those of the successes that had a takeover."""
     mean_ticks_to_success: float | None = None
     join_second_difference: float | None = None
     """The mean over all joins between chunks."""
@@ -88,6 +90,7 @@ def summarise(episodes: Sequence[EpisodeResult]) -> Summary:
         success_rate=successes / max(decided, 1),
         ci95=wilson_interval(successes, decided),
         calls_per_100_ticks=100 * sum(episode.policy_calls for episode in episodes) / max(ticks, 1),
+        aided_successes=sum(episode.success and episode.taken_over for episode in episodes),
         mean_ticks_to_success=sum(e.ticks for e in episodes if e.success) / successes if successes else None,
         join_second_difference=(
             sum(episode.join_second_difference * episode.joins for episode in episodes) / joins

@@ -6,8 +6,8 @@ import torch
 from rich.progress import Progress
 
 from policies.flow import checkpoint
-from policies.training.labels import calm_since, good_until
 from policies.training.fit import Stage, Workshop
+from policies.training.labels import calm_since, corrections, good_until
 from robot import ConfigError
 from tests.commands import policyloop, results
 
@@ -69,3 +69,10 @@ def test_a_resumed_stage_ends_with_the_same_weights(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         fit_line(tmp_path / "parts", interrupt_at=31)
     assert fit_line(tmp_path / "parts") == (weight, calls - 30)
+
+
+def test_what_led_to_a_takeover_is_not_imitated_and_plain_teleoperation_is_no_correction():
+    table = {"action": np.zeros(7), "intervention": np.array([0, 0, 1, 1, 0, 1, 0], bool)}
+    assert good_until(table).tolist() == [0, 1, 4, 4, 4, 7, 7]
+    assert corrections(table).tolist() == table["intervention"].tolist()
+    assert not corrections({"action": np.zeros(3), "intervention": np.ones(3, bool)}).any()

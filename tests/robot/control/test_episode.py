@@ -195,3 +195,10 @@ def test_a_stamp_from_the_wrong_clock_is_refused():
                 "Wrong", (PointRobot,), {"observe": lambda _: Observation(np.zeros(3), {}, 2**62)}
             )(),
         )
+
+
+def test_the_jump_at_each_join_is_measured_apart_from_the_rest():
+    stairs = Planned(lambda request: np.full((4, 3), 0.01 * request.tick**2))
+    result, steps = play(stairs, horizon=4, max_ticks=12)
+    assert [step.tick for step in steps if step.asked] == [0, 4, 8]
+    assert (result.joins, result.join_second_difference) == (2, pytest.approx((0.16 + 0.48) / 2))

@@ -1,0 +1,66 @@
+"""Two runs' episodes, paired by seed."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from robot.control.result import EpisodeResult
+from robot.evaluation.betting import BettingTest, Side
+from robot.evaluation.results import is_decided
+
+FORMAT = 1
+Measure = Literal["success", "milestones"]
+
+
+class Comparison(Struct, kw_only=True):
+    """An episode that needed a takeover is no success here. Dictionaries have the keys A and B."""
+
+    format: int = FORMAT
+    winner: Side | None
+    """None is undecided, which does not mean equal."""
+    decided_at: int | None
+    alpha: float
+    by: Measure
+    pairs: int
+    unpaired: int
+    """Episodes left out, because the other run has no outcome for their seed."""
+    successes: dict[Side, int]
+    wins: dict[Side, int]
+    """Pairs in which this side did better."""
+
+    @property
+    def verdict(self) -> str:
+        if self.winner is None:
+            return f"Undecided after {self.pairs} pairs. That does not show that they are equal."
+        return f"{self.winner} is better: decided at pair {self.decided_at}, with alpha {self.alpha:g}."
+
+
+def compare(
+    a: Sequence[EpisodeResult], b: Sequence[EpisodeResult], alpha: float = 0.05, by: Measure = "success"
+) -> Comparison:
+    """With `by="milestones"`, a pair of failures goes to the one that got further."""
+    by_seed_a, by_seed_b = ({e.seed: e for e in episodes if is_decided(e)} for episodes in (a, b))
+    pairs = [(by_seed_a[seed], by_seed_b[seed]) for seed in sorted(by_seed_a.keys() & by_seed_b.keys())]
+    test = BettingTest(alpha)
+    for first, second in pairs:
+        rank_a, rank_b = _rank(first, by), _rank(second, by)
+        test.add(None if rank_a == rank_b else "A" if rank_a > rank_b else "B")
+    return Comparison(
+        winner=test.winner,
+        decided_at=test.decided_at,
+        alpha=alpha,
+        by=by,
+        pairs=len(pairs),
+        unpaired=len(a) + len(b) - 2 * len(pairs),
+        successes={
+            "A": sum(first.unaided_success for first, _ in pairs),
+            "B": sum(second.unaided_success for _, second in pairs),
+        },
+        wins=test.wins,
+    )
+
+
+def _rank(episode: EpisodeResult, by: Measure) -> tuple[bool, int]:
+    counts_milestones = by == "milestones" and not episode.unaided_success and not episode.taken_over
+    return episode.unaided_success, episode.milestone if counts_milestones else 0

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from robot import ConfigError
+from robot.control.episode import Episode
+from robot.control.monitors import Finding, Monitor, Verdict
+from sim.backend import SimBackend
+from sim.takeover import ExpertTakeover
+from sim.tasks.pick_place import PickPlace
+from tests.fakes import Planned, creeping, make_loop
+
+
+class AlarmAtThree(Monitor):
+    def check(self, scene):
+        return Finding(Verdict.REPLAN if scene.tick == 3 else Verdict.CONTINUE)
+
+
+def play_idle_policy(monitor=None, **options):
+    backend, steps = SimBackend(PickPlace(), cameras=()), []
+    idle = Planned(lambda request: np.tile(request.state, (16, 1)), robot=backend.spec)
+    pilot = ExpertTakeover(PickPlace(), **options)
+    loop = make_loop(idle, backend=backend, max_ticks=150, pilot=pilot, monitor=monitor)
+    return Episode(loop, 0, steps.append).run(), [step.tick for step in steps if step.intervention]
+
+
+def test_the_expert_finishes_for_a_stalled_policy_and_the_success_is_not_the_policys():
+    result, piloted = play_idle_policy(stall_s=0.5)
+    assert piloted == list(range(16, result.ticks))
+    assert result.success and not result.unaided_success
+
+
+def test_the_expert_steps_in_after_an_alarm_and_hands_back():
+    result, piloted = play_idle_policy(AlarmAtThree(), stall_s=None, keep_ticks=5)
+    assert piloted == [4, 5, 6, 7, 8] and not result.success
+
+
+def test_the_expert_refuses_another_robot():
+    with pytest.raises(ConfigError, match="backend=sim"):
+        make_loop(creeping(), pilot=ExpertTakeover(PickPlace()))
