@@ -28,7 +28,7 @@ class _Audit:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset, self._found, self._census = dataset, Findings(), Census()
         self._tasks: dict[int, str] | None = None
-        self._episode_stats: list[contents.Record] = []
+        self._episode_stats: list[contents.Record] | None = None
         self._rows, self._frames = Counter[Path](), Counter[Path]()
         """How much the episodes claim of each table and each video."""
 
@@ -69,7 +69,7 @@ class _Audit:
         self._rows[dataset.data_file(index)] += length
         self._frames.update({dataset.clip(index, key).path: length for key in dataset.info.keys_of("video")})
         self._census.add(columns, histograms)
-        if self._episode_stats:  # Readers of v2.1 add these up, and ignore stats.json.
+        if self._episode_stats is not None:  # Readers of v2.1 add these up, and ignore stats.json.
             (alone := Census()).add(columns, histograms)
             stored = next((line for line in self._episode_stats if line.get("episode_index") == index), {})
             where += f" in {layout.V21_EPISODE_STATS}"
@@ -84,7 +84,11 @@ class _Audit:
                 yield f"{key} is {columns[key][wrong[0]]} where {first + wrong[0]} should be"
         span = record.get("dataset_from_index"), record.get("dataset_to_index")
         if not self._dataset.info.is_v21 and span != (start, start + len(frames)):
-            yield f"meta/episodes puts it at rows {span[0]} to {span[1]}, not {start} to {start + len(frames)}"
+            yield f"meta/episodes has it at rows {span[0]} to {span[1]}, not {start} to {start + len(frames)}"
+        for key in self._dataset.info.keys_of("video"):
+            end_s = record.get(f"videos/{key}/to_timestamp")
+            if end_s is not None and (spanned := self._dataset.clip(index, key).row_at(end_s)) != len(frames):
+                yield f"meta/episodes gives it {spanned} frames of {key}, not {len(frames)}"
         times_s = frames / self._dataset.info.fps
         if not np.allclose(columns["timestamp"].ravel(), times_s, rtol=2e-7, atol=TOLERANCE_S):
             yield "timestamp is not frame_index / fps"
@@ -120,8 +124,8 @@ def _column_faults(info: layout.Info, columns: Mapping[str, Array]) -> Iterator[
         rows = values.reshape(len(values), -1)
         if key in declared and rows.shape[1] != (width := np.prod(info.features[key].shape)):
             raise ValueError(f"{key} has {rows.shape[1]} numbers a row, not {width}")
-        # A score of NaN says that no monitor scored the tick.
-        if key != "trace.monitor_score" and len(bad := np.flatnonzero(~np.isfinite(rows).all(axis=1))):
+        bad = np.flatnonzero(~np.isfinite(rows).all(axis=1))
+        if len(bad) and not key.startswith("trace.monitor_"):  # There, NaN says that no monitor ran.
             yield f"{key} is not finite in {len(bad)} of {len(rows)} frames, first in frame {bad[0]}"
 
 

@@ -31,10 +31,11 @@ def compare_stats(where: str, stored: Any, census: Census, is_ours: bool, found:
             continue
         try:
             wrong = _wrong_names(stored[key], actual, census, key)
+            is_averaged = not is_ours and all(_may_be_average(name, stored[key], actual) for name in wrong)
         except (KeyError, TypeError, ValueError, AttributeError):
             found.damage.append(f"{where} has no usable statistics of {key}.")
             continue
-        if wrong and not is_ours and set(wrong) <= set(QUANTILES):
+        if wrong and is_averaged:
             averaged.append(key)
         elif wrong:
             pair = _shown(stored[key][wrong[0]]), _shown(actual[wrong[0]])
@@ -68,6 +69,12 @@ def _wrong_names(stored: Stats, actual: Stats, census: Census, key: str) -> list
         )
         bounds[name] = low, high
     return [name for name, (low, high) in bounds.items() if not within(name, low - slack, high + slack)]
+
+
+def _may_be_average(name: str, stored: Stats, actual: Stats) -> bool:
+    """An average of the episodes' quantiles at least lies among the values."""
+    values = np.ravel(stored[name])
+    return name in QUANTILES and np.allclose(values, values.clip(actual["min"], actual["max"]), rtol=1e-3)
 
 
 def _shown(values: Any) -> str:

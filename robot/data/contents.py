@@ -43,7 +43,7 @@ def read_lines(path: Path) -> list[Record]:
 
 def write_lines(path: Path, lines: Iterable[Record]) -> None:
     # ASCII, since readers of v2.1 open these files in the locale's encoding.
-    write_atomically(path, "".join(json.dumps(line) + "\n" for line in lines).encode())
+    write_atomically(path, "".join(json.dumps(line, default=str) + "\n" for line in lines).encode())
 
 
 def _v30_records(root: Path, pixels: bool) -> Iterator[tuple[Path, Record]]:

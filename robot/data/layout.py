@@ -95,7 +95,7 @@ def read_info(root: Path) -> Info:
     version = read_json(path, _Versions).codebase_version
     if version.lower() not in (LEROBOT_VERSION, V21):
         raise UnknownVersion(
-            f"{path} has codebase_version {version}, and only LeRobot {LEROBOT_VERSION} and {V21} can be read."
+            f"{path} has codebase_version {version}, and only LeRobot {LEROBOT_VERSION} and {V21} are read."
         )
     return read_json(path, Info)
 

@@ -1,13 +1,13 @@
 """`meta/modality.json`, which tells GR00T what the parts of the state and the action are."""
 
+import re
 from collections.abc import Sequence
 from itertools import groupby
-from os.path import commonprefix
 from typing import Any
 
 from robot.data.foreign import camera_keys
 from robot.data.layout import Info
-from robot.spec import Channel, RobotSpec, names
+from robot.spec import Channel, RobotSpec
 
 
 def modality(spec: RobotSpec, info: Info) -> dict[str, Any]:
@@ -26,11 +26,17 @@ def _slices(channels: Sequence[Channel]) -> dict[str, dict[str, int]]:
     slices: dict[str, dict[str, int]] = {}
     start = 0
     for label, run in runs:
-        arm = "single_arm" if is_single_arm else f"{commonprefix(names(run)).rstrip('._')}_arm".lstrip("_")
+        arm = "single_arm" if is_single_arm else _arm_name(run)
         name = (label or arm).replace(".", "_")  # GR00T splits its keys at the dot.
         name = f"{name}_{start}" if name in slices else name
         slices[name] = {"start": start, "end": (start := start + len(run))}
     return slices
+
+
+def _arm_name(joints: Sequence[Channel]) -> str:
+    """`left_arm` for joints that are all named like `left_elbow`."""
+    sides = {re.split("[._]", joint.name)[0] for joint in joints}
+    return f"{sides.pop()}_arm" if len(sides) == 1 else "arm"
 
 
 def _label(channel: Channel) -> str:

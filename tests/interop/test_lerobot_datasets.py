@@ -15,9 +15,12 @@ from lerobot.datasets.dataset_tools import delete_episodes, merge_datasets
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 from robot import Channel
+from robot.cli.main import main
 from robot.data.reader import Dataset
 from tests.robot.data import recordings
-from tests.robot.data.recordings import SPEC, assert_same_image, make_spec, record_dataset
+from tests.robot.data.recordings import SPEC, assert_same_image, make_spec, record_dataset, write_dataset
+
+FRONT = "observation.images.front"
 
 
 @pytest.fixture(autouse=True)
@@ -30,15 +33,15 @@ def load(root):
     return LeRobotDataset("local/recorded", root=root, video_backend="pyav")
 
 
-def check_with_lerobot(root, spec=SPEC):
+def check_with_lerobot(root, spec=SPEC, seeds=None):
     """Compare every frame that LeRobot returns with what was recorded, and count the episodes."""
     dataset = load(root)
-    episodes = range(dataset.num_episodes)
-    expected = [(episode, step) for episode in episodes for step in recordings.steps(episode, spec)]
+    episodes = list(enumerate(seeds or range(dataset.num_episodes)))
+    expected = [(episode, seed, step) for episode, seed in episodes for step in recordings.steps(seed, spec)]
     assert len(dataset) == len(expected)
-    for index, (episode, step) in enumerate(expected):
+    for index, (episode, seed, step) in enumerate(expected):
         item = dataset[index]
-        assert item["task"] == recordings.instruction(episode)
+        assert item["task"] == recordings.instruction(seed)
         assert (item["index"], item["episode_index"], item["frame_index"]) == (index, episode, step.tick)
         assert np.array_equal(item["action"].reshape(-1), np.float32(step.sent))
         assert np.array_equal(item["observation.state"].reshape(-1), np.float32(step.observation.state))
@@ -119,9 +122,44 @@ def test_lerobot_merges_it_and_deletes_from_it(tmp_path):
     assert shorter.meta.stats["action"]["mean"] == pytest.approx(actions.mean(axis=0), abs=1e-5)
 
 
-@pytest.mark.parametrize("dtype", ["video", "image"])
-def test_the_reader_agrees_with_lerobot_on_its_own_datasets(tmp_path, dtype):
-    key, camera = "observation.images.front", SPEC.cameras[0]
+def dataset_command(*arguments):
+    assert main(["dataset", *map(str, arguments)]) == 0
+
+
+def convert_to_v30(root):
+    """LeRobot's converter works in place, and uploads the result unless told not to."""
+    command = [sys.executable, "-P", "-m", "lerobot.scripts.convert_dataset_v21_to_v30"]
+    command += ["--repo-id=local/exported", f"--root={root}", "--push-to-hub=false"]
+    done = subprocess.run(command, cwd=root.parent, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert json.loads((root / "meta/info.json").read_bytes())["codebase_version"] == "v3.0"
+
+
+def test_lerobot_loads_filtered_merged_and_exported_datasets(tmp_path):
+    first, second = write_dataset(tmp_path / "first", range(5)), write_dataset(tmp_path / "second", [7, 1])
+    filtered, merged, exported = (tmp_path / name for name in ("filtered", "merged", "exported"))
+    dataset_command("filter", first, "outcome=success", "skip=0", f"out={filtered}")
+    assert check_with_lerobot(filtered, seeds=[2, 4]) == 2
+
+    seeds = [2, 4, 7, 1]
+    dataset_command("merge", filtered, second, f"out={merged}")
+    assert check_with_lerobot(merged, seeds=seeds) == 4
+    actions = [step.sent for seed in seeds for step in recordings.steps(seed)]
+    assert load(merged).meta.stats["action"]["q01"] == pytest.approx(np.quantile(actions, 0.01, 0), abs=1e-5)
+    assert delete_episodes(load(merged), [1], tmp_path / "shorter", "local/shorter").num_episodes == 3
+
+    dataset_command("export", merged, f"out={exported}")
+    convert_to_v30(exported)
+    assert check_with_lerobot(exported, seeds=seeds) == 4
+    assert load(exported).meta.stats["action"]["std"] == pytest.approx(np.std(actions, axis=0), abs=1e-5)
+    assert [episode.result["seed"] for episode in Dataset(exported).episodes] == seeds
+    dataset_command("check", exported)
+
+
+@pytest.fixture(params=["video", "image"])
+def lerobot_dataset(tmp_path, request):
+    """Three episodes that LeRobot wrote into the same files, as AV1 or as images."""
+    key, camera, dtype = FRONT, SPEC.cameras[0], request.param
     features = {
         "action": {"dtype": "float32", "shape": (2,), "names": ["pan.pos", "lift.pos"]},
         key: {"dtype": dtype, "shape": (96, 96, 3), "names": ["height", "width", "channels"]},
@@ -134,8 +172,29 @@ def test_the_reader_agrees_with_lerobot_on_its_own_datasets(tmp_path, dtype):
             writer.add_frame({"action": np.float32([episode, tick]), key: image, "task": f"task {episode}"})
         writer.save_episode()
     writer.finalize()
+    return root
 
-    theirs, ours = load(root), Dataset(root)
+
+def test_copies_of_lerobots_own_datasets_keep_every_pixel(lerobot_dataset, tmp_path):
+    filtered, merged, exported = (tmp_path / name for name in ("filtered", "merged", "exported"))
+    dataset_command("check", lerobot_dataset)
+    dataset_command("filter", lerobot_dataset, "episodes=[1-2]", f"out={filtered}")
+    dataset_command("merge", filtered, lerobot_dataset, f"out={merged}")
+    dataset_command("export", merged, f"out={exported}")
+    convert_to_v30(exported)
+    source, later = load(lerobot_dataset), list(range(11, 36))
+    for root, rows in [(filtered, later), (merged, [*later, *range(36)]), (exported, [*later, *range(36)])]:
+        copy = load(root)
+        assert len(copy) == len(rows)
+        for index, row in enumerate(rows):
+            found, expected = copy[index], source[row]
+            assert (found["index"], found["task"]) == (index, expected["task"])
+            assert all(found[key].equal(expected[key]) for key in ("action", "timestamp", FRONT))
+        dataset_command("check", root)
+
+
+def test_the_reader_agrees_with_lerobot_on_its_own_datasets(lerobot_dataset):
+    theirs, ours = load(lerobot_dataset), Dataset(lerobot_dataset)
     assert [channel.name for channel in ours.spec.action] == ["pan", "lift"]
     assert sum(episode.length for episode in ours.episodes) == len(theirs) == 36
     for episode in ours.episodes:
@@ -144,4 +203,4 @@ def test_the_reader_agrees_with_lerobot_on_its_own_datasets(tmp_path, dtype):
         for index, action, frame in zip(columns["index"].tolist(), columns["action"], frames, strict=True):
             item = theirs[index]
             assert (item["task"], item["action"].tolist()) == (episode.instruction, action.tolist())
-            assert np.abs(item[key].permute(1, 2, 0).numpy() * 255 - frame).max() < 1
+            assert np.abs(item[FRONT].permute(1, 2, 0).numpy() * 255 - frame).max() < 1

@@ -97,6 +97,24 @@ def record_dataset(root, episodes, spec=SPEC, **options):
     return root
 
 
+def write_dataset(root, episodes, spec=SPEC, change=lambda episode, step: step, result=lambda episode: {}):
+    """Without a writer process, which takes long to start. `episodes` are the numbers to draw from."""
+    with claim(root, spec, resume=False):
+        writer = Writer(root, spec)
+        for episode in episodes:
+            for step in steps(episode, spec):
+                writer.add(
+                    RowFormat(spec).pack(change(episode, step)), list(step.observation.images.values())
+                )
+            writer.commit(instruction(episode), json.dumps({"seed": episode} | result(episode)))
+        writer.finish()
+    return root
+
+
+def contents(root):
+    return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
 def assert_same_image(found, expected):
     """Tight enough to tell a frame from its neighbours, in which the square has moved."""
     assert found.shape == expected.shape
@@ -105,19 +123,23 @@ def assert_same_image(found, expected):
     assert error.max() < 40
 
 
-def check_dataset(root, spec=SPEC):
-    """Compare every episode with what was recorded, and return how many there are."""
+def check_dataset(root, spec=SPEC, seeds=None):
+    """Compare every episode with what was recorded, and return how many there are.
+
+    `seeds` says which of the recorded episodes a copy holds.
+    """
     dataset = Dataset(root)
     first = 0
-    for index, episode in enumerate(dataset.episodes):
-        assert (episode.length, episode.instruction) == (length(index), instruction(index))
-        assert episode.result == {"seed": index}
+    for episode, seed in zip(dataset.episodes, seeds or range(len(dataset)), strict=True):
+        index = episode.index
+        assert (episode.length, episode.instruction) == (length(seed), instruction(seed))
+        assert episode.result == {"seed": seed}
         columns = dataset.columns(index)
-        assert np.array_equal(columns["action"], np.float32([step.sent for step in steps(index, spec)]))
+        assert np.array_equal(columns["action"], np.float32([step.sent for step in steps(seed, spec)]))
         assert columns["index"].tolist() == list(range(first, first := first + episode.length))
         for camera in spec.cameras:
             for tick, frame in zip(range(episode.length), dataset.frames(index, camera.name), strict=True):
-                assert_same_image(frame, image(camera, index, tick))
+                assert_same_image(frame, image(camera, seed, tick))
     return len(dataset)
 
 

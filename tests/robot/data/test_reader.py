@@ -10,7 +10,7 @@ import pytest
 
 from robot import Camera, Channel, ConfigError
 from robot.data.reader import Dataset, Episode
-from tests.robot.data.recordings import check_dataset, record_dataset
+from tests.robot.data.recordings import check_dataset, write_dataset
 
 DATA = "data/chunk-000/file-000.parquet"
 EPISODES = "meta/episodes/chunk-000/file-000.parquet"
@@ -19,7 +19,7 @@ VIDEO = "videos/observation.images.front/chunk-000/file-000.mp4"
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    return record_dataset(tmp_path_factory.mktemp("original"), 2)
+    return write_dataset(tmp_path_factory.mktemp("original"), range(2))
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from robot.data.recorder import Recorder
 from tests.robot.data.recordings import (
     SPEC,
     check_dataset,
+    contents,
     make_spec,
     make_step,
     record,
@@ -24,10 +25,6 @@ from tests.robot.data.recordings import (
     steps,
     writer_pid,
 )
-
-
-def contents(root):
-    return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
 
 def with_images(step, images):
