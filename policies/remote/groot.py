@@ -35,12 +35,12 @@ class GrootPolicy(AdaptivePolicy):
 
     def declare(self, robot: RobotSpec) -> PolicySpec:
         offered, video = {camera.name: camera for camera in robot.cameras}, self._wants["video"]
-        action = self._grouped("action", robot.action)
+        state, action = self._grouped("state", robot.state), self._grouped("action", robot.action)
         if missing := [name for name in names(robot.action) if name not in names(action)]:
             raise ConfigError(f"{self.server.title} does not drive {missing}.")
         return replace(
             super().declare(robot),
-            state=self._grouped("state", robot.state),
+            state=state,
             action=action,
             # One that the robot lacks is reported when the two are matched, with the way to rename it.
             cameras=tuple(offered.get(name, Camera(name, 1, 1)) for name in video.modality_keys),

@@ -1,6 +1,5 @@
 """A policy behind a StarVLA server."""
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +12,6 @@ from robot.spec import Array, PolicySpec, RobotSpec
 from robot.transport.foreign.fields import entry, rows
 from robot.transport.foreign.peer import Timeouts
 from robot.transport.foreign.websocket import WebSocketPeer
-from robot.transport.messages import WireError
 
 
 class _Metadata(msgspec.Struct):
@@ -48,7 +46,7 @@ class StarVlaPolicy(AdaptivePolicy):
                 f"{self.server.title} knows several robots. Set policy.unnorm_key to one of {known}."
             )
         self._options = {**(options or {}), **({"unnorm_key": unnorm_key} if unnorm_key else {})}
-        self._send_state, self._ids = send_state, itertools.count(1)
+        self._send_state = send_state
 
     def declare(self, robot: RobotSpec) -> PolicySpec:
         spec = super().declare(robot)
@@ -60,15 +58,11 @@ class StarVlaPolicy(AdaptivePolicy):
         images = [request.images[camera.name] for camera in self.spec.cameras]
         state = {"state": request.state[None]} if self._send_state else {}
         payload = {**self._options, "examples": [{"image": images, "lang": request.instruction, **state}]}
-        request_id = str(next(self._ids))
         with self.server.planning() as timeout_s:
-            reply = self.server.call(
-                {"type": "infer", "request_id": request_id, "payload": payload}, timeout_s
-            )
+            # With no envelope around it, since older servers do not open one.
+            reply = self.server.call(payload, timeout_s)
             if entry(reply, "ok") is not True:
                 error = entry(reply, "error")
                 raise self.server.refusal(error.get("message", error) if isinstance(error, dict) else error)
-            if reply.get("request_id", request_id) != request_id:
-                raise WireError("it answers another request")
             # Older servers send `normalized_actions` alone, which must never be played.
             return rows(entry(entry(reply, "data"), "actions"), "actions", len(self.spec.action))
