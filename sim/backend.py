@@ -134,7 +134,7 @@ def choose_cameras(world: World, wanted: Sequence[str] | None, size: Sequence[in
     for name in wanted:
         if name not in (*available, OVERVIEW):
             raise unknown_name("camera", name, [*available, OVERVIEW])
-    return tuple(Camera(name, *size) for name in wanted)
+    return tuple(Camera(name, size[0], size[1]) for name in wanted)
 
 
 def _camera_names(world: World) -> list[str]:

@@ -25,6 +25,7 @@ class GymBackend(Backend):
     """One tick is one `step`. configs/backend/gym.yaml explains the arguments."""
 
     simulated = True
+    _outcome: bool | None
 
     def __init__(
         self,
@@ -87,7 +88,7 @@ class GymBackend(Backend):
     def _start(self, seed: int) -> None:
         self._read(self._env.reset(seed=seed)[0], self._channels.middle)
         self._ticks = 0
-        self._outcome: bool | None = None
+        self._outcome = None
 
     def _read(self, observation: Any, last_action: Array) -> None:
         self._state = self._channels.to_state(self._reader.state(observation), last_action)
