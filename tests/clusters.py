@@ -19,7 +19,7 @@ ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-ch
 
 
 def sweep_losing_a_node(first_cell, hold, *arguments):
-    """Kill a node once `first_cell` has an episode, and then delete the file `hold`. Gives what was printed."""
+    """Kill a node once `first_cell` has an episode, then delete the file `hold`. Gives the output."""
     if subprocess.run(["env", *ISOLATED, "ip", "link", "set", "lo", "up"], capture_output=True).returncode:
         pytest.skip("This needs unshare and ip, and the right to make namespaces.")
     with TemporaryDirectory(dir="/tmp") as short:  # It holds Ray's sockets, whose paths are limited.

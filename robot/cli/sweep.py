@@ -11,7 +11,6 @@ from robot.cli.grid import Variant, blaming, expand
 from robot.cli.scoreboard import Scoreboard
 from robot.cli.text import escape
 from robot.cli.trial import wants_trial
-from robot.cli.trial import wants_trial
 from robot.errors import ConfigError
 from robot.evaluation.folder import earlier_results, lock, require_usable
 from robot.evaluation.sweep import Cell, Sweep, require_continuable
@@ -46,8 +45,6 @@ def _place(variant: Variant, folder: Path) -> None:
         keys = settings(config, RunKeys)
         if wants_trial(config):
             raise ConfigError("A trial cannot be swept. Leave -m out.")
-        if wants_trial(config):
-            raise ConfigError("A trial cannot be swept. Leave out -m.")
         if keys.episodes is None:
             raise ConfigError("A sweep needs a number of episodes, such as episodes=50.")
         require_usable(folder, stored_config(config, folder), keys.resume)
