@@ -118,5 +118,5 @@ def _listen(bind: str, insecure: bool) -> socket.socket:
     try:
         return socket.create_server((ip.strip("[]*"), int(port.replace("*", "0"))), family=family)
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "It is not this machine's address"
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
         raise ConfigError(f"Cannot listen on {bind}: {cause}. Choose another with bind=HOST:PORT.") from error
