@@ -16,7 +16,7 @@ from omegaconf import DictConfig
 
 from robot.cli.config import settings
 from robot.cli.display import console, results_table
-from robot.cli.episodes import choose_out, play, stored_config
+from robot.cli.episodes import choose_out, offer_report, play, stored_config
 from robot.cli.wiring import make_loop, open_ends
 from robot.errors import ConfigError
 from robot.evaluation.folder import DATASET, claim, require_usable
@@ -54,6 +54,7 @@ def main(config: DictConfig) -> None:
     console.print(f"Video: {out / 'demo.mp4'}")
     if config.record:
         console.print(f"Datasets: {', '.join(str(_folder(out, title) / DATASET) for title in runs)}")
+    offer_report(out)
 
 
 def _as_eval(config: DictConfig, monitored: bool) -> DictConfig:

@@ -1,6 +1,7 @@
 """What `run`, `eval`, `collect` and `demo` have in common: playing episodes into a run's folder."""
 
 import logging
+import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -72,7 +73,9 @@ def run_command(config: DictConfig, command: str, scored: bool) -> None:
 
 
 @contextmanager
-def attend(loop: ControlLoop, ends: Ends, ask: bool, milestones: Sequence[str] = (), driver: str = "") -> Iterator[None]:
+def attend(
+    loop: ControlLoop, ends: Ends, ask: bool, milestones: Sequence[str] = (), driver: str = ""
+) -> Iterator[None]:
     """Ask before an arm moves, and give the loop the operator's keys."""
     if not loop.backend.simulated:
         _announce(loop, ends, ask, driver or f"'{loop.link.spec.name}'")
@@ -150,6 +153,11 @@ def report_run(results: Results, out: Path) -> None:
     say(f"Results: {out / RESULTS}")
     if (out / DATASET).exists():
         say(f"Dataset: {out / DATASET}")
+    offer_report(out)
+
+
+def offer_report(out: Path) -> None:
+    say(f"Report: policyloop report {shlex.quote(str(out))}")
 
 
 def say(text: object) -> None:

@@ -20,6 +20,7 @@ COMMANDS = {
     "collect": "Record demonstrations",
     "train": "Train a policy and its monitor from a dataset",
     "compare": "Say which of two runs is better, or that it is undecided",
+    "report": "Write a page with the videos, plots and findings of runs",
     "dataset": "Describe, check, filter, merge or export datasets",
     "check": "Check an arm, its cameras and a policy, without motion",
     "calibrate": "Calibrate an arm's servos",

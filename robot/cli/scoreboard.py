@@ -11,7 +11,7 @@ from pathlib import Path
 from rich.table import Column, Table
 
 from robot.cli.display import episode_line, progress_bar
-from robot.cli.episodes import say
+from robot.cli.episodes import offer_report, say
 from robot.cli.grid import label
 from robot.evaluation.results import Results
 from robot.evaluation.runner import Preview
@@ -56,6 +56,7 @@ class Scoreboard:
                 say(self._table())
             write_sweep(self._root, self._sweep)
             say(f"Table: {self._root / SWEEP_CSV} and {self._root / SWEEP}")
+            offer_report(self._root)
         notes = (self._previews[folder].flattery(results) for folder, results in self._results.items())
         if note := next(filter(None, notes), None):
             log.info(note)
@@ -65,7 +66,9 @@ class Scoreboard:
         self._note(folder, results)
         self._played += (gained := max(0, self._done[folder] - before))
         name = label(self._cells[folder].values) or folder
-        self._progress.update(self._bar, completed=sum(self._done.values()), description=name)
+        unfinished = (self._cells[each] for each, wanted in self._wanted.items() if self._done[each] < wanted)
+        current = next((label(cell.values) for cell in unfinished), self._root.name)
+        self._progress.update(self._bar, completed=sum(self._done.values()), description=current)
         if gained and results.setup.clock == "wall":
             say(f"{name}, {episode_line(results.episodes[-1])}")
         finished = gained and self._done[folder] == self._wanted[folder]

@@ -1,8 +1,5 @@
 """A sweep's folder: `sweep.json` and `sweep.csv`, beside an ordinary run's folder for each cell."""
 
-import csv
-import io
-import re
 from pathlib import Path
 
 import msgspec
@@ -10,12 +7,12 @@ from msgspec import Struct
 
 from robot.errors import ConfigError, RecordingFault
 from robot.evaluation.results import Summary
+from robot.evaluation.spreadsheet import as_csv
 from robot.files import DRAFT_SUFFIX, read_versioned_json, write_atomically, write_json
 
 FORMAT = 1
 SWEEP = "sweep.json"
 SWEEP_CSV = "sweep.csv"
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 class Cell(Struct, kw_only=True):
@@ -74,12 +71,9 @@ def write_sweep(root: Path, sweep: Sweep) -> None:
 
 
 def _as_csv(sweep: Sweep) -> str:
-    rows = [cell.values | {"folder": cell.folder} | _figures(cell, sweep.keys) for cell in sweep.cells]
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    text = io.StringIO()
-    table = [names, *([row.get(name, "") for name in names] for row in rows)]
-    csv.writer(text).writerows([_inert(value) for value in row] for row in table)
-    return text.getvalue()
+    return as_csv(
+        [cell.values | {"folder": cell.folder} | _figures(cell, sweep.keys) for cell in sweep.cells]
+    )
 
 
 def _figures(cell: Cell, keys: list[str]) -> dict[str, str]:
@@ -93,9 +87,3 @@ def _figures(cell: Cell, keys: list[str]) -> dict[str, str]:
         else:
             flat[name] = value
     return {f"summary.{n}" if n in keys else n: "" if v is None else str(v) for n, v in flat.items()}
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run text that begins like a formula. After an apostrophe it stays text."""
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
-    return f"'{text}" if is_formula else text

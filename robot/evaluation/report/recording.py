@@ -1,0 +1,81 @@
+"""One pass over a run's dataset: each episode's trace and quality, and what the findings need of them."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+
+from robot.data import layout, tables
+from robot.data.columns import ACTION
+from robot.data.quality import assess
+from robot.data.reader import Dataset
+from robot.errors import ConfigError
+from robot.evaluation.folder import DATASET
+from robot.evaluation.report.trace import REQUESTED, Trace, Video, build_trace
+from robot.evaluation.stored import StoredRun
+from robot.spec import Array, RobotSpec
+
+
+@dataclass
+class Recording:
+    """Empty for a run that was not recorded."""
+
+    flags: dict[int, dict[str, str]] = field(default_factory=dict)
+    """The quality flags of each episode that has a trace, by its number."""
+    waits: list[int] = field(default_factory=list)
+    """For each chunk that was played, the ticks from its request until it began."""
+    stalled_after_alarm: int = 0
+    """Ticks of those stalls that began at an alarm."""
+    clipped: Counter[str] = field(default_factory=Counter)
+    """Ticks by channel."""
+    problems: list[str] = field(default_factory=list)
+
+    def add(self, trace: Trace, columns: Mapping[str, Array], spec: RobotSpec) -> None:
+        self.waits += [played - asked for asked, played in trace.requests if played is not None]
+        alarm = columns["trace.alarm"]
+        self.stalled_after_alarm += sum(end - start for start, end in trace.marks["stalled"] if alarm[start])
+        changed = ~np.isclose(columns[REQUESTED].reshape(columns[ACTION].shape), columns[ACTION], atol=1e-6)
+        counts = changed[columns["trace.clipped"]].sum(axis=0).tolist()
+        self.clipped += Counter({channel.name: n for channel, n in zip(spec.action, counts, strict=True)})
+
+
+def read_recording(run: StoredRun, page: Path, keep: Callable[[int, Trace], None]) -> Recording:
+    """Hand each trace to `keep`, with its videos' addresses as seen from the folder `page`.
+
+    What cannot be read is noted in `problems`: a damaged run is one that somebody wants to look at.
+    """
+    recording = Recording()
+    if not run.results.episodes or not (run.root / DATASET).exists():
+        return recording
+    try:
+        dataset = Dataset(run.root / DATASET)
+    except ConfigError as error:
+        return Recording(problems=[str(error)])
+    for index, result in enumerate(run.results.episodes):
+        try:
+            stored = dataset.episodes[index].result if index < len(dataset) else None
+            if stored is None or (stored.get("seed"), stored.get("ticks")) != (result.seed, result.ticks):
+                raise ConfigError(f"Episode {index} of the results is not that of {dataset.root}.")
+            columns = dataset.columns(index)
+            with tables.reading(dataset.data_file(index)):
+                trace = build_trace(columns, dataset.spec, _videos(dataset, index, page))
+        except ConfigError as error:
+            recording.problems.append(str(error))
+            continue
+        recording.add(trace, columns, dataset.spec)
+        recording.flags[index] = assess(columns, stored, dataset.spec.rate_hz).flags
+        keep(index, trace)
+    return recording
+
+
+def _videos(dataset: Dataset, index: int, page: Path) -> list[Video]:
+    videos = []
+    for camera in dataset.spec.cameras:
+        clip = dataset.clip(index, layout.CAMERA_PREFIX + camera.name)
+        url = quote(os.fsencode(os.path.relpath(clip.path, page)))
+        videos.append(Video(camera.name, url, clip.start_s, camera.width, camera.height))
+    return videos

@@ -1,0 +1,80 @@
+// What happened when in an episode: requests, chunks, stalls, clips and alarms, a lane for each.
+"use strict";
+
+/** By their names in a trace's `marks`. Some lanes are shown even when empty, since that says something too. */
+const MARKS = {
+  starting: { lane: "chunks", text: "waiting for the first chunk", color: "line", tone: "" },
+  stalled: { lane: "stalls", text: "stalled", color: "warn", tone: "warn", always: true },
+  clipped: { lane: "clips", text: "clipped", color: "series-5", tone: "warn", always: true },
+  unreachable: { lane: "out of reach", text: "out of reach", color: "series-6", tone: "warn" },
+  alarm: { lane: "alarms", text: "alarm", color: "bad", tone: "bad", always: true },
+  disturbed: { lane: "disturbances", text: "disturbed", color: "series-4", tone: "info" },
+  piloted: { lane: "pilot", text: "piloted", color: "series-3", tone: "info" },
+};
+const LANE_PX = 17;
+
+function lanesOf(trace) {
+  const shown = Object.entries(MARKS).filter(([name, { always }]) => always || trace.marks[name].length);
+  return [...new Set(["requests", "chunks", ...shown.map(([, { lane }]) => lane)])];
+}
+
+/** The series and the layout with which a `ui.TimePlot` draws the timeline. */
+function timeline(trace, color) {
+  const lanes = lanesOf(trace);
+  const milliseconds = (ticks) => `${Math.round((1000 * ticks) / trace.rate_hz)} ms`;
+  const bars = (lane, color, spans, opacity = 1) => ({
+    name: lane,
+    color,
+    x: spans.map(([start, end]) => (end - start) / trace.rate_hz),
+    y: spans.map(() => lanes.indexOf(lane)),
+    trace: {
+      type: "bar",
+      orientation: "h",
+      base: spans.map(([start]) => start / trace.rate_hz),
+      width: 0.66,
+      marker: { color: ui.color(color), opacity, line: { width: 0.5, color: ui.color(color) } },
+      hovertext: spans.map(([, , words]) => words),
+      hoverinfo: "text",
+    },
+  });
+  // A request that is answered at once still gets a sliver.
+  const requests = trace.requests.map(([asked, played], n) => [
+    asked,
+    Math.max(played ?? 0, asked + 0.4),
+    played === null ? `Request ${n} was never played` : `Request ${n} began to play after ${milliseconds(played - asked)}`,
+  ]);
+  const chunks = trace.chunks.map(([start, end, n, row]) => [start, end, `Chunk ${n}, rows ${row} to ${row + end - start - 1}`]);
+  const marks = Object.entries(MARKS).map(([name, { lane, text, color }]) =>
+    bars(lane, color, trace.marks[name].map(([start, end]) => [start, end, `${text}, ${milliseconds(end - start)}`])),
+  );
+  const series = [
+    bars("requests", "muted", requests, trace.requests.map(([, played]) => (played === null ? 0.25 : 0.7))),
+    bars("chunks", color, chunks, chunks.map((_, n) => (n % 2 ? 0.45 : 0.85))),
+    ...marks,
+  ];
+  const yaxis = { tickvals: lanes.map((_, n) => n), ticktext: lanes, range: [lanes.length - 0.5, -0.5] };
+  return [series.filter(({ x }) => x.length), { barmode: "overlay", hovermode: "closest", yaxis }];
+}
+
+/** Chips that say what the arm was doing at a tick. */
+function stateAt(trace, tick) {
+  const covers = ([start, end]) => start <= tick && tick < end;
+  const chunk = trace.chunks.find(covers);
+  const marks = Object.entries(MARKS).filter(([name]) => trace.marks[name].some(covers));
+  return [
+    chunk && ui.chip(`chunk ${chunk[2]}, row ${chunk[3] + tick - chunk[0]}`),
+    marks.map(([, { text, tone }]) => ui.chip(text, tone)),
+  ];
+}
+
+/** Alarms, disturbances and the like as {tick, name, words}, in order. Without a trace, the result has some. */
+function eventsOf({ result }, trace) {
+  const spans = ["stalled", "clipped", "unreachable", "piloted"].flatMap((name) =>
+    (trace?.marks[name] ?? []).map(([tick, end]) => ({ tick, name, words: `for ${end - tick} tick${end - tick > 1 ? "s" : ""}` })),
+  );
+  return [
+    ...result.disturbance_ticks.map((tick) => ({ tick, name: "disturbed", words: "" })),
+    ...result.alarm_ticks.map((tick, n) => ({ tick, name: "alarm", words: result.alarm_causes[n] ?? "" })),
+    ...spans,
+  ].sort((first, second) => first.tick - second.tick);
+}
