@@ -57,7 +57,8 @@ def select(dataset: Dataset, criteria: Criteria) -> tuple[list[int], list[str]]:
 
     Episodes left out by number are not read, so a damaged one can be skipped.
     """
-    for key, valid in [("outcome", list(StopReason)), ("flagged", [*FLAGS, ANY]), ("without", [*FLAGS, ANY])]:
+    reasons, flags = [reason.value for reason in StopReason], [*FLAGS, ANY]
+    for key, valid in [("outcome", reasons), ("flagged", flags), ("without", flags)]:
         for word in _words(getattr(criteria, key)):
             if word not in valid:
                 raise unknown_name(f"value for {key}", word, valid)

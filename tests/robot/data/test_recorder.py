@@ -53,6 +53,8 @@ def test_everything_recorded_reads_back(tmp_path, realtime):
     }
     for key in ("intervention", "trace.unreachable", "trace.repeated", "trace.skew_ns"):
         expected[key] = [0] * 13
+    for name in ("monitor_threshold", "asked"):
+        expected[f"trace.{name}"] = [getattr(step, name) for step in ticks]
     for name in ("chunk", "row", "observation_age", "monitor_score", "stalled", "clipped", "alarm"):
         expected[f"trace.{name}"] = [getattr(step, name) for step in ticks]
     np.testing.assert_equal(Dataset(root).columns(2), expected)
