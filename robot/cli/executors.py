@@ -17,7 +17,7 @@ from robot.cli.episodes import Watcher, attend, play, require_operator
 from robot.cli.grid import Variant, blaming
 from robot.cli.jobs import Answer, Job, WorkerProcess
 from robot.cli.parallel import Parallel, require_parallel
-from robot.cli.wiring import LoadedPolicy, make_loop, open_ends
+from robot.cli.wiring import LinkKeys, LoadedPolicy, make_loop, open_ends
 from robot.evaluation.pool import Pool
 from robot.evaluation.runner import Preview, preview
 
@@ -48,7 +48,9 @@ class Serial:
                 make_loop(config, ends) as loop,
                 attend(loop, ends, config.confirm),
             ):
-                play(config, loop, Path(config.out), scored=True, watch=watch)
+                results = play(config, loop, Path(config.out), scored=True, watch=watch)
+            if len(results.episodes) < config.episodes:
+                return  # The operator has quit.
 
     def _check(self, variant: Variant) -> Preview:
         with blaming(variant.values), open_ends(variant.config, loaded=self._loaded) as ends:
@@ -72,7 +74,7 @@ def open_executor(variants: Sequence[Variant]) -> Iterator[Serial | Parallel]:
         return
     for variant in variants:
         require_parallel(variant)
-    keys, patience_s = settings(config, _Keys), config.link.warm_up_timeout_s
+    keys, patience_s = settings(config, _Keys), settings(config.link, LinkKeys).warm_up_timeout_s
     most = sum(variant.config.episodes or _MOST_WORKERS for variant in variants)
     if keys.executor == "ray":
         with cluster_pool(settings(config.ray, RayKeys), keys.workers, most, patience_s) as pool:

@@ -22,7 +22,7 @@ from robot.transport.client import PolicyClient
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
 
-class _LinkKeys(Struct):
+class LinkKeys(Struct):
     connect_timeout_s: Seconds
     warm_up_timeout_s: Seconds
     request_timeout_s: Seconds
@@ -90,7 +90,7 @@ def open_ends(
 
     An arm has no default policy.
     """
-    settings(config.link, _LinkKeys)  # Refused now, before a policy starts to load.
+    settings(config.link, LinkKeys)  # Refused now, before a policy starts to load.
     with ExitStack() as policy_side:
         loaded = loaded or policy_side.enter_context(LoadedPolicy())
         loaded.load(config)
@@ -110,7 +110,7 @@ def open_link(
     if not _wants_policy(config, backend, optional):
         yield None
         return
-    keys = settings(config.link, _LinkKeys)
+    keys = settings(config.link, LinkKeys)
     address = loaded.address(keys.warm_up_timeout_s) or config.policy.address
     with PolicyClient(address, **msgspec.structs.asdict(keys)) as client:
         yield client
