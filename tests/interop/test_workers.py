@@ -5,7 +5,7 @@ from tests.toys import sweep_content, toy_keys
 
 
 def test_workers_store_what_a_serial_sweep_does(tmp_path):
-    keys = ("strategy=sync,rtc", "disturbance=mixed", "monitor=latent", "latency_ms=50..150", "episodes=3")
+    keys = ("latency_ms=0,50..150", "disturbance=mixed", "monitor=latent", "teleop=expert", "episodes=3")
     for workers in (1, 2):
         policyloop("eval", "-m", *keys, f"workers={workers}", f"out={tmp_path}/{workers}")
     assert sweep_content(tmp_path / "2") == sweep_content(tmp_path / "1")
