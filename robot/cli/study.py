@@ -16,16 +16,26 @@ from importlib import import_module
 
 from omegaconf import DictConfig
 
+from robot.cli.config import compose
 from robot.errors import ConfigError, unknown_name
 
-STUDIES = ("horizon", "errors")
+_OWN_KEYS = {
+    "horizon": ("horizons", "retrain", "training"),
+    "errors": ("error_mm", "directions", "windows", "every", "kinematics"),
+}
 
 
 def main(config: DictConfig) -> None:
     if len(config.words) != 1:
         raise ConfigError("Name one study: `policyloop study horizon` or `policyloop study errors`.")
-    if config.words[0] not in STUDIES:
-        raise unknown_name("study", config.words[0], STUDIES)
+    study, defaults = config.words[0], compose("study", [])
+    if study not in _OWN_KEYS:
+        raise unknown_name("study", study, _OWN_KEYS)
+    for other, keys in _OWN_KEYS.items():
+        if other != study and (stray := [key for key in keys if config[key] != defaults[key]]):
+            raise ConfigError(
+                f"'{stray[0]}' belongs to `study {other}`, and `study {study}` has no use for it."
+            )
     if config.policy is None or config.teleop is not None:
         raise ConfigError("A study measures a policy alone. Leave out policy=none and teleop=.")
-    import_module(f"robot.cli.study_{config.words[0]}").main(config)
+    import_module(f"robot.cli.study_{study}").main(config)

@@ -91,8 +91,8 @@ def _report(study: ErrorStudy, out: Path) -> None:
             "closed-loop result. Draw its noise from `request.rng()`."
         )
     draw(study, out / "errors.png")
-    caption = f"{states} states of {len(study.episodes)} episodes. λ and the distance at K are medians."
-    table = Table("loop", "K", *Label, "λ per tick", "distance, mm", caption=caption, caption_justify="left")
+    caption = f"{states} states of {len(study.episodes)} episodes. The last two columns are medians."
+    table = Table("loop", "K", *Label, "λ/tick", "mm at K", caption=caption, caption_justify="left")
     for row in study.summary:
         total = sum(row.counts.values())
         counts = (f"{row.counts[label]} ({row.counts[label] / total:.0%})" for label in Label)

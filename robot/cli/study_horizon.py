@@ -1,20 +1,23 @@
 """`study horizon`: each cell is an ordinary `eval` run, in a folder of its own."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
-from omegaconf import DictConfig
+from omegaconf import DictConfig, open_dict
 from rich.table import Table
 
-from robot.cli.config import is_given, settings
+from robot.cli.config import compose, is_given, settings
 from robot.cli.display import console
 from robot.cli.episodes import choose_out, play, stored_config
-from robot.cli.study_training import Count, Training, derive, trained_policies
-from robot.cli.wiring import make_loop, open_ends
+from robot.cli.study_training import Count, Training, trained_policies
+from robot.cli.text import escape
+from robot.cli.wiring import LoadedPolicy, make_loop, open_ends
 from robot.errors import ConfigError
 from robot.evaluation.folder import claim, require_usable
+from robot.evaluation.results import Results
 from robot.evaluation.statistics import share
 from robot.evaluation.studies.horizon import Cell, HorizonStudy, draw
 from robot.files import write_json
@@ -34,14 +37,16 @@ def main(config: DictConfig) -> None:
     _settle(config, keys)
     require_usable(out, stored_config(config, out), keys.resume)
     horizons, study = sorted(set(keys.horizons)), HorizonStudy(first_seed=keys.seed)
-    _try_out(config, keys.training.checkpoint, horizons)
-    with claim(out, stored_config(config, out), keys.resume):
-        policies = trained_policies(config, keys.training, out) if config.retrain else [(None, out, None)]
-        for expert, folder, path in policies:
-            for cell in _cells(_with_policy(config, path), expert, horizons, folder):
-                study.cells.append(cell)
-                write_json(out / "horizon.json", study)
-        draw(study, out / "horizon.png")
+    with LoadedPolicy() as loaded:
+        # The encoder's own policy stands in for those that are yet to be trained.
+        _try_out(_as_eval(config, keys.training.checkpoint), horizons, loaded)
+        with claim(out, stored_config(config, out), keys.resume):
+            policies = trained_policies(config, keys.training, out) if config.retrain else [(None, out, None)]
+            for expert, folder, path in policies:
+                for context, results in _evaluate(_as_eval(config, path), horizons, folder, loaded):
+                    study.cells.append(Cell.of(expert, context, results))
+                    write_json(out / "horizon.json", study)
+            draw(study, out / "horizon.png")
     console.print(_table(study))
     console.print(f"Results: {out / 'horizon.json'}\nPlot: {out / 'horizon.png'}")
 
@@ -53,37 +58,48 @@ def _settle(config: DictConfig, keys: _Keys) -> None:
     config.horizon = None
     if keys.retrain is None:
         config.retrain = not is_given(config, "policy")
-        if not config.retrain and is_given(config, "training"):
-            raise ConfigError("Given a policy, this study trains nothing. Leave out policy or training.")
+    if not config.retrain and config.training != compose("study", []).training:
+        raise ConfigError("Given a policy, this study trains nothing. Leave out policy or training.")
     if config.retrain and ("steps" not in config.policy or config.policy.get("path") is not None):
         raise ConfigError("retrain=true makes its own flow policies. Leave it out to study your policy.")
 
 
-def _try_out(config: DictConfig, checkpoint: str | None, horizons: list[int]) -> None:
-    """Refuse now what a cell would refuse after the training. The encoder's own policy stands in."""
-    run = _with_policy(config, checkpoint if config.retrain else None)
-    with open_ends(run) as ends:
+def _as_eval(config: DictConfig, policy_path: Path | str | None) -> DictConfig:
+    """The configuration with which `eval` would repeat a cell, once its horizon is set."""
+    run, known = deepcopy(config), compose("eval", [])
+    with open_dict(run):
+        for key in set(config) - set(known):
+            del run[key]
+    run.resume = True
+    if policy_path is not None:
+        run.policy.path = escape(str(policy_path))
+    return run
+
+
+def _try_out(run: DictConfig, horizons: list[int], loaded: LoadedPolicy) -> None:
+    """Refuse now what a cell would otherwise refuse after all the training."""
+    with open_ends(run, loaded=loaded) as ends:
         if not ends.backend.simulated:
-            raise ConfigError("A study needs backend=sim. On an arm, use `policyloop eval` for each horizon.")
-        for run.horizon in horizons:
+            raise ConfigError("A study needs a simulator. On an arm, use `policyloop eval` for each horizon.")
+        for horizon in horizons:
+            run.horizon = horizon
             make_loop(run, ends)
 
 
-def _with_policy(config: DictConfig, path: Path | str | None) -> DictConfig:
-    return derive("eval", config, shared=None, changes={} if path is None else {"policy.path": path})
-
-
-def _cells(run: DictConfig, expert: str | None, horizons: list[int], folder: Path) -> Iterator[Cell]:
-    run.resume = True
-    with open_ends(run) as ends:
-        for run.horizon in horizons:
+def _evaluate(
+    run: DictConfig, horizons: list[int], folder: Path, loaded: LoadedPolicy
+) -> Iterator[tuple[int, Results]]:
+    """The policy's context length and its results, for each horizon."""
+    with open_ends(run, loaded=loaded) as ends:
+        for horizon in horizons:
+            run.horizon = horizon
             with make_loop(run, ends) as loop:
-                results = play(run, loop, folder / f"horizon_{run.horizon}", scored=True)
-            yield Cell.of(expert, 1 - loop.link.spec.history[0], results)
+                results = play(run, loop, folder / f"horizon_{horizon}", scored=True)
+            yield 1 - loop.link.spec.history[0], results
 
 
 def _table(study: HorizonStudy) -> Table:
-    table = Table("policy", "context", "horizon", "success (95% interval)", "calls per 100 ticks")
+    table = Table("policy", "context", "horizon", "success (95% CI)", "calls/100 ticks")
     for cell, following in zip(study.cells, [*study.cells[1:], study.cells[-1]], strict=True):
         summary = cell.summary
         success, calls = share(summary.successes, summary.episodes), f"{summary.calls_per_100_ticks:.1f}"

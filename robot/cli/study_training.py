@@ -1,19 +1,17 @@
 """The policies of `study horizon`, made by `collect` and `train`. Finished steps are not repeated."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from robot.cli import train
 from robot.cli.config import build, compose
 from robot.cli.display import console
 from robot.cli.episodes import play
-from robot.cli.text import escape
 from robot.cli.wiring import make_loop, open_ends
-from robot.errors import ConfigError
 from robot.evaluation.statistics import share
 from robot.evaluation.studies.horizon import history_of
 
@@ -46,31 +44,14 @@ def trained_policies(config: DictConfig, training: Training, out: Path) -> Itera
             yield expert, folder, folder / "policy"
 
 
-def derive(
-    command: str,
-    config: DictConfig,
-    shared: Collection[str] | None,
-    changes: Mapping[str, object],
-    *arguments: str,
-) -> DictConfig:
-    """Another command's configuration, with the study's values for the `shared` keys (None is all)."""
-    run = OmegaConf.to_container(compose(command, arguments), resolve=False)
-    ours = OmegaConf.to_container(config, resolve=False)
-    if not (isinstance(run, dict) and isinstance(ours, dict)):
-        raise ConfigError("A configuration must be a mapping.")
-    derived = DictConfig(run | {key: ours[key] for key in shared or run if key in ours})
-    for key, value in changes.items():
-        OmegaConf.update(derived, key, escape(str(value)) if isinstance(value, Path | str) else value)
-    return derived
-
-
 def _collect(config: DictConfig, training: Training, expert: str, out: Path) -> None:
     pausing = ["policy=pausing_expert", f"policy.pause_ticks={training.pause_ticks}"]
     keys = [*(pausing if expert == "pausing" else []), f"policy.rows={_ROWS}", f"horizon={_ROWS}"]
-    changes = {"episodes": training.demonstrations, "resume": True}
-    if "varied_starts" in config.task:
-        changes["task.varied_starts"] = True
-    run = derive("collect", config, ("backend", "task", "task_name", "link"), changes, *keys)
+    run = compose("collect", [*keys, f"episodes={training.demonstrations}", "resume=true"])
+    for key, node in config.items_ex(resolve=False, keys=("backend", "task", "task_name", "link")):
+        run[key] = node
+    if "varied_starts" in run.task:
+        run.task.varied_starts = True
     with open_ends(run) as ends, make_loop(run, ends) as loop:
         summary = play(run, loop, out, scored=True).summary
     console.print(f"The {expert} expert succeeded in {share(summary.successes, summary.episodes)}.")
