@@ -30,6 +30,8 @@ def test_without_lerobot_it_says_where_to_run(monkeypatch):
     monkeypatch.setitem(sys.modules, "lerobot", None)
     with pytest.raises(ConfigError, match=r"needs LeRobot.*policy\.python="):
         LeRobotPolicy("anywhere")
+    with pytest.raises(ConfigError, match="`policyloop serve` of LeRobot's environment"):
+        LeRobotPolicy("anywhere", python="elsewhere")
 
 
 def test_policy_python_must_be_an_interpreter_that_has_policyloop(tmp_path):
