@@ -28,4 +28,5 @@ steps:
 validation_fraction: 0.1  # Of the episodes. They also calibrate the monitor
 seed: 0
 device: cpu  # cpu, cuda or mps
+half: false  # Compute in bfloat16, which is for GPUs
 threads: null  # For the CPU; null is all cores

@@ -1,8 +1,29 @@
 """Choosing where PyTorch runs."""
 
+from dataclasses import dataclass
+
 import torch
+from torch import Tensor
 
 from robot.errors import ConfigError
+from robot.spec import Array
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    device: torch.device
+    half: bool = False
+
+    def tensor(self, values: Array) -> Tensor:
+        """From pinned memory, a copy to a CUDA device overlaps the work that is queued there."""
+        host = torch.as_tensor(values)
+        if self.device.type == "cuda":
+            return host.pin_memory().to(self.device, non_blocking=True)
+        return host.to(self.device)
+
+    def precision(self) -> torch.autocast:
+        """bfloat16 has the range of float32, so training with it needs no loss scaling."""
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.half)
 
 
 def pick_device(name: str) -> torch.device:

@@ -11,7 +11,11 @@ from robot.files import write_atomically
 
 
 def export(model: nn.Module, example: dict[str, Tensor], path: Path) -> None:
-    """Store `model`, moved to the CPU, with named inputs whose first axis may have any length."""
+    write_atomically(path, to_onnx(model, example))
+
+
+def to_onnx(model: nn.Module, example: dict[str, Tensor]) -> bytes:
+    """`model`, moved to the CPU, with named inputs whose first axis may have any length."""
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         # The tracing exporter is deprecated, but its successor writes source paths into the file.
@@ -26,4 +30,4 @@ def export(model: nn.Module, example: dict[str, Tensor], path: Path) -> None:
             opset_version=17,
             dynamo=False,
         )
-    write_atomically(path, buffer.getvalue())
+    return buffer.getvalue()

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -45,6 +45,8 @@ class Request:
     """For those methods: how many of these rows will have played when the reply lands."""
     options: Mapping[str, Option] = field(default_factory=dict)
     """The method's own settings."""
+    realtime: bool = False
+    """Whether it comes from the wall clock. Only such requests are batched, which can change last digits."""
     memory: dict[str, Any] = field(default_factory=dict)
     """Scratch space that the server keeps for this client and empties at each episode. Never sent."""
 
@@ -62,10 +64,16 @@ class Policy(ABC):
     """Anything that plans actions. One object serves many clients, so keep state in `Request.memory`."""
 
     spec: PolicySpec
+    max_batch: int = 1
+    """Above 1, up to this many clients' waiting requests go to `plan_batch` together."""
 
     @abstractmethod
     def plan(self, request: Request) -> Array:
         """A chunk of 1 to `spec.chunk_rows` rows by `len(spec.action)`. Row i is for `request.tick + i`."""
+
+    def plan_batch(self, requests: Sequence[Request]) -> Sequence[Array]:
+        """A chunk for each request, in their order."""
+        return [self.plan(request) for request in requests]
 
 
 class AdaptivePolicy(Policy):

@@ -4,3 +4,5 @@ path: null  # A folder written by train; null is the task's shipped checkpoint
 task: ${task_name}
 steps: 4  # Flow steps a chunk
 device: cpu  # cpu, cuda or mps
+half: false  # Compute in bfloat16, which is for GPUs
+engine: null  # onnx or torch; null is onnx on a CPU at full precision

@@ -1,45 +1,79 @@
 """The flow network as a `Policy`, with every way of joining the plan that is playing."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from policies.devices import pick_device
+from policies.devices import Accelerator, pick_device
 from policies.flow import checkpoint, guidance, stream
 from policies.flow.network import Situation
+from policies.flow.sampler import Inputs, OnnxSampler, TorchSampler
 from policies.shipped import locate
-from robot.errors import PolicyFault
+from robot.errors import ConfigError, PolicyFault
 from robot.policy import Policy, Request
 from robot.spec import Array, require_positive
 
 
 class FlowPolicy(Policy):
-    def __init__(self, path: str | None = None, task: str = "", steps: int = 4, device: str = "cpu") -> None:
+    """Guided and streamed plans always run in PyTorch, at full precision, one at a time."""
+
+    max_batch = 32
+
+    def __init__(
+        self,
+        path: str | None = None,
+        task: str = "",
+        steps: int = 4,
+        device: str = "cpu",
+        half: bool = False,
+        engine: Literal["onnx", "torch"] | None = None,
+    ) -> None:
         require_positive("policy.steps", steps)
         self._steps = steps
-        self._device = pick_device(device)
+        self._accelerator = Accelerator(pick_device(device), half)
+        suits_onnx = device == "cpu" and not half
+        if engine == "onnx" and not suits_onnx:
+            raise ConfigError("policy.engine=onnx runs on the CPU, at full precision. Leave that key out.")
         network = checkpoint.load(locate(path, task, checkpoint.CARD, "policy.path"))
-        self._network = network.to(self._device).requires_grad_(False)
+        self._state_to_action = network.state_to_action.numpy()
+        self._network = network.to(self._accelerator.device).requires_grad_(False)
         methods: tuple[str, ...] = ("rtc", "prefix", "stream", "guided")
         if network.state_to_action.any(0).all():  # Only then does a state tell the last action.
             methods += ("future_state",)
         self.spec = replace(network.spec, methods=methods, max_image_age=network.shape.max_image_age)
         # The network is too small to gain from threads, and one thread sums in the same order everywhere.
         torch.set_num_threads(1)
+        self._sampler = (
+            OnnxSampler(network, steps)
+            if suits_onnx and engine != "torch"
+            else TorchSampler(network, steps, self._accelerator)
+        )
+
+    def plan(self, request: Request) -> Array:
+        return self.plan_batch([request])[0]
+
+    def plan_batch(self, requests: Sequence[Request]) -> list[Array]:
+        self._encode([request for request in requests if request.images])
+        prefixes = [self._prefix(request) for request in requests]
+        inputs = list(map(self._inputs, requests, prefixes))
+        plain = [each for each, request in zip(inputs, requests, strict=True) if not _is_steered(request)]
+        sampled = iter(self._sampler.sample(_stacked(plain)) if plain else ())
+        chunks = []
+        for request, prefix, each in zip(requests, prefixes, inputs, strict=True):
+            rows = self._steered(request, each) if _is_steered(request) else next(sampled)
+            chunks.append(np.concatenate([prefix, rows])[: self.spec.chunk_rows])
+        return chunks
 
     @torch.no_grad()
-    def plan(self, request: Request) -> Array:
-        follows_on = request.method in ("prefix", "stream") and request.committed is not None
-        fixed = self._tensor(request.committed if follows_on else np.zeros((0, len(self.spec.action))))
-        fixed = fixed[: request.delay]
-        situation = self._situation(request, fixed)
-        noise = self._tensor(request.rng().standard_normal((1, self.spec.chunk_rows, len(self.spec.action))))
+    def _steered(self, request: Request, inputs: Inputs) -> Array:
+        *known, noise = map(self._tensor, inputs)
         planner = self._streamed if request.method == "stream" else self._sampled
-        rows = planner(request, situation, noise)[0]
-        return torch.cat([fixed, rows])[: self.spec.chunk_rows].cpu().numpy()
+        return planner(request, Situation(*known), noise)[0].cpu().numpy()
 
     def _sampled(self, request: Request, situation: Situation, noise: Tensor) -> Tensor:
         network, context = self._network, self._network.context(situation)
@@ -70,7 +104,7 @@ class FlowPolicy(Policy):
             mask = guidance.prefix_mask(str(options["mask"]), request.delay, old.shape[1], rows)
             padded = torch.nn.functional.pad(old, (0, 0, 0, rows - old.shape[1]))
             full = options["jacobian"] == "full"
-            return guidance.inpainting(padded, mask.to(self._device), float(options["max_weight"]), full)
+            return guidance.inpainting(padded, mask.to(old.device), float(options["max_weight"]), full)
         if "guide_rate" in options:
             actions, changes, wanted = (
                 self._tensor(options[f"guide_{key}"]) for key in ("actions", "changes", "wanted")
@@ -79,38 +113,57 @@ class FlowPolicy(Policy):
             return guidance.corrective(first_rows, changes, wanted, float(options["guide_rate"]))
         return None
 
-    def _situation(self, request: Request, fixed: Tensor) -> Situation:
-        newest, state, delay = request.history[-1], self._tensor([request.state]), len(fixed)
+    def _prefix(self, request: Request) -> Array:
+        """The rows that the plan must begin with."""
+        if request.method in ("prefix", "stream") and request.committed is not None:
+            return np.asarray(request.committed[: request.delay], np.float32)
+        return np.zeros((0, len(self.spec.action)), np.float32)
+
+    def _encode(self, requests: Sequence[Request]) -> None:
+        frames = [frame for request in requests for frame in request.history]
+        if frames:
+            images = np.array(
+                [[frame.images[camera.name] for camera in self.spec.cameras] for frame in frames]
+            )
+            features = self._sampler.encode(images).reshape(len(requests), len(self.spec.history), -1)
+            for request, own in zip(requests, features, strict=True):
+                request.memory["features"] = own
+
+    def _inputs(self, request: Request, fixed: Array) -> Inputs:
+        newest, state, delay, most = request.history[-1], request.state, len(fixed), self._network.max_delay
         if request.method == "future_state":
             # The predicted joints are the hand-over, and the measured ones belong with the images.
-            fixed, state = state @ self._network.state_to_action, self._tensor([newest.state])
-            delay = request.tick - newest.tick
-        if delay > self._network.max_delay:
-            raise PolicyFault(
-                f"This policy follows on from at most {self._network.max_delay} rows, not {delay}."
+            fixed, state, delay = (
+                state[None] @ self._state_to_action,
+                newest.state,
+                request.tick - newest.tick,
             )
-        return Situation(
-            features=self._features(request),
-            past_states=self._tensor([[frame.state for frame in request.history]]),
-            state=state,
-            image_age=self._tensor([request.tick - newest.tick if request.method == "stream" else 0]),
-            delay=self._tensor([delay]),
-            committed=torch.nn.functional.pad(fixed, (0, 0, self._network.max_delay - len(fixed), 0))[None],
-            known=self._tensor([len(fixed)]),
-        )
-
-    def _features(self, request: Request) -> Tensor:
-        if request.images:
-            images = [
-                [frame.images[camera.name] for camera in self.spec.cameras] for frame in request.history
-            ]
-            request.memory["features"] = self._network.encoder(
-                torch.as_tensor(np.array(images), device=self._device)
-            )
+        if delay > most:
+            raise PolicyFault(f"This policy follows on from at most {most} rows, not {delay}.")
         if "features" not in request.memory:
             raise PolicyFault("The request has no images, and no earlier one of this episode had any.")
-        features: Tensor = request.memory["features"]
-        return features[None]
+        committed = np.zeros((most, len(self.spec.action)))
+        committed[most - len(fixed) :] = fixed
+        values = (
+            request.memory["features"],
+            [frame.state for frame in request.history],
+            state,
+            request.tick - newest.tick if request.method == "stream" else 0,
+            delay,
+            committed,
+            len(fixed),
+            request.rng().standard_normal((self.spec.chunk_rows, len(self.spec.action))),
+        )
+        return Inputs(*(np.asarray(value, np.float32)[None] for value in values))
 
     def _tensor(self, values: object) -> Tensor:
-        return torch.as_tensor(np.array(values, np.float32), device=self._device)
+        return self._accelerator.tensor(np.array(values, np.float32))
+
+
+def _is_steered(request: Request) -> bool:
+    inpaints = request.method == "rtc" and request.committed is not None
+    return inpaints or request.method == "stream" or "guide_rate" in request.options
+
+
+def _stacked(inputs: Sequence[Inputs]) -> Inputs:
+    return inputs[0] if len(inputs) == 1 else Inputs(*map(np.concatenate, zip(*inputs, strict=True)))

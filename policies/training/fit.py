@@ -12,6 +12,7 @@ import torch
 from rich.progress import Progress
 from torch import Tensor, nn
 
+from policies.devices import Accelerator
 from robot.files import write_atomically
 from robot.spec import Array
 
@@ -40,9 +41,10 @@ class Workshop:
     device: torch.device
     seed: int
     progress: Progress
+    half: bool = False
 
     def tensor(self, values: Array) -> Tensor:
-        return torch.as_tensor(values, device=self.device)
+        return Accelerator(self.device).tensor(values)
 
     def fit(self, stage: Stage, model: nn.Module, loss: Loss, training: Array, validation: Array) -> float:
         """Train `model` on frames drawn from the indices `training`. Returns the validation loss."""
@@ -58,7 +60,9 @@ class Workshop:
             rng = np.random.default_rng([self.seed, step])
             optimiser.param_groups[0]["lr"] = stage.rate * _schedule(step, stage.steps)
             optimiser.zero_grad()
-            torch.autograd.backward(loss(rng.choice(training, stage.batch), rng))
+            with Accelerator(self.device, self.half).precision():
+                error = loss(rng.choice(training, stage.batch), rng)
+            torch.autograd.backward(error)
             optimiser.step()
             self.progress.advance(bar)
             if time.monotonic() - saved_s > _SAVE_EVERY_S or step + 1 == stage.steps:

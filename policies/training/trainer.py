@@ -49,7 +49,7 @@ class Trainer:
 
     def run(self, out: Path, progress: Progress) -> str:
         """Returns the keys with which `eval` uses the result."""
-        shop = Workshop(out / "unfinished", self._device, self._settings.seed, progress)
+        shop = Workshop(out / "unfinished", self._device, self._settings.seed, progress, self._settings.half)
         shop.folder.mkdir(exist_ok=True)
         if any(channel.unit == UNKNOWN_UNIT for channel in self._spec.action):
             progress.console.print(

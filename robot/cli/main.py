@@ -15,6 +15,7 @@ from robot.errors import ConfigError, PolicyLoopError, unknown_name
 COMMANDS = {
     "demo": "See the whole loop in under a minute, on shipped parts",
     "serve": "Serve a policy, also to openpi and GR00T clients",
+    "keys": "Make the keys for serving over a network",
     "run": "Deploy a policy on the wall clock until stopped",
     "eval": "Run scored episodes and record them",
     "collect": "Record demonstrations",

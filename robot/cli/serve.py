@@ -43,6 +43,7 @@ class _Keys(Struct):
     protocol: Literal["policyloop", "openpi", "groot"]
     bind: str | None
     insecure: bool
+    keys: str | None
     cameras: dict[str, str]
     generation: Generation
     robot: _Robot
@@ -54,6 +55,8 @@ def main(config: DictConfig) -> None:
         raise ConfigError("There is nothing to serve. Choose a local policy, such as policy=flow.")
     if keys.cameras and keys.protocol == "policyloop":
         raise ConfigError("cameras is for protocol=openpi or groot. Give the client mapping.cameras instead.")
+    if keys.keys is not None and keys.protocol != "policyloop":
+        raise ConfigError(f"The {keys.protocol} protocol has no CURVE keys. Reach it through an SSH tunnel.")
     policy = build(config.policy)
     with closing(_listen(policy, keys)) as server:
         client = "remote" if keys.protocol == "policyloop" else keys.protocol
@@ -66,7 +69,7 @@ def main(config: DictConfig) -> None:
 def _listen(policy: Policy, keys: _Keys) -> PolicyServer | OpenPiServer | GrootServer:
     bind = keys.bind or f"127.0.0.1:{8000 if keys.protocol == 'openpi' else 5555}"
     if keys.protocol == "policyloop":
-        return PolicyServer(policy, bind, insecure=keys.insecure)
+        return PolicyServer(policy, bind, insecure=keys.insecure, keys=keys.keys)
     host = Host(policy, keys.robot.spec(), keys.cameras)
     if keys.protocol == "openpi":
         return OpenPiServer(host, bind, insecure=keys.insecure)

@@ -6,14 +6,27 @@ from collections.abc import Callable
 from typing import Any
 
 PATH_KEYS = frozenset(
-    {"out", "path", "port", "dataset", "calibration", "model", "checkpoint", "arm", "stop_file", "python"}
+    {
+        "out",
+        "path",
+        "port",
+        "dataset",
+        "calibration",
+        "model",
+        "checkpoint",
+        "arm",
+        "stop_file",
+        "keys",
+        "python",
+    }
 )
 TEXT_KEYS = PATH_KEYS | {"instruction", "address", "bind", "target", "name", "id"}
+_HOLDING_KEYS = ("trial.a", "trial.b")
 
 
 def is_text(key: object) -> bool:
     """Whether the last part of a dotted key is a text or path key."""
-    return _last_part(key) in TEXT_KEYS
+    return _last_part(key) in TEXT_KEYS or str(key).lower() in _HOLDING_KEYS
 
 
 def is_path(key: object) -> bool:

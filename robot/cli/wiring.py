@@ -27,6 +27,9 @@ class LinkKeys(Struct):
     warm_up_timeout_s: Seconds
     request_timeout_s: Seconds
     reconnect_timeout_s: Seconds
+    keys: str | None
+    jpeg_quality: Annotated[int, Meta(ge=1, le=100)] | None
+    shared_memory: bool
 
 
 class _LoopKeys(Struct):
@@ -111,6 +114,8 @@ def open_link(
         yield None
         return
     keys = settings(config.link, LinkKeys)
+    if keys.keys is not None and is_local(config):
+        raise ConfigError("link.keys is for policy=remote. A local policy's server is on loopback.")
     address = loaded.address(keys.warm_up_timeout_s) or config.policy.address
     with PolicyClient(address, **msgspec.structs.asdict(keys)) as client:
         yield client

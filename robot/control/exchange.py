@@ -97,6 +97,7 @@ class Exchange:
             committed=None if committed is None else binding.to_model(committed, anchor),
             delay=order.delay + (0 if committed is None else self._lead),
             options=options,
+            realtime=not self._clock.waits_for_replies,
         )
 
     def send(self, ticket: Ticket) -> None:

@@ -8,7 +8,7 @@ from robot.spec import Array
 
 
 class OnnxGraph:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, source: Path | bytes) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, when the library is first imported.
         import onnxruntime
 
@@ -17,9 +17,12 @@ class OnnxGraph:
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
         try:
-            self._session = onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+            # From bytes, so that a graph cannot name other files for its weights.
+            graph = source if isinstance(source, bytes) else source.read_bytes()
+            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # The library's errors share no base class of their own.
-            raise ConfigError(f"{path} is missing or damaged: {error}") from error
+            name = "An exported network" if isinstance(source, bytes) else source
+            raise ConfigError(f"{name} is missing or damaged: {error}") from error
         self._names = [node.name for node in self._session.get_inputs()]
 
     def __call__(self, *inputs: Array) -> list[Array]:

@@ -32,7 +32,8 @@ def bind_endpoint(address: str, *, insecure: bool) -> str:
     if not insecure and not _is_loopback(host):
         raise ConfigError(
             f"Binding to '{address}' lets anyone who can reach this machine use the policy, unencrypted. "
-            "Bind to 127.0.0.1, or set insecure=true on a network that you trust."
+            "Bind to 127.0.0.1, or give keys= from `policyloop keys` (for policyloop's own protocol), or set "
+            "insecure=true on a network that you trust."
         )
     return f"tcp://{host}:{port or '*'}"
 

@@ -4,7 +4,9 @@ import itertools
 import math
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 from typing import Self, TypeVar
 
 from robot.errors import ConfigError, LinkFault, PolicyFault
@@ -13,11 +15,14 @@ from robot.policy import Request
 from robot.spec import PolicySpec, RobotSpec, require_positive
 from robot.transport import messages as wire
 from robot.transport.address import connect_endpoint
-from robot.transport.arrays import ArrayReader, Buffer
+from robot.transport.arrays import ArrayReader, ArrayWriter, Buffer
 from robot.transport.codec import encode, encode_request
 from robot.transport.exchanges import Exchange, Exchanges
+from robot.transport.handshake import Peer
+from robot.transport.keys import read_client_keys
 from robot.transport.session import Session
 from robot.transport.shapes import check_chunk
+from robot.transport.shared import new_outbox
 
 Answer = TypeVar("Answer", bound=wire.Message)
 
@@ -27,6 +32,7 @@ class PolicyClient:
 
     Large arrays are sent without a copy: do not write to a request's arrays after `send`.
     A `LinkFault` is final, while the client can go on after a `PolicyFault`.
+    The options are the keys under `link` in `configs/loop.yaml`.
     """
 
     def __init__(
@@ -37,7 +43,14 @@ class PolicyClient:
         warm_up_timeout_s: float = 120.0,
         request_timeout_s: float = 5.0,
         reconnect_timeout_s: float = 10.0,
+        keys: Path | str | None = None,
+        jpeg_quality: int | None = None,
+        shared_memory: bool = True,
     ) -> None:
+        if jpeg_quality not in (None, *range(1, 101)):
+            raise ConfigError(
+                f"jpeg_quality must be from 1 to 100, or null for lossless, not {jpeg_quality}."
+            )
         require_positive("connect_timeout_s", connect_timeout_s)
         require_positive("warm_up_timeout_s", warm_up_timeout_s)
         require_positive("request_timeout_s", request_timeout_s)
@@ -46,14 +59,23 @@ class PolicyClient:
         self._warm_up_timeout_s = warm_up_timeout_s
         self._request_timeout_s = request_timeout_s
         self._ids = itertools.count(1)
-        self._session = Session(self.address, connect_timeout_s, reconnect_timeout_s)
+        self._jpeg_quality = jpeg_quality
+        peer = Peer(self.address, None if keys is None else read_client_keys(keys))
+        with ExitStack() as opened:
+            self._outbox = new_outbox(self.address) if shared_memory else None
+            offer = None if self._outbox is None else opened.enter_context(closing(self._outbox)).offer
+            self._session = Session(peer, offer, connect_timeout_s, reconnect_timeout_s)
+            opened.callback(self._session.close)
+            if jpeg_quality is not None and not self._session.welcome.jpeg:
+                raise ConfigError(f"The server at {self.address} takes no JPEG. Leave jpeg_quality out.")
+            self._opened = opened.pop_all()
         self._exchanges = Exchanges(self._session)
 
     @property
     def spec(self) -> PolicySpec:
-        if self._session.spec is None:
+        if self._session.welcome.spec is None:
             raise ConfigError(f"The policy at {self.address} adapts to a robot, and has not met one yet.")
-        return self._session.spec
+        return self._session.welcome.spec
 
     def meet(self, robot: RobotSpec) -> None:
         self._session.meet(robot)
@@ -94,7 +116,7 @@ class PolicyClient:
 
     def close(self) -> None:
         """Disconnect at once, whatever is still unsent."""
-        self._session.close()
+        self._opened.close()
 
     def __enter__(self) -> Self:
         return self
@@ -130,8 +152,13 @@ class PolicyClient:
         return answer
 
     def _encode(self, request: Request, deadline_s: float, request_id: int) -> list[Buffer]:
+        # The outbox holds one request, so it is free only when every earlier one has been answered.
+        outbox = self._outbox if self._session.welcome.shared and self._exchanges.idle else None
+        if outbox is not None:
+            outbox.clear()
+        arrays = ArrayWriter(outbox, self._jpeg_quality)
         try:
-            return encode_request(request, request_id, min(deadline_s, wire.MAX_SECONDS))
+            return encode_request(request, request_id, min(deadline_s, wire.MAX_SECONDS), arrays)
         except wire.WireError as error:
             raise PolicyFault(f"The request cannot be sent to '{self.spec.name}': {error}.") from error
 

@@ -53,20 +53,23 @@ def decode_from_server(frames: Sequence[Buffer]) -> wire.ServerMessage:
     return _decode(frames, _FROM_SERVER)
 
 
-def encode_request(request: Request, request_id: int, deadline_s: float) -> list[Buffer]:
-    arrays = ArrayWriter()
+def encode_request(request: Request, request_id: int, deadline_s: float, arrays: ArrayWriter) -> list[Buffer]:
     plan = wire.Plan(
         id=request_id,
         deadline_s=deadline_s,
         tick=request.tick,
         state=arrays.add(request.state),
         history=tuple(
-            wire.PastFrame(past.tick, arrays.add(past.state), arrays.add_all(past.images))
+            wire.PastFrame(
+                past.tick,
+                arrays.add(past.state),
+                {name: arrays.add_image(image) for name, image in past.images.items()},
+            )
             for past in request.history
         ),
         seed=request.seed,
         instruction=request.instruction,
-        privileged=arrays.add_all(request.privileged),
+        privileged={name: arrays.add(array) for name, array in request.privileged.items()},
         method=request.method,
         committed=None if request.committed is None else arrays.add(request.committed),
         delay=request.delay,
@@ -74,12 +77,12 @@ def encode_request(request: Request, request_id: int, deadline_s: float) -> list
             name: arrays.add(value) if isinstance(value, np.ndarray) else value
             for name, value in request.options.items()
         },
+        realtime=request.realtime,
     )
     return encode(plan, arrays.frames)
 
 
-def decode_request(plan: wire.Plan, frames: Sequence[Buffer], memory: dict[str, Any]) -> Request:
-    arrays = ArrayReader(frames)
+def decode_request(plan: wire.Plan, arrays: ArrayReader, memory: dict[str, Any]) -> Request:
     return Request(
         tick=plan.tick,
         state=arrays.take(plan.state),
@@ -96,6 +99,7 @@ def decode_request(plan: wire.Plan, frames: Sequence[Buffer], memory: dict[str, 
             name: arrays.take(value) if isinstance(value, wire.ArrayRef) else value
             for name, value in plan.options.items()
         },
+        realtime=plan.realtime,
         memory=memory,
     )
 

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
+from robot.errors import ConfigError
 from robot.transport.arrays import Buffer
+from robot.transport.frames import receive_frames, send_frames
+from robot.transport.keys import ClientKeys
 from robot.transport.messages import MAX_MESSAGE_BYTES
 
 _UNSENT_MESSAGES = 32
@@ -18,7 +21,7 @@ _LONGEST_WAIT_S = 0.25
 class Connection:
     """A DEALER socket that never waits to send, and that says when its peer is gone."""
 
-    def __init__(self, endpoint: str) -> None:
+    def __init__(self, endpoint: str, keys: ClientKeys | None) -> None:
         self.reached = False
         """Whether something accepted the connection."""
         self.broken = False
@@ -33,29 +36,29 @@ class Connection:
         self._events: zmq.Socket[bytes] = self._socket.get_monitor_socket(
             zmq.EVENT_CONNECTED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
         )
-        self._poller = zmq.Poller()
-        self._poller.register(self._socket, zmq.POLLIN)
-        self._poller.register(self._events, zmq.POLLIN)
+        self._watched = [(self._socket, int(zmq.POLLIN)), (self._events, int(zmq.POLLIN))]
         try:
+            if keys is not None:
+                keys.present(self._socket)
             self._socket.connect(endpoint)
-        except zmq.ZMQError:
+        except (zmq.ZMQError, ConfigError):
             self.close()
             raise
 
     def send(self, frames: Sequence[Buffer]) -> bool:
         """False if the message was not taken, because too many earlier ones are still unsent."""
         try:
-            self._socket.send_multipart(frames, zmq.NOBLOCK, copy=False)
+            send_frames(self._socket, frames)
         except zmq.Again:
             return False
         return True
 
-    def receive(self, timeout_s: float) -> list[bytes] | None:
+    def receive(self, timeout_s: float) -> list[Buffer] | None:
         """The next message, or None. It may return before the time is up, as when `broken` changes."""
-        ready = dict(self._poller.poll(math.ceil(min(timeout_s, _LONGEST_WAIT_S) * 1000)))
-        if self._socket in ready:
-            return self._socket.recv_multipart()
-        if self._events in ready:
+        timeout_ms = math.ceil(min(timeout_s, _LONGEST_WAIT_S) * 1000)
+        for ready, _ in zmq.zmq_poll(self._watched, timeout_ms):  # type: ignore[attr-defined]
+            if ready is self._socket:
+                return receive_frames(self._socket)
             if recv_monitor_message(self._events)["event"] == zmq.EVENT_CONNECTED:
                 self.reached = True
             else:

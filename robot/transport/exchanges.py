@@ -40,6 +40,11 @@ class Exchanges:
         self._sent: dict[int, Exchange] = {}
         self._held: Exchange | None = None
 
+    @property
+    def idle(self) -> bool:
+        """Whether a question would go out at once, with no earlier one still at the server."""
+        return not self._sent and self._session.ready
+
     def start(self, exchange: Exchange, frames: Sequence[Buffer]) -> None:
         if not self._session.ready:
             self._lose_held()

@@ -1,13 +1,16 @@
 """The client's side of the handshake: say hello on new connections until one brings a welcome."""
 
 import time
+from dataclasses import dataclass
 
 import zmq
 
 from robot.errors import ConfigError
 from robot.transport import messages as wire
+from robot.transport.arrays import Buffer
 from robot.transport.codec import decode_from_server, encode
 from robot.transport.connection import Connection
+from robot.transport.keys import ClientKeys
 
 _RETRY_AFTER_S = 0.1
 
@@ -16,13 +19,19 @@ class Refused(Exception):
     """The peer answered, and trying again would not help."""
 
 
+@dataclass(frozen=True)
+class Peer:
+    endpoint: str
+    keys: ClientKeys | None
+
+
 class Handshake:
     """Advances only within `poll`. An attempt that is not answered within `patience_s` is started anew."""
 
-    def __init__(self, endpoint: str, hello: wire.Hello, patience_s: float) -> None:
+    def __init__(self, peer: Peer, hello: wire.Hello, patience_s: float) -> None:
         self.reached = False
         """Whether something accepted the latest attempt that got as far as an outcome."""
-        self._endpoint = endpoint
+        self._endpoint, self._keys = peer.endpoint, peer.keys
         self._hello = encode(hello)
         self._patience_s = patience_s
         self._redial_at = 0.0
@@ -45,13 +54,13 @@ class Handshake:
 
     def _dial(self) -> None:
         try:
-            self.connection = Connection(self._endpoint)
+            self.connection = Connection(self._endpoint, self._keys)
         except zmq.ZMQError as error:
             raise Refused(f"Cannot connect to {self._endpoint}: {error.strerror}.") from error
         self.connection.send(self._hello)
         self._redial_at = time.monotonic() + self._patience_s
 
-    def _read(self, frames: list[bytes]) -> wire.Welcome:
+    def _read(self, frames: list[Buffer]) -> wire.Welcome:
         try:
             answer = decode_from_server(frames)
         except wire.VersionError as error:
@@ -67,16 +76,16 @@ class Handshake:
         raise Refused(f"The server at {self._endpoint} refused this client. {reason}")
 
 
-def first_handshake(endpoint: str, hello: wire.Hello, timeout_s: float) -> tuple[Connection, wire.Welcome]:
+def first_handshake(peer: Peer, hello: wire.Hello, timeout_s: float) -> tuple[Connection, wire.Welcome]:
     """Wait for a server. Nothing has moved yet, so every failure is a `ConfigError`."""
     deadline = time.monotonic() + timeout_s
     try:
-        handshake = Handshake(endpoint, hello, timeout_s)
+        handshake = Handshake(peer, hello, timeout_s)
         try:
             while (left_s := deadline - time.monotonic()) > 0:
                 if welcome := handshake.poll(left_s):
                     return handshake.connection, welcome
-            raise Refused(_no_answer(endpoint, timeout_s, handshake.reached))
+            raise Refused(_no_answer(peer.endpoint, timeout_s, handshake.reached))
         except BaseException:
             handshake.connection.close()
             raise
@@ -88,7 +97,8 @@ def _no_answer(endpoint: str, timeout_s: float, reached: bool) -> str:
     if reached:
         return (
             f"The program at {endpoint} did not answer within {timeout_s:g} s: it is frozen, or it is "
-            "not a policyloop server. Check the address, or start one: "
+            "not a policyloop server, or link.keys is missing or not one of its own. Check the address, or "
+            "start one: "
             "policyloop serve policy=... bind=ADDRESS"
         )
     return (

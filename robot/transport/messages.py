@@ -31,12 +31,23 @@ class VersionError(WireError):
     code = "version"
 
 
-class ArrayRef(Struct):
-    """Stands in a header for the array whose bytes are in frame number `frame`."""
+class ArrayRef(Struct, omit_defaults=True):
+    """Stands in a header for an array. Its bytes are in frame number `frame`, or at a `shared` offset."""
 
     dtype: str
     shape: Annotated[tuple[Count, ...], Meta(max_length=MAX_DIMENSIONS)]
-    frame: int
+    frame: int = 0
+    shared: Annotated[int, Meta(ge=0, le=MAX_MESSAGE_BYTES)] | None = None
+    jpeg: bool = False
+
+
+class Offer(Struct):
+    """Where a server on the same machine finds the client's shared memory."""
+
+    pid: Count
+    descriptor: Count
+    nonce: Annotated[str, Meta(min_length=32, max_length=32)]
+    port: int
 
 
 class PastFrame(Struct):
@@ -57,6 +68,7 @@ class Hello(Message, kw_only=True):
     """Names the client across connections, so that its memory outlives a reconnection."""
     robot: RobotSpec | None = None
     """For a policy that adapts to it."""
+    shared: Offer | None = None
 
 
 class Plan(Message, kw_only=True):
@@ -71,6 +83,7 @@ class Plan(Message, kw_only=True):
     committed: ArrayRef | None = None
     delay: int = 0
     options: dict[str, bool | int | float | str | ArrayRef] = {}
+    realtime: bool = False
 
 
 class Reset(Message, kw_only=True):
@@ -94,6 +107,8 @@ class Welcome(Message, kw_only=True):
     """None if the policy adapts, and the hello showed no robot."""
     resumed: bool = False
     """Whether the server still had this client's memory."""
+    shared: bool = False
+    jpeg: bool = False
 
 
 class Chunk(Message, kw_only=True):

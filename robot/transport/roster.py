@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from robot.policy import Policy
+from robot.transport.shared import Inbox
 
 MAX_CLIENTS = 256
 EXPIRE_AFTER_S = 600.0
@@ -20,6 +21,7 @@ class Client:
     memory: dict[str, Any] = field(default_factory=dict)
     policy: Policy | None = None
     """As adapted to this client. None until an adaptive one has met its robot."""
+    inbox: Inbox | None = None
 
 
 class Roster:
@@ -50,7 +52,9 @@ class Roster:
         return True
 
     def remove(self, route: bytes) -> None:
-        self._clients.pop(route, None)
+        client = self._clients.pop(route, None)
+        if client is not None and client.inbox is not None:
+            client.inbox.close()
 
     def expire(self, now: float) -> None:
         while self._remove_longest_silent(now - EXPIRE_AFTER_S):

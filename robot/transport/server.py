@@ -1,74 +1,95 @@
-"""The policy server: one thread on the socket, and one on the model."""
+"""The policy server.
 
-import os
-import socket
+The model's thread reads the socket itself, which saves a request two hand-overs between threads. While the
+model is busy, the caller's thread stands in at the socket, so that all other messages are still answered.
+"""
+
+import math
 import threading
-from collections import deque
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Self
-
-import zmq
 
 from robot.errors import ConfigError
 from robot.policy import AdaptivePolicy, Policy
 from robot.spec import PolicySpec
-from robot.transport.address import bind_endpoint, ipc_path
+from robot.transport.address import bind_endpoint
 from robot.transport.arrays import Buffer
+from robot.transport.backlog import Backlog, Job
 from robot.transport.codec import decode_from_server, encode
-from robot.transport.messages import MAX_MESSAGE_BYTES, Welcome, WireError
+from robot.transport.keys import read_server_keys
+from robot.transport.listener import Listener
+from robot.transport.messages import Welcome, WireError
 from robot.transport.service import Service
+from robot.transport.shared import port_of
 from robot.transport.worker import Worker
 
 _IDLE_WAKE_MS = 200
 """Work wakes the server at once. This is for expiry, and for a Ctrl-C that went to another thread."""
+_STAND_IN_EVERY_S = 0.01
 _MODEL_GRACE_S = 0.5
-_UNREAD_MESSAGES_PER_CLIENT = 16
+_MESSAGES_PER_TURN = 64
+_GATHER_SHARE = 0.25
+"""A batch waits this share of the model's time for the clients of the last batch."""
 
 
 class PolicyServer:
-    """Serves one policy to many clients. It listens from construction, and answers during `serve_forever`."""
+    """Serves one policy to many clients. It listens from construction, and answers during `serve_forever`.
+
+    `keys` is the folder that `policyloop keys` wrote. Beyond loopback it is needed, unless `insecure`.
+    """
 
     address: str
     """The endpoint that was bound, with the real port."""
 
-    def __init__(self, policy: Policy, bind: str = "tcp://127.0.0.1:5555", *, insecure: bool = False) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        bind: str = "tcp://127.0.0.1:5555",
+        *,
+        insecure: bool = False,
+        keys: Path | str | None = None,
+    ) -> None:
         _check_policy(policy)
-        self._policy = policy
-        self._socket = listen(bind_endpoint(bind, insecure=insecure), zmq.ROUTER)
-        self.address = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
-        self._answers: deque[tuple[bytes, list[Buffer]]] = deque()
-        self._bell, self._bell_push = socket.socketpair()
-        self._bell_push.setblocking(False)
+        server_keys = None if keys is None else read_server_keys(keys)
+        self._listener = Listener(bind_endpoint(bind, insecure=insecure or keys is not None), server_keys)
+        self.address = self._listener.address
+        self._backlog, self._worker = Backlog(self._listener.send), Worker()
+        self._service = Service(policy, self._backlog, self._worker, port_of(self.address))
+        self._at_socket = threading.Lock()
+        """Guards the listener, the backlog and the service."""
         self._stopping = False
-        self._in_use = threading.Lock()
+        self._failure: BaseException | None = None
 
     def serve_forever(self) -> None:
         """Answer clients until `stop` or Ctrl-C."""
-        with self._in_use:
-            worker = Worker(self._post)
-            try:
-                self._serve(Service(self._policy, worker))
-            finally:
-                worker.stop(_MODEL_GRACE_S)
+        # A daemon, so that a hung model cannot keep the process alive.
+        model = threading.Thread(target=self._run_model, name="policyloop-model", daemon=True)
+        model.start()
+        try:
+            while not self._stopping:
+                time.sleep(_STAND_IN_EVERY_S)
+                self._stand_in()
+        finally:
+            self.stop()
+            model.join(_MODEL_GRACE_S)
+        if self._failure is not None:
+            raise self._failure
 
     def stop(self) -> None:
         """Make `serve_forever` return. Safe from any thread, and from a signal handler."""
         self._stopping = True
-        self._ring()
+        self._listener.ring()
 
     def close(self) -> None:
-        """Stop, wait for `serve_forever` to return, and free the address."""
+        """Stop, and free the address."""
         self.stop()
-        with self._in_use:
-            if self._socket.closed:
-                return
-            self._socket.context.destroy(linger=0)
-            self._bell.close()
-            self._bell_push.close()
-            if path := ipc_path(self.address):
-                path.unlink(missing_ok=True)
+        with self._at_socket:
+            self._listener.close()
+            self._service.close()
 
     def __enter__(self) -> Self:
         return self
@@ -76,34 +97,55 @@ class PolicyServer:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _serve(self, service: Service) -> None:
-        poller = zmq.Poller()
-        poller.register(self._socket, zmq.POLLIN)
-        poller.register(self._bell.fileno(), zmq.POLLIN)
-        while not self._stopping:
-            service.expire_idle_clients()
-            ready = dict(poller.poll(_IDLE_WAKE_MS))
-            if self._bell.fileno() in ready:
-                self._bell.recv(4096)
-            while self._answers:
-                self._send(*self._answers.popleft())
-            if self._socket in ready:
-                route, *frames = self._socket.recv_multipart(copy=False)
-                if answer := service.handle(route.bytes, [frame.buffer for frame in frames]):
-                    self._send(route.bytes, encode(answer))
+    def _run_model(self) -> None:
+        try:
+            answers: dict[Job, list[Buffer]] = {}
+            while True:
+                if self._at_socket.locked():
+                    self._listener.ring()
+                with self._at_socket:
+                    if self._stopping:
+                        return
+                    for job, frames in answers.items():
+                        self._listener.send(job.route, frames)
+                    jobs = self._backlog.take() if self._await_work() else []
+                answers = self._worker.run(jobs)
+        except BaseException as error:  # noqa: BLE001 - raised again by serve_forever
+            self._failure = error
+            self.stop()
 
-    def _send(self, route: bytes, frames: list[Buffer]) -> None:
-        """Never waits: a ROUTER discards what it cannot deliver to a client that is gone or does not read."""
-        self._socket.send_multipart([route, *frames])
+    def _await_work(self) -> bool:
+        self._service.expire_idle_clients()
+        if not self._backlog:
+            self._attend(_IDLE_WAKE_MS)
+        else:
+            self._catch_up()
+        if self._backlog and self._backlog.expects_company:
+            deadline = time.monotonic() + _GATHER_SHARE * self._worker.last_model_s
+            while self._backlog.expects_company and (left_s := deadline - time.monotonic()) > 0:
+                self._attend(math.floor(1000 * left_s))
+            self._catch_up()
+        return bool(self._backlog)
 
-    def _post(self, route: bytes, frames: list[Buffer]) -> None:
-        """Hand an answer to the socket's thread, the only one that may touch the socket."""
-        self._answers.append((route, frames))
-        self._ring()
+    def _catch_up(self) -> None:
+        for _ in range(_MESSAGES_PER_TURN):
+            if not self._attend(0):
+                break
 
-    def _ring(self) -> None:
-        with suppress(OSError):  # Full means that it is ringing already; closed, that nobody listens.
-            self._bell_push.send(b"\0")
+    def _stand_in(self) -> None:
+        if self._worker.busy_s is not None and self._at_socket.acquire(blocking=False):
+            try:
+                while self._worker.busy_s is not None and not self._stopping:
+                    self._attend(_IDLE_WAKE_MS)
+            finally:
+                self._at_socket.release()
+
+    def _attend(self, timeout_ms: int) -> bool:
+        """Deal with one message, if one comes."""
+        received = self._listener.receive(timeout_ms)
+        if received is not None and (answer := self._service.handle(*received)):
+            self._listener.send(received[0], encode(answer))
+        return received is not None
 
 
 @contextmanager
@@ -128,25 +170,3 @@ def _check_policy(policy: Policy) -> None:
         decode_from_server(encode(Welcome(spec=policy.spec)))
     except WireError as error:
         raise ConfigError(f"The spec of {name} cannot be sent to clients: {error}.") from error
-
-
-def listen(endpoint: str, kind: int) -> zmq.Socket[bytes]:
-    # A context of its own, because only ending a context waits until the port is free again.
-    context = zmq.Context()
-    listener: zmq.Socket[bytes] = context.socket(kind)
-    listener.set(zmq.MAXMSGSIZE, MAX_MESSAGE_BYTES)
-    listener.set(zmq.RCVHWM, _UNREAD_MESSAGES_PER_CLIENT)
-    listener.set(zmq.IPV6, endpoint.startswith("tcp://["))
-    try:
-        listener.bind(endpoint)
-    except zmq.ZMQError as error:
-        context.destroy(linger=0)
-        advice = (
-            "Stop the program that listens there, or choose another port."
-            if error.errno == zmq.EADDRINUSE
-            else "Give an IP address of this machine, or an ipc:// path in a folder that exists."
-        )
-        raise ConfigError(
-            f"Cannot listen on {endpoint}: {os.strerror(error.errno or 0)}. {advice}"
-        ) from error
-    return listener

@@ -1,6 +1,7 @@
 """What a server does with each message. It owns no socket."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 
@@ -8,19 +9,23 @@ from robot.errors import ConfigError
 from robot.policy import AdaptivePolicy, Policy, name_of
 from robot.spec import RobotSpec
 from robot.transport import messages as wire
-from robot.transport.arrays import Buffer
+from robot.transport.arrays import ArrayReader, Buffer
+from robot.transport.backlog import Backlog, Job
 from robot.transport.codec import decode_from_client, decode_request
 from robot.transport.roster import MAX_CLIENTS, Client, Roster
 from robot.transport.shapes import check_request
-from robot.transport.worker import MAX_ERROR_CHARACTERS, Job, Worker
+from robot.transport.shared import accept
+from robot.transport.worker import MAX_ERROR_CHARACTERS, Worker
 
 log = logging.getLogger(__name__)
 
 
 class Service:
-    """Hands plans to the worker and answers all else at once, however busy the model is."""
+    """Queues plans and answers all else at once, however busy the model is."""
 
-    def __init__(self, policy: Policy, worker: Worker) -> None:
+    def __init__(self, policy: Policy, backlog: Backlog, worker: Worker, port: int) -> None:
+        self._backlog = backlog
+        self._port = port
         self._policy = policy
         self._worker = worker
         self._roster = Roster()
@@ -35,6 +40,9 @@ class Service:
     def expire_idle_clients(self) -> None:
         self._roster.expire(time.monotonic())
 
+    def close(self) -> None:
+        self._roster.expire(math.inf)
+
     def _dispatch(
         self, route: bytes, message: wire.ClientMessage, frames: Sequence[Buffer]
     ) -> wire.ServerMessage | None:
@@ -45,13 +53,13 @@ class Service:
             case wire.Status():
                 return self._report(message)
             case wire.Cancel():
-                self._worker.cancel(route, message.id)
+                self._backlog.cancel(route, message.id)
             case wire.Bye():
                 self._dismiss(route)
             case _ if client is None:
                 return wire.Error(id=message.id, code="no_session", message="Send hello first.")
             case wire.Reset():
-                self._worker.cancel(route)
+                self._backlog.cancel(route)
                 # A new dict, because a request of the last episode may still be writing to the old one.
                 client.memory = {}
                 log.debug("A client starts the episode with seed %d", message.seed)
@@ -71,7 +79,14 @@ class Service:
             client.memory = former.memory
         if not self._roster.admit(client):
             return wire.Error(id=hello.id, code="full", message=f"It already has {MAX_CLIENTS} clients.")
-        return wire.Welcome(id=hello.id, spec=policy.spec if policy else None, resumed=former is not None)
+        client.inbox = accept(hello.shared, self._port)
+        return wire.Welcome(
+            id=hello.id,
+            spec=policy.spec if policy else None,
+            resumed=former is not None,
+            shared=client.inbox is not None,
+            jpeg=True,
+        )
 
     def _policy_for(self, robot: RobotSpec | None) -> Policy | None:
         if not isinstance(self._policy, AdaptivePolicy):
@@ -79,20 +94,21 @@ class Service:
         return None if robot is None else self._policy.adapted_to(robot)
 
     def _dismiss(self, route: bytes) -> None:
-        self._worker.cancel(route)
+        self._backlog.cancel(route)
         self._roster.remove(route)
 
     def _submit(self, client: Client, plan: wire.Plan, frames: Sequence[Buffer]) -> wire.Error | None:
         if client.policy is None:
             return wire.Error(id=plan.id, code="mismatch", message="This policy needs a hello with a robot.")
+        arrays = ArrayReader(frames, client.inbox)
         try:
-            request = decode_request(plan, frames, client.memory)
+            request = decode_request(plan, arrays, client.memory)
             check_request(request, client.policy.spec)
         except wire.WireError as error:
             return _refusal(plan.id, error)
-        arrived = client.last_seen
-        self._worker.submit(
-            Job(client.route, plan.id, client.policy, request, arrived, arrived + plan.deadline_s)
+        arrived, size = client.last_seen, arrays.size_bytes
+        self._backlog.submit(
+            Job(client.route, plan.id, client.policy, request, size, arrived, arrived + plan.deadline_s)
         )
         return None
 
@@ -101,7 +117,7 @@ class Service:
             id=status.id,
             policy=name_of(self._policy),
             clients=len(self._roster),
-            queued=self._worker.queued,
+            queued=len(self._backlog),
             busy_s=self._worker.busy_s,
             served=self._worker.served,
         )

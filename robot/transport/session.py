@@ -11,7 +11,7 @@ from robot.spec import PolicySpec, RobotSpec
 from robot.transport import messages as wire
 from robot.transport.arrays import Buffer
 from robot.transport.codec import decode_from_server, encode
-from robot.transport.handshake import Handshake, Refused, first_handshake
+from robot.transport.handshake import Handshake, Peer, Refused, first_handshake
 
 _HELLO_PATIENCE_S = 2.0
 _FAIR_CHANCE_S = 1.0
@@ -28,14 +28,15 @@ class Session:
     or a hung model behind a lively server would never be reported.
     """
 
-    def __init__(self, endpoint: str, connect_timeout_s: float, reconnect_timeout_s: float) -> None:
-        self._endpoint = endpoint
+    def __init__(
+        self, peer: Peer, offer: wire.Offer | None, connect_timeout_s: float, reconnect_timeout_s: float
+    ) -> None:
+        self._peer, self._endpoint = peer, peer.endpoint
         self._reconnect_timeout_s = reconnect_timeout_s
         self._connect_timeout_s = connect_timeout_s
-        self._hello = wire.Hello(token=secrets.token_hex(16))
-        self._connection, welcome = first_handshake(endpoint, self._hello, connect_timeout_s)
-        self.spec = welcome.spec
-        self._adapts = welcome.spec is None
+        self._hello = wire.Hello(token=secrets.token_hex(16), shared=offer)
+        self._connection, self.welcome = first_handshake(peer, self._hello, connect_timeout_s)
+        self._adapts = self.welcome.spec is None
         self._handshake: Handshake | None = None
         self._handshake_s = 0.0
         self._outage_s: float | None = None
@@ -47,9 +48,9 @@ class Session:
         """Say hello again with `robot`, if the policy needs that."""
         if self._adapts:
             self._hello.robot = robot
-            connection, welcome = first_handshake(self._endpoint, self._hello, self._connect_timeout_s)
+            connection, welcome = first_handshake(self._peer, self._hello, self._connect_timeout_s)
             self._connection.close()
-            self._connection, self.spec = connection, welcome.spec
+            self._connection, self.welcome = connection, welcome
 
     @property
     def ready(self) -> bool:
@@ -61,7 +62,7 @@ class Session:
     def send(self, frames: Sequence[Buffer]) -> bool:
         return self._fault is None and self.ready and self._connection.send(frames)
 
-    def receive(self, timeout_s: float, *, expecting: bool) -> tuple[wire.ServerMessage, list[bytes]] | None:
+    def receive(self, timeout_s: float, *, expecting: bool) -> tuple[wire.ServerMessage, list[Buffer]] | None:
         """The next message, if one comes soon. `expecting` says whether the caller waits for any."""
         if not self.ready:
             self._shake_hands(timeout_s)
@@ -85,7 +86,7 @@ class Session:
         self._connection.close()
         self._handshake_s = 0.0
         try:
-            self._handshake = Handshake(self._endpoint, self._hello, _HELLO_PATIENCE_S)
+            self._handshake = Handshake(self._peer, self._hello, _HELLO_PATIENCE_S)
         except Refused as error:
             self._fail(str(error))
 
@@ -120,11 +121,12 @@ class Session:
             )
 
     def _resume(self, welcome: wire.Welcome) -> None:
-        if welcome.spec != self.spec:
+        if welcome.spec != self.welcome.spec:
             self._fail(
                 f"The server at {self._endpoint} came back with a different policy: "
-                f"{_differences(self.spec, welcome.spec)}."
+                f"{_differences(self.welcome.spec, welcome.spec)}."
             )
+        self.welcome = welcome
         self._give_up_if_overdue(self._cause)
         if not welcome.resumed:
             log.warning("The server at %s is back, without its memory of this client", self._endpoint)

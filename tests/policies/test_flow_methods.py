@@ -102,7 +102,7 @@ def test_a_prefix_is_kept_exactly_and_followed_on_from(asked):
 
 
 def test_a_stream_costs_one_evaluation_a_call_after_the_first():
-    policy, evaluations = FlowPolicy(task="pick_place"), []
+    policy, evaluations = FlowPolicy(task="pick_place", engine="torch"), []
     policy._network.head.register_forward_hook(lambda *_: evaluations.append(None))
     with SimBackend(PickPlace()) as backend:
         result = run_episode(backend, policy, strategy="stream", latency_ms="30..130")
@@ -115,3 +115,21 @@ def test_the_shipped_policy_picks_under_latency_without_a_stall(strategy):
     with SimBackend(PickPlace()) as backend:
         result = run_episode(backend, FlowPolicy(task="pick_place"), strategy=strategy, latency_ms=300)
     assert (result.success, result.stalled_ticks) == (True, 0)
+
+
+def test_onnx_runtime_batches_and_half_precision_agree_with_eager_pytorch():
+    eager, fast = FlowPolicy(task="conveyor", engine="torch"), FlowPolicy(task="conveyor")
+    with SimBackend(PickPlace()) as backend:
+        seen = backend.observe()
+        history = tuple(Frame(tick, seen.state, dict(seen.images)) for tick in fast.spec.history)
+    committed = np.tile(seen.state, (6, 1))
+    requests = [
+        Request(
+            tick=2, state=seen.state, history=history, seed=seed, method=method, committed=committed, delay=3
+        )
+        for seed, method in enumerate(("plain", "prefix", "stream", "future_state"))
+    ]
+    expected = [eager.plan(replace(request, memory={})) for request in requests]
+    np.testing.assert_allclose(fast.plan_batch(requests), expected, atol=1e-5)
+    rough = FlowPolicy(task="conveyor", half=True).plan(requests[0])
+    assert 0 < np.abs(rough - expected[0]).mean() < 0.05

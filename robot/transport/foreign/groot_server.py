@@ -14,8 +14,8 @@ from robot.transport.foreign.groot import Generation, Modality, groups, write_co
 from robot.transport.foreign.host import EXTRAS, Host, Visit, explain
 from robot.transport.foreign.keys import api_key, matches
 from robot.transport.foreign.packing import Form, pack, unpack
+from robot.transport.listener import listen
 from robot.transport.messages import WireError
-from robot.transport.server import listen
 
 _LANGUAGE = "annotation.human.task_description"
 _USUAL_ROWS = 16

@@ -49,9 +49,9 @@ ODD_VALUES = [
 )
 def test_arrays_come_back_bit_for_bit(array, awkward):
     sent = array.T.byteswap().view(array.dtype.newbyteorder()) if awkward else array
-    frames = encode_request(make_request(options={"x": sent}), 1, 1.0)
+    frames = encode_request(make_request(options={"x": sent}), 1, 1.0, ArrayWriter())
     misaligned = [memoryview(b"\0" + bytes(frame))[1:] for frame in frames]
-    got = decode_request(decode_from_client(misaligned), misaligned, {}).options["x"]
+    got = decode_request(decode_from_client(misaligned), ArrayReader(misaligned), {}).options["x"]
     expected = array.T if awkward else array
     assert (got.dtype, got.shape, got.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
     assert got.flags.aligned
@@ -66,7 +66,9 @@ def test_images_are_not_copied():
 
 def test_an_oversized_request_is_not_sent():
     with pytest.raises(wire.WireError, match="the limit is"):
-        encode_request(make_request(options={"x": np.empty(wire.MAX_MESSAGE_BYTES, np.uint8)}), 1, 1.0)
+        encode_request(
+            make_request(options={"x": np.empty(wire.MAX_MESSAGE_BYTES, np.uint8)}), 1, 1.0, ArrayWriter()
+        )
 
 
 def with_one_odd_value(value, rng):
@@ -95,7 +97,7 @@ def damaged(frames, rng):
 def read_plan(frames):
     message = decode_from_client(frames)
     if isinstance(message, wire.Plan):
-        check_request(decode_request(message, frames, {}), SPEC)
+        check_request(decode_request(message, ArrayReader(frames), {}), SPEC)
 
 
 def read_chunk(frames):
@@ -109,7 +111,9 @@ def read_chunk(frames):
     [
         (
             read_plan,
-            encode_request(make_request(committed=np.ones((2, 2)), options={"x": np.ones(1)}), 1, 1.0),
+            encode_request(
+                make_request(committed=np.ones((2, 2)), options={"x": np.ones(1)}), 1, 1.0, ArrayWriter()
+            ),
         ),
         (read_chunk, encode(wire.Chunk(actions=wire.ArrayRef("float32", (1, 2), 1)), [bytes(8)])),
         (decode_from_server, encode(wire.Welcome(spec=SPEC))),

@@ -7,8 +7,8 @@ import pytest
 
 from robot import ConfigError, Frame, LinkFault, PolicyFault
 from robot.transport import roster
+from robot.transport.backlog import MAX_QUEUED_PER_CLIENT
 from robot.transport.server import PolicyServer
-from robot.transport.worker import MAX_QUEUED_PER_CLIENT
 from tests.robot.transport.support import PATIENCE_S, SPEC, make_request, plan, until
 
 

@@ -1,0 +1,94 @@
+import io
+import os
+
+import numpy as np
+import PIL.Image
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from robot import ConfigError, Frame
+from robot.transport import jpeg
+from robot.transport.arrays import ArrayReader
+from robot.transport.messages import ArrayRef, Offer, WireError
+from robot.transport.shared import Outbox, accept
+from tests.robot.transport.support import PATIENCE_S, make_request
+
+SMOOTH = np.dstack([*np.mgrid[:160, :200], np.full((160, 200), 200)]).astype(np.uint8)
+
+
+def showing(image, tick=0, instruction=""):
+    state = np.zeros(2, np.float32)
+    return make_request(tick, instruction, history=(Frame(-2, state, {}), Frame(0, state, {"front": image})))
+
+
+def outboxes():
+    links = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]  # noqa: PTH208
+    return [link for link in links if "memfd:policyloop" in link]
+
+
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_images_arrive_intact_when_requests_overlap_and_stay_so(connect, address, policy, shared_memory):
+    client = connect(address, shared_memory=shared_memory)
+    images = np.random.default_rng(0).integers(0, 256, (4, 160, 200, 3), np.uint8)
+    for pair in (images[:2], images[2:]):
+        for image in pair:
+            client.send(showing(image))
+        assert client.receive(PATIENCE_S) and client.receive(PATIENCE_S)
+    assert np.array_equal([request.images["front"] for request in policy.requests], images)
+    assert len(outboxes()) == 2 * shared_memory
+    client.close()
+
+
+def test_shared_memory_is_used_unasked(connect, address, policy, monkeypatch):
+    put, offsets = Outbox.put, []
+    monkeypatch.setattr(Outbox, "put", lambda *given: offsets.append(put(*given)) or offsets[-1])
+    client = connect(address)
+    client.warm_up(showing(SMOOTH))
+    assert len(offsets) == 1 and np.array_equal(policy.requests[0].images["front"], SMOOTH)
+    client.close()
+
+
+def test_an_offer_is_taken_only_from_its_owner_on_the_servers_own_port(tmp_path):
+    outbox = Outbox(5555)
+    (tmp_path / "private").write_text(outbox.offer.nonce)
+    with (tmp_path / "private").open() as other:
+        assert accept(replace(outbox.offer, descriptor=other.fileno()), 5555) is None
+    assert accept(replace(outbox.offer, nonce="0" * 32), 5555) is None
+    assert accept(Offer(2**40, 0, "0" * 32, 5555), 5555) is None
+    assert accept(outbox.offer, 6000) is None
+    inbox = accept(outbox.offer, 5555)
+    with pytest.raises(WireError, match="has no 100 bytes"):
+        ArrayReader([b""], inbox).take(ArrayRef("uint8", (100,), shared=0))
+    inbox.close()
+    outbox.close()
+
+
+def test_jpeg_keeps_the_colours_and_loses_little(connect, address, policy):
+    connect(address, jpeg_quality=90).warm_up(showing(SMOOTH))
+    assert 0 < np.abs(policy.requests[0].images["front"].astype(int) - SMOOTH).mean() < 2
+    with pytest.raises(ConfigError, match="1 to 100"):
+        connect(address, jpeg_quality=0)
+
+
+def test_a_jpeg_larger_than_declared_is_not_decoded(monkeypatch):
+    file = io.BytesIO()
+    PIL.Image.new("RGB", (4000, 3000)).save(file, "JPEG")
+    monkeypatch.setattr(PIL.ImageFile.ImageFile, "load", lambda _: pytest.fail("it was decoded"))
+    with pytest.raises(WireError, match="shape"):
+        ArrayReader([b"", file.getvalue()]).take(ArrayRef("uint8", (8, 8, 3), 1, jpeg=True))
+    with pytest.raises(WireError, match="the limit is"):
+        ArrayReader([b"", file.getvalue()]).take(ArrayRef("uint8", (30000, 40000, 3), 1, jpeg=True))
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.integers(0, 600), st.integers(0, 255)), max_size=6), st.integers(0, 800))
+def test_a_damaged_jpeg_is_refused_or_has_the_declared_shape(changes, length):
+    data = bytearray(jpeg.compress(SMOOTH[:16, :16], 90))
+    for at, value in changes:
+        data[at] = value
+    try:
+        assert jpeg.expand(bytes(data[:length]), (16, 16, 3)).shape == (16, 16, 3)
+    except WireError as error:
+        assert "JPEG" in str(error)
