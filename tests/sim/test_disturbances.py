@@ -32,7 +32,8 @@ def physics(episode):
     return b"".join(seen.privileged["physics"].tobytes() for seen in episode)
 
 
-@pytest.mark.parametrize("task", [PickPlace(), Conveyor()])
+# A dropped cube can ride out of the usual, shorter zone before the hand is back.
+@pytest.mark.parametrize("task", [PickPlace(), Conveyor(reach=0.2)])
 def test_a_slip_takes_the_cube_from_the_grip_once_and_is_recovered(task):
     backend = SimBackend(task, Slip(), cameras=())
     cube = Cube(backend.world)
