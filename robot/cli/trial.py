@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 
 from robot.cli.compare import show
 from robot.cli.config import amended, settings
-from robot.cli.episodes import RunKeys, attend, choose_out, require_operator, say, stored_config
+from robot.cli.episodes import RunKeys, attend, choose_out, offer_report, require_operator, say, stored_config
 from robot.cli.interrupts import deferred_interrupts
 from robot.cli.wiring import Ends, LoadedPolicy, make_loop, open_ends, open_link
 from robot.control.loop import ControlLoop
@@ -128,5 +128,6 @@ def _conclude(config: DictConfig, trial: Trial, out: Path) -> None:
     if trial.next_turn() is None:
         show(trial.comparison, [config.trial[key] or "as configured" for key in "ab"])
         say(f"Results: {out}")
+        offer_report(out)
     else:
         say(f"The trial is unfinished, so it stays blind. Carry on with out={out} resume=true.")

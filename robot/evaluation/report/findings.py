@@ -39,10 +39,7 @@ def _failures(run: Evidence) -> Iterator[Finding]:
         title = f"{len(failed)} of {count(total, 'episode')} failed"
         yield Finding("warn", title, f"{_listed(endings)}.", "failure")
     elif total and not run.results.summary.aided_successes:
-        low = percent(run.results.summary.ci95[0])
-        yield Finding(
-            "good", f"No failure in {count(total, 'episode')}", f"The 95% interval starts at {low}."
-        )
+        yield Finding("good", f"No failure in {count(total, 'episode')}", "")
     elif not total:
         yield Finding("info", "No episode has an outcome yet", "Only those that run to their end are scored.")
 
@@ -62,10 +59,10 @@ def _monitor(run: Evidence) -> Iterator[Finding]:
     if not run.results.setup.monitored:
         return
     if summary.disturbances:
-        missed = summary.disturbances - summary.disturbances_flagged
-        title = f"The monitor flagged {summary.disturbances_flagged} of {count(summary.disturbances, 'disturbance')}"
+        flagged = summary.disturbances_flagged
+        title = f"The monitor flagged {flagged} of {count(summary.disturbances, 'disturbance')}"
         detail = f"That counts alarms within {DETECTION_TICKS} ticks."
-        yield Finding("warn" if missed else "good", title, detail, "alarmed")
+        yield Finding("warn" if flagged < summary.disturbances else "good", title, detail, "alarmed")
     if summary.calm_successes_alarmed:
         title = f"{summary.calm_successes_alarmed} of {summary.calm_successes} calm successes had an alarm"
         detail = "No disturbance is recorded in them, so these may be false alarms."
@@ -101,8 +98,8 @@ def _certainty(run: Evidence) -> Iterator[Finding]:
     if episodes and high - low > _WIDE_INTERVAL:
         yield Finding(
             "info",
-            f"The success rate is known only to between {percent(low)} and {percent(high)}",
-            f"That is its 95% interval after {count(episodes, 'episode')}. With 100 it is under 20 points wide.",
+            f"The success rate could be anywhere from {percent(low)} to {percent(high)}",
+            "That is its 95% interval. With 100 episodes it is under 20 points wide.",
         )
 
 

@@ -33,10 +33,11 @@ def pacing_findings(run: Evidence) -> Iterator[Finding]:
 
 def _why_stalled(run: Evidence) -> str:
     setup, stalled = run.results.setup, run.results.summary.stalled_ticks
-    if 2 * run.recording.stalled_after_alarm > stalled:
+    if 2 * (alarmed := run.recording.stalled_after_alarm) > stalled:
+        which = "All" if alarmed == stalled else f"{alarmed:,} of those"
         return (
-            f"{run.recording.stalled_after_alarm:,} of those {stalled:,} ticks came straight after an alarm, "
-            "which drops the plan. Only faster replies or fewer alarms shorten that."
+            f"{which} {stalled:,} came straight after an alarm, which drops the plan. "
+            "Faster replies or fewer alarms would shorten that."
         )
     wait, source = _wait_ticks(run)
     inference = f"Inference ({source} {wait * _tick_ms(run):.0f} ms)"
@@ -44,10 +45,10 @@ def _why_stalled(run: Evidence) -> str:
     advice = "Lower the latency or the rate, or use a longer chunk."
     if 0 < setup.chunk_rows < wait:
         return f"{inference} outlasts {chunk}. {advice}"
-    if 0 < setup.chunk_rows < 2 * wait:
-        return f"{inference} takes over half of {chunk}, so a plan runs out before the next comes. {advice}"
     if wait and setup.strategy == "sync":
         return f"{inference} holds the arm under strategy=sync. With strategy=auto it plays on meanwhile."
+    if 0 < setup.chunk_rows < 2 * wait:
+        return f"{inference} takes over half of {chunk}, so a plan runs out before the next comes. {advice}"
     return "It had no planned row to play. An episode's timeline shows when."
 
 
@@ -62,11 +63,13 @@ def _wait_ticks(run: Evidence) -> tuple[int, str]:
 
 def _flattery(run: Evidence) -> Iterator[Finding]:
     timing, injected_ms = run.results.summary.timing, _injected(run).centre_ms
-    if timing and run.results.setup.clock == "virtual" and timing.round_trip_ms > injected_ms + _tick_ms(run):
+    is_known = run.results.setup.clock == "virtual" and "latency_ms" in run.config
+    if timing and is_known and timing.round_trip_ms > injected_ms + _tick_ms(run):
+        real_ms = round(timing.round_trip_ms)
         yield Finding(
             "warn",
-            f"A reply really took {timing.round_trip_ms:.0f} ms, and the simulation allowed {injected_ms:g} ms",
-            f"An arm would wait longer than it did here. Count that with latency_ms={timing.round_trip_ms:.0f}.",
+            f"A reply really took {real_ms} ms, and the simulation allowed {injected_ms:g} ms",
+            f"An arm would wait longer than it did here. Count that with latency_ms={real_ms}.",
         )
 
 

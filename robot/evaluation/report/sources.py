@@ -42,9 +42,14 @@ class Sources:
 
     @property
     def names(self) -> list[str]:
-        """Each run's path, less what they all have in common."""
+        """Each run's path, less what they all have in common. A sweep's cell goes by its values."""
         common = Path(os.path.commonpath([run.root.parent for run in self.runs]))
-        return [readable(run.root.relative_to(common)) for run in self.runs]
+        paths = [run.root.relative_to(common) for run in self.runs]
+        names = [readable(path) for path in paths]
+        for number, values in (cell for sweep in self.sweeps for cell in sweep.cells):
+            within = "".join(f"{readable(part)}/" for part in paths[number].parent.parts)
+            names[number] = within + " ".join(f"{key}={value}" for key, value in values.items())
+        return [name or readable(path) for name, path in zip(names, paths, strict=True)]
 
     def add(self, folder: Path, depth: int = 0) -> None:
         if (folder / RESULTS).is_file():

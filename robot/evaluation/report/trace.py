@@ -81,7 +81,7 @@ def spans(flags: Array) -> list[Span]:
 
 
 def _signals(columns: Mapping[str, Array], spec: RobotSpec) -> list[Signal]:
-    """A measurement shares a plot with an action only if they are the same quantity: a step is no position."""
+    """A measurement shares a plot with an action only if both are positions."""
     state, requested = _by_name(columns, STATE, spec.state), _by_name(columns, REQUESTED, spec.action)
     sent, command = _by_name(columns, ACTION, spec.action), _by_name(columns, COMMAND, spec.command)
     signals = []

@@ -2,7 +2,8 @@
 "use strict";
 
 const SIDES = ["A", "B"];
-const sideBadge = (side) => el("span.side", { style: { background: `var(--series-${side + 1})` } }, SIDES[side]);
+const sideBadge = (side) =>
+  el("span.side", { style: { background: `var(--series-${side + 1})` } }, SIDES[side]);
 
 /** The numbers of the two runs that the state asks for. */
 function twoRuns({ run, a, b }) {
@@ -26,7 +27,8 @@ function pairsOf(state) {
 }
 
 function verdictNotice({ words, comparison }, more) {
-  if (!comparison.pairs) return ui.notice("warn", "These runs have no scored seed in common, so they cannot be compared.");
+  if (!comparison.pairs)
+    return ui.notice("warn", "These runs have no scored seed in common, so they cannot be compared.");
   const { wins, unpaired, by } = comparison;
   return ui.notice(
     comparison.winner ? "good" : "info",
@@ -50,13 +52,19 @@ report.views.compare = (state) => {
       {},
       el(".name", sideBadge(n), report.runPicker(`Run ${SIDES[n]}`, [a, b][n], pick)),
       pairs > 0 && [
-        el(".row.figure", el("b", ui.percent(count / pairs)), el("span.muted", `${count} of ${pairs} paired seeds · 95% interval ${ui.range(interval)}`)),
+        el(
+          ".row.figure",
+          el("b", ui.percent(count / pairs)),
+          el("span.muted", `${count} of ${pairs} paired seeds · 95% interval ${ui.range(interval)}`),
+        ),
         ui.intervalBar(count / pairs, interval),
       ],
     );
   };
-  const many = report.content.runs.length > 2 && "Alpha holds for a pair of runs chosen before looking at them.";
-  const missing = a === b ? "Choose two different runs." : "For a verdict on these two, write a report on them alone.";
+  const many =
+    report.content.runs.length > 2 && "Alpha holds for a pair of runs chosen before looking at them.";
+  const missing =
+    a === b ? "Choose two different runs." : "For a verdict on these two, write a report on them alone.";
   return [
     el(".halves", side(0), side(1)),
     verdict ? verdictNotice(verdict, many) : ui.notice("info", missing),
@@ -67,30 +75,46 @@ report.views.compare = (state) => {
 function pairsCard(runs, state) {
   const open = ({ seed }) => ({ ...state, view: "pair", seed });
   const kinds = { "": "all", a: "only A succeeded", b: "only B succeeded", both: "both", neither: "neither" };
-  const options = Object.entries(kinds).map(([kind, text]) => [kind, text, pairsOf({ ...state, kind }).length]);
+  const options = Object.entries(kinds).map(([kind, text]) => [
+    kind,
+    text,
+    pairsOf({ ...state, kind }).length,
+  ]);
   const columns = [
     { title: "Seed", cell: (pair) => report.link(`${pair.seed}`, open(pair)) },
     ...runs.flatMap((run, n) => [
       { title: sideBadge(n), cell: ({ rows }) => outcomeChip(rows[n]) },
       { title: "Duration", cell: ({ rows }) => duration(rows[n], run) },
-      { title: "Alarms", cell: ({ rows }) => (run.setup.monitored ? rows[n].result.alarm_ticks.length : "–") },
+      {
+        title: "Alarms",
+        cell: ({ rows }) => (run.setup.monitored ? rows[n].result.alarm_ticks.length : "–"),
+      },
     ]),
   ];
   return ui.card(
     {},
-    el(".row", choices(options, state.kind, (kind) => report.go({ ...state, kind, page: null }))),
+    el(
+      ".row",
+      choices(options, state.kind, (kind) => report.go({ ...state, kind, page: null })),
+    ),
     pagedTable(columns, pairsOf(state), state, (pair) => report.go(open(pair)), "No such pair."),
   );
 }
 
 function differencesCard(runs) {
   const [a, b] = runs.map(({ config, setup }) => ({ ...config, "policy fingerprint": setup.fingerprint }));
-  const keys = Object.keys({ ...a, ...b }).filter((key) => a[key] !== b[key] && !["out", "resume"].includes(key));
+  const keys = Object.keys({ ...a, ...b }).filter(
+    (key) => a[key] !== b[key] && !["out", "resume"].includes(key),
+  );
   // Where one run lacks a whole part, such as a monitor, the part's kind says it all.
-  const isDetail = (key) => !key.endsWith("._target_") && [a, b].some((config) => config[key.split(".")[0]] === "null");
+  const isDetail = (key) =>
+    !key.endsWith("._target_") && [a, b].some((config) => config[key.split(".")[0]] === "null");
   const columns = [
     { title: "Key", cell: (key) => el("span.muted", key.replace("._target_", "")) },
-    ...[a, b].map((config, n) => ({ title: sideBadge(n), cell: (key) => el("span.wrap", config[key] ?? "none") })),
+    ...[a, b].map((config, n) => ({
+      title: sideBadge(n),
+      cell: (key) => el("span.wrap", config[key] ?? "none"),
+    })),
   ];
   const shown = keys.filter((key) => !isDetail(key) && !keys.includes(`${key}._target_`));
   return ui.card(

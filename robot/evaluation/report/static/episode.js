@@ -9,7 +9,9 @@ report.views.episode = (state, signal) => {
   if (!row) return el(".empty", "This run has no such episode.");
   const around = chosenRows(state).map(({ index }) => index);
   const sameSeed = (other) => other.number !== null && other.result.seed === row.result.seed;
-  const others = report.content.runs.flatMap((other, n) => (other !== run && other.rows.some(sameSeed) ? [[n, other.name]] : []));
+  const others = report.content.runs.flatMap((other, n) =>
+    other !== run && other.rows.some(sameSeed) ? [[n, other.name]] : [],
+  );
   const beside = (b) => report.go({ view: "pair", run: state.run, a: state.run, b, seed: row.result.seed });
   const heading = el(
     ".row",
@@ -19,7 +21,9 @@ report.views.episode = (state, signal) => {
     row.result.instruction && el("span.muted", `· “${row.result.instruction}”`),
     el(
       ".row.push",
-      row.number !== null && others.length > 0 && ui.select("Beside", [["", "Side by side with…"], ...others], "", beside),
+      row.number !== null &&
+        others.length > 0 &&
+        ui.select("Beside", [["", "Side by side with…"], ...others], "", beside),
       neighbours(around, +state.row, (index) => ({ ...state, row: index }), signal),
     ),
   );
@@ -33,9 +37,22 @@ report.views.pair = (state, signal) => {
     ".row",
     report.link("‹ Pairs", { ...state, view: "compare", seed: null }),
     el("h1", `Seed ${pair.seed}, side by side`),
-    el(".row.push", neighbours(pairsOf(state).map(({ seed }) => seed), pair.seed, (seed) => ({ ...state, seed }), signal)),
+    el(
+      ".row.push",
+      neighbours(
+        pairsOf(state).map(({ seed }) => seed),
+        pair.seed,
+        (seed) => ({ ...state, seed }),
+        signal,
+      ),
+    ),
   );
-  const sides = twoRuns(state).map((number, side) => ({ number, run: report.content.runs[number], row: pair.rows[side], side }));
+  const sides = twoRuns(state).map((number, side) => ({
+    number,
+    run: report.content.runs[number],
+    row: pair.rows[side],
+    side,
+  }));
   return stage(heading, sides, signal);
 };
 
@@ -43,8 +60,14 @@ report.views.pair = (state, signal) => {
 function neighbours(list, current, stateOf, signal) {
   const button = (text, key, offset) => {
     const to = list[list.indexOf(current) + offset];
-    const node = el("button", { "aria-label": text, disabled: to === undefined, onclick: () => report.go(stateOf(to)) }, text, el("kbd", key));
-    const isPlain = (event) => !(event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select"));
+    const node = el(
+      "button",
+      { "aria-label": text, disabled: to === undefined, onclick: () => report.go(stateOf(to)) },
+      text,
+      el("kbd", key),
+    );
+    const isPlain = (event) =>
+      !(event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select"));
     addEventListener("keydown", (event) => event.key === key && isPlain(event) && node.click(), { signal });
     return node;
   };
@@ -59,9 +82,20 @@ async function stage(heading, sides, signal) {
   }
   const traced = sides.filter(({ trace }) => trace);
   if (signal.aborted) return null;
-  if (!traced.length) return [heading, el(".halves", sides.map((side) => el(".stack", sideCard(side), eventsCard(side))))];
-  for (const side of traced) side.screens = side.trace.videos.map((video) => new Screen(video, side.trace));
-  const player = new Player(traced.map(({ trace }) => trace), traced.flatMap(({ screens }) => screens), signal);
+  if (!traced.length)
+    return [
+      heading,
+      el(
+        ".halves",
+        sides.map((side) => el(".stack", sideCard(side), eventsCard(side))),
+      ),
+    ];
+  for (const side of traced) side.screens = side.trace.videos.map((video) => new Footage(video, side.trace));
+  const player = new Player(
+    traced.map(({ trace }) => trace),
+    traced.flatMap(({ screens }) => screens),
+    signal,
+  );
   const plots = new Plots(traced, player, signal);
   const cards = sides.map((side) => sideCard(side, player));
   const events = sides.length === 1 && eventsCard(sides[0], player);
@@ -82,10 +116,25 @@ function sideCard({ run, row, side, trace, screens }, player) {
   const counts = `${duration(row, run)} · ${result.policy_calls} calls · ${result.stalled_ticks} stalled · ${result.clipped_ticks} clipped`;
   return ui.card(
     {},
-    el(".row", side !== null && [sideBadge(side), el("b.wrap", run.name)], outcomeChip(row), ui.flagChips(row.flags ?? {}), el("span.small.muted.push", counts)),
+    el(
+      ".row",
+      side !== null && [sideBadge(side), el("b.wrap", run.name)],
+      outcomeChip(row),
+      ui.flagChips(row.flags ?? {}),
+      el("span.small.muted.push", counts),
+    ),
     ending(row) && (side === null || !trace) && el("p.small.muted.wrap", `Ended by ${ending(row)}`),
     trace
-      ? [screens.length ? el(".cameras", { onclick: () => player.toggle() }, screens.map(({ node }) => node)) : el(".empty", "This robot has no cameras."), now]
+      ? [
+          screens.length
+            ? el(
+                ".cameras",
+                { onclick: () => player.toggle() },
+                screens.map(({ node }) => node),
+              )
+            : el(".empty", "This robot has no cameras."),
+          now,
+        ]
       : el(".empty", "There is no recording of this episode, so it has no videos or plots."),
   );
 }
@@ -95,9 +144,20 @@ function eventsCard({ run, row, trace }, player) {
   const time = ({ tick }) => `${(tick / run.setup.rate_hz).toFixed(2)} s`;
   const columns = [
     { title: "Time", number: true, cell: time },
-    { title: "Event", cell: ({ name, words }) => [ui.chip(MARKS[name].text, MARKS[name].tone), " ", el("span.small.muted", words)] },
+    {
+      title: "Event",
+      cell: ({ name, words }) => [
+        ui.chip(MARKS[name].text, MARKS[name].tone),
+        " ",
+        el("span.small.muted", words),
+      ],
+    },
   ];
   const seek = player && (({ tick }) => player.seek(tick / trace.rate_hz));
-  const aside = events.length > MOST_EVENTS && el("span.small.muted", `the first ${MOST_EVENTS} of ${events.length}`);
-  return events.length > 0 && ui.card({ title: "Events", aside }, el(".events", ui.table(columns, events.slice(0, MOST_EVENTS), seek)));
+  const aside =
+    events.length > MOST_EVENTS && el("span.small.muted", `the first ${MOST_EVENTS} of ${events.length}`);
+  return (
+    events.length > 0 &&
+    ui.card({ title: "Events", aside }, el(".events", ui.table(columns, events.slice(0, MOST_EVENTS), seek)))
+  );
 }

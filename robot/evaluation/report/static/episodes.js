@@ -26,10 +26,16 @@ const ORDERS = {
 };
 
 /** The state for a filter that a finding names. */
-const filterNamed = (name) => (name in OUTCOMES ? { outcome: name } : name in EVENTS ? { event: name } : { flag: "any" });
+const filterNamed = (name) =>
+  name in OUTCOMES ? { outcome: name } : name in EVENTS ? { event: name } : { flag: "any" };
 
 const outcomeChip = ({ outcome }) => ui.chip(OUTCOMES[outcome].text, OUTCOMES[outcome].tone);
 const duration = (row, run) => `${(row.result.ticks / run.setup.rate_hz).toFixed(2)} s`;
+
+function qualityOf({ flags }) {
+  const chips = ui.flagChips(flags ?? {});
+  return chips.length ? el(".row", chips) : el("span.muted.small", flags ? "none" : "not recorded");
+}
 
 /** Why it ended, where the outcome does not say it all. */
 function ending({ outcome, result }) {
@@ -40,7 +46,8 @@ function ending({ outcome, result }) {
 
 /** The rows that pass the state's filters, in its order, each with its `index` among all the run's rows. */
 function chosenRows({ run, outcome, event, flag, order }) {
-  const hasFlag = (flags) => (flag === "none" ? !flags.length : flag === "any" ? flags.length : flags.includes(flag));
+  const hasFlag = (flags) =>
+    flag === "none" ? !flags.length : flag === "any" ? flags.length : flags.includes(flag);
   const rows = report.content.runs[run].rows
     .map((row, index) => ({ ...row, index }))
     .filter((row) => !outcome || row.outcome === outcome)
@@ -57,11 +64,19 @@ function pagedTable(columns, rows, state, onPick, nothing) {
   const page = Math.min(Math.max(parseInt(state.page) || 0, 0), last);
   const shown = rows.slice(page * PAGE_ROWS, (page + 1) * PAGE_ROWS);
   const turn = (text, to) =>
-    el("button", { "aria-label": text, disabled: to < 0 || to > last, onclick: () => report.go({ ...state, page: to }) }, text);
+    el(
+      "button",
+      { "aria-label": text, disabled: to < 0 || to > last, onclick: () => report.go({ ...state, page: to }) },
+      text,
+    );
   const where = `${page * PAGE_ROWS + 1}–${page * PAGE_ROWS + shown.length} of ${rows.length.toLocaleString("en")}`;
   return [
     ui.table(columns, shown, onPick),
-    el(".row.pager", el("span.muted.small", where), last > 0 && el(".row.push", turn("Previous page", page - 1), turn("Next page", page + 1))),
+    el(
+      ".row.pager",
+      el("span.muted.small", where),
+      last > 0 && el(".row.push", turn("Previous page", page - 1), turn("Next page", page + 1)),
+    ),
   ];
 }
 
@@ -92,7 +107,7 @@ report.views.episodes = (state) => {
     { title: "Clipped ticks", number: true, cell: count((result) => result.clipped_ticks) },
     { title: "Disturbances", number: true, cell: count((result) => result.disturbance_ticks.length) },
     { title: "Alarms", number: true, cell: count((result) => result.alarm_ticks.length) },
-    { title: "Quality flags", cell: (row) => (row.flags ? el(".row", ui.flagChips(row.flags)) : el("span.muted.small", "not recorded")) },
+    { title: "Quality flags", cell: (row) => qualityOf(row) },
   ];
   const nothing = run.rows.length ? "No episode passes these filters." : "This run has no episodes yet.";
   return [
@@ -101,23 +116,42 @@ report.views.episodes = (state) => {
       report.content.runs.length > 1
         ? report.runPicker("Run", state.run, (number) => report.go({ ...state, run: number, page: null }))
         : el("h1", run.name),
-      el("a.button.push", { href: "episodes.csv", download: true, title: "Every episode of every run" }, "Download CSV"),
+      el(
+        "a.button.push",
+        { href: "episodes.csv", download: true, title: "Every episode of every run" },
+        "Download CSV",
+      ),
     ),
-    ui.card({}, filterBar(run, state), pagedTable(columns.filter(Boolean), chosenRows(state), state, (row) => report.go(open(row)), nothing)),
+    ui.card(
+      {},
+      filterBar(run, state),
+      pagedTable(columns.filter(Boolean), chosenRows(state), state, (row) => report.go(open(row)), nothing),
+    ),
   ];
 };
 
 function filterBar(run, state) {
   const set = (key) => (value) => report.go({ ...state, [key]: value, page: null });
   const counted = (outcome, text) => [outcome, text, chosenRows({ ...state, outcome }).length];
-  const outcomes = Object.keys(OUTCOMES).filter((name) => name === state.outcome || run.rows.some((row) => row.outcome === name));
+  const outcomes = Object.keys(OUTCOMES).filter(
+    (name) => name === state.outcome || run.rows.some((row) => row.outcome === name),
+  );
   const raised = new Set(run.rows.flatMap((row) => Object.keys(row.flags ?? {})));
   if (state.flag && !["any", "none"].includes(state.flag)) raised.add(state.flag);
-  const flags = [["", "Any quality"], ["any", "Flagged"], ["none", "Not flagged"], ...[...raised].map((name) => [name, `Flag: ${name}`])];
+  const flags = [
+    ["", "Any quality"],
+    ["any", "Flagged"],
+    ["none", "Not flagged"],
+    ...[...raised].map((name) => [name, `Flag: ${name}`]),
+  ];
   const texts = (table) => Object.entries(table).map(([name, [text]]) => [name, text]);
   return el(
     ".row",
-    choices([counted("", "all"), ...outcomes.map((name) => counted(name, OUTCOMES[name].text))], state.outcome, set("outcome")),
+    choices(
+      [counted("", "all"), ...outcomes.map((name) => counted(name, OUTCOMES[name].text))],
+      state.outcome,
+      set("outcome"),
+    ),
     el(
       ".row.push",
       ui.select("Events", [["", "Any events"], ...texts(EVENTS)], state.event, set("event")),

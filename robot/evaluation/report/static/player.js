@@ -7,18 +7,24 @@ const MOST_DRIFT_S = 0.1;
 const tickAt = (trace, seconds) => Math.min(Math.floor(seconds * trace.rate_hz + 1e-6), trace.ticks - 1);
 
 /** One camera of one episode. Its file may hold other episodes too. */
-class Screen {
+class Footage {
   constructor({ camera, url, start_s, width, height }, trace) {
     Object.assign(this, { start_s, trace });
     this.length_s = trace.ticks / trace.rate_hz;
     const style = { aspectRatio: `${width} / ${height}` };
     const onerror = () => {
-      const words = "This video cannot be played. Its dataset may have moved, or this browser may lack its codec.";
+      const words =
+        "This video cannot be played. Its dataset may have moved, or this browser may lack its codec.";
       this.video.replaceWith(el(".empty.small", { style }, words));
     };
     this.video = el("video", { src: url, preload: "auto", playsinline: true, style, onerror });
     this.video.muted = true;
-    this.node = el("figure", this.video, el("figcaption", camera));
+    this.node = el(
+      "figure",
+      { style: { maxWidth: `calc(var(--tallest) * ${width / height})` } },
+      this.video,
+      el("figcaption", camera),
+    );
   }
 
   get seconds() {
@@ -36,9 +42,13 @@ class Screen {
     const { video } = this;
     if (tickAt(this.trace, seconds) === this.trace.ticks - 1 || video.ended) return this.hold(this.length_s);
     if (video.playbackRate !== speed) video.playbackRate = speed;
-    if (!video.seeking && Math.abs(this.seconds - seconds) > MOST_DRIFT_S) video.currentTime = this.start_s + seconds;
+    if (!video.seeking && Math.abs(this.seconds - seconds) > MOST_DRIFT_S)
+      video.currentTime = this.start_s + seconds;
     // A pause overtakes a play that has not begun, and `onerror` tells of a file that cannot play.
-    if (video.paused) video.play().catch((error) => ["AbortError", "NotSupportedError"].includes(error.name) || report.fail(error));
+    if (video.paused)
+      video
+        .play()
+        .catch((error) => ["AbortError", "NotSupportedError"].includes(error.name) || report.fail(error));
   }
 }
 
@@ -88,7 +98,10 @@ class Player {
     if (!this.isPlaying) return;
     const now = performance.now();
     const lead = this.screens.find(({ length_s, video }) => length_s === this.length_s && !video.error);
-    this.seconds = Math.max(this.seconds, lead ? lead.seconds : this.seconds + ((now - before) / 1000) * this.speed);
+    this.seconds = Math.max(
+      this.seconds,
+      lead ? lead.seconds : this.seconds + ((now - before) / 1000) * this.speed,
+    );
     if (this.tick === this.last || lead?.video.ended) return this.seek(this.length_s);
     for (const screen of this.screens) screen.run(this.seconds, this.speed);
     this.#announce();
@@ -102,9 +115,17 @@ class Player {
   #controls() {
     const play = el("button.primary.play", { title: "Space", onclick: () => this.toggle() });
     const oninput = () => this.seek(scrubber.value / this.rate_hz);
-    const scrubber = el("input", { type: "range", min: 0, max: this.last, value: 0, "aria-label": "Tick", oninput });
+    const scrubber = el("input", {
+      type: "range",
+      min: 0,
+      max: this.last,
+      value: 0,
+      "aria-label": "Tick",
+      oninput,
+    });
     const clock = el("output.clock");
-    const step = (text, label, ticks) => el("button", { "aria-label": label, title: label, onclick: () => this.step(ticks) }, text);
+    const step = (text, label, ticks) =>
+      el("button", { "aria-label": label, title: label, onclick: () => this.step(ticks) }, text);
     const speeds = [0.1, 0.25, 0.5, 1, 2].map((speed) => [speed, `${speed}×`]);
     this.watchers.push(() => {
       const text = this.isPlaying ? "Pause" : "Play";
@@ -113,13 +134,27 @@ class Player {
       clock.textContent = `${(this.tick / this.rate_hz).toFixed(2)} s · tick ${this.tick}`;
     });
     const speed = ui.select("Speed", speeds, 1, (value) => (this.speed = +value));
-    return el(".transport", play, step("‹", "Back a tick", -1), step("›", "On a tick", 1), scrubber, clock, speed);
+    return el(
+      ".transport",
+      play,
+      step("‹", "Back a tick", -1),
+      step("›", "On a tick", 1),
+      scrubber,
+      clock,
+      speed,
+    );
   }
 
   #press(event) {
     const size = event.shiftKey ? 10 : 1;
-    const action = { " ": () => this.toggle(), ArrowLeft: () => this.step(-size), ArrowRight: () => this.step(size) }[event.key];
-    const isTaken = event.target.matches(event.key === " " ? "select, button:focus-visible, summary" : "select");
+    const action = {
+      " ": () => this.toggle(),
+      ArrowLeft: () => this.step(-size),
+      ArrowRight: () => this.step(size),
+    }[event.key];
+    const isTaken = event.target.matches(
+      event.key === " " ? "select, button:focus-visible, summary" : "select",
+    );
     if (!action || isTaken || event.altKey || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     action();

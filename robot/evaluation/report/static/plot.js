@@ -15,7 +15,12 @@ ui.plot = (node, traces, { xaxis, yaxis, ...layout }) => {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { family: ui.color("font"), size: 11, color: ui.color("muted") },
-    hoverlabel: { bgcolor: ui.color("surface"), bordercolor: line, font: { color: ui.color("text") }, namelength: -1 },
+    hoverlabel: {
+      bgcolor: ui.color("surface"),
+      bordercolor: line,
+      font: { color: ui.color("text") },
+      namelength: -1,
+    },
     showlegend: false,
     xaxis: { ...axis, ...xaxis },
     yaxis: { ...axis, fixedrange: true, ...yaxis },
@@ -29,7 +34,10 @@ ui.legend = (series) =>
   ui.el(
     ".legend",
     series.map(({ name, color, dash }) => {
-      const style = { color: `var(--${color})`, borderTopStyle: { dot: "dotted", dash: "dashed" }[dash] ?? "solid" };
+      const style = {
+        color: `var(--${color})`,
+        borderTopStyle: { dot: "dotted", dash: "dashed" }[dash] ?? "solid",
+      };
       return ui.el("span", ui.el("i", { style }), name);
     }),
   );
@@ -59,10 +67,23 @@ ui.TimePlot = class {
       line: { color: ui.color(color), dash, width },
       ...trace,
     }));
-    const xaxis = { range: [...range], ticksuffix: " s", hoverformat: ".2f", fixedrange: !this.onZoom, showspikes: false };
+    const xaxis = {
+      range: [...range],
+      ticksuffix: " s",
+      hoverformat: ".2f",
+      fixedrange: !this.onZoom,
+      showspikes: false,
+    };
     const yaxis = { nticks: 4, hoverformat: ".4~g", ...layout.yaxis };
     const { height, margin } = this;
-    await ui.plot(this.area, traces, { height, margin: { ...margin }, hovermode: "x unified", ...layout, xaxis, yaxis });
+    await ui.plot(this.area, traces, {
+      height,
+      margin: { ...margin },
+      hovermode: "x unified",
+      ...layout,
+      xaxis,
+      yaxis,
+    });
     if (this.onZoom) {
       this.area.removeAllListeners("plotly_relayout");
       this.area.removeAllListeners("plotly_doubleclick");
@@ -90,6 +111,7 @@ ui.TimePlot = class {
   #seek(event, onSeek) {
     const box = this.node.getBoundingClientRect();
     const share = (event.clientX - box.left - this.margin.l) / (box.width - this.margin.l - this.margin.r);
-    if (this.range && share >= 0 && share <= 1) onSeek(this.range[0] + share * (this.range[1] - this.range[0]));
+    if (this.range && share >= 0 && share <= 1)
+      onSeek(this.range[0] + share * (this.range[1] - this.range[0]));
   }
 };

@@ -11,7 +11,8 @@ const report = {
   /** Aborted when the view changes. */
   visit: new AbortController(),
 
-  href: (state) => `#${new URLSearchParams(Object.entries(state).filter(([, value]) => value || value === 0))}`,
+  href: (state) =>
+    `#${new URLSearchParams(Object.entries(state).filter(([, value]) => value || value === 0))}`,
   go: (state) => location.assign(report.href(state)),
   link: (text, state, selector = "a") => el(selector, { href: report.href(state) }, text),
 
@@ -19,7 +20,12 @@ const report = {
   runNumber: (text, otherwise = 0) => (/^\d+$/.test(text) && report.content.runs[+text] ? +text : otherwise),
 
   runPicker: (label, chosen, onPick) =>
-    ui.select(label, report.content.runs.map((run, number) => [number, run.name]), chosen, onPick),
+    ui.select(
+      label,
+      report.content.runs.map((run, number) => [number, run.name]),
+      chosen,
+      onPick,
+    ),
 
   /** The plot library is large, so it waits until a view needs it. */
   needPlots: () => (report.plots ??= ui.loadScript("plotly.min.js")),
@@ -31,7 +37,10 @@ const report = {
   },
 
   fail(error) {
-    ui.fill(document.querySelector("main"), ui.notice("bad", `${error.message} Run policyloop report again.`));
+    ui.fill(
+      document.querySelector("main"),
+      ui.notice("bad", `${error.message} Run policyloop report again.`),
+    );
     throw error;
   },
 
@@ -61,7 +70,12 @@ const report = {
     ui.fill(
       document.querySelector("header"),
       el("span.brand", "policyloop"),
-      el("nav.tabs", tab("Summary", "summary"), tab("Episodes", "episodes"), runs.length > 1 && tab("Compare", "compare")),
+      el(
+        "nav.tabs",
+        tab("Summary", "summary"),
+        tab("Episodes", "episodes"),
+        runs.length > 1 && tab("Compare", "compare"),
+      ),
       el("span.push.title", { title }, title),
       el("span.muted.small", `written ${written}`),
     );

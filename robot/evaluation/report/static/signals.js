@@ -42,7 +42,13 @@ class Plots {
   #line({ trace, side }, name, y, look) {
     const x = y.map((_, tick) => tick / trace.rate_hz);
     if (!this.isPair) return { ...look, name, x, y };
-    return { name: `${SIDES[side]} ${name}`, x, y, color: `series-${side + 1}`, dash: look.paired ?? look.dash };
+    return {
+      name: `${SIDES[side]} ${name}`,
+      x,
+      y,
+      color: `series-${side + 1}`,
+      dash: look.paired ?? look.dash,
+    };
   }
 
   #timelines() {
@@ -50,7 +56,9 @@ class Plots {
       el(
         ".timeline",
         this.isPair && sideBadge(side),
-        this.#add({ height: 26 + LANE_PX * lanesOf(trace).length, left: 104 }, () => timeline(trace, `series-${(side ?? 0) + 1}`)),
+        this.#add({ height: 26 + LANE_PX * lanesOf(trace).length, left: 104 }, () =>
+          timeline(trace, `series-${(side ?? 0) + 1}`),
+        ),
       );
     const hint = el("span.small.muted", "Click to seek, drag to zoom");
     return ui.card({ title: "Timeline", aside: [this.reset, hint] }, this.sides.map(one));
@@ -60,26 +68,38 @@ class Plots {
     const looks = { score: { color: "series-1" }, threshold: { color: "bad", dash: "dash" } };
     const series = this.sides
       .filter(({ trace }) => trace.score.length)
-      .flatMap((side) => Object.entries(looks).map(([name, look]) => this.#line(side, name, side.trace[name], look)));
+      .flatMap((side) =>
+        Object.entries(looks).map(([name, look]) => this.#line(side, name, side.trace[name], look)),
+      );
     if (!series.length) return null;
-    const plot = this.#add({ height: 104, left: 104 }, () => [series, { yaxis: { rangemode: "tozero" } }]);
+    const plot = this.#add({ height: 88, left: 104 }, () => [series, { yaxis: { rangemode: "tozero" } }]);
     return ui.card({ title: "Monitor", aside: ui.legend(series) }, plot);
   }
 
   #joints() {
     const key = ({ name, unit }) => JSON.stringify([name, unit]);
-    const signals = new Map(this.sides.flatMap(({ trace }) => trace.signals.map((signal) => [key(signal), signal])));
+    const signals = new Map(
+      this.sides.flatMap(({ trace }) => trace.signals.map((signal) => [key(signal), signal])),
+    );
     const linesOf = (wanted) =>
       this.sides.flatMap((side) => {
         const signal = side.trace.signals.find((other) => key(other) === key(wanted)) ?? {};
         // A step or a velocity has no measurement, and shows what was sent in its place.
-        const isShown = (kind) => this.kinds.has(kind) || (kind === "sent" && !signal.measured && this.isPair);
+        const isShown = (kind) =>
+          this.kinds.has(kind) || (kind === "sent" && !signal.measured && this.isPair);
         const kinds = Object.entries(KINDS).filter(([kind]) => signal[kind] && isShown(kind));
         return kinds.map(([kind, look]) => this.#line(side, kind, signal[kind], look));
       });
     const one = (signal) =>
-      el(".signal", el(".small", el("b", signal.name), " ", el("span.muted", signal.unit)), this.#add({ height: 116, left: 44 }, () => [linesOf(signal)]));
-    return ui.card({ title: "Joints", aside: Object.keys(KINDS).map((kind) => this.#switch(kind)) }, el(".signals", [...signals.values()].map(one)));
+      el(
+        ".signal",
+        el(".small", el("b", signal.name), " ", el("span.muted", signal.unit)),
+        this.#add({ height: 104, left: 44 }, () => [linesOf(signal)]),
+      );
+    return ui.card(
+      { title: "Joints", aside: Object.keys(KINDS).map((kind) => this.#switch(kind)) },
+      el(".signals", [...signals.values()].map(one)),
+    );
   }
 
   #switch(kind) {
@@ -89,6 +109,10 @@ class Plots {
     };
     const { color, dash, paired } = KINDS[kind];
     const look = this.isPair ? { color: "muted", dash: paired ?? dash } : { color, dash };
-    return el("label.switch", el("input", { type: "checkbox", checked: this.kinds.has(kind), onchange }), ui.legend([{ name: kind, ...look }]));
+    return el(
+      "label.switch",
+      el("input", { type: "checkbox", checked: this.kinds.has(kind), onchange }),
+      ui.legend([{ name: kind, ...look }]),
+    );
   }
 }

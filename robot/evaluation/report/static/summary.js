@@ -5,7 +5,10 @@ report.views.summary = (state) => {
   const { runs, sweeps, left_out } = report.content;
   const run = runs[state.run];
   const pick = (number) => report.go({ view: "summary", run: number });
-  const instruction = run.setup.instruction;
+  const { instruction } = run.setup;
+  const tiles = runTiles(run);
+  // Under a long table, a run that was just picked would otherwise change out of sight.
+  if (report.shown === "summary") requestAnimationFrame(() => tiles.scrollIntoView({ block: "nearest" }));
   return [
     left_out.map((note) => ui.notice("info", note)),
     sweeps.map(sweepPlots),
@@ -16,8 +19,12 @@ report.views.summary = (state) => {
       instruction && el("span.muted", `“${instruction}”`),
       runs.length > 1 && el(".push", report.runPicker("Run", state.run, pick)),
     ),
-    runTiles(run),
-    el(".columns", el(".stack", findingsCard(run, state.run), outcomesCard(run, state.run)), el(".stack", timingCard(run), setupCard(run))),
+    tiles,
+    el(
+      ".columns",
+      el(".stack", findingsCard(run, state.run), outcomesCard(run, state.run)),
+      el(".stack", timingCard(run), setupCard(run)),
+    ),
   ];
 };
 
@@ -30,44 +37,73 @@ function runsTable(chosen) {
   const { runs, verdicts } = report.content;
   const scored = (cell) => (run) => (run.summary.episodes ? cell(run) : "–");
   const state = (run) => ({ view: "summary", run: runs.indexOf(run) });
-  const name = (run) => [runs.length === 2 && sideBadge(runs.indexOf(run)), report.link(run.name, state(run))];
+  const name = (run) => [
+    runs.length === 2 && sideBadge(runs.indexOf(run)),
+    report.link(run.name, state(run)),
+  ];
   const columns = [
-    { title: "Run", cell: (run) => el(".name", { "aria-current": run === runs[chosen] && "true" }, name(run)) },
+    {
+      title: "Run",
+      cell: (run) => el(".name", { "aria-current": run === runs[chosen] && "true" }, name(run)),
+    },
     { title: "Success", number: true, cell: scored((run) => el("b", ui.percent(successRate(run)))) },
-    { title: "95% interval", cell: scored((run) => el(".wide", ui.intervalBar(successRate(run), run.interval))) },
+    {
+      title: "95% interval",
+      cell: scored((run) => el(".wide", ui.intervalBar(successRate(run), run.interval))),
+    },
     { title: "", cell: scored((run) => el("span.muted.nowrap", ui.range(run.interval))) },
-    { title: "Episodes", number: true, cell: (run) => `${run.successes} of ${run.summary.episodes}` },
+    { title: "Succeeded", number: true, cell: (run) => `${run.successes} of ${run.summary.episodes}` },
     { title: "Time to success", number: true, cell: secondsToSuccess },
     { title: "Calls per 100 ticks", number: true, cell: (run) => run.summary.calls_per_100_ticks.toFixed(1) },
     { title: "Stalled", number: true, cell: (run) => shareOfTicks(run, run.summary.stalled_ticks) },
     { title: "Alarms", number: true, cell: (run) => (run.setup.monitored ? run.summary.alarms : "–") },
-    { title: "Faults", number: true, cell: (run) => run.rows.filter((row) => row.outcome === "fault").length },
+    {
+      title: "Faults",
+      number: true,
+      cell: (run) => run.rows.filter((row) => row.outcome === "fault").length,
+    },
   ];
   return ui.card(
     {},
     ui.table(columns, runs, (run) => report.go(state(run))),
-    runs.length === 2 && verdictNotice(verdicts["0-1"], report.link("Compare seed by seed", { view: "compare" })),
+    runs.length === 2 &&
+      verdictNotice(verdicts["0-1"], report.link("Compare seed by seed", { view: "compare" })),
   );
 }
 
 function runTiles(run) {
   const { summary, setup } = run;
   const ticks = (label, count) =>
-    ui.tile({ label, value: shareOfTicks(run, count), note: `${count.toLocaleString("en")} of ${summary.ticks.toLocaleString("en")} ticks` });
+    ui.tile({
+      label,
+      value: shareOfTicks(run, count),
+      note: `${count.toLocaleString("en")} of ${summary.ticks.toLocaleString("en")} ticks`,
+    });
   const label = summary.aided_successes ? "Success without takeover" : "Success";
   const note = `${run.successes} of ${summary.episodes} · 95% interval ${ui.range(run.interval)}`;
   const alarmed = run.rows.filter((row) => row.number !== null && row.result.alarm_ticks.length).length;
   return el(
     ".tiles.headline",
     summary.episodes
-      ? ui.tile({ label, value: ui.percent(successRate(run)), note }, ui.intervalBar(successRate(run), run.interval))
+      ? ui.tile(
+          { label, value: ui.percent(successRate(run)), note },
+          ui.intervalBar(successRate(run), run.interval),
+        )
       : ui.tile({ label, value: "–", note: "no scored episodes" }),
     ui.tile({ label: "Time to success", value: secondsToSuccess(run), note: "mean" }),
-    ui.tile({ label: "Policy calls", value: summary.ticks ? summary.calls_per_100_ticks.toFixed(1) : "–", note: "per 100 ticks" }),
+    ui.tile({
+      label: "Policy calls",
+      value: summary.ticks ? summary.calls_per_100_ticks.toFixed(1) : "–",
+      note: "per 100 ticks",
+    }),
     ticks("Stalled", summary.stalled_ticks),
     ticks("Clipped", summary.clipped_ticks),
     setup.monitored
-      ? ui.tile({ label: "Alarms", value: summary.alarms, note: `in ${alarmed} of the episodes` })
+      ? ui.tile({
+          label: "Alarms",
+          value: summary.alarms,
+          note: `in ${alarmed} episode${alarmed === 1 ? "" : "s"}`,
+        })
       : ui.tile({ label: "Alarms", value: "–", note: "no monitor" }),
   );
 }
@@ -77,7 +113,8 @@ function findingsCard(run, number) {
     el(
       `.finding.${tone}`,
       el("div", el("b", title), el("p.muted", detail)),
-      show && report.link("Episodes", { view: "episodes", run: number, ...filterNamed(show) }, "a.small.push"),
+      show &&
+        report.link("Episodes", { view: "episodes", run: number, ...filterNamed(show) }, "a.small.push"),
     );
   return ui.card({ title: "Findings" }, run.findings.map(finding));
 }
@@ -88,9 +125,13 @@ function outcomesCard(run, number) {
     const { text, tone } = OUTCOMES[row.outcome];
     const href = report.href({ view: "episode", run: number, row: index });
     const title = `Seed ${row.result.seed}: ${text}`;
-    return row.number !== null && el(`a.${tone}`, { href, title, tabindex: -1 }, row.outcome === "failure" && "×");
+    return (
+      row.number !== null && el(`a.${tone}`, { href, title, tabindex: -1 }, row.outcome === "failure" && "×")
+    );
   };
-  return run.summary.ticks > 0 && ui.card({ title: "Outcomes in order" }, el(".squares", run.rows.map(square)));
+  return (
+    run.summary.ticks > 0 && ui.card({ title: "Outcomes in order" }, el(".squares", run.rows.map(square)))
+  );
 }
 
 function timingCard({ summary: { timing } }) {
@@ -99,12 +140,22 @@ function timingCard({ summary: { timing } }) {
   const longest = Math.max(...parts.map(([, ms]) => ms));
   const bar = (ms) => el("div", el(".bar", { style: { width: `${(100 * ms) / longest}%` } }));
   return ui.card(
-    { title: "Where a request's time goes", aside: el("span.small.muted", "medians, without injected latency") },
-    el(".bars", parts.map(([name, ms]) => [el("span.muted", name), bar(ms), el("span", `${ms.toFixed(1)} ms`)])),
+    {
+      title: "Where a request's time goes",
+      aside: el("span.small.muted", "medians, without injected latency"),
+    },
+    el(
+      ".bars",
+      parts.map(([name, ms]) => [el("span.muted", name), bar(ms), el("span", `${ms.toFixed(1)} ms`)]),
+    ),
   );
 }
 
-const facts = (pairs) => el("dl", pairs.map(([name, value]) => value && [el("dt", name), el("dd", value)]));
+const facts = (pairs) =>
+  el(
+    "dl",
+    pairs.map(([name, value]) => value && [el("dt", name), el("dd", value)]),
+  );
 
 function setupCard({ setup, config }) {
   const stretched = setup.speed_scale !== 1 ? `, at ${ui.percent(setup.speed_scale)} speed` : "";

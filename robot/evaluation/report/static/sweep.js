@@ -9,7 +9,10 @@ function sweepPlots({ name, keys, cells }) {
   const label = (values, names) => names.map((key) => `${key}=${values[key]}`).join(", ");
   const groups = new Map();
   for (const point of scored) {
-    const group = label(point.values, keys.filter((key) => key !== along));
+    const group = label(
+      point.values,
+      keys.filter((key) => key !== along),
+    );
     groups.set(group, [...(groups.get(group) ?? []), point]);
   }
   const series = [...groups].map(([name, members], n) => ({
@@ -32,7 +35,11 @@ function sweepPlots({ name, keys, cells }) {
       area.on("plotly_click", ({ points }) => report.go({ view: "episodes", run: points[0].customdata }));
     });
     report.visit.signal.addEventListener("abort", () => area.data && Plotly.purge(area));
-    return ui.card({ title, aside: el("span.small.muted", `${name} · 95% intervals`) }, series.length > 1 && ui.legend(series), area);
+    return ui.card(
+      { title, aside: el("span.small.muted", `${name} · 95% intervals`) },
+      series.length > 1 && ui.legend(series),
+      area,
+    );
   };
   const isLatency = along === "latency_ms";
   return el(
@@ -43,7 +50,9 @@ function sweepPlots({ name, keys, cells }) {
       isNumeric ? "lines+markers" : "markers",
       {
         title: { text: isLatency ? "injected latency, ms" : ui.plotText(along) },
-        ...(isNumeric ? { tickvals: [...new Set(scored.map(({ values }) => +values[along]))] } : { type: "category" }),
+        ...(isNumeric
+          ? { tickvals: [...new Set(scored.map(({ values }) => +values[along]))] }
+          : { type: "category" }),
       },
     ),
     card("Success against policy calls", ({ run }) => run.summary.calls_per_100_ticks, "markers", {
@@ -68,7 +77,11 @@ function sweepTrace({ name, members, color, dash }, xOf, mode, label) {
     mode,
     offsetgroup: name,
     line: { color: ui.color(color), dash, width: 2 },
-    marker: { color: ui.color(color), size: 8, symbol: { solid: "circle", dash: "square", dot: "diamond" }[dash] },
+    marker: {
+      color: ui.color(color),
+      size: 8,
+      symbol: { solid: "circle", dash: "square", dot: "diamond" }[dash],
+    },
     error_y: {
       array: each((run) => run.interval[1] - successRate(run)),
       arrayminus: each((run) => successRate(run) - run.interval[0]),

@@ -41,15 +41,35 @@ function timeline(trace, color) {
   const requests = trace.requests.map(([asked, played], n) => [
     asked,
     Math.max(played ?? 0, asked + 0.4),
-    played === null ? `Request ${n} was never played` : `Request ${n} began to play after ${milliseconds(played - asked)}`,
+    played === null
+      ? `Request ${n} was never played`
+      : `Request ${n} began to play after ${milliseconds(played - asked)}`,
   ]);
-  const chunks = trace.chunks.map(([start, end, n, row]) => [start, end, `Chunk ${n}, rows ${row} to ${row + end - start - 1}`]);
+  const chunks = trace.chunks.map(([start, end, n, row]) => [
+    start,
+    end,
+    `Chunk ${n}, rows ${row} to ${row + end - start - 1}`,
+  ]);
   const marks = Object.entries(MARKS).map(([name, { lane, text, color }]) =>
-    bars(lane, color, trace.marks[name].map(([start, end]) => [start, end, `${text}, ${milliseconds(end - start)}`])),
+    bars(
+      lane,
+      color,
+      trace.marks[name].map(([start, end]) => [start, end, `${text}, ${milliseconds(end - start)}`]),
+    ),
   );
   const series = [
-    bars("requests", "muted", requests, trace.requests.map(([, played]) => (played === null ? 0.25 : 0.7))),
-    bars("chunks", color, chunks, chunks.map((_, n) => (n % 2 ? 0.45 : 0.85))),
+    bars(
+      "requests",
+      "muted",
+      requests,
+      trace.requests.map(([, played]) => (played === null ? 0.25 : 0.7)),
+    ),
+    bars(
+      "chunks",
+      color,
+      chunks,
+      chunks.map((_, n) => (n % 2 ? 0.45 : 0.85)),
+    ),
     ...marks,
   ];
   const yaxis = { tickvals: lanes.map((_, n) => n), ticktext: lanes, range: [lanes.length - 0.5, -0.5] };
@@ -70,7 +90,11 @@ function stateAt(trace, tick) {
 /** Alarms, disturbances and the like as {tick, name, words}, in order. Without a trace, the result has some. */
 function eventsOf({ result }, trace) {
   const spans = ["stalled", "clipped", "unreachable", "piloted"].flatMap((name) =>
-    (trace?.marks[name] ?? []).map(([tick, end]) => ({ tick, name, words: `for ${end - tick} tick${end - tick > 1 ? "s" : ""}` })),
+    (trace?.marks[name] ?? []).map(([tick, end]) => ({
+      tick,
+      name,
+      words: `for ${end - tick} tick${end - tick > 1 ? "s" : ""}`,
+    })),
   );
   return [
     ...result.disturbance_ticks.map((tick) => ({ tick, name: "disturbed", words: "" })),

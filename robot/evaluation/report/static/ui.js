@@ -34,7 +34,11 @@ const ui = {
 
   /** `aside` goes to the right of the title. */
   card: ({ title, aside }, ...children) =>
-    ui.el("section.card", title && ui.el(".row", ui.el("h2", title), aside && ui.el(".row.push", aside)), children),
+    ui.el(
+      "section.card",
+      title && ui.el(".row", ui.el("h2", title), aside && ui.el(".row.push", aside)),
+      children,
+    ),
 
   /** One figure. Put several in a ".tiles". */
   tile: ({ label, value, note, tone }, ...children) =>
@@ -74,7 +78,10 @@ const ui = {
         onPick ? { onclick: pick(row) } : {},
         columns.map((column) => ui.el(`td${kind(column)}`, [column.cell(row)])),
       );
-    const head = ui.el("tr", columns.map((column) => ui.el(`th${kind(column)}`, column.title)));
+    const head = ui.el(
+      "tr",
+      columns.map((column) => ui.el(`th${kind(column)}`, column.title)),
+    );
     return ui.el(".scroll", ui.el("table", ui.el("thead", head), ui.el("tbody", rows.map(line))));
   },
 
@@ -83,7 +90,9 @@ const ui = {
     ui.el(
       "select",
       { "aria-label": label, title: label, onchange: (event) => onPick(event.target.value) },
-      options.map(([value, text]) => ui.el("option", { value: `${value}`, selected: `${value}` === `${chosen}` }, text)),
+      options.map(([value, text]) =>
+        ui.el("option", { value: `${value}`, selected: `${value}` === `${chosen}` }, text),
+      ),
     ),
 
   /** Run a script. From a file, this is the only way in which a page can load data. */
