@@ -7,7 +7,7 @@ from robot.backend import Observation
 from robot.spec import Array
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Step:
     """What was seen, planned and sent at one tick. Actions are in the order of `RobotSpec.action`."""
 

@@ -6,9 +6,6 @@ Backend.observe -> Monitor -> Planner <-> policy
 """
 
 from collections.abc import Callable
-from dataclasses import replace
-
-import numpy as np
 
 from robot.backend import Observation
 from robot.control.loop import ControlLoop
@@ -21,11 +18,14 @@ from robot.errors import ConfigError, Fault, RecordingFault, StopReason
 from robot.spec import Array
 from robot.step import Step
 
+_UNWATCHED = Finding()
+
 
 class Episode:
     """`result` describes what has been played, even if `run` raises.
 
     If `attended`, the operator says when the scene is ready, and how the episode went.
+    One that is played `in_place` starts with the arm and the scene as they are.
     """
 
     def __init__(
@@ -49,11 +49,15 @@ class Episode:
         self._last_step: Step | None = None
         self._stopped = False
 
-    def run(self) -> EpisodeResult:
+    @property
+    def last_timing(self) -> Timing | None:
+        return self._exchange.timings[-1] if self._exchange.timings else None
+
+    def run(self, in_place: bool = False) -> EpisodeResult:
         loop, counts = self._loop, dict(self._loop.backend.counts())
         try:
             loop.reset(self.result.seed)
-            if self._oversight.begin(self.result.seed, self._attended):
+            if self._oversight.begin(self.result.seed, self._attended, in_place):
                 self._end(self._play())
         except BaseException as error:
             self._halt(error)
@@ -91,7 +95,9 @@ class Episode:
             self._drop_plan()
             return self._command(tick, observation, None)
         if loop.pilot is not None and self._oversight.piloted:
-            return replace(self._command(tick, observation, loop.pilot.steer(sensed)), intervention=True)
+            step = self._command(tick, observation, loop.pilot.steer(sensed))
+            step.intervention = True
+            return step
         finding, calls = self._check(tick, observation), planner.calls
         if finding.verdict is Verdict.STOP:
             step = self._stop(tick, observation, finding)
@@ -100,13 +106,9 @@ class Episode:
                 self._void()
             self._converse()
             step = self._follow(tick, observation, planner.next_row())
-        return replace(
-            step,
-            asked=planner.calls > calls,
-            monitor_score=finding.score,
-            monitor_threshold=finding.threshold,
-            alarm=finding.verdict is not Verdict.CONTINUE,
-        )
+        step.asked, step.alarm = planner.calls > calls, finding.verdict is not Verdict.CONTINUE
+        step.monitor_score, step.monitor_threshold = finding.score, finding.threshold
+        return step
 
     def _follow(self, tick: int, observation: Observation, row: Row | None) -> Step:
         if row is None:
@@ -115,15 +117,10 @@ class Episode:
         if loop.corrector is not None and row.chunk.number >= 0:
             action = loop.corrector.adjust(action)
         command = loop.space.to_command(action, loop.drive.holding)
-        return replace(
-            self._command(tick, observation, command),
-            requested=action,
-            chunk=row.chunk.number,
-            row=row.index,
-            observation_age=tick - row.chunk.observed,
-            stalled=False,
-            unreachable=command is None,
-        )
+        step = self._command(tick, observation, command)
+        step.requested, step.stalled, step.unreachable = action, False, command is None
+        step.chunk, step.row, step.observation_age = row.chunk.number, row.index, tick - row.chunk.observed
+        return step
 
     def _command(self, tick: int, observation: Observation, command: Array | None) -> Step:
         """Send a command in the backend's terms, or hold for None."""
@@ -137,7 +134,7 @@ class Episode:
             sent=space.to_action(sent, previous),
             command=sent,
             stalled=command is None,
-            clipped=not np.array_equal(wanted, sent),
+            clipped=wanted.tolist() != sent.tolist(),
         )
 
     def _stop(self, tick: int, observation: Observation, finding: Finding) -> Step:
@@ -150,7 +147,7 @@ class Episode:
 
     def _check(self, tick: int, observation: Observation) -> Finding:
         if self._loop.monitor is None:
-            return Finding()
+            return _UNWATCHED
         scene = Scene(tick, observation, self._executed(), self._planner.timeline.upcoming())
         finding = self._loop.monitor.check(scene)
         if finding.verdict is not Verdict.CONTINUE:
@@ -190,7 +187,7 @@ class Episode:
             return StopReason.SUCCESS if observation.success else StopReason.FAILURE
         if tick == self._loop.max_ticks:
             return StopReason.TIMEOUT
-        return self._oversight.heed()
+        return self._oversight.heed(self._planner.outage_s)
 
     def _publish(self, step: Step | None) -> None:
         """Steps go out one tick late, because the next observation says whether they succeeded."""
@@ -207,7 +204,7 @@ class Episode:
         self.result.success = self.result.stop_reason is StopReason.SUCCESS
         self.result.milestone = self._loop.operator.milestone
         if self._last_step is not None:
-            self._last_step = replace(self._last_step, success=self.result.success)
+            self._last_step.success = self.result.success
             self._publish(None)
 
     def _halt(self, error: BaseException) -> None:

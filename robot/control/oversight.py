@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from robot.control.loop import ControlLoop
 from robot.control.operator import Question, Signal
-from robot.errors import StopReason
+from robot.errors import LinkFault, StopReason
 from robot.step import Step
 
 log = logging.getLogger(__name__)
@@ -36,19 +36,24 @@ class Oversight:
         self._drop_plan = drop_plan
         self._stopping = False
 
-    def begin(self, seed: int, attended: bool) -> bool:
+    def begin(self, seed: int, attended: bool, in_place: bool) -> bool:
         """Get the arm and the scene ready. Returns False if the run was stopped meanwhile."""
         loop = self._loop
-        loop.drive.prepare(seed, not self.piloted, self._stop_asked)
+        if in_place:
+            loop.drive.engage()
+        else:
+            loop.drive.prepare(seed, not self.piloted, self._stop_asked)
         if self.piloted:
             self._hand_to_pilot()
         if attended and not self._stopping:
             self._stopping = self._await(Question.READY) is Signal.STOP
         return not self._stopping
 
-    def heed(self) -> StopReason | None:
+    def heed(self, outage_s: float) -> StopReason | None:
         """Act on this tick's signal. Returns the reason, if it ends the episode."""
         signal = self._poll()
+        if outage_s and not self._loop.backend.simulated and signal not in _ENDINGS:
+            signal = self._after_outage(outage_s)
         if signal is Signal.PAUSE:
             signal = self.pause()
         if signal is Signal.TAKE_OVER and self._can_swap():
@@ -79,6 +84,14 @@ class Oversight:
             return reason
         answer = self._await(Question.OUTCOME)
         return reason if answer is Signal.FAILURE else _ENDINGS[answer]
+
+    def _after_outage(self, outage_s: float) -> Signal:
+        """Someone may have reached for an arm that stood still, so it does not start again by itself."""
+        news = f"The policy answers again after an outage of {outage_s:.1f} s."
+        if not self._loop.operator.present:
+            raise LinkFault(f"{news} The arm moves on only at an operator's go-ahead, and there is none.")
+        log.warning(news)
+        return Signal.PAUSE
 
     def _await(self, question: Question) -> Signal:
         loop = self._loop

@@ -9,8 +9,7 @@ from robot.control.timeline import Chunk, Row
 from robot.spec import Array
 
 _UNPLANNED = -1
-_OUTDATED_S = 1.0
-"""A reply this much slower than any recent one is dropped, since the scene it saw may be gone."""
+_OUTAGE_S = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +28,9 @@ class Planner:
     def __init__(self, strategy: Strategy, progress: Progress) -> None:
         self.timeline = progress.timeline
         self.calls = self.late_replies = 0
+        self.outage_s = 0.0
+        """Above 0 for one tick, when the policy answers after an outage this long."""
+        self._unanswered_ticks = 0
         self._strategy = strategy
         self._progress = progress
         self._horizon = progress.horizon
@@ -41,6 +43,7 @@ class Planner:
 
     def begin_tick(self, tick: int, state: Array) -> None:
         self._progress.tick, self._progress.state = tick, state
+        self.outage_s = 0.0
         if tick >= self._cautious_until:
             self._progress.horizon = self._horizon
 
@@ -73,7 +76,7 @@ class Planner:
 
     def ask(self) -> Ticket | None:
         progress = self._progress
-        if self._in_flight is not None or progress.tick < self._recovering_until:
+        if self._in_flight is not None or self.outage_s or progress.tick < self._recovering_until:
             return None
         if (order := self._strategy.ask(progress)) is None:
             return None
@@ -90,10 +93,7 @@ class Planner:
         self._in_flight = None
         progress, order = self._progress, ticket.order
         delay = progress.tick - ticket.tick
-        outdated = delay > progress.delay.worst + _OUTDATED_S * progress.robot.rate_hz
-        if rows is not None:
-            progress.delay.record(delay)
-        if rows is None or outdated:
+        if rows is None or self._ends_outage(delay):
             self._strategy.restart()
             return
         # Skip only as many rows as were really played: an arm that stood still has not moved along the plan.
@@ -106,8 +106,18 @@ class Planner:
         self._strategy.merge(chunk, progress)
         progress.played = self._cuts_since_chunk = 0
 
+    def _ends_outage(self, delay: int) -> bool:
+        """Note a reply. One that is over a second overdue is not played, since its scene may be gone."""
+        progress, waited = self._progress, max(delay, self._unanswered_ticks)
+        overdue_s = (waited - progress.delay.worst) * progress.robot.period_s
+        self.outage_s = overdue_s if overdue_s > _OUTAGE_S else 0.0
+        self._unanswered_ticks = 0
+        progress.delay.record(delay)
+        return self.outage_s > 0
+
     def next_row(self) -> Row | None:
         """The row for this tick, or None for a stall."""
+        self._unanswered_ticks += self._in_flight is not None
         row = self.timeline.pop(self._progress.tick)
         if row is None:
             self._stalls_in_flight += 1

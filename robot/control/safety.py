@@ -49,6 +49,7 @@ class Safety:
         self._max_change = _limits(spec.action, "max_acceleration", _UNLIMITED) * spec.period_s**2
         self._step_per_unit = spec.period_s if spec.action_kind is ActionKind.JOINT_VELOCITY else 1.0
         self._pose = self._sent = self._target = self._step = np.zeros(len(spec.action))
+        self._all_absolute = bool(self._absolute.all())
         self._stale_ticks = 0
         self._fences: list[Fence] = []
         if workspace is not None:
@@ -76,7 +77,7 @@ class Safety:
 
     def hold(self) -> Array:
         """The action to request on a stall: the last target sent, or zero for increments."""
-        return np.where(self._absolute, self._sent, 0.0)
+        return self._by_kind(self._sent, 0.0)
 
     @property
     def is_drifting(self) -> bool:
@@ -87,18 +88,18 @@ class Safety:
         """The command nearest to `requested` that the limits allow. It counts as sent."""
         if not np.isfinite(requested).all():
             raise PolicyFault(f"The safety stage refused an action that is not finite: {requested.tolist()}.")
-        target = np.clip(requested, self._low, self._high)
+        target = _clip(requested, self._low, self._high)
         for fence in self._fences:
             target = fence.project(target, self._sent)
         # Move with the target, and close any gap to it no faster than can be braked without overshoot.
         gap = self._target - self._sent
         following = target - self._target + np.sign(gap) * self._brakable(np.abs(gap))
-        wanted = np.where(self._absolute, following, target * self._step_per_unit)
-        step = self._limited_step(wanted, np.where(self._absolute, self._sent, self._pose), self._step)
+        wanted = self._by_kind(following, target * self._step_per_unit)
+        step = self._limited_step(wanted, self._by_kind(self._sent, self._pose), self._step)
         for fence in self._fences:
             step = fence.restrain(step, self._sent, self._step)
         self._step = step
-        command = np.where(self._absolute, self._sent + self._step, self._step / self._step_per_unit)
+        command = self._by_kind(self._sent + self._step, self._step / self._step_per_unit)
         self._sent = np.where(np.abs(command - target) < 1e-9, target, command)
         self._target = target
         return self._sent
@@ -117,11 +118,14 @@ class Safety:
         self._step = np.zeros_like(self._sent)
         return self._sent
 
+    def _by_kind(self, absolute: Array, incremental: Array | float) -> Array:
+        return absolute if self._all_absolute else np.where(self._absolute, absolute, incremental)
+
     def _limited_step(self, step: Array, position: Array, last: Array) -> Array:
-        step = np.clip(step, last - self._max_change, last + self._max_change)
-        slowest = -np.minimum(self._max_step, self._brakable(position - self._floor))
-        fastest = np.minimum(self._max_step, self._brakable(self._ceiling - position))
-        return np.asarray(np.clip(step, slowest, fastest))
+        step = _clip(step, last - self._max_change, last + self._max_change)
+        room = np.array((position - self._floor, self._ceiling - position))
+        down, up = np.minimum(self._max_step, self._brakable(room))
+        return _clip(step, -down, up)
 
     def _brakable(self, distance: Array) -> Array:
         """The largest step after which steps that shrink by the acceleration limit end within `distance`."""
@@ -154,6 +158,12 @@ def require_limits(spec: RobotSpec) -> None:
         )
 
 
+def _clip(values: Array, low: Array, high: Array) -> Array:
+    """`np.clip` takes four times as long on arrays this short."""
+    clipped: Array = np.minimum(np.maximum(values, low), high)
+    return clipped
+
+
 def _joints(spec: RobotSpec) -> list[Channel]:
     """For each action channel, the channel whose range bounds the position."""
     state = {channel.name: channel for channel in spec.state}
@@ -170,7 +180,7 @@ def _limits(channels: Sequence[Channel], key: str, default: float) -> Array:
     return np.array([default if (limit := getattr(channel, key)) is None else limit for channel in channels])
 
 
-def _measurements(spec: RobotSpec, absolute: Array) -> tuple[Array, list[int]]:
+def _measurements(spec: RobotSpec, absolute: Array) -> tuple[Array, Array]:
     """Which action channels are measured, and where those are in the state."""
     state, action = names(spec.state), np.array(names(spec.action))
     measured = np.isin(action, state)
@@ -179,4 +189,4 @@ def _measurements(spec: RobotSpec, absolute: Array) -> tuple[Array, list[int]]:
             f"'{spec.name}' takes targets for {missing} but does not measure them, so it could not be held "
             f"still. Its state has {state}."
         )
-    return measured, [state.index(name) for name in action[measured]]
+    return measured, np.array([state.index(name) for name in action[measured]], int)

@@ -5,15 +5,16 @@ import numpy as np
 import pytest
 
 from hw.keyboard import Keyboard
-from robot import Dataset, StopReason
+from robot import Dataset, LinkFault, StopReason
 from robot.cli.terminal import TerminalOperator
 from robot.control.episode import Episode
 from robot.control.loop import ControlLoop
 from robot.control.motion import MotionSettings
-from robot.control.operator import Question, Signal
+from robot.control.operator import Operator, Question, Signal
 from robot.control.strategies import named_strategy
 from robot.evaluation.folder import open_log
 from robot.evaluation.runner import Runner, describe
+from robot.link import Reply
 from tests.fakes import ARM, PointArm, Scripted, creeping, make_loop
 
 pytestmark = pytest.mark.usefixtures("no_waiting")
@@ -113,3 +114,34 @@ def test_a_held_space_bar_does_not_end_a_pause(monkeypatch):
             operator.ask(Question.PAUSED)
     os.close(keys), os.close(finger)
     assert heard == [True, False, False, False, True, True]
+
+
+def cut_off(loop, requests):
+    """Has the link lose these requests, counted from 1."""
+    send = loop.link.send
+
+    def lossy(request):
+        request_id = send(request)
+        if request_id in requests:
+            loop.link.replies[-1] = Reply(request_id, None, 0.0)
+        return request_id
+
+    loop.link.send, loop.max_ticks = lossy, 70
+    return loop
+
+
+def test_after_an_outage_an_arm_waits_for_the_go_ahead_and_a_short_one_needs_none():
+    Episode(cut_off(operated(unasked := Scripted()), range(2, 20)), 0).run()
+    loop = cut_off(operated(operator := Scripted(answers=[Signal.GO])), range(2, 42))
+    Episode(loop, 0, operator.see).run()
+    assert (unasked.questions, operator.questions) == ([], [Question.PAUSED])
+    assert (
+        next(step.chunk for step in operator.steps if step.chunk > 0) == 42
+    )  # The 41st reply is not played.
+
+
+def test_with_nobody_to_ask_an_outage_ends_the_run_before_the_arm_moves_again():
+    loop = cut_off(operated(Operator()), range(2, 42))
+    with pytest.raises(LinkFault, match="go-ahead"):
+        Episode(loop, 0).run()
+    assert np.ptp(loop.backend.commands[-30:], axis=0).max() == 0

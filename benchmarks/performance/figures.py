@@ -1,0 +1,36 @@
+"""One measured figure, as a row of a table."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks.results.markdown import table
+
+
+@dataclass(frozen=True)
+class Figure:
+    what: str
+    measured: str
+    target: str = ""
+    met: bool | None = None
+
+
+def spread_ms(samples_s: Sequence[float]) -> str:
+    """The median, and the 99th percentile in brackets."""
+    median, p99 = 1000 * np.percentile(samples_s, [50, 99])
+    return f"{median:.3g} ({p99:.3g}) ms"
+
+
+def as_table(figures: Iterable[Figure]) -> str:
+    verdicts = {True: "Met", False: "**Missed**", None: ""}
+    rows = [
+        [
+            figure.what,
+            figure.measured,
+            figure.target,
+            verdicts[None if figure.met is None else bool(figure.met)],
+        ]
+        for figure in figures
+    ]
+    return table(["What", "Measured", "Target", ""], rows)
