@@ -31,6 +31,8 @@ class Planner:
         self.outage_s = 0.0
         """Above 0 for one tick, when the policy answers after an outage this long."""
         self._unanswered_ticks = 0
+        self._wants_reply = False
+        """As against a request being in flight, this lasts through a lost one."""
         self._strategy = strategy
         self._progress = progress
         self._horizon = progress.horizon
@@ -71,6 +73,7 @@ class Planner:
         self.timeline.clear()
         self._strategy.restart()
         self._in_flight = self._guidance = None
+        self._wants_reply = False
         self._recovering_until = 0
         self._cuts_since_chunk += 1
 
@@ -82,6 +85,7 @@ class Planner:
             return None
         self._in_flight, self._guidance = Ticket(order, progress.tick, self.calls, self._guidance), None
         self._stalls_in_flight = 0
+        self._wants_reply = True
         self.calls += 1
         progress.asked = progress.tick
         return self._in_flight
@@ -111,13 +115,13 @@ class Planner:
         progress, waited = self._progress, max(delay, self._unanswered_ticks)
         overdue_s = (waited - progress.delay.worst) * progress.robot.period_s
         self.outage_s = overdue_s if overdue_s > _OUTAGE_S else 0.0
-        self._unanswered_ticks = 0
+        self._unanswered_ticks, self._wants_reply = 0, False
         progress.delay.record(delay)
         return self.outage_s > 0
 
     def next_row(self) -> Row | None:
         """The row for this tick, or None for a stall."""
-        self._unanswered_ticks += self._in_flight is not None
+        self._unanswered_ticks += self._wants_reply
         row = self.timeline.pop(self._progress.tick)
         if row is None:
             self._stalls_in_flight += 1
