@@ -73,7 +73,7 @@ class Planner:
         self.timeline.clear()
         self._strategy.restart()
         self._in_flight = self._guidance = None
-        self._wants_reply = False
+        self._wants_reply, self.outage_s = False, 0.0
         self._recovering_until = 0
         self._cuts_since_chunk += 1
 
