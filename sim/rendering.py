@@ -2,6 +2,7 @@
 
 import atexit
 import copy
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from sim.world import STATE
 OVERVIEW = "overview"
 """A view that every scene has: the one that MuJoCo's viewer opens with."""
 
+_SMALL_PIXELS = 128 * 128
+
 
 class Renderer:
     """Draws stored states at one size, on its own copy of the model. Use it from one thread.
@@ -24,6 +27,9 @@ class Renderer:
     """
 
     def __init__(self, model: mujoco.MjModel, width: int, height: int, fine: bool = False) -> None:
+        if width * height <= _SMALL_PIXELS:
+            # Mesa's software renderer spends longer waking its threads than drawing. It reads this once.
+            os.environ.setdefault("LP_NUM_THREADS", "0")
         self._model = copy.copy(model)
         self._model.vis.global_.offwidth, self._model.vis.global_.offheight = width, height
         quality = self._model.vis.quality
