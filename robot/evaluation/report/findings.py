@@ -62,7 +62,9 @@ def _monitor(run: Evidence) -> Iterator[Finding]:
         flagged = summary.disturbances_flagged
         title = f"The monitor flagged {flagged} of {count(summary.disturbances, 'disturbance')}"
         detail = f"That counts alarms within {DETECTION_TICKS} ticks."
-        yield Finding("warn" if flagged < summary.disturbances else "good", title, detail, "alarmed")
+        if any(episode.taken_over for episode in run.results.episodes):
+            detail += " It does not watch while a pilot drives."
+        yield Finding("warn" if flagged < summary.disturbances else "good", title, detail, "disturbed")
     if summary.calm_successes_alarmed:
         title = f"{summary.calm_successes_alarmed} of {summary.calm_successes} calm successes had an alarm"
         detail = "No disturbance is recorded in them, so these may be false alarms."

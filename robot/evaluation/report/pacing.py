@@ -18,10 +18,10 @@ def pacing_findings(run: Evidence) -> Iterator[Finding]:
         yield Finding("warn", f"The arm stalled on {percent(share)} of ticks", _why_stalled(run), "stalled")
     if (share := summary.clipped_ticks / ticks) >= NOTABLE_SHARE:
         worst = "".join(
-            f" Most often it changed {name}, on {count(n, 'tick')}."
+            f"Most often it changed {name}, on {count(n, 'tick')}. "
             for name, n in run.recording.clipped.most_common(1)
         )
-        detail = f"The arm was not sent what was asked for.{worst} Compare the requested and sent lines."
+        detail = f"{worst}There the arm was not sent what was requested."
         yield Finding("warn", f"The safety stage clipped {percent(share)} of ticks", detail, "clipped")
     if unreachable := sum(episode.unreachable_ticks for episode in episodes):
         yield Finding("warn", f"The action was out of reach on {count(unreachable, 'tick')}", "The arm held.")

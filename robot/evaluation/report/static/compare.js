@@ -109,11 +109,14 @@ function differencesCard(runs) {
   // Where one run lacks a whole part, such as a monitor, the part's kind says it all.
   const isDetail = (key) =>
     !key.endsWith("._target_") && [a, b].some((config) => config[key.split(".")[0]] === "null");
+  const lastPart = (target) => target?.split(".").at(-1);
+  const brief = (key, value) =>
+    key.endsWith("._target_") && lastPart(a[key]) !== lastPart(b[key]) ? lastPart(value) : value;
   const columns = [
     { title: "Key", cell: (key) => el("span.muted", key.replace("._target_", "")) },
     ...[a, b].map((config, n) => ({
       title: sideBadge(n),
-      cell: (key) => el("span.wrap", config[key] ?? "none"),
+      cell: (key) => el("span.wrap", brief(key, config[key] ?? "none")),
     })),
   ];
   const shown = keys.filter((key) => !isDetail(key) && !keys.includes(`${key}._target_`));

@@ -107,23 +107,25 @@ async function stage(heading, sides, signal) {
 function sideCard({ run, row, side, trace, screens }, player) {
   const { result } = row;
   const now = el(".row.now");
+  const isBrief = ending(row) && !result.cause;
   if (trace) {
     player.watchers.push((seconds) => {
       const isOver = seconds * trace.rate_hz + 1e-6 >= trace.ticks;
       ui.fill(now, isOver ? ui.chip("ended") : stateAt(trace, tickAt(trace, seconds)));
     });
   }
-  const counts = `${duration(row, run)} · ${result.policy_calls} calls · ${result.stalled_ticks} stalled · ${result.clipped_ticks} clipped`;
+  const counts = `${duration(row, run)} · ${plural(result.policy_calls, "call")} · ${result.stalled_ticks} stalled · ${result.clipped_ticks} clipped`;
   return ui.card(
     {},
     el(
       ".row",
       side !== null && [sideBadge(side), el("b.wrap", run.name)],
       outcomeChip(row),
+      isBrief && el("span.small.muted", ending(row)),
       ui.flagChips(row.flags ?? {}),
       el("span.small.muted.push", counts),
     ),
-    ending(row) && (side === null || !trace) && el("p.small.muted.wrap", `Ended by ${ending(row)}`),
+    ending(row) && !isBrief && el("p.small.muted.wrap", ending(row)),
     trace
       ? [
           screens.length

@@ -99,8 +99,15 @@ report.views.episodes = (state) => {
   const columns = [
     { title: "Episode", cell: (row) => report.link(row.number ?? "not kept", open(row), "a.nowrap") },
     { title: "Seed", cell: (row) => row.result.seed },
-    { title: "Outcome", cell: (row) => [outcomeChip(row), " ", el("span.muted.small", ending(row))] },
-    varied && { title: "Instruction", cell: (row) => row.result.instruction },
+    {
+      title: "Outcome",
+      cell: (row) =>
+        el(".brief", { title: ending(row) }, outcomeChip(row), " ", el("span.muted.small", ending(row))),
+    },
+    varied && {
+      title: "Instruction",
+      cell: ({ result }) => el(".brief", { title: result.instruction }, result.instruction),
+    },
     { title: "Duration", number: true, cell: (row) => duration(row, run) },
     { title: "Policy calls", number: true, cell: count((result) => result.policy_calls) },
     { title: "Stalled ticks", number: true, cell: count((result) => result.stalled_ticks) },

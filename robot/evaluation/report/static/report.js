@@ -3,6 +3,7 @@
 "use strict";
 
 const { el } = ui;
+const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 const report = {
   content: null,

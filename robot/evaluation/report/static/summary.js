@@ -90,7 +90,11 @@ function runTiles(run) {
           ui.intervalBar(successRate(run), run.interval),
         )
       : ui.tile({ label, value: "–", note: "no scored episodes" }),
-    ui.tile({ label: "Time to success", value: secondsToSuccess(run), note: "mean" }),
+    ui.tile({
+      label: "Time to success",
+      value: secondsToSuccess(run),
+      note: summary.aided_successes ? "mean, with takeovers" : "mean",
+    }),
     ui.tile({
       label: "Policy calls",
       value: summary.ticks ? summary.calls_per_100_ticks.toFixed(1) : "–",
@@ -102,7 +106,7 @@ function runTiles(run) {
       ? ui.tile({
           label: "Alarms",
           value: summary.alarms,
-          note: `in ${alarmed} episode${alarmed === 1 ? "" : "s"}`,
+          note: `in ${plural(alarmed, "episode")}`,
         })
       : ui.tile({ label: "Alarms", value: "–", note: "no monitor" }),
   );

@@ -93,7 +93,7 @@ function eventsOf({ result }, trace) {
     (trace?.marks[name] ?? []).map(([tick, end]) => ({
       tick,
       name,
-      words: `for ${end - tick} tick${end - tick > 1 ? "s" : ""}`,
+      words: `for ${plural(end - tick, "tick")}`,
     })),
   );
   return [

@@ -27,6 +27,7 @@ def two_runs(tmp_path_factory):
     ]
     lost = {"faults": [ended(3, "link_fault", cause=NASTY, ticks=3)], "redone": [ended(3, "redo")]}
     first = write_run(root / NASTY, episodes, FILMED, monitored=True, **lost, **told)
+    next(first.glob("dataset/videos/*.small/*/file-001.mp4")).write_text("not a video")
     second = write_run(root / "plain", [ended(0, "timeout", ticks=24), ended(1, ticks=6)], FILMED)
     return write_report([first, second]).as_uri()
 
@@ -102,14 +103,23 @@ def test_videos_play_and_seek_to_the_very_frame(page, two_runs):
     assert plots.last.evaluate("(plot) => plot.layout.xaxis.range") == pytest.approx([0.5, 1], abs=0.01)
     cursor = page.locator(".cursor").first.bounding_box()["x"]
     assert cursor == pytest.approx(x_of(page, plots.first, 20), abs=1.5)
+    plots.nth(1).dblclick()
+    expect(page.get_by_text("Reset zoom")).to_be_hidden()
+    assert plots.last.evaluate("(plot) => plot.layout.xaxis.range") == [0, 1.5]
+    page.get_by_label("Tick", exact=True).fill("20")
 
     page.get_by_role("button", name="Play").click()
     expect_at(page, 44, [44, 44])
     assert (
         page.locator("video").first.evaluate("(video) => video.played.end(0) - video.played.start(0)") > 0.5
     )
+
+    # The next episode has a damaged video. The other still plays.
     page.keyboard.press("n")
     expect(page.locator("h1")).to_have_text("Episode 1")
+    expect(page.locator(".cameras")).to_contain_text("This video cannot be played.")
+    page.get_by_role("button", name="Play").click()
+    expect_at(page, 11, [11])
 
 
 def test_two_runs_share_one_scrubber(page, two_runs):
