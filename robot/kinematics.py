@@ -30,6 +30,9 @@ class Kinematics(Protocol):
     def forward(self, joints: Mapping[str, float]) -> ToolPose:
         """The pose at these positions, in radians or metres. Names beyond `self.joints` are ignored."""
 
+    def skeleton(self, joints: Mapping[str, float]) -> Array:
+        """Points to draw the arm through, in metres: its base, each joint and the tool."""
+
     def inverse(self, goal: ToolPose, seed: Array, low: Array, high: Array, weight: float) -> Array:
         """The positions within `low` and `high` that come nearest to `goal`, searching from `seed`.
 
@@ -51,6 +54,9 @@ class Arm:
     def pose(self, positions: Array) -> ToolPose:
         """`positions` are those of this arm's joints alone, as in `solve`."""
         return self._kinematics.forward(dict(zip(self._kinematics.joints, positions.tolist(), strict=True)))
+
+    def skeleton(self, positions: Array) -> Array:
+        return self._kinematics.skeleton(dict(zip(self._kinematics.joints, positions.tolist(), strict=True)))
 
     def solve(self, goal: ToolPose, seed: Array, weight: float = ORIENTATION_WEIGHT) -> Array:
         return self._kinematics.inverse(goal, seed, self._low, self._high, weight)

@@ -12,6 +12,7 @@ from robot.backend import Backend, Observation
 from robot.errors import BackendFault, ConfigError, unknown_name
 from robot.spec import Array, Camera, Image, names
 from sim.disturbances import Disturbance, Script
+from sim.disturbances.moves import shove_now
 from sim.gl import open_context
 from sim.landmarks import landmarks
 from sim.rendering import OVERVIEW, LazyImages, Renderer
@@ -93,6 +94,14 @@ class SimBackend(Backend):
             raise BackendFault(f"An action must be {len(self.spec.action)} finite numbers, not {action}.")
         self.world.step(action)
         self._disturbed |= next(self._script, False)
+
+    def shove(self) -> Observation:
+        """Move the cube now, and show the result. The next observation counts as disturbed."""
+        shove_now(self.world, self._task, np.random.default_rng())
+        self.world.refresh()
+        shown = self.observe()
+        self._disturbed = True
+        return shown
 
     def save(self) -> Array:
         return self.world.save()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import mujoco
+import numpy as np
 
 from robot.errors import ConfigError, unknown_name
 from robot.kinematics import Arm, ToolPose, matching_arms
@@ -36,6 +37,11 @@ class MujocoKinematics:
         self._data.qpos[self._addresses] = [joints[name] for name in self.joints]
         mujoco.mj_kinematics(self._model, self._data)
         return ToolPose(self._tool.xpos.copy(), self._tool.xmat.reshape(3, 3).copy())
+
+    def skeleton(self, joints: Mapping[str, float]) -> Array:
+        tool = self.forward(joints).position
+        anchors = [self._data.joint(name).xanchor for name in self.joints]
+        return np.array([anchors[0] * [1, 1, 0], *anchors, tool])
 
     def inverse(self, goal: ToolPose, seed: Array, low: Array, high: Array, weight: float) -> Array:
         return self._solver.solve(goal, seed, low, high, weight)

@@ -62,8 +62,16 @@ def amended(config: DictConfig, arguments: Sequence[str]) -> DictConfig:
     source, more = OmegaConf.get_cache(config)[_SOURCE], parse_arguments(arguments).overrides
     line: CommandLine = source["line"]
     regrouped = {key.lower() for key, text in more if (key, text) not in line.overrides}
-    kept = [(key, text) for key, text in line.overrides if key.lstrip("+").lower().split(".")[0] not in regrouped]
+    kept = [
+        (key, text) for key, text in line.overrides if key.lstrip("+").lower().split(".")[0] not in regrouped
+    ]
     return compose_line(source["command"], replace(line, overrides=[*kept, *more]))
+
+
+def catalog_of(config: DictConfig) -> Catalog:
+    """The choices that `config` was composed from."""
+    source = OmegaConf.get_cache(config)[_SOURCE]
+    return Catalog(source["command"], source["line"].folders)
 
 
 def is_given(config: DictConfig, key: str) -> bool:

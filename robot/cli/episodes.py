@@ -51,7 +51,7 @@ def choose_out(config: DictConfig, command: str) -> Path:
 
 def stored_config(config: DictConfig, out: Path) -> str:
     """Who plays the episodes changes no result, so that is left out."""
-    left_out = _EXECUTION_KEYS if "executor" in config else ()
+    left_out = _EXECUTION_KEYS if "executor" in config else ("console",)
     return to_yaml(
         {key: item for key, item in to_plain(config).items() if key not in left_out} | {"out": str(out)}
     )

@@ -18,6 +18,7 @@ _EXTRAS = {
     "ray": "ray",
     "transformers": "pretrained",
     "plotly": "console",
+    "aiohttp": "console",
 }
 
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "run": "Deploy a policy on the wall clock until stopped",
     "eval": "Run scored episodes and record them",
     "collect": "Record demonstrations",
+    "console": "Serve a page to debug, collect and evaluate from",
     "train": "Train a policy and its monitor from a dataset",
     "compare": "Say which of two runs is better, or that it is undecided",
     "report": "Write a page with the videos, plots and findings of runs",

@@ -28,13 +28,15 @@ class Drive:
         self.stale = False
         """Whether the last observation was too old to act on."""
         self.sensed_ns = 0
+        self.seen: Observation | None = None
+        """The last observation, for whoever watches."""
         self.engaged = False
         self.may_park = True
+        self.stop = stop
         self._backend = backend
         self._safety = safety
         self._clock = clock
         self._motion = motion
-        self._stop = stop
         self._commands_per_tick = 1 if backend.simulated else motion.commands_per_tick(backend.spec)
         self._unsent: deque[Array] = deque()
         self._check_stop()
@@ -44,22 +46,27 @@ class Drive:
         """The command that keeps the arm where it was last sent."""
         return self._safety.hold()
 
+    def engage(self) -> None:
+        """Take hold of the arm where it is."""
+        self._check_stop()
+        self._backend.engage()
+        if not self._backend.simulated and not self.engaged:
+            self._safety.start(self._backend.observe())
+            self.engaged = True
+        self._clock.restart()
+
     def prepare(self, seed: int, go_to_start: bool, should_stop: Callable[[], bool]) -> None:
         """Bring the arm to the start of an episode."""
         backend = self._backend
-        self._check_stop()
-        backend.engage()
-        if not backend.simulated:
-            if not self.engaged:
-                self._safety.start(backend.observe())
-                self.engaged = True
-            if go_to_start:
-                self.move_to(backend.start_pose, should_stop)
-                if not should_stop() and not self._is_at(backend.start_pose):
-                    log.warning("The workspace keeps the arm from its start pose, so it starts short of it.")
+        self.engage()
+        if go_to_start and not backend.simulated:
+            self.move_to(backend.start_pose, should_stop)
+            if not should_stop() and not self._is_at(backend.start_pose):
+                log.warning("The workspace keeps the arm from its start pose, so it starts short of it.")
         backend.reset(seed)
         if backend.simulated:
-            self._safety.start(backend.observe())
+            self.seen = backend.observe()
+            self._safety.start(self.seen)
             self.engaged = True
         self._clock.restart()
 
@@ -68,7 +75,7 @@ class Drive:
         self._finish_tick(meanwhile)
         self._clock.await_tick(meanwhile)
         self.sensed_ns = time.monotonic_ns()
-        observation = self._backend.observe()
+        observation = self.seen = self._backend.observe()
         self.stale = self._safety.is_stale(observation, self.sensed_ns)
         self._check_stop()  # After the reading, so that the pose to latch is fresh.
         return observation
@@ -89,6 +96,7 @@ class Drive:
         if self._backend.simulated:
             time.sleep(self._backend.spec.period_s)
             self._clock.restart()
+            self._check_stop()
         else:
             self.send(self.holding)
             self.sense()
@@ -184,8 +192,8 @@ class Drive:
             self._backend.act(self._unsent.popleft())
 
     def _check_stop(self) -> None:
-        if self._stop is not None:
-            self._stop.check()
+        if self.stop is not None:
+            self.stop.check()
 
 
 def _check(backend: Backend, clock: Clock, motion: MotionSettings) -> None:

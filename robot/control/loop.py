@@ -1,5 +1,6 @@
 """The parts of the control loop, checked against each other before anything moves."""
 
+import copy
 import logging
 from typing import Self
 
@@ -101,6 +102,14 @@ class ControlLoop:
         self.round_trip_s: float | None = None
         self.expected_delay = 0 if self.pilot_only else self._warm_up(safety.max_first_step)
         self.strategy, self.horizon = (Sync(), 1) if self.pilot_only else self._choose(strategy, horizon)
+
+    def tuned(self, strategy: Strategy, horizon: int | None, instruction: str | None) -> Self:
+        """A loop on the same parts that plays with other settings. They are checked as at the start."""
+        loop = copy.copy(self)
+        loop.instruction = self.backend.instruction if instruction is None else instruction
+        if not self.pilot_only:
+            loop.strategy, loop.horizon = self._choose(strategy, horizon)
+        return loop
 
     def reset(self, seed: int) -> None:
         self.link.reset(seed)

@@ -149,6 +149,8 @@ class RunLog:
     def add_fault(self, episode: EpisodeResult) -> None:
         self.results.faults.append(episode)
         self._write()
+        if episode.stop_reason is not StopReason.RECORDING_FAULT:
+            self.drop(episode)
 
     def _write(self) -> None:
         self.results.summary = summarise(self.results.episodes)

@@ -70,6 +70,13 @@ class Drill(_CubeDisturbance):
             yield from [False] * 3  # Leave time for the response to show.
 
 
+def shove_now(world: World, task: Task, rng: Generator) -> None:
+    """What `Shove` does, at a moment of someone's choosing."""
+    cube, region = _cube_and_region(world, task)
+    if cube.is_held or not _displace(cube, region, rng, span=(0.04, 0.09), clearance=0.005):
+        raise ConfigError("The cube cannot be shoved now: it is held, or there is no free place near it.")
+
+
 def _shove(cube: Cube, region: Region, rng: Generator, start_distance: float) -> Script:
     trigger = max(rng.uniform(0.15, 0.95) * start_distance, _WITHIN_GRASP)
     move = partial(_displace, cube, region, rng, span=(0.04, 0.09), clearance=0.005)

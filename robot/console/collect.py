@@ -1,0 +1,147 @@
+"""The Collect view: an episode is recorded, judged for quality, and stored only if the operator keeps it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from robot.console import commands
+from robot.console.desk import Phase
+from robot.console.station import Shelf, Station
+from robot.control.episode import Episode
+from robot.control.loop import ControlLoop
+from robot.control.result import EpisodeResult
+from robot.data.columns import REPEATED, RowFormat
+from robot.data.quality import assess
+from robot.errors import ConfigError, StopReason
+from robot.evaluation.folder import RunLog
+from robot.evaluation.results import is_decided
+from robot.evaluation.runner import needs_attendance
+from robot.step import Step
+
+_UNUSABLE = (StopReason.REDO, StopReason.RECORDING_FAULT)
+
+
+class Take:
+    """One episode on its way to the dataset. Its last step waits, since it must say whether it succeeded."""
+
+    def __init__(self, loop: ControlLoop, log: RunLog) -> None:
+        self.log = log
+        self._rate_hz, self._format = loop.spec.rate_hz, RowFormat(loop.spec)
+        self._rows: list[bytes] = []
+        self._repeated: list[bool] = []
+        self._last: Step | None = None
+        if log.recorder is not None:
+            log.recorder.begin(loop.instruction)
+
+    def add(self, step: Step) -> None:
+        last, self._last = self._last, step
+        before, now = last.observation.images if last else {}, step.observation.images
+        self._rows.append(self._format.pack(step))
+        self._repeated.append(any(np.array_equal(before[camera], now[camera]) for camera in before))
+        if last is not None and self.log.recorder is not None:
+            self.log.recorder.add(last)
+
+    def flags(self, result: EpisodeResult) -> dict[str, str]:
+        table = np.frombuffer(b"".join(self._rows), self._format.dtype)
+        columns = {key: table[key] for key in self._format.names} | {REPEATED: np.array(self._repeated)}
+        return assess(columns, {"overruns": result.overruns}, self._rate_hz).flags
+
+    def keep(self, result: EpisodeResult) -> None:
+        if self._last is not None and self.log.recorder is not None:
+            self.log.recorder.add(replace(self._last, success=result.success))
+        self.log.add(result)
+
+
+class Collect:
+    def __init__(self, station: Station) -> None:
+        self.pending: tuple[Take, EpisodeResult, dict[str, Any]] | None = None
+        self._station, self._desk, self._shelf = station, station.desk, Shelf("collect", station.rig)
+        self._kept: list[dict[str, Any]] = []
+        self.handlers: dict[type, Callable[[Any], None]] = {
+            commands.Collect: self._start,
+            commands.Keep: self._keep,
+            commands.Discard: self._discard,
+        }
+
+    def describe(self) -> dict[str, Any]:
+        log, folder = self._shelf.log, self._shelf.folder
+        return {
+            "folder": folder and str(folder),
+            "count": len(log.results.episodes) if log else 0,
+            "discarded": len(log.results.redone) if log else 0,
+            "kept": self._kept,
+            "review": self.pending and self.pending[2],
+        }
+
+    def close(self) -> None:
+        """An episode that nobody judged is kept as it ended."""
+        try:
+            if self.pending is not None:
+                self.pending[0].keep(self.pending[1])
+        finally:
+            self._shelf.close()
+
+    def _start(self, collect: commands.Collect) -> None:
+        rig, log = self._station.rig, self._shelf.log
+        self._desk.require(Phase.IDLE)
+        if self._station.blind:
+            raise ConfigError("Collecting has to wait until the trial is over.")
+        if (loop := rig.teleop if collect.by == "teleop" else rig.loop) is None:
+            raise ConfigError("There is nothing to drive with. Start with teleop=keyboard, or a leader arm.")
+        if log and self._shelf.fits(loop) and len(log.results.episodes) == rig.episodes:
+            raise ConfigError(f"All {rig.episodes} episodes have been collected.")
+        self._desk.start("collect", Phase.RUNNING, partial(self._record, loop))
+
+    def _record(self, loop: ControlLoop) -> None:
+        if not self._shelf.fits(loop):
+            self._kept = []
+        take = Take(loop, self._shelf.open(loop))
+
+        def note(step: Step) -> None:
+            take.add(step)
+            self._station.telemetry.note(step, episode.last_timing)
+
+        seed = self._station.rig.seed + len(take.log.results.episodes)
+        episode = Episode(loop, seed, note, attended=needs_attendance(loop.backend))
+        self._station.staged, self._desk.steered, result = False, loop.pilot_only, episode.result
+        try:
+            episode.run()
+        finally:
+            if result.ticks and result.stop_reason not in _UNUSABLE:
+                self.pending = take, result, _row(result, take.flags(result), loop)
+            elif result.stop_reason is not StopReason.RECORDING_FAULT:
+                take.log.drop(result)
+
+    def _keep(self, keep: commands.Keep) -> None:
+        take, result, row = self._under_review()
+        if keep.success is None and not is_decided(result):
+            raise ConfigError("This episode was cut short, so say whether it is a success.")
+        if keep.success is not None and not (is_decided(result) and keep.success == result.success):
+            result.success = keep.success
+            result.stop_reason = StopReason.SUCCESS if keep.success else StopReason.FAILURE
+        self.pending = None
+        take.keep(result)
+        self._kept = [*self._kept[-199:], row | {"outcome": result.stop_reason}]
+
+    def _discard(self, _: commands.Discard) -> None:
+        take, result, _row = self._under_review()
+        self.pending, result.stop_reason, result.success = None, StopReason.REDO, False
+        take.log.drop(result)
+
+    def _under_review(self) -> tuple[Take, EpisodeResult, dict[str, Any]]:
+        if self.pending is None:
+            raise ConfigError("No episode is waiting to be kept or discarded.")
+        return self.pending
+
+
+def _row(result: EpisodeResult, flags: dict[str, str], loop: ControlLoop) -> dict[str, Any]:
+    return {
+        "seed": result.seed,
+        "instruction": result.instruction,
+        "seconds": result.ticks / loop.spec.rate_hz,
+        "outcome": result.stop_reason if is_decided(result) else None,
+        "flags": flags,
+    }

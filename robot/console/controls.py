@@ -1,0 +1,120 @@
+"""The commands that work in every view: stop, pause, the operator's answers, and what follows a fault."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, Protocol, runtime_checkable
+
+from robot.backend import Observation
+from robot.console import commands
+from robot.console.desk import IN_EPISODE, Phase
+from robot.console.station import Station
+from robot.control.operator import Signal
+from robot.errors import BackendFault, ConfigError, Fault, LinkFault, PolicyFault, Stopped
+
+log = logging.getLogger(__name__)
+
+
+@runtime_checkable
+class Shovable(Protocol):
+    def shove(self) -> Observation: ...
+
+
+class Controls:
+    def __init__(self, station: Station, confirmed: bool) -> None:
+        self.fault: Fault | None = None
+        self._station, self._desk, self._loop = station, station.desk, station.rig.loop
+        assert self._loop.drive.stop is not None
+        self._stop_file = self._loop.drive.stop.file
+        self._confirmed = confirmed
+        self.handlers: dict[type, Callable[[Any], None]] = {
+            commands.Stop: lambda _: self._stop_file.touch(),
+            commands.Clear: self._clear,
+            commands.Confirm: self._confirm,
+            commands.Pause: lambda _: self._desk.hold(),
+            commands.End: lambda _: self._desk.end(),
+            commands.Resume: self._resume,
+            commands.Score: self._score,
+            commands.Takeover: self._take_over,
+            commands.Press: self._press,
+            commands.Shove: self._shove,
+        }
+
+    def describe(self) -> dict[str, Any]:
+        fault = self.fault and {
+            "reason": self.fault.reason,
+            "cause": self._cause(self.fault),
+            "clearable": self._is_clearable(self.fault),
+        }
+        return {"fault": fault, "confirmed": self._confirmed}
+
+    def require_leave_to_move(self) -> None:
+        if self.fault is not None:
+            raise ConfigError(f"The arm holds until this is cleared: {self._cause(self.fault)}")
+        if not self._confirmed:
+            raise ConfigError("Confirm first that the area is clear, and the power switch within reach.")
+
+    def halt(self, fault: Fault) -> None:
+        """The first fault stays on show, unless a worse one follows."""
+        if self.fault is None:
+            self._loop.drive.halt(fault)
+        elif self._is_clearable(fault) or not self._is_clearable(self.fault):
+            return
+        self.fault, self._loop.drive.may_park = fault, False
+        self._desk.end()
+        log.warning(_in_full(fault))
+
+    def _cause(self, fault: Fault) -> str:
+        if isinstance(fault, Stopped):
+            return "The stop input is set, and the arm holds its pose."
+        if self._station.blind and isinstance(fault, PolicyFault | LinkFault):
+            return "A candidate's policy failed. The terminal has the cause, which may give the trial away."
+        return _in_full(fault)
+
+    def _is_clearable(self, fault: Fault) -> bool:
+        """After a fault of a physical arm, every check of the start-up has to be made again."""
+        simulated = self._loop.backend.simulated
+        return isinstance(fault, Stopped | PolicyFault) or (simulated and isinstance(fault, BackendFault))
+
+    def _clear(self, _: commands.Clear) -> None:
+        if self.fault is None:
+            raise ConfigError("There is nothing to clear.")
+        if not self._is_clearable(self.fault):
+            raise ConfigError(
+                "This fault cannot be cleared. Put its cause right, and start the console anew."
+            )
+        self._stop_file.unlink(missing_ok=True)
+        self.fault, self._loop.drive.may_park = None, True
+
+    def _confirm(self, _: commands.Confirm) -> None:
+        self._confirmed = True
+
+    def _resume(self, _: commands.Resume) -> None:
+        self._desk.require(Phase.READY, Phase.PAUSED)
+        self._desk.signal(Signal.GO)
+
+    def _score(self, score: commands.Score) -> None:
+        self._desk.require(Phase.RUNNING, Phase.PAUSED, Phase.OUTCOME)
+        self._desk.signal(Signal(score.outcome))
+
+    def _take_over(self, _: commands.Takeover) -> None:
+        self._desk.require(Phase.RUNNING, Phase.PAUSED)
+        if self._loop.pilot is None or self._loop.pilot_only or self._desk.steered:
+            raise ConfigError("A takeover needs both a policy and a pilot, such as teleop=keyboard.")
+        self._desk.signal(Signal.TAKE_OVER)
+
+    def _press(self, press: commands.Press) -> None:
+        self._desk.require(*IN_EPISODE)
+        if self._loop.pilot is None or not self._loop.pilot.needs_keys:
+            raise ConfigError("Keys steer only with teleop=keyboard.")
+        self._desk.notice = self._loop.pilot.press(press.key) or self._desk.notice
+
+    def _shove(self, _: commands.Shove) -> None:
+        if not isinstance(backend := self._loop.backend, Shovable):
+            raise ConfigError("Only the simulator has a cube to shove.")
+        if self._desk.activity == "evaluate":
+            self._desk.require(Phase.IDLE)
+        self._loop.drive.seen = backend.shove()
+
+
+def _in_full(fault: Fault) -> str:
+    return " ".join([str(fault), *getattr(fault, "__notes__", [])])

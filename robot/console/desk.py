@@ -1,0 +1,118 @@
+"""The console as an `Operator`: what the arm is doing, at whose request, and what makes it hold."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from enum import StrEnum
+
+from robot.control.operator import Operator, Question, Signal
+from robot.errors import ConfigError
+
+Job = Callable[[], None]
+
+
+class Phase(StrEnum):
+    IDLE = "idle"
+    MOVING = "moving"
+    """A slow move."""
+    RUNNING = "running"
+    PLANNING = "planning"
+    STEPPING = "stepping"
+    READY = "ready"
+    PAUSED = "paused"
+    OUTCOME = "outcome"
+
+
+ASKING = (Phase.READY, Phase.PAUSED, Phase.OUTCOME)
+IN_EPISODE = (Phase.RUNNING, *ASKING)
+
+
+class Desk(Operator):
+    """Commands are taken in by `serve`, within a tick. Whatever takes longer is left here as the next job."""
+
+    present = True
+
+    def __init__(self, heartbeat_s: float) -> None:
+        self.heartbeat_s = heartbeat_s
+        self.serve: Callable[[], None] = lambda: None
+        self.interrupted: Callable[[], bool] = lambda: False
+        self.phase = Phase.IDLE
+        self.activity = "debug"
+        """The view that the last job belongs to."""
+        self.notice = ""
+        self.steered = False
+        """Whether a pilot drives the arm while the scene is made ready."""
+        self.owner: str | None = None
+        """The client that set the arm going."""
+        self._heard_s = 0.0
+        self._signals: deque[Signal] = deque()
+        self._job: Job | None = None
+        self._ending = False
+
+    def poll(self) -> Signal | None:
+        if self.should_stop():
+            return Signal.STOP
+        return self._signals.popleft() if self._signals else None
+
+    def ask(self, question: Question) -> None:
+        if not self._ending:
+            self.phase = Phase(question.value)
+            self._ending = self._is_moving() and self.owner is None
+
+    def should_stop(self) -> bool:
+        """Take commands in, and say whether the job under way must end."""
+        self.serve()
+        if self.owner is not None and time.monotonic() - self._heard_s > self.heartbeat_s:
+            if self._is_moving():
+                self.notice = "The browser or script that started the motion went away, so the arm holds."
+            self.hold()
+        return self._ending or self.interrupted()
+
+    def entrust(self, client: str, heard_s: float) -> None:
+        self.owner, self._heard_s = client, heard_s
+
+    def hear(self, client: str, heard_s: float | None) -> None:
+        if client == self.owner:
+            self._heard_s = -math.inf if heard_s is None else max(self._heard_s, heard_s)
+
+    def require(self, *phases: Phase, activity: str | None = None) -> None:
+        """`activity` is the only one whose job may be under way."""
+        elsewhere = self.phase is not Phase.IDLE and activity not in (None, self.activity)
+        if self.phase not in phases or elsewhere:
+            doing = f"{self.phase} in {self.activity}" if elsewhere else self.phase
+            raise ConfigError(f"That is not possible now: the console is {doing}.")
+
+    def start(self, activity: str, phase: Phase, job: Job) -> None:
+        """Do `job` next. An episode that is waiting ends first."""
+        self._ending |= self.phase in ASKING
+        self.activity, self.phase, self.notice, self._job = activity, phase, "", job
+
+    def signal(self, signal: Signal) -> None:
+        self._signals.append(signal)
+        self.phase, self.notice = Phase.RUNNING, ""
+
+    def hold(self) -> None:
+        """Pause, until someone asks for motion again."""
+        self.owner = None
+        self.pause()
+
+    def pause(self) -> None:
+        if self.phase is Phase.RUNNING and self._job is None:
+            self._signals.append(Signal.PAUSE)
+        elif self._is_moving():
+            self.end()
+
+    def end(self) -> None:
+        self._job, self._ending = None, True
+
+    def next_job(self) -> Job | None:
+        """Call between jobs."""
+        job, self._job, self._ending, self.steered = self._job, None, False, False
+        self._signals.clear()
+        if job is None:
+            self.phase, self.owner = Phase.IDLE, None
+        return job
+
+    def _is_moving(self) -> bool:
+        return self.steered if self.phase is Phase.READY else self.phase not in (Phase.IDLE, *ASKING)

@@ -1,0 +1,17 @@
+"""Writes one report, in a process that gives way to the loop and does not hold the stop button up."""
+
+import os
+import sys
+from pathlib import Path
+
+from robot.errors import ConfigError
+
+if __name__ == "__main__":
+    os.nice(10)
+    from robot.evaluation.report import write_report
+
+    try:
+        write_report([Path(sys.argv[1])], Path(sys.argv[2]))
+    except ConfigError as error:
+        sys.stdout.buffer.write(os.fsencode(str(error)))
+        sys.exit(2)

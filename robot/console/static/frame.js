@@ -1,0 +1,88 @@
+// What is on every view: the tabs, the arm's status, the stop button, notices and the keys.
+"use strict";
+
+const TABS = { debug: "Debug", collect: "Collect", evaluate: "Evaluate", results: "Results" };
+const PHASES = {
+  idle: ["Holding", ""],
+  moving: ["Moving", "good"],
+  running: ["Running", "good"],
+  planning: ["Planning", "info"],
+  stepping: ["Playing a step", "good"],
+  ready: ["Waiting for the scene", "warn"],
+  paused: ["Paused", "warn"],
+  outcome: ["Waiting for the outcome", "warn"],
+  review: ["Keep or discard", "warn"],
+  stopped: ["Stopped", "bad"],
+  fault: ["Fault", "bad"],
+};
+const STEERING = { ArrowLeft: "left", ArrowRight: "right", ArrowUp: "up", ArrowDown: "down", "[": "[", "]": "]" };
+const currentView = () => (Object.hasOwn(TABS, location.hash.slice(1)) ? location.hash.slice(1) : "debug");
+
+function pressKey(event) {
+  if (event.key === "Escape") return event.repeat || link.send("stop");
+  const { state } = link;
+  const typing = event.target.matches?.("input:not([type=range]), select");
+  if (!state || typing || event.ctrlKey || event.metaKey || event.altKey) return;
+  const steers = state.piloted && state.robot.teleop === "keys" && STEERING[event.key];
+  const pauses = event.key === " " && ["running", "moving", "planning", "stepping"].includes(state.phase);
+  if (steers || pauses) {
+    event.preventDefault();
+    return steers ? link.send("press", { key: steers }) : link.send("pause");
+  }
+  if (event.repeat || (event.key === "Enter" && event.target.matches?.("button, a"))) return;
+  const buttons = [...document.querySelectorAll("main button[data-key]:enabled")];
+  buttons.find((button) => button.dataset.key === event.key.toLowerCase() && button.offsetParent)?.click();
+}
+
+function banners({ fault, confirmed, robot }) {
+  const banner = (tone, words, button) => el(`.banner.${tone}`, { role: "alert" }, el("span", words), button);
+  if (link.trouble) return banner("bad", link.trouble);
+  if (fault?.clearable) return banner("bad", fault.cause, action(fault.reason === "stop_input" ? "Clear the stop" : "Clear the fault", "clear"));
+  if (fault) return banner("bad", `${fault.cause} Put that right, and start the console again.`);
+  const question = `Before '${robot?.name}' moves, at ${ui.percent(robot?.speed_scale)} speed: is the area clear, and the power switch within reach?`;
+  return !confirmed && banner("warn", question, action("Yes, allow motion", "confirm"));
+}
+
+function start() {
+  const tabs = Object.entries(TABS).map(([name, text]) => el("a", { href: `#${name}`, onclick: (event) => event.detail && event.target.blur() }, text));
+  const robotName = ({ name, simulated, rate_hz: rate }) => `${simulated ? "simulation" : name} · ${+rate.toFixed(1)} Hz`;
+  const status = ({ phase, activity }) => (link.trouble ? ["Offline", "bad"] : [...PHASES[phase], !["idle", "stopped", "fault"].includes(phase) && activity]);
+  ui.fill(
+    document.querySelector(".head"),
+    el(
+      "header.topbar",
+      el("span.brand", "policyloop"),
+      el("nav.tabs", tabs),
+      el(".push"),
+      live("span.muted.path", (state) => state.robot, (robot) => robot && robotName(robot)),
+      live("span.status", status, ([text, tone, activity]) => ui.chip(activity && activity !== currentView() ? `${text} in ${TABS[activity]}` : text, tone)),
+      action("Stop", "stop", { key: "Esc", kind: "danger.stop", title: "Hold the arm until this is cleared" }),
+    ),
+    live("div", ({ fault, confirmed }) => [link.trouble, fault, confirmed], (_, state) => banners(state)),
+    live(".toast", (state) => [link.refusal, state.notice], ([refusal, notice]) => {
+      const dismiss = () => (document.querySelector(".toast").hidden = true, (link.refusal = ""));
+      return (refusal || notice) && el(`.notice.${refusal ? "bad" : "info"}`, { role: "status", onclick: dismiss }, refusal || notice);
+    }),
+  );
+  let nodes;
+  function update() {
+    if (link.state && !nodes) {
+      nodes = Object.fromEntries(Object.keys(TABS).map((name) => [name, views[name](link.state)]));
+      ui.fill(document.querySelector("main"), Object.values(nodes));
+    }
+    Object.keys(TABS).forEach((name, index) => {
+      tabs[index].toggleAttribute("aria-current", name === currentView());
+      if (nodes) nodes[name].hidden = name !== currentView();
+    });
+    for (const watcher of watchers) watcher(link.state ?? {});
+  }
+  link.wantsPictures = () => currentView() !== "results";
+  link.events.addEventListener("update", update);
+  addEventListener("hashchange", () => (link.takeToken() ? location.reload() : ((link.refusal = ""), update())));
+  addEventListener("keydown", pressKey, true);
+  link.takeToken();
+  link.connect();
+  update();
+}
+
+start();

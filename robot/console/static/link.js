@@ -1,0 +1,68 @@
+// The page's tie to the server: commands go by HTTP, and the state comes over a socket.
+"use strict";
+
+const { el } = ui;
+
+const link = {
+  state: null,
+  ticks: [],
+  /** Why there is no connection, or "". */
+  trouble: "Connecting…",
+  /** Why the last command was refused, or "". */
+  refusal: "",
+  client: crypto.randomUUID(),
+  /** It is sent "update" with any new pictures as its detail. */
+  events: new EventTarget(),
+  wantsPictures: () => false,
+
+  /** The token leaves the address, so that it is not in screenshots or bookmarks. */
+  takeToken() {
+    const given = new URLSearchParams(location.hash.slice(1)).get("token");
+    if (given) {
+      sessionStorage.setItem("token", given);
+      history.replaceState(null, "", "#debug");
+    }
+    return given;
+  },
+
+  async request(path, body) {
+    const headers = { Authorization: `Bearer ${sessionStorage.getItem("token")}`, "X-Client": link.client };
+    const response = await fetch(`/api/${path}`, body ? { method: "POST", headers, body: JSON.stringify(body) } : { headers });
+    const answer = await response.json();
+    if (!response.ok) throw new Error(answer.error);
+    return answer;
+  },
+
+  /** Resolves to whether the command was accepted. */
+  async send(name, fields = {}) {
+    try {
+      link.state = await link.request(name, fields);
+      link.refusal = "";
+    } catch (error) {
+      link.refusal = error instanceof TypeError ? `"${name}" did not reach the console.` : error.message;
+    }
+    link.announce();
+    return !link.refusal;
+  },
+
+  announce: (pictures) => link.events.dispatchEvent(new CustomEvent("update", { detail: pictures })),
+
+  connect() {
+    const token = sessionStorage.getItem("token");
+    const lose = (trouble) => ((link.trouble = trouble), link.announce());
+    if (!token) return lose("Open the link that the console printed. It holds the token.");
+    const socket = new WebSocket(`ws://${location.host}/api/live?${new URLSearchParams({ token, client: link.client })}`);
+    // Each request is also the heartbeat. It follows the last answer and no timer, which a hidden tab would slow.
+    const ask = () => socket.send(!document.hidden && link.wantsPictures() ? "pictures" : "state");
+    socket.onopen = ask;
+    socket.onclose = () =>
+      lose("No connection, so any motion started here has stopped. Reload, or open the link of a console that is running.");
+    socket.onmessage = ({ data }) => {
+      const { state, ticks, pictures } = JSON.parse(data);
+      if (state) Object.assign(link, { state, trouble: "" });
+      if (ticks.length) link.ticks = [...link.ticks, ...ticks].slice(-300);
+      link.announce(pictures);
+      ask();
+    };
+  },
+};

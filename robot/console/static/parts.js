@@ -1,0 +1,79 @@
+// Pieces that several views use. Each follows the state by itself, and is redrawn only when its share changes.
+"use strict";
+
+/** By name, a function from the first state to the view's element. */
+const views = {};
+const watchers = [];
+
+/** Call `apply` whenever what `pick` takes from the state has changed. */
+function watch(pick, apply) {
+  let shown;
+  watchers.push((state) => {
+    const picked = pick(state);
+    const text = JSON.stringify(picked) ?? "";
+    if (text !== shown) apply(picked, state);
+    shown = text;
+  });
+}
+
+/** An element whose children are drawn from what `pick` takes from the state. It is hidden while it has none. */
+function live(selector, pick, draw) {
+  const node = el(selector);
+  watch(pick, (picked, state) => (ui.fill(node, draw(picked, state)).hidden = !node.hasChildNodes()));
+  return node;
+}
+
+const inPhase = (state, ...phases) => !link.trouble && phases.includes(state.phase);
+const mayMove = (state, ...phases) => state.confirmed && inPhase(state, ...phases);
+const during = (activity, state, ...phases) => state.activity === activity && inPhase(state, ...phases);
+
+/** A button that sends a command, or calls a function. It is there if `shown(state)`, and usable if `when(state)`. */
+function action(label, command, { fields, when, shown, key, kind = "", title } = {}) {
+  const press = typeof command === "function" ? command : () => link.send(command, fields);
+  const onclick = (event) => (event.detail && button.blur(), press()); // Or a later Enter would press it again.
+  const hint = key && el("kbd", { "aria-hidden": "true" }, key);
+  const button = el(`button.${kind}`, { type: "button", onclick, title, "data-key": key?.toLowerCase() }, label, hint);
+  if (when) watch(when, (usable) => (button.disabled = !usable));
+  if (shown) watch(shown, (there) => (button.hidden = !there));
+  return button;
+}
+
+/** The buttons that every kind of episode has. */
+function episodeActions(activity) {
+  const now = (...phases) => (state) => during(activity, state, ...phases);
+  const canSwap = (state) => now("running", "paused")(state) && !!state.robot.teleop && state.robot.has_policy && !state.steered;
+  return [
+    action("Scene is ready", "resume", { shown: now("ready"), key: "Enter", kind: "primary" }),
+    action("Continue", "resume", { shown: now("paused"), key: "Enter", kind: "primary" }),
+    action("Pause", "pause", { shown: now("running"), key: "Space" }),
+    action("Take over", "takeover", { shown: (state) => canSwap(state) && !state.piloted, key: "T" }),
+    action("Hand back", "takeover", { shown: (state) => canSwap(state) && state.piloted, key: "T" }),
+  ];
+}
+
+const scoreActions = (options) => [
+  action("Success", "score", { fields: { outcome: "success" }, key: "S", ...options }),
+  action("Failure", "score", { fields: { outcome: "failure" }, key: "F", ...options }),
+  action("Redo", "score", { fields: { outcome: "redo" }, key: "R", ...options }),
+];
+
+const keyboardHelp = () =>
+  live(
+    "p.small.muted",
+    (state) => state.piloted && state.robot.teleop === "keys",
+    (steering) =>
+      steering && [el("kbd", "←"), " ", el("kbd", "→"), " choose a joint, ", el("kbd", "↑"), " ", el("kbd", "↓"), " move it, ",
+        el("kbd", "["), " ", el("kbd", "]"), " close and open the gripper."],
+  );
+
+function cameras({ robot }) {
+  const images = new Map(robot.cameras.map((name) => [name, el("img", { alt: `Camera ${name}` })]));
+  link.events.addEventListener("update", ({ detail }) => {
+    for (const [name, jpeg] of Object.entries(detail ?? {})) images.get(name).src = `data:image/jpeg;base64,${jpeg}`;
+  });
+  const figures = [...images].map(([name, image]) => el("figure", image, el("figcaption", name)));
+  return el(".cameras", figures.length ? figures : el(".empty", "This robot has no cameras."));
+}
+
+const outcomeChip = (outcome) => ui.chip(outcome ?? "cut short", { success: "good", failure: "bad" }[outcome] ?? "warn");
+const folderNote = (folder) => folder && el("span.small.muted.path", { title: folder }, folder.split("/").slice(-2).join("/"));

@@ -1,0 +1,82 @@
+"""What there is to see of the arm. Apart from a few numbers a tick, it is put together only when asked."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from robot.console.wire import KEPT_TICKS
+from robot.control.loop import ControlLoop
+from robot.control.timing import Timing
+from robot.kinematics import Arm
+from robot.spec import ActionKind, Array, names
+from robot.step import Step
+
+
+class Tick(Struct):
+    serial: int
+    """Counts on from one episode to the next."""
+    state: list[float]
+    score: float | None
+    threshold: float | None
+    alarm: bool
+    stalled: bool
+    age_ms: float | None
+    """Of the observation that the action was planned from."""
+    reply_ms: float | None
+    """The round trip of a reply that has just landed, without injected latency."""
+
+
+class Telemetry:
+    def __init__(self, loop: ControlLoop, arms: Sequence[Arm]) -> None:
+        self.step: Step | None = None
+        self._loop, self._arms = loop, arms
+        self._ticks: deque[Tick] = deque(maxlen=KEPT_TICKS)
+        self._timing: Timing | None = None
+
+    def note(self, step: Step, timing: Timing | None = None) -> None:
+        landed = timing is not None and timing is not self._timing
+        self.step, self._timing = step, timing
+        tick = Tick(
+            serial=self._ticks[-1].serial + 1 if self._ticks else 1,
+            state=step.observation.state.tolist(),
+            score=_number(step.monitor_score),
+            threshold=_number(step.monitor_threshold),
+            alarm=step.alarm,
+            stalled=step.stalled,
+            age_ms=None if step.chunk < 0 else 1000 * step.observation_age / self._loop.clock.rate_hz,
+            reply_ms=timing.round_trip_ms if timing and landed else None,
+        )
+        self._ticks.append(tick)
+
+    def ticks(self, since: int) -> list[Tick]:
+        return [tick for tick in self._ticks if tick.serial > since]
+
+    def measured(self) -> dict[str, float]:
+        seen = self._loop.drive.seen
+        return {} if seen is None else _named(self._loop.backend.spec.state, seen.state)
+
+    def joints(self) -> list[dict[str, Any]]:
+        robot, drive, measured = self._loop.backend.spec, self._loop.drive, self.measured()
+        placed = _named(robot.action, drive.holding) if robot.action_kind is ActionKind.JOINT_POSITION else {}
+        return [
+            {"name": c.name, "unit": c.unit, "low": c.low, "high": c.high, "jogs": c.name in placed}
+            | {"measured": measured.get(c.name), "sent": placed.get(c.name) if drive.engaged else None}
+            for c in robot.state
+        ]
+
+    def skeletons(self, pose: dict[str, float]) -> list[list[list[float]]]:
+        """Each arm's points, from its base to its tool."""
+        arms = [arm for arm in self._arms if pose.keys() >= set(arm.names)]
+        return [arm.skeleton(np.array([pose[name] for name in arm.names])).round(4).tolist() for arm in arms]
+
+
+def _named(channels: Sequence[Any], values: Array) -> dict[str, float]:
+    return dict(zip(names(channels), values.tolist(), strict=False))
+
+
+def _number(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
