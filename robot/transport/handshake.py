@@ -19,6 +19,10 @@ class Refused(Exception):
     """The peer answered, and trying again would not help."""
 
 
+class Garbled(Refused):
+    """The answer cannot be read. From a server that is known to be ours, the next one may do."""
+
+
 @dataclass(frozen=True)
 class Peer:
     endpoint: str
@@ -69,7 +73,8 @@ class Handshake:
                 "Install the same policyloop release on both machines."
             ) from error
         except wire.WireError as error:
-            raise Refused(f"The program at {self._endpoint} is not a policyloop server ({error}).") from error
+            self._redial_at = time.monotonic() + _RETRY_AFTER_S
+            raise Garbled(f"The program at {self._endpoint} is not a policyloop server ({error}).") from error
         if isinstance(answer, wire.Welcome):
             return answer
         reason = answer.message if isinstance(answer, wire.Error) else "It did not answer hello with welcome."

@@ -11,7 +11,7 @@ from robot.spec import PolicySpec, RobotSpec
 from robot.transport import messages as wire
 from robot.transport.arrays import Buffer
 from robot.transport.codec import decode_from_server, encode
-from robot.transport.handshake import Handshake, Peer, Refused, first_handshake
+from robot.transport.handshake import Garbled, Handshake, Peer, Refused, first_handshake
 
 _HELLO_PATIENCE_S = 2.0
 _FAIR_CHANCE_S = 1.0
@@ -40,7 +40,7 @@ class Session:
         self._handshake: Handshake | None = None
         self._handshake_s = 0.0
         self._outage_s: float | None = None
-        self._cause = ""
+        self._cause = self._garbled = ""
         self._counted_until = time.monotonic()
         self._fault: str | None = None
 
@@ -80,7 +80,7 @@ class Session:
 
     def reconnect(self, cause: str) -> None:
         """Start over on a new connection. `cause` is blamed if the server answers and the outage goes on."""
-        self._cause = cause
+        self._cause, self._garbled = cause, ""
         self._outage_s = self._outage_s or 0.0
         log.info("Reconnecting to the policy server at %s", self._endpoint)
         self._connection.close()
@@ -107,6 +107,8 @@ class Session:
         assert self._handshake is not None
         try:
             welcome = self._handshake.poll(timeout_s)
+        except Garbled as error:
+            welcome, self._garbled = None, f"its replies are malformed ({error.__cause__})"
         except Refused as error:
             self._fail(str(error))
         self._handshake_s += self._count_time(True)
@@ -115,7 +117,7 @@ class Session:
             self._resume(welcome)
         elif self._handshake_s > _FAIR_CHANCE_S:
             self._give_up_if_overdue(
-                "it accepts connections and answers nothing, so it may be frozen"
+                self._garbled or "it accepts connections and answers nothing, so it may be frozen"
                 if self._handshake.reached
                 else "it is gone, or the network is down"
             )
