@@ -8,10 +8,11 @@ INTEROP_PYTHON ?= $(shell for python in python3.12 "$$(PYENV_VERSION=3.12 pyenv 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 INTEROP_INSTALLED := .venv-interop/.installed
+PEERS_INSTALLED := .venv-interop/.peers
 GYM_INSTALLED := .venv-gym/.installed
 GYM_TESTS := tests/interop/test_gym_benchmarks.py
 
-.PHONY: demo test lint interop checkpoint results
+.PHONY: demo test lint interop checkpoint results bench
 
 demo: $(INSTALLED)
 	$(BIN)/policyloop demo
@@ -33,6 +34,10 @@ checkpoint: $(INSTALLED)
 # Regenerates docs/results.md and its plots.
 results: $(INSTALLED)
 	$(BIN)/python -m benchmarks.results
+
+# Measures speed and steadiness, beside the peers. Keep the machine quiet.
+bench: $(INSTALLED) $(PEERS_INSTALLED)
+	$(BIN)/python -m benchmarks.performance
 
 # The tests against real LeRobot, which has an environment of its own.
 interop: $(INTEROP_INSTALLED) $(GYM_INSTALLED)
@@ -59,6 +64,13 @@ $(INTEROP_INSTALLED): pyproject.toml | .venv-interop/bin/pip
 		'lerobot[dataset,training,feetech,dynamixel,diffusion,smolvla]==0.6.1' -e '.[sim,train,pretrained]' pytest hypothesis
 # openpi-client asks for NumPy 1, which it does not need and LeRobot cannot use.
 	.venv-interop/bin/pip install --disable-pip-version-check --no-deps openpi-client==0.1.2 msgpack msgpack-numpy==0.4.8
+	touch $@
+
+# physicalai's runtime needs none of its model back ends, whose Transformers LeRobot cannot use.
+$(PEERS_INSTALLED): $(INTEROP_INSTALLED)
+	.venv-interop/bin/pip install --disable-pip-version-check \
+		'lerobot[async]==0.6.1' websockets dm-tree loguru 'jsonargparse[signatures]>=4.50,<5'
+	.venv-interop/bin/pip install --disable-pip-version-check --no-deps physicalai==0.3.0
 	touch $@
 
 # gym-aloha needs an older MuJoCo than the other two environments have.
