@@ -1,0 +1,79 @@
+"""One server and 16 clients, each of which asks again as soon as it is answered."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from statistics import median
+
+import numpy as np
+
+from benchmarks.performance.figures import Figure, spread_ms
+from benchmarks.performance.rig import Sway, node, served
+from robot import Frame, Request
+from robot.transport.client import PolicyClient
+
+CLIENTS = 16
+COST_MS = 50
+
+
+def measure(quick: bool) -> list[Figure]:
+    spell_s, rounds = (0.5, 1) if quick else (2.0, 3)
+    with served(node("policy", Sway, size=[96, 96], cost_ms=COST_MS, max_batch=32)) as address:
+        alone, together = _contest(address, CLIENTS, spell_s, rounds)
+        lone_alone, lone_together = (each[0] for each in _contest(address, 1, spell_s, rounds))
+    with served() as address:
+        flow_alone, flow_together = _contest(address, CLIENTS, spell_s, rounds)
+    gain, counts = _rate(together) / _rate(alone), [len(each) for each in together]
+    added_ms = 1000 * (median(lone_together) - median(lone_alone))
+    return [
+        Figure(f"A stand-in that takes {COST_MS} ms a batch", _gain(alone, together), "10x", gain >= 10),
+        Figure(
+            "Replies to the worst and the best served client",
+            f"{min(counts)} and {max(counts)}; each {spread_ms(np.concatenate(together))}",
+            "None starved",
+            min(counts) >= 0.8 * max(counts),
+        ),
+        Figure(
+            "A lone client, unbatched and batched",
+            f"{spread_ms(lone_alone)} and {spread_ms(lone_together)}",
+            "No added wait",
+            added_ms < 0.01 * COST_MS,
+        ),
+        Figure("The shipped policy, on the CPU", _gain(flow_alone, flow_together)),
+    ]
+
+
+def _contest(address: str, count: int, spell_s: float, rounds: int) -> list[list[list[float]]]:
+    """Each client's round trips without batching and with it, in alternating spells."""
+    found: list[list[list[float]]] = [[[] for _ in range(count)] for _ in range(2)]
+    with ExitStack() as stack, ThreadPoolExecutor(count) as threads:
+        clients = [stack.enter_context(PolicyClient(address)) for _ in range(count)]
+        for realtime in [False, True] * rounds:
+            until = time.monotonic() + spell_s
+            asking = [threads.submit(_ask_until, client, realtime, until) for client in clients]
+            for samples, future in zip(found[realtime], asking, strict=True):
+                samples += future.result()
+    return found
+
+
+def _ask_until(client: PolicyClient, realtime: bool, until: float) -> list[float]:
+    state = np.zeros(len(client.spec.state), np.float32)
+    images = {each.name: np.zeros((each.height, each.width, 3), np.uint8) for each in client.spec.cameras}
+    request = Request(tick=0, state=state, history=(Frame(0, state, images),), realtime=realtime)
+    samples = []
+    while time.monotonic() < until:
+        start = time.perf_counter()
+        client.warm_up(request)
+        samples.append(time.perf_counter() - start)
+    return samples
+
+
+def _rate(clients: list[list[float]]) -> float:
+    """Replies a second. Every client always has one request out, so its round trips add up to its time."""
+    return sum(map(len, clients)) / max(map(sum, clients))
+
+
+def _gain(alone: list[list[float]], together: list[list[float]]) -> str:
+    return (
+        f"{_rate(alone):.0f} to {_rate(together):.0f} replies a second, {_rate(together) / _rate(alone):.1f}x"
+    )

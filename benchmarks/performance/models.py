@@ -1,0 +1,56 @@
+"""The shipped policy's inference, and the monitor's, on one thread."""
+
+import time
+from collections.abc import Callable
+from statistics import median
+
+import numpy as np
+
+from benchmarks.performance.figures import Figure, spread_ms
+from policies.flow.policy import FlowPolicy
+from policies.shipped import locate
+from robot import Frame, LatentMonitor, Observation, Request, run_episode
+from robot.control.monitors import Scene, latent_model
+from robot.step import Step
+from sim.backend import SimBackend
+from sim.tasks.pick_place import PickPlace
+
+
+def measure(quick: bool) -> list[Figure]:
+    eager, fast = FlowPolicy(task="pick_place", engine="torch"), FlowPolicy(task="pick_place")
+    steps: list[Step] = []
+    monitor = LatentMonitor(locate(None, "pick_place", latent_model.CARD, "monitor.path"))
+    with SimBackend(PickPlace()) as backend:
+        run_episode(backend, fast, on_step=steps.append)
+        seen = [Observation(step.observation.state, dict(step.observation.images), 0) for step in steps]
+        monitor.attach(backend.spec)
+    seen *= 1 if quick else 15
+    requests = [
+        Request(tick=tick, state=each.state, history=(Frame(tick, each.state, each.images),))
+        for tick, each in enumerate(seen)
+    ]
+    eager_s, fast_s = zip(
+        *((_timed(eager.plan, each), _timed(fast.plan, each)) for each in requests), strict=True
+    )
+    gap = max(np.abs(eager.plan(each) - fast.plan(each)).max() for each in requests[: len(steps)])
+    scenes = [Scene(tick, each, each.state, np.empty((0, 6))) for tick, each in enumerate(seen)]
+    monitor_s = [_timed(monitor.check, scene) for scene in scenes]
+    ratio = median(eager_s) / median(fast_s)
+    return [
+        Figure("A chunk in eager PyTorch", spread_ms(eager_s)),
+        Figure(
+            "A chunk in ONNX Runtime",
+            f"{spread_ms(fast_s)}, {ratio:.1f}x; within {gap:.0e} rad",
+            "2.5x",
+            ratio >= 2.5,
+        ),
+        Figure(
+            "The monitor's tick, two 96 x 96 cameras", spread_ms(monitor_s), "1 ms", median(monitor_s) < 1e-3
+        ),
+    ]
+
+
+def _timed(call: Callable, argument: object) -> float:
+    start = time.perf_counter()
+    call(argument)
+    return time.perf_counter() - start

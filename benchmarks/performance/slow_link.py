@@ -1,0 +1,80 @@
+"""Two 640 x 480 cameras through 20 Mbit/s and a round trip of 20 ms, to a policy that reads 224 x 224."""
+
+import time
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks.performance.figures import Figure, spread_ms
+from benchmarks.performance.relay import relayed
+from benchmarks.performance.rig import Rig, Sway, node, run, served
+from benchmarks.results import markdown
+from benchmarks.results.bench import FIRST_SEED
+from robot import Request
+from robot.control.binding import Binding
+from robot.control.episode import Episode
+from robot.control.loop import ControlLoop
+from robot.control.strategies import named_strategy
+from robot.evaluation.stored import StoredRun
+from robot.transport.client import PolicyClient
+
+QUALITY = 80
+
+
+def measure(quick: bool) -> list[Figure]:
+    rig = Rig(size=(480, 640))
+    with served(node("policy", Sway, size=[224, 224])) as server, relayed(server) as address:
+        with PolicyClient(address) as raw, PolicyClient(address, jpeg_quality=QUALITY) as jpeg:
+            rounds = [(_round_trip_s(rig, raw), _round_trip_s(rig, jpeg)) for _ in range(5 if quick else 100)]
+            raw_s, jpeg_s = zip(*rounds, strict=True)
+            in_the_loop = _play(rig, jpeg, 60 if quick else 600)
+    ratio = median(raw_s) / median(jpeg_s)
+    return [
+        Figure("Resized and sent raw", spread_ms(raw_s)),
+        Figure(
+            f"Resized and sent as JPEG, quality {QUALITY}",
+            f"{spread_ms(jpeg_s)}, {ratio:.1f}x",
+            "4x",
+            ratio >= 4,
+        ),
+        in_the_loop,
+        _success(4 if quick else 200),
+    ]
+
+
+def _round_trip_s(rig: Rig, client: PolicyClient) -> float:
+    binding = Binding(rig.spec, client.spec)
+    rig.act(rig.observe().state)
+    start = time.perf_counter()
+    frame = binding.frame(0, rig.observe())
+    client.warm_up(Request(tick=0, state=frame.state, history=(frame,)))
+    return time.perf_counter() - start
+
+
+def _play(rig: Rig, client: PolicyClient, ticks: int) -> Figure:
+    """With a horizon of 2, a request goes out whenever none is in flight. A backlog would age the plans."""
+    ages: list[int] = []
+    loop = ControlLoop(rig, client, strategy=named_strategy("async"), horizon=2, max_ticks=ticks)
+    result = Episode(loop, 0, lambda step: ages.append(step.observation_age)).run()
+    early, late = (median(part) for part in (ages[: ticks // 4], ages[-ticks // 4 :]))
+    return Figure(
+        f"{ticks} ticks at 30 Hz, with {result.policy_calls} requests",
+        f"{result.stalled_ticks} stalls; plans {early:g} ticks old at first, {late:g} at last",
+        "No stalls, no backlog",
+        not result.stalled_ticks and late <= early + 1,
+    )
+
+
+def _success(episodes: int) -> Figure:
+    runs = []
+    with TemporaryDirectory() as folder:
+        for quality in (QUALITY, "null"):
+            out = Path(folder, str(quality))
+            keys = f"episodes={episodes}", f"seed={FIRST_SEED}", f"link.jpeg_quality={quality}"
+            run("eval", *keys, "record=false", f"out={out}")
+            runs.append(StoredRun(out).results)
+    loss = 100 * (runs[1].summary.success_rate - runs[0].summary.success_rate)
+    measured = f"{markdown.success(runs[0])} against {markdown.success(runs[1])}"
+    return Figure(
+        f"`pick_place` success in %, JPEG and lossless, {episodes} seeds", measured, "Within 2", loss <= 2
+    )
