@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -36,7 +37,7 @@ class PolicyProcess:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        self._channel.sendall(json.dumps(node).encode() + b"\n")
+        _tell(self._channel, node)
 
     def address(self, timeout_s: float) -> str:
         """Wait until the policy has loaded."""
@@ -44,6 +45,8 @@ class PolicyProcess:
         try:
             with self._channel.makefile("rb") as lines:
                 answer = json.loads(lines.readline() or "{}")
+        except ConnectionError:
+            answer = {}
         except TimeoutError:
             raise PolicyFault(
                 f"The policy did not load in {timeout_s:g} s. Raise link.warm_up_timeout_s."
@@ -96,15 +99,22 @@ def _interpreter(given: object) -> str:
 
 
 def _serve(channel: socket.socket) -> None:
-    node = json.loads(channel.makefile("rb").readline())
+    if not (line := channel.makefile("rb").readline()):
+        return
+    node = json.loads(line)
     threading.Thread(target=_end_with_parent, args=[channel], daemon=True).start()
     try:
         server = PolicyServer(instantiate(node, "policy", {}), "tcp://127.0.0.1:*")
     except PolicyLoopError as error:
-        channel.sendall(json.dumps({"refused": str(error)}).encode() + b"\n")
+        _tell(channel, {"refused": str(error)})
         return
-    channel.sendall(json.dumps({"address": server.address}).encode() + b"\n")
+    _tell(channel, {"address": server.address})
     server.serve_forever()
+
+
+def _tell(channel: socket.socket, message: Mapping[str, Any]) -> None:
+    with suppress(ConnectionError):  # If the other side has ended, the next read finds that out.
+        channel.sendall(json.dumps(message).encode() + b"\n")
 
 
 def _end_with_parent(channel: socket.socket) -> None:

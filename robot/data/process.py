@@ -2,12 +2,15 @@
 
 import json
 import os
+import secrets
+import shutil
 import socket
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
 
 import msgspec
@@ -35,16 +38,20 @@ class WriterProcess:
         self._context = zmq.Context()
         self._orders: zmq.Socket[bytes] = self._context.socket(zmq.PAIR)
         self._orders.sndhwm, self._orders.linger, self._orders.reconnect_ivl = backlog, 0, -1
+        # The writer makes this folder and removes it. It is named here, in case the writer is killed between.
+        short_enough = gettempdir() if len(os.fsencode(gettempdir())) < 64 else "/tmp"
+        self._meeting_place = Path(short_enough, f"policyloop-{secrets.token_hex(8)}")
         self._line, theirs = socket.socketpair()
         with theirs:
             self.child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "robot.data.worker", root],
+                [sys.executable, "-P", "-m", "robot.data.worker", root, self._meeting_place],
                 stdin=theirs.fileno(),
                 env=os.environ | _ONE_THREAD,
                 start_new_session=True,  # Ctrl-C is for the loop, which still has an episode to commit.
             )
         try:
-            self._line.sendall(msgspec.json.encode(setup) + b"\n")
+            with suppress(ConnectionError):  # The wait says how the writer ended.
+                self._line.sendall(msgspec.json.encode(setup) + b"\n")
             self.wait_until(lambda: self._is_ready)
         except BaseException:
             self.stop()
@@ -102,9 +109,10 @@ class WriterProcess:
         self._line.close()
         self._context.destroy(linger=0)
         with suppress(subprocess.TimeoutExpired):
-            self.child.wait(1.0)
+            self.child.wait(1.0 if self._is_ready else 0)
         self.child.kill()
         self.child.wait()
+        shutil.rmtree(self._meeting_place, ignore_errors=True)
 
     def _take(self, report: messages.Report) -> None:
         match report:

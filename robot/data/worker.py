@@ -1,13 +1,13 @@
-"""The writer process: `python -m robot.data.worker ROOT`, with a socket to its recorder as standard input."""
+"""The writer: `python -m robot.data.worker ROOT MEETING_PLACE`. Its input is a socket to the recorder."""
 
 import os
+import shutil
 import socket
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory, gettempdir
 
 import msgspec
 import numpy as np
@@ -43,13 +43,15 @@ class Parent:
             raise ConfigError("policyloop was replaced by another version while it ran. Start it again.")
         return setup
 
-    def connect(self) -> None:
+    def connect(self, folder: Path) -> None:
         """Meet in a private folder, which lasts only until the first order shows that we have met."""
-        short_enough = gettempdir() if len(os.fsencode(gettempdir())) < 64 else "/tmp"
-        with TemporaryDirectory(prefix="policyloop-", dir=short_enough) as folder:
+        folder.mkdir(0o700)
+        try:
             self._orders.bind(address := f"ipc://{folder}/orders")
             self.report(messages.Listening(address))
             self._wait()
+        finally:
+            shutil.rmtree(folder)
         self.report(messages.Ready())
 
     def orders(self) -> Iterator[tuple[messages.Order, list[zmq.Frame]]]:
@@ -86,7 +88,7 @@ def obey(parent: Parent, writer: Writer, spec: RobotSpec) -> None:
                 return
 
 
-def record(parent: Parent, root: Path) -> None:
+def record(parent: Parent, root: Path, meeting_place: Path) -> None:
     setup = parent.read_setup()
     with ExitStack() as stack:
         try:
@@ -96,7 +98,7 @@ def record(parent: Parent, root: Path) -> None:
             raise ConfigError(f"Cannot record into {root}: {error}.") from error
         stack.callback(writer.discard)
         parent.report(messages.Stored(writer.results))
-        parent.connect()
+        parent.connect(meeting_place)
         os.nice(NICENESS)
         obey(parent, writer, setup.spec)
         writer.finish()
@@ -106,7 +108,7 @@ def main() -> None:
     parent = Parent()
     last: messages.Report
     try:
-        record(parent, Path(sys.argv[1]))
+        record(parent, Path(sys.argv[1]), Path(sys.argv[2]))
         last = messages.Closed()
     except ConnectionError:
         return

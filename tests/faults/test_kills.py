@@ -1,0 +1,59 @@
+"""`kill -9` at random moments, again and again in one run's folder."""
+
+import os
+import random
+import signal
+import time
+from collections import Counter
+
+import pytest
+
+from tests.faults.bench import SOAK, assert_in_agreement, listed, loadable, policy, until
+
+FOLDERS, KILLS = (4, 50) if SOAK else (1, 4)
+KEYS = (*policy(), "max_ticks=12", "out=run", "resume=true")
+
+
+def kill(bench, victim, wait):
+    """Returns once all of the run's processes have ended."""
+    client = bench.play("eval", "model", *KEYS, "episodes=1000000")
+    pid = client.pid if victim == "client" else until(lambda: bench.processes("robot.data.worker"), client)[0]
+    wait(client)
+    bench.note_shared_memory()
+    os.kill(pid, signal.SIGKILL)
+    if victim == "client":
+        client.wait()
+    else:
+        client.ends(1, "killed by signal 9", "resume=true")
+    bench.assert_nothing_left()
+    assert "Traceback" not in client.output, client.output
+
+
+@pytest.mark.parametrize("seed", range(FOLDERS))
+def test_no_finished_episode_is_lost_and_nothing_is_left_behind(bench, seed):
+    dice, out = random.Random(seed), bench.folder / "run"
+    stored, start_up_s, kills = [], [], Counter()
+
+    def in_mid_work(client):
+        began, before = time.monotonic(), len(bench.sent())
+        until(lambda: len(bench.sent()) > before, client)
+        start_up_s.append(time.monotonic() - began)
+        time.sleep(dice.uniform(0, 0.4))
+
+    def at_start_up(client):
+        time.sleep(dice.uniform(0, start_up_s[-2]))  # As long as it took when this victim was last waited for.
+
+    for number in range(KILLS):
+        victim = ("client", "writer")[number % 2]
+        wait = at_start_up if number % 6 in (2, 3) else in_mid_work
+        kill(bench, victim, wait)
+        before, stored = stored, loadable(out, first=len(stored))
+        assert stored[: len(before)] == before
+        assert stored[: len(listed(out))] == listed(out)
+        kills[f"{victim} {wait.__name__}"] += 1
+        kills["results behind the dataset"] += len(listed(out)) < len(stored)
+    bench.play("eval", "model", *KEYS, f"episodes={len(stored) + 1}").ends(0)
+    bench.assert_nothing_left()
+    assert_in_agreement(out)
+    assert listed(out)[:-1] == stored
+    print(f"\n{dict(kills)}, {len(stored)} episodes kept")
