@@ -20,6 +20,7 @@ _ENVIRONMENT = _ROOT / ".venv-interop"
 _VARIABLES = {
     "PYTHONPATH": str(_ROOT),
     "no_proxy": HOST,
+    "OMP_NUM_THREADS": "1",  # LeRobot is quicker so, with client and server on the same few cores.
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
