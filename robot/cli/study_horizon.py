@@ -99,10 +99,20 @@ def _evaluate(
 
 
 def _table(study: HorizonStudy) -> Table:
-    table = Table("policy", "context", "horizon", "success (95% CI)", "calls/100 ticks")
-    for cell, following in zip(study.cells, [*study.cells[1:], study.cells[-1]], strict=True):
+    caption = "Brackets hold 95% intervals. Ticks are the mean to success, and calls are for each 100 ticks."
+    first = "policy" if study.cells[0].expert is None else "expert"
+    table = Table(
+        first, "context", "horizon", "success", "ticks", "calls", caption=caption, caption_justify="left"
+    )
+    for cell in study.cells:
         summary = cell.summary
-        success, calls = share(summary.successes, summary.episodes), f"{summary.calls_per_100_ticks:.1f}"
-        last = following.horizon <= cell.horizon
-        table.add_row(cell.title, str(cell.context), str(cell.horizon), success, calls, end_section=last)
+        table.add_row(
+            cell.expert or cell.policy,
+            str(cell.context),
+            str(cell.horizon),
+            share(summary.successes, summary.episodes),
+            f"{cell.ticks_to_success[0]:.1f}" if summary.successes else "-",
+            f"{summary.calls_per_100_ticks:.1f}",
+            end_section=cell.horizon == study.cells[-1].horizon,
+        )
     return table

@@ -80,17 +80,18 @@ def test_study_errors_writes_its_files_and_resumes(tmp_path, capsys):
 
 def test_study_horizon_retrains_nothing_for_a_given_policy_and_resumes(tmp_path):
     assert (
-        main(["study", "horizon", *EXPERT, "horizons=[8,2]", "episodes=1", "seed=5", f"out={tmp_path}"]) == 0
+        main(["study", "horizon", *EXPERT, "horizons=[8,4]", "episodes=1", "seed=5", f"out={tmp_path}"]) == 0
     )
     assert main(["study", "--config", str(tmp_path / "config.yaml"), "episodes=2", "resume=true"]) == 0
     cells = json.loads((tmp_path / "horizon.json").read_text())["cells"]
     assert [(cell["expert"], cell["context"], cell["horizon"]) for cell in cells] == [
-        (None, 1, 2),
+        (None, 1, 4),
         (None, 1, 8),
     ]
     for cell in cells:
         run = json.loads((tmp_path / f"horizon_{cell['horizon']}" / "results.json").read_text())
         assert [episode["seed"] for episode in run["episodes"]] == [5, 6]
+        assert cell["ticks"] == [episode["ticks"] for episode in run["episodes"]]
         assert cell["summary"]["ci95"] == list(wilson_interval(2, 2))
         assert cell["summary"]["calls_per_100_ticks"] == pytest.approx(100 / cell["horizon"], abs=1.5)
     assert (tmp_path / "horizon.png").stat().st_size

@@ -35,9 +35,15 @@ def fit_growth(distances_m: Array, window: int) -> Growth:
     """
     logs = np.log(np.maximum(distances_m[:, :window], FLOOR_M))
     slopes = np.polyfit(np.arange(window), (logs - logs[:, :1]).T, 1)[0]
-    rate, count = float(slopes.mean()), len(slopes)
-    margin = float(stats.t.ppf(0.975, count - 1) * slopes.std(ddof=1)) / math.sqrt(count)
+    rate, margin = float(slopes.mean()), mean_margin(slopes)
     label = Label.UNRESOLVED
     if abs(rate) > margin and abs(rate) * window >= math.log(2):
         label = Label.EXPANDING if rate > 0 else Label.CONTRACTING
     return Growth(window, rate, (rate - margin, rate + margin), label)
+
+
+def mean_margin(samples: Array) -> float:
+    """Half the width of Student's 95% interval for the mean, or NaN for fewer than two samples."""
+    if len(samples) < 2:
+        return math.nan
+    return float(stats.t.ppf(0.975, len(samples) - 1) * stats.sem(samples))

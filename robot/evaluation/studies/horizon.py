@@ -1,15 +1,22 @@
 """Success over open-loop horizon and context length: the content of `horizon.json`, and its picture."""
 
+import math
+from collections.abc import Callable
+from itertools import compress
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from msgspec import Struct
 
 from robot.evaluation.results import Results, Summary
+from robot.evaluation.studies.growth import mean_margin
 
 FORMAT = 1
+Estimate = tuple[float, float, float]
+"""A value, and the ends of its 95% interval."""
 
 
 class Cell(Struct, kw_only=True):
@@ -23,6 +30,8 @@ class Cell(Struct, kw_only=True):
     summary: Summary
     successes: list[bool]
     """For each seed in order, so that cells can be compared in pairs."""
+    ticks: list[int]
+    """Likewise. A policy that lingers shows here before it shows in the success rate."""
 
     @classmethod
     def of(cls, expert: str | None, context: int, results: Results) -> Self:
@@ -34,7 +43,20 @@ class Cell(Struct, kw_only=True):
             fingerprint=results.setup.fingerprint,
             summary=results.summary,
             successes=[episode.success for episode in results.episodes],
+            ticks=[episode.ticks for episode in results.episodes],
         )
+
+    @property
+    def success_percent(self) -> Estimate:
+        low, high = self.summary.ci95
+        return 100 * self.summary.success_rate, 100 * low, 100 * high
+
+    @property
+    def ticks_to_success(self) -> Estimate:
+        """The mean, with Student's interval. NaN where there are too few successes."""
+        wins = list(compress(self.ticks, self.successes))
+        mean, margin = float(np.mean(wins or math.nan)), mean_margin(np.array(wins))
+        return mean, mean - margin, mean + margin
 
     @property
     def title(self) -> str:
@@ -54,30 +76,30 @@ def history_of(context: int) -> list[int]:
 
 def draw(study: HorizonStudy, path: Path) -> None:
     titles = list(dict.fromkeys(cell.title for cell in study.cells))
-    figure = Figure((1 + 4.4 * len(titles), 3.9), layout="constrained")
-    for axes, title in zip(figure.subplots(1, len(titles), squeeze=False)[0], titles, strict=True):
-        _panel(axes, [cell for cell in study.cells if cell.title == title])
-    figure.savefig(path, dpi=110, metadata={"Software": None})
+    figure = Figure((1 + 4.2 * len(titles), 5.4), layout="constrained")
+    grid = figure.subplots(2, len(titles), squeeze=False, sharex=True, sharey="row")
+    for (top, bottom), title in zip(grid.T, titles, strict=True):
+        cells = [cell for cell in study.cells if cell.title == title]
+        _panel(top, cells, lambda cell: cell.success_percent)
+        _panel(bottom, cells, lambda cell: cell.ticks_to_success)
+        top.set(title=title, ylim=(-3, 103))
+        bottom.set_xlabel("Horizon, rows played between plans")
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False)
+    grid[0, 0].set_ylabel("Success, % (95% interval)")
+    grid[1, 0].set_ylabel("Mean ticks to success")
+    figure.savefig(path, dpi=100, metadata={"Software": None})
 
 
-def _panel(axes: Axes, cells: list[Cell]) -> None:
+def _panel(axes: Axes, cells: list[Cell], measure: Callable[[Cell], Estimate]) -> None:
     contexts = sorted({cell.context for cell in cells})
     for index, context in enumerate(contexts):
-        curve = sorted((cell for cell in cells if cell.context == context), key=lambda cell: cell.horizon)
-        apart = 1.05 ** (index - (len(contexts) - 1) / 2)  # So that the intervals do not hide each other.
-        summaries = [cell.summary for cell in curve]
-        axes.errorbar(
-            [cell.horizon * apart for cell in curve],
-            [100 * summary.success_rate for summary in summaries],
-            [[100 * abs(s.ci95[side] - s.success_rate) for s in summaries] for side in (0, 1)],
-            marker="o",
-            elinewidth=0.8,
-            label=f"context {context}",
-        )
+        curve = [cell for cell in cells if cell.context == context]
+        apart = 1.07 ** (index - (len(contexts) - 1) / 2)  # So that the intervals do not hide each other.
+        value, *ends = np.array([measure(cell) for cell in curve]).T
+        x, errors = [cell.horizon * apart for cell in curve], np.abs(np.array(ends) - value)
+        axes.errorbar(x, value, errors, marker="o", elinewidth=0.8, label=f"context {context}")
     horizons = sorted({cell.horizon for cell in cells})
-    axes.set(title=cells[0].title, xscale="log", ylim=(-3, 103))
-    axes.set(xlabel="Horizon, rows played between plans", ylabel="Success, % (95% interval)")
+    axes.set_xscale("log")
     axes.set_xticks(horizons, list(map(str, horizons)))
     axes.minorticks_off()
     axes.grid(alpha=0.25)
-    axes.legend(frameon=False)
