@@ -64,28 +64,26 @@ class ConfiguredRig:
 
     @contextmanager
     def open_run(self, name: str, loop: ControlLoop) -> Iterator[tuple[Path, RunLog]]:
-        config = amended(self._config, ["policy=none"]) if loop is self.teleop else self._config
+        config = amended(self._config, ["policy=none"]) if loop.pilot_only else self._config
         folder = self._folder(name)
         with (
             claim(folder, stored_config(config, folder), resume=True),
             open_log(folder, describe(loop), loop.spec, self._keys.record) as run_log,
         ):
+            self._opened.add(name)
             yield folder, run_log
 
     @contextmanager
-    def open_trial(
-        self, should_stop: Callable[[], bool], on_step: Callable[[Step], None]
-    ) -> Iterator[tuple[Path, Trial]]:
+    def open_trial(self, on_step: Callable[[Step], None]) -> Iterator[tuple[Path, Trial]]:
         assert self._candidates is not None
         folder = self._folder("trial")
-        with open_trial(self._whole, self._candidates, folder, should_stop, on_step) as trial:
+        with open_trial(self._whole, self._candidates, folder, lambda: False, on_step) as trial:
             yield folder, trial
 
     def _folder(self, name: str) -> Path:
         """The next free one. With `resume`, the first that is opened is the last of its name instead."""
         free = next(number for number in count(1) if not (self._out / f"{name}-{number}").exists())
         resumed = self._keys.resume and name != "debug" and name not in self._opened and free > 1
-        self._opened.add(name)
         return self._out / f"{name}-{free - resumed}"
 
 
@@ -102,7 +100,7 @@ def open_rig(config: DictConfig, out: Path, operator: Operator) -> Iterator[Conf
             candidates = stack.enter_context(open_candidates(config))
             ends, loops = candidates.ends, list(candidates.loops.values())
         else:
-            ends = stack.enter_context(open_ends(config))
+            ends = stack.enter_context(open_ends(config, policy_optional=config.teleop is not None))
             loops = [stack.enter_context(make_loop(config, ends))]
         for loop in loops:
             preview(loop, keys.record)

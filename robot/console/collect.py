@@ -1,65 +1,35 @@
 """The Collect view: an episode is recorded, judged for quality, and stored only if the operator keeps it."""
 
+import math
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import closing
 from functools import partial
+from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from robot.console import commands
 from robot.console.desk import Phase
 from robot.console.station import Shelf, Station
+from robot.console.take import Take
 from robot.control.episode import Episode
 from robot.control.loop import ControlLoop
 from robot.control.result import EpisodeResult
-from robot.data.columns import REPEATED, RowFormat
-from robot.data.quality import assess
 from robot.errors import ConfigError, StopReason
-from robot.evaluation.folder import RunLog
 from robot.evaluation.results import is_decided
 from robot.evaluation.runner import needs_attendance
 from robot.step import Step
 
+_LISTED = 100
 _UNUSABLE = (StopReason.REDO, StopReason.RECORDING_FAULT)
-
-
-class Take:
-    """One episode on its way to the dataset. Its last step waits, since it must say whether it succeeded."""
-
-    def __init__(self, loop: ControlLoop, log: RunLog) -> None:
-        self.log = log
-        self._rate_hz, self._format = loop.spec.rate_hz, RowFormat(loop.spec)
-        self._rows: list[bytes] = []
-        self._repeated: list[bool] = []
-        self._last: Step | None = None
-        if log.recorder is not None:
-            log.recorder.begin(loop.instruction)
-
-    def add(self, step: Step) -> None:
-        last, self._last = self._last, step
-        before, now = last.observation.images if last else {}, step.observation.images
-        self._rows.append(self._format.pack(step))
-        self._repeated.append(any(np.array_equal(before[camera], now[camera]) for camera in before))
-        if last is not None and self.log.recorder is not None:
-            self.log.recorder.add(last)
-
-    def flags(self, result: EpisodeResult) -> dict[str, str]:
-        table = np.frombuffer(b"".join(self._rows), self._format.dtype)
-        columns = {key: table[key] for key in self._format.names} | {REPEATED: np.array(self._repeated)}
-        return assess(columns, {"overruns": result.overruns}, self._rate_hz).flags
-
-    def keep(self, result: EpisodeResult) -> None:
-        if self._last is not None and self.log.recorder is not None:
-            self.log.recorder.add(replace(self._last, success=result.success))
-        self.log.add(result)
 
 
 class Collect:
     def __init__(self, station: Station) -> None:
         self.pending: tuple[Take, EpisodeResult, dict[str, Any]] | None = None
-        self._station, self._desk, self._shelf = station, station.desk, Shelf("collect", station.rig)
-        self._kept: list[dict[str, Any]] = []
+        self._station, self._desk = station, station.desk
+        self._shelves = {"policy": Shelf("collect", station.rig), "teleop": Shelf("teleop", station.rig)}
+        self._shelf = self._shelves["policy"]
+        self._kept: dict[Path | None, list[dict[str, Any]]] = {}
         self.handlers: dict[type, Callable[[Any], None]] = {
             commands.Collect: self._start,
             commands.Keep: self._keep,
@@ -72,32 +42,29 @@ class Collect:
             "folder": folder and str(folder),
             "count": len(log.results.episodes) if log else 0,
             "discarded": len(log.results.redone) if log else 0,
-            "kept": self._kept,
+            "kept": self._kept.get(folder, [])[-_LISTED:],
             "review": self.pending and self.pending[2],
         }
 
     def close(self) -> None:
         """An episode that nobody judged is kept as it ended."""
-        try:
+        with closing(self._shelves["policy"]), closing(self._shelves["teleop"]):
             if self.pending is not None:
                 self.pending[0].keep(self.pending[1])
-        finally:
-            self._shelf.close()
 
     def _start(self, collect: commands.Collect) -> None:
-        rig, log = self._station.rig, self._shelf.log
+        rig, shelf = self._station.rig, self._shelves[collect.by]
         self._desk.require(Phase.IDLE)
         if self._station.blind:
             raise ConfigError("Collecting has to wait until the trial is over.")
         if (loop := rig.teleop if collect.by == "teleop" else rig.loop) is None:
             raise ConfigError("There is nothing to drive with. Start with teleop=keyboard, or a leader arm.")
-        if log and self._shelf.fits(loop) and len(log.results.episodes) == rig.episodes:
+        if shelf.log and shelf.fits(loop) and len(shelf.log.results.episodes) >= (rig.episodes or math.inf):
             raise ConfigError(f"All {rig.episodes} episodes have been collected.")
+        self._shelf = shelf
         self._desk.start("collect", Phase.RUNNING, partial(self._record, loop))
 
     def _record(self, loop: ControlLoop) -> None:
-        if not self._shelf.fits(loop):
-            self._kept = []
         take = Take(loop, self._shelf.open(loop))
 
         def note(step: Step) -> None:
@@ -124,7 +91,7 @@ class Collect:
             result.stop_reason = StopReason.SUCCESS if keep.success else StopReason.FAILURE
         self.pending = None
         take.keep(result)
-        self._kept = [*self._kept[-199:], row | {"outcome": result.stop_reason}]
+        self._kept.setdefault(self._shelf.folder, []).append(row | {"outcome": result.stop_reason})
 
     def _discard(self, _: commands.Discard) -> None:
         take, result, _row = self._under_review()

@@ -9,15 +9,15 @@ import msgspec
 from robot.console import commands
 from robot.console.channel import Channel, ServerFault
 from robot.console.collect import Collect
-from robot.console.controls import Controls, Shovable
+from robot.console.controls import Controls
 from robot.console.debug import Debug
+from robot.console.describe import describe_robot, describe_settings
 from robot.console.desk import Desk, Phase
 from robot.console.evaluate import Evaluate
 from robot.console.station import Rig, Station
 from robot.console.telemetry import Telemetry
 from robot.console.wire import Answer, Look, Order, Presence
 from robot.errors import ConfigError, Fault, Stopped
-from robot.spec import names
 
 FORMAT = 1
 
@@ -100,8 +100,10 @@ class Console:
                 self._desk.require(Phase.PAUSED)
                 command = commands.Run()  # Which takes up any new settings.
             self._handlers[type(command)](command)
-        except ConfigError as refusal:
+        except (ConfigError, Fault) as refusal:
             self._channel.answer(Answer(order.id, str(refusal)))
+            if isinstance(refusal, Fault):
+                raise
             return
         if command.moves:
             self._desk.entrust(order.client, order.sent_s)
@@ -137,8 +139,8 @@ class Console:
             "steered": desk.steered,
             "piloted": desk.steered or bool(step and step.intervention),
             **self._controls.describe(),
-            "robot": _describe_robot(station.rig),
-            "settings": None if station.blind else _describe_settings(station.rig),
+            "robot": describe_robot(station.rig),
+            "settings": None if station.blind else describe_settings(station.rig),
             "joints": telemetry.joints(),
             "skeletons": telemetry.skeletons(telemetry.measured()),
             "debug": self._debug.describe(),
@@ -150,32 +152,3 @@ class Console:
         if (fault := self._controls.fault) is not None:
             return "stopped" if isinstance(fault, Stopped) else "fault"
         return "review" if self._collect.pending is not None else self._desk.phase
-
-
-def _describe_robot(rig: Rig) -> dict[str, Any]:
-    loop, pilot = rig.loop, rig.loop.pilot
-    return {
-        "name": loop.backend.spec.name,
-        "simulated": loop.backend.simulated,
-        "rate_hz": loop.clock.rate_hz,
-        "speed_scale": loop.motion.speed_scale,
-        "state": names(loop.spec.state),
-        "cameras": names(loop.spec.cameras),
-        "shoves": isinstance(loop.backend, Shovable),
-        "has_policy": not loop.pilot_only,
-        "teleop": None if pilot is None else "keys" if pilot.needs_keys else "device",
-    }
-
-
-def _describe_settings(rig: Rig) -> dict[str, Any]:
-    loop = rig.loop
-    return {
-        "policy": loop.link.spec.name,
-        "strategy": loop.strategy.name,
-        "horizon": loop.horizon,
-        "instruction": loop.instruction,
-        "chunk_rows": loop.policy.chunk_rows,
-        "monitored": loop.monitor is not None,
-        "chosen": rig.chosen,
-        "strategies": rig.strategies,
-    }

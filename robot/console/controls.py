@@ -27,7 +27,7 @@ class Controls:
         self._stop_file = self._loop.drive.stop.file
         self._confirmed = confirmed
         self.handlers: dict[type, Callable[[Any], None]] = {
-            commands.Stop: lambda _: self._stop_file.touch(),
+            commands.Stop: self._stop,
             commands.Clear: self._clear,
             commands.Confirm: self._confirm,
             commands.Pause: lambda _: self._desk.hold(),
@@ -61,7 +61,7 @@ class Controls:
             return
         self.fault, self._loop.drive.may_park = fault, False
         self._desk.end()
-        log.warning(_in_full(fault))
+        log.warning(self._cause(fault) if isinstance(fault, Stopped) else _in_full(fault))
 
     def _cause(self, fault: Fault) -> str:
         if isinstance(fault, Stopped):
@@ -75,6 +75,14 @@ class Controls:
         simulated = self._loop.backend.simulated
         return isinstance(fault, Stopped | PolicyFault) or (simulated and isinstance(fault, BackendFault))
 
+    def _stop(self, _: commands.Stop) -> None:
+        """The server has set it already. Setting it again undoes a clear that was on its way."""
+        try:
+            self._stop_file.touch()
+        except OSError as error:
+            self._desk.notice = f"Cannot write {self._stop_file}: {error.strerror}. Only this arm is stopped."
+            self.halt(Stopped(self._desk.notice))
+
     def _clear(self, _: commands.Clear) -> None:
         if self.fault is None:
             raise ConfigError("There is nothing to clear.")
@@ -82,7 +90,10 @@ class Controls:
             raise ConfigError(
                 "This fault cannot be cleared. Put its cause right, and start the console anew."
             )
-        self._stop_file.unlink(missing_ok=True)
+        try:
+            self._stop_file.unlink(missing_ok=True)
+        except OSError as error:
+            raise ConfigError(f"Cannot remove {self._stop_file}: {error.strerror}.") from error
         self.fault, self._loop.drive.may_park = None, True
 
     def _confirm(self, _: commands.Confirm) -> None:

@@ -46,8 +46,9 @@ class Debug:
 
     def stage(self) -> None:
         robot, self._seed = self._station.rig.loop.backend, next(self._seeds)
-        self._drive.prepare(self._seed, True, self._desk.should_stop)
-        self._station.staged = robot.simulated or not self._desk.should_stop()
+        self.stepper.forget()
+        self._drive.prepare(self._seed, True, self._desk.should_halt)
+        self._station.staged = robot.simulated or not self._desk.should_halt()
         if robot.simulated and robot.spec.action_kind is ActionKind.JOINT_POSITION:
             self._home = self._targets()
 
@@ -62,7 +63,7 @@ class Debug:
     def _play(self) -> None:
         if not self._station.staged:
             self.stage()
-        if self._desk.poll() is not None:  # A pause on the way to the start.
+        if self._desk.should_halt():
             return
         loop = self._playing = self._station.rig.loop
         log = self.shelf.open(loop)
@@ -83,7 +84,10 @@ class Debug:
             else:
                 log.add_fault(episode.result)
             raise
-        (log.add if episode.result.ticks and not _redone(episode.result) else log.drop)(episode.result)
+        if episode.result.ticks and not _redone(episode.result):
+            log.add(episode.result)
+        else:
+            log.drop(episode.result)
 
     def _conclude(self, result: EpisodeResult) -> None:
         if is_decided(result) or _redone(result):
@@ -93,12 +97,10 @@ class Debug:
     def _move(self, job: Job) -> None:
         self._desk.require(Phase.IDLE, Phase.PAUSED, Phase.MOVING, activity="debug")
         self._desk.start("debug", Phase.MOVING, job)
-        if job == self.stage:
-            self.stepper.forget()
 
     def _move_to(self, pose: Callable[[], Mapping[str, float]]) -> None:
         self._drive.engage()
-        self._drive.move_to(pose(), self._desk.should_stop)
+        self._drive.move_to(pose(), self._desk.should_halt)
 
     def _go_home(self, _: commands.Home) -> None:
         if not self._home:
@@ -134,7 +136,6 @@ class Debug:
 
     def _plan(self) -> None:
         if not self._station.staged and self._station.rig.loop.backend.simulated:
-            self.stepper.forget()
             self.stage()
         self.stepper.preview(self._seed)
 

@@ -69,6 +69,12 @@ class Desk(Operator):
             self.hold()
         return self._ending or self.interrupted()
 
+    def should_halt(self) -> bool:
+        """`should_stop` for a slow move, which a pause ends too."""
+        if self.poll() is not None:
+            self.end()
+        return self._ending
+
     def entrust(self, client: str, heard_s: float) -> None:
         self.owner, self._heard_s = client, heard_s
 

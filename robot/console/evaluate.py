@@ -80,7 +80,7 @@ class Evaluate:
         self._desk.milestone = milestone.number
 
     def _play(self) -> None:
-        self._station.staged = False
+        self._station.staged, self._desk.steered = False, self._rig.loop.pilot_only
         turns = self._open_trial() if self._rig.candidates else self._open_solo()
         self._update(turns)
         if (turn := turns.next_turn()) is not None:
@@ -89,7 +89,7 @@ class Evaluate:
 
     def _open_trial(self) -> Trial:
         if self._trial is None:
-            opened = self._rig.open_trial(lambda: False, self._note)
+            opened = self._rig.open_trial(self._note)
             self._shelf.folder, self._trial = self._stack.enter_context(opened)
         return self._trial
 

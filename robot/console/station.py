@@ -37,9 +37,7 @@ class Rig(Protocol):
 
     def open_run(self, name: str, loop: ControlLoop) -> AbstractContextManager[tuple[Path, RunLog]]: ...
 
-    def open_trial(
-        self, should_stop: Callable[[], bool], on_step: Callable[[Step], None]
-    ) -> AbstractContextManager[tuple[Path, Trial]]: ...
+    def open_trial(self, on_step: Callable[[Step], None]) -> AbstractContextManager[tuple[Path, Trial]]: ...
 
 
 @dataclass
@@ -65,13 +63,13 @@ class Shelf:
     _stack: ExitStack = field(default_factory=ExitStack)
 
     def fits(self, loop: ControlLoop) -> bool:
-        return self._settings == (loop.pilot_only, loop.strategy.name, loop.horizon)
+        return self._settings == (loop.strategy.name, loop.horizon)
 
     def open(self, loop: ControlLoop) -> RunLog:
         if self.log is None or not self.fits(loop):
             self.close()
             self.folder, self.log = self._stack.enter_context(self.rig.open_run(self.name, loop))
-            self._settings = loop.pilot_only, loop.strategy.name, loop.horizon
+            self._settings = loop.strategy.name, loop.horizon
         return self.log
 
     def close(self) -> None:

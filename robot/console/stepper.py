@@ -20,6 +20,8 @@ from robot.link import NoLink
 from robot.spec import Array, names
 from robot.step import Step
 
+_SETTLE_S = 0.3
+"""An arm that has just played a step is still on its way."""
 _MOVED = 0.02
 """A joint that is this share of its range from where it was seen makes a preview stale."""
 
@@ -29,6 +31,8 @@ class Plan:
     rows: Array
     origin: Array
     """The joints when it was asked for."""
+    held: Array
+    """The command that held the arm then."""
     shown: dict[str, Any]
 
 
@@ -61,7 +65,8 @@ class Stepper:
     def is_stale(self, plan: Plan) -> bool:
         loop = self._station.rig.loop
         spans = [1.0 if c.low is None or c.high is None else c.high - c.low for c in loop.backend.spec.state]
-        return bool((np.abs(_seen(loop).state - plan.origin) > _MOVED * np.array(spans)).any())
+        pushed = np.abs(_seen(loop).state - plan.origin) > _MOVED * np.array(spans)
+        return bool(pushed.any()) or not np.allclose(loop.drive.holding, plan.held, atol=1e-4)
 
     def require_fresh(self, plan: Plan) -> None:
         if self.is_stale(plan):
@@ -73,6 +78,8 @@ class Stepper:
         if self._exchange is None:
             loop.link.reset(seed)
             self._exchange = loop.new_exchange(seed)
+        for _ in range(0 if loop.backend.simulated else round(_SETTLE_S * loop.clock.rate_hz)):
+            loop.drive.idle()
         origin = loop.drive.sense().state
         try:
             rows = self._ask(loop, self._exchange)
@@ -81,7 +88,7 @@ class Stepper:
         if rows is not None:
             self._count += 1
             rows = loop.space.align(rows, loop.drive.holding)
-            self.plan = Plan(rows[: loop.horizon], origin, self._show(loop, rows))
+            self.plan = Plan(rows[: loop.horizon], origin, loop.drive.holding, self._show(loop, rows))
 
     def commit(self, plan: Plan, seed: int) -> EpisodeResult:
         """The monitor watches, and an alarm ends the step. A corrector would change what was shown."""

@@ -1,6 +1,7 @@
 """The HTTP API, and the socket over which the page watches."""
 
 import base64
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -32,7 +33,9 @@ class Api:
         if (kind := COMMANDS.get(name)) is None:
             raise Refusal(404, str(unknown_name("command", name, COMMANDS)))
         if kind is Stop:  # From here it takes effect whatever the body holds, and however busy the loop is.
-            Path(self._launch.stop_file).touch()
+            with suppress(OSError):  # The loop tries too, and stops even if that fails.
+                Path(self._launch.stop_file).touch()
+            return web.json_response((await self._relay.order(client, name, {})).state)
         if kind.moves and not client:
             raise Refusal(400, "A motion lasts only while its sender is heard from. Name it in X-Client.")
         try:

@@ -73,7 +73,8 @@ function settingsForm(settings) {
     const node = ui.select(label, options.map((name) => labelled(name, used)), before[key], (value) => change(key, read(value), node));
     return el("label", el("span", label), node);
   };
-  const instruction = el("input", { value: settings.instruction, dir: "auto", title: "Enter applies it" });
+  const instruction = el("textarea", { rows: 3, dir: "auto", title: "Enter applies it" }, settings.instruction);
+  instruction.addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && (event.preventDefault(), instruction.blur()));
   instruction.addEventListener("change", () => change("instruction", instruction.value, instruction));
   return [
     picker("Strategy", "strategy", [...new Set([chosen.strategy, ...strategies])]),
@@ -89,7 +90,7 @@ function jointRow({ name, unit, low, high, jogs }, index, size) {
   watch(
     ({ joints }) => [joints[index].measured?.toFixed(2), joints[index].sent?.toFixed(2)],
     ([now, target]) => {
-      figure.textContent = now?.replace(/^-(0\.00)$/, "$1").replace("-", "−") ?? "";
+      figure.textContent = now == null ? "" : `${now.replace(/^-(0\.00)$/, "$1").replace("-", "−")} ${unit === "opening" ? "open" : unit}`;
       [measured.style.left, sent.style.left, sent.hidden] = [share(now), share(target), target == null];
     },
   );

@@ -42,7 +42,7 @@ function verdictCard(verdict) {
 function turnList(board) {
   const result = ({ success }) => (success == null ? ui.chip("next", "info") : outcomeChip(success ? "success" : "failure"));
   const columns = [
-    { title: "Turn", cell: (turn) => el("span.nowrap", turnName(board, turn)) },
+    { title: board.trial ? "Turn" : "Number", cell: (turn) => el("span.nowrap", turnName(board, turn)) },
     { title: "Outcome", cell: result },
     board.milestones.length > 0 && { title: "Milestone", cell: (turn) => board.milestones[turn.milestone - 1] },
     { title: "Instruction", cell: (turn) => el("bdi.text", turn.instruction) },

@@ -21,7 +21,7 @@ const currentView = () => (Object.hasOwn(TABS, location.hash.slice(1)) ? locatio
 function pressKey(event) {
   if (event.key === "Escape") return event.repeat || link.send("stop");
   const { state } = link;
-  const typing = event.target.matches?.("input:not([type=range]), select");
+  const typing = event.target.matches?.("textarea, select");
   if (!state || typing || event.ctrlKey || event.metaKey || event.altKey) return;
   const steers = state.piloted && state.robot.teleop === "keys" && STEERING[event.key];
   const pauses = event.key === " " && ["running", "moving", "planning", "stepping"].includes(state.phase);
@@ -77,7 +77,7 @@ function start() {
     for (const watcher of watchers) watcher(link.state ?? {});
   }
   link.wantsPictures = () => currentView() !== "results";
-  link.events.addEventListener("update", update);
+  link.announce = update;
   addEventListener("hashchange", () => (link.takeToken() ? location.reload() : ((link.refusal = ""), update())));
   addEventListener("keydown", pressKey, true);
   link.takeToken();

@@ -11,8 +11,11 @@ const link = {
   /** Why the last command was refused, or "". */
   refusal: "",
   client: crypto.randomUUID(),
-  /** It is sent "update" with any new pictures as its detail. */
-  events: new EventTarget(),
+  /** The newest JPEG of each camera, in base 64, and how many sets have come. */
+  pictures: {},
+  picturesSeen: 0,
+  /** Called whenever any of these has changed. */
+  announce: () => {},
   wantsPictures: () => false,
 
   /** The token leaves the address, so that it is not in screenshots or bookmarks. */
@@ -45,8 +48,6 @@ const link = {
     return !link.refusal;
   },
 
-  announce: (pictures) => link.events.dispatchEvent(new CustomEvent("update", { detail: pictures })),
-
   connect() {
     const token = sessionStorage.getItem("token");
     const lose = (trouble) => ((link.trouble = trouble), link.announce());
@@ -61,7 +62,8 @@ const link = {
       const { state, ticks, pictures } = JSON.parse(data);
       if (state) Object.assign(link, { state, trouble: "" });
       if (ticks.length) link.ticks = [...link.ticks, ...ticks].slice(-300);
-      link.announce(pictures);
+      if (pictures) Object.assign(link, { pictures, picturesSeen: link.picturesSeen + 1 });
+      link.announce();
       ask();
     };
   },

@@ -11,9 +11,9 @@ function svg(tag, attributes, ...children) {
 /** `row()` is the previewed row to show. */
 function armModel({ skeletons }, row) {
   const length = (points) => points.slice(1).reduce((sum, point, i) => sum + Math.hypot(...point.map((x, k) => x - points[i][k])), 0);
-  const reach = 0.9 * Math.max(0.1, ...skeletons.map(length));
+  const reach = 0.8 * Math.max(0.1, ...skeletons.map(length));
   const projections = {
-    side: { flat: ([x, , z]) => [x, -z], top: -0.85 },
+    side: { flat: ([x, , z]) => [x, -z], top: -0.88 },
     above: { flat: ([x, y]) => [x, -y], top: -0.5 },
   };
 
@@ -27,7 +27,7 @@ function armModel({ skeletons }, row) {
     const path = (index, from, to, kind) => line(preview.skeletons.slice(from, to).map((pose) => pose[index].at(-1)), kind);
     return svg(
       "svg",
-      { viewBox: `-18 ${100 * top} 112 100`, role: "img", "aria-label": "A model of the arm" },
+      { viewBox: `-18 ${100 * top} 104 100`, role: "img", "aria-label": "A model of the arm" },
       svg("line", { class: "ground", x1: -100, x2: 200, y1: 0, y2: 0 }),
       arms.map((points) => arm(points, "now")),
       preview?.skeletons[at].map((points, index) => [

@@ -67,11 +67,16 @@ const keyboardHelp = () =>
   );
 
 function cameras({ robot }) {
-  const images = new Map(robot.cameras.map((name) => [name, el("img", { alt: `Camera ${name}` })]));
-  link.events.addEventListener("update", ({ detail }) => {
-    for (const [name, jpeg] of Object.entries(detail ?? {})) images.get(name).src = `data:image/jpeg;base64,${jpeg}`;
+  const figures = robot.cameras.map((name) => {
+    const shape = () => figure.style.setProperty("--aspect", image.naturalWidth / image.naturalHeight);
+    const image = el("img", { alt: `Camera ${name}`, onload: shape });
+    const figure = el("figure", image, el("figcaption", name));
+    watch(
+      () => [link.picturesSeen, location.hash],
+      () => link.pictures[name] && figure.offsetParent && (image.src = `data:image/jpeg;base64,${link.pictures[name]}`),
+    );
+    return figure;
   });
-  const figures = [...images].map(([name, image]) => el("figure", image, el("figcaption", name)));
   return el(".cameras", figures.length ? figures : el(".empty", "This robot has no cameras."));
 }
 

@@ -48,7 +48,7 @@ function tickPlots({ robot }) {
       legend: ui.legend(key),
       pick: newest,
       empty: (state) => (state.blind ? "Hidden until the trial is over." : missing(state) || (newest() ? "" : "Nothing has run yet.")),
-      series: () => ({ series: series(), range: [-300 / robot.rate_hz, 0.15] }),
+      series: () => ({ series: series(), range: [-Math.max(90, link.ticks.length) / robot.rate_hz, 0.05] }),
       layout: { yaxis: { rangemode: "tozero" } },
     });
   const joints = robot.state.map((name, index) => ({ name, color: seriesColor(index) }));

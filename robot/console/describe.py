@@ -1,0 +1,36 @@
+"""The parts of the state that say what is being played with."""
+
+from typing import Any
+
+from robot.console.controls import Shovable
+from robot.console.station import Rig
+from robot.spec import names
+
+
+def describe_robot(rig: Rig) -> dict[str, Any]:
+    loop, pilot = rig.loop, rig.loop.pilot
+    return {
+        "name": loop.backend.spec.name,
+        "simulated": loop.backend.simulated,
+        "rate_hz": loop.clock.rate_hz,
+        "speed_scale": loop.motion.speed_scale,
+        "state": names(loop.spec.state),
+        "cameras": names(loop.spec.cameras),
+        "shoves": isinstance(loop.backend, Shovable),
+        "has_policy": not loop.pilot_only,
+        "teleop": None if pilot is None else "keys" if pilot.needs_keys else "device",
+    }
+
+
+def describe_settings(rig: Rig) -> dict[str, Any]:
+    loop = rig.loop
+    return {
+        "policy": loop.link.spec.name,
+        "strategy": loop.strategy.name,
+        "horizon": loop.horizon,
+        "instruction": loop.instruction,
+        "chunk_rows": loop.policy.chunk_rows,
+        "monitored": loop.monitor is not None,
+        "chosen": rig.chosen,
+        "strategies": rig.strategies,
+    }
