@@ -30,7 +30,7 @@ class Planner:
         self.calls = self.late_replies = 0
         self.outage_s = 0.0
         """Above 0 for one tick, when the policy answers after an outage this long."""
-        self._unanswered_ticks = 0
+        self._unanswered_ticks, self._last_was_outage = 0, False
         self._wants_reply = False
         """As against a request being in flight, this lasts through a lost one."""
         self._strategy = strategy
@@ -116,7 +116,10 @@ class Planner:
         overdue_s = (waited - progress.delay.worst) * progress.robot.period_s
         self.outage_s = overdue_s if overdue_s > _OUTAGE_S else 0.0
         self._unanswered_ticks, self._wants_reply = 0, False
-        progress.delay.record(delay)
+        # Taken for latency, one outage would excuse the next. Two in a row do mean a slower policy.
+        if not self.outage_s or self._last_was_outage:
+            progress.delay.record(delay)
+        self._last_was_outage = self.outage_s > 0
         return self.outage_s > 0
 
     def next_row(self) -> Row | None:

@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def until(condition, *commands):
         for command in commands:
             assert command.running or condition(), command.output
         assert time.monotonic() < deadline, [command.output for command in commands]
-        time.sleep(0.01)
+        time.sleep(0.02)
     return found
 
 
@@ -39,7 +40,7 @@ class Command(subprocess.Popen):
 
     def __init__(self, arguments, attended, **options):
         self._master, slave = pty.openpty()
-        self._output = b""
+        self._output, self._heard = b"", Counter()
         stdin = slave if attended else subprocess.DEVNULL
         super().__init__(arguments, stdin=stdin, stdout=slave, stderr=slave, start_new_session=True, **options)
         os.close(slave)
@@ -55,6 +56,11 @@ class Command(subprocess.Popen):
     def running(self):
         _ = self.output  # A full terminal would block it.
         return self.poll() is None
+
+    def hears(self, text):
+        """Whether `text` has been printed since this was last asked."""
+        before, self._heard[text] = self._heard[text], self.output.count(text)
+        return self._heard[text] > before
 
     def type(self, keys):
         os.write(self._master, keys.encode())

@@ -7,7 +7,7 @@ import numpy as np
 
 from robot import Backend, Camera, Channel, Observation, RobotSpec
 
-RATE_HZ, ROWS, CREEP_RAD = 30, 16, 0.01
+RATE_HZ, ROWS, CREEP_RAD = 30, 16, 0.001
 JOINTS = (
     Channel("a", "rad", -2, 2, 3.0, 45.0),
     Channel("b", "rad", -2, 2, 3.0, 45.0),
@@ -43,9 +43,9 @@ class LoggedArm(Backend):
 
 
 def creep(request, speed=CREEP_RAD):
-    """Keeps the first joint moving on from where it is seen, to and fro, so that any larger step is a jump."""
+    """Moves the first joint on from where it is seen, at one speed. It turns round only near the limits."""
     heading = request.memory.setdefault("heading", 1)
-    if abs(request.state[0]) > 1:
+    if abs(request.state[0]) > 1.9:
         heading = request.memory["heading"] = -np.sign(request.state[0])
     return request.state + np.outer(np.arange(1, ROWS + 1), [heading * speed, 0, 0])
 
