@@ -67,7 +67,7 @@ def test_study_errors_writes_its_files_and_resumes(tmp_path, capsys):
     keys = ["study", "errors", *EXPERT, "windows=[4,6]", "directions=3", "every=10", "max_ticks=25"]
     assert main([*keys, "episodes=1", f"out={tmp_path}"]) == 0
     first = json.loads((tmp_path / "errors.json").read_text())["episodes"]
-    assert main(["study", "--config", str(tmp_path / "config.yaml"), "episodes=2", "resume=true"]) == 0
+    assert main([*keys, "episodes=2", f"out={tmp_path}", "resume=true"]) == 0
     study = json.loads((tmp_path / "errors.json").read_text())
     assert [episode["seed"] for episode in study["episodes"]] == [0, 1] and study["episodes"][:1] == first
     rows = [(row["loop"], row["window"], sum(row["counts"].values())) for row in study["summary"]]
@@ -79,10 +79,9 @@ def test_study_errors_writes_its_files_and_resumes(tmp_path, capsys):
 
 
 def test_study_horizon_retrains_nothing_for_a_given_policy_and_resumes(tmp_path):
-    assert (
-        main(["study", "horizon", *EXPERT, "horizons=[8,4]", "episodes=1", "seed=5", f"out={tmp_path}"]) == 0
-    )
-    assert main(["study", "--config", str(tmp_path / "config.yaml"), "episodes=2", "resume=true"]) == 0
+    keys = ["study", "horizon", *EXPERT, "horizons=[8,4]", "seed=5"]
+    assert main([*keys, "episodes=1", f"out={tmp_path}"]) == 0
+    assert main([*keys, "episodes=2", f"out={tmp_path}", "resume=true"]) == 0
     cells = json.loads((tmp_path / "horizon.json").read_text())["cells"]
     assert [(cell["expert"], cell["context"], cell["horizon"]) for cell in cells] == [
         (None, 1, 4),
