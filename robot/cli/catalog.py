@@ -49,6 +49,10 @@ class Catalog:
                     raise ConfigError(f"There is already a {group} named '{path.stem}'. Rename {path}.")
         return found
 
+    def default(self, key: str) -> Any:
+        """What the command's own files give a top-level key."""
+        return next(content[key] for content in reversed(self.files.values()) if key in content)
+
     def _with_includes(self, name: str) -> Iterator[tuple[Path, dict[str, Any]]]:
         """A root-level file and those it includes, in the order in which they are merged."""
         path = self.root / f"{name}.yaml"

@@ -12,10 +12,14 @@ Examples:
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from robot.cli.config import build, settings, to_plain
+from robot.cli.catalog import Catalog
+from robot.cli.config import build, is_given, settings, to_plain
 from robot.cli.display import console, progress_bar
 from robot.cli.episodes import choose_out, stored_config
+from robot.errors import ConfigError
 from robot.evaluation.folder import claim
+
+_FIXED_BY_CHECKPOINT = ("cameras", "image_size", "chunk_rows", "history", "max_delay")
 
 
 class _Keys(Struct):
@@ -27,7 +31,17 @@ def main(config: DictConfig) -> None:
     if keys.resume and any(out.glob("*.json")) and not (out / "unfinished").exists():
         console.print(f"The training in {out} has already finished.")
         return
+    if config.checkpoint is not None and (
+        fixed := [key for key in _FIXED_BY_CHECKPOINT if _changed(config, key)]
+    ):
+        raise ConfigError(
+            f"A checkpoint keeps its own {' and '.join(fixed)}. Leave out that, or checkpoint=."
+        )
     trainer = build({key: value for key, value in to_plain(config).items() if key not in ("out", "resume")})
     with claim(out, stored_config(config, out), keys.resume), progress_bar() as progress:
         usage = trainer.run(out, progress)
     console.print(f"Try it: policyloop eval {usage}")
+
+
+def _changed(config: DictConfig, key: str) -> bool:
+    return is_given(config, key) and to_plain(config)[key] != Catalog("train").default(key)

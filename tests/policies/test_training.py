@@ -9,12 +9,13 @@ from policies.flow import checkpoint
 from policies.training.fit import Stage, Workshop
 from policies.training.labels import calm_since, corrections, good_until
 from robot import ConfigError
+from robot.cli.main import main
 from tests.commands import policyloop, results
 
 TINY = ("steps.encoder=4", "steps.flow=4", "steps.monitor=4", "image_size=32", "threads=1")
 
 
-def test_collect_train_and_evaluate(tmp_path):
+def test_collect_train_and_evaluate(tmp_path, capsys):
     policyloop("collect", "episodes=4", "policy.rows=12", "out=demos", cwd=tmp_path)
     keys = ("dataset=demos", "out=model", "history=[-2,0]", "validation_fraction=0.5", *TINY)
     printed = policyloop("train", *keys, cwd=tmp_path).stdout
@@ -28,6 +29,19 @@ def test_collect_train_and_evaluate(tmp_path):
         results(tmp_path / "run")["setup"]["fingerprint"]
         == checkpoint.load(tmp_path / "model").spec.fingerprint
     )
+
+    further = [
+        "train",
+        f"dataset=[{tmp_path}/demos, {tmp_path}/run]",
+        f"checkpoint={tmp_path}/model",
+        *TINY[:2],
+    ]
+    assert main([*further, "history=[-4,0]"]) == 2
+    assert main([*further, "fit=policy", "tune_encoder=true", f"out={tmp_path}/further"]) == 0
+    assert "using 0 of 1 episodes" in capsys.readouterr().out
+    before, after = (checkpoint.load(tmp_path / name) for name in ("model", "further"))
+    assert not torch.equal(next(before.encoder.parameters()), next(after.encoder.parameters()))
+    assert torch.equal(before.rows.spread, after.rows.spread)
 
     card = json.loads((tmp_path / "model/policy.json").read_text())
     (tmp_path / "model/policy.json").write_text(json.dumps({**card, "format": 99}))
