@@ -41,6 +41,7 @@ def measure(quick: bool) -> list[Figure]:
 
 def _sample(pairs: dict[str, tuple[Call, Call]], workload: Workload, blocks: int) -> dict[str, list[float]]:
     for name, (server, client) in pairs.items():
+        client("close")  # Before its server goes.
         client("connect", asdict(workload), server("serve", asdict(workload)), _CONTENDERS[name][1])
     samples_s: dict[str, list[float]] = {name: [] for name in pairs}
     for block in range(blocks):
