@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NoReturn
 
 from policies.lerobot_adapter import checkpoint
 from robot.errors import ConfigError
@@ -79,9 +80,21 @@ def _require_lerobot(python: str | None) -> None:
 
 
 def _never_offer_remote_code() -> None:
-    """A tokenizer or backbone that the checkpoint names may bring code, which transformers offers to run."""
+    """A tokenizer or backbone that the checkpoint names may bring code, which transformers offers to run.
+
+    A backbone's config may also name a kernel on the Hub, which transformers imports without asking.
+    """
     if find_spec("transformers") is not None:
         vars(import_module("transformers.dynamic_module_utils"))["TIME_OUT_REMOTE_CODE"] = 0
+        kernels = vars(import_module("transformers.integrations.hub_kernels"))
+        kernels["get_kernel"] = kernels["load_and_register_attn_kernel"] = _refuse_kernel
+
+
+def _refuse_kernel(name: str, *_: object, **__: object) -> NoReturn:
+    raise ConfigError(
+        f"The checkpoint's backbone asks for the kernel '{name}', which is code from the Hugging Face Hub. "
+        "If you trust it, load the checkpoint yourself with policy=python."
+    )
 
 
 @contextmanager

@@ -308,3 +308,12 @@ def test_code_that_comes_with_a_backbone_is_not_run_even_on_a_yes(smolvla, tmp_p
     with pytest.raises(ConfigError, match="custom code"):
         LeRobotPolicy(str(folder))
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_kernel_that_a_backbone_names_is_not_fetched(smolvla, home, tmp_path):
+    folder = Path(shutil.copytree(smolvla, tmp_path / "copied"))
+    backbone = Path(shutil.copytree(home / "backbone", tmp_path / "backbone"))
+    edit(backbone / "config.json", lambda config: config.update(attn_implementation="kernels-community/any"))
+    edit(folder / "config.json", lambda config: config.update(vlm_model_name=str(backbone)))
+    with pytest.raises(ConfigError, match="asks for the kernel 'kernels-community/any'"):
+        LeRobotPolicy(str(folder))
