@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from robot.control.mapping.pictures import Picture
 from robot.control.mapping.units import JOINT_UNITS, Mapped, Tweak, convert, gripper_ends
+from robot.data.foreign import UNKNOWN_UNIT
 from robot.errors import ConfigError, unknown_name
-from robot.spec import Channel, RobotSpec, names
+from robot.spec import OPENING, Channel, RobotSpec, names
 
 Order = abc.Sequence[str] | abc.Mapping[str, abc.Sequence[str]]
 """The robot's channels in the policy's order, as one list or in named groups."""
@@ -60,6 +61,7 @@ class Mapping:
 
     def present(self, robot: RobotSpec) -> View:
         _require_known("joint in mapping.channels", self._tweaks, names([*robot.state, *robot.action]))
+        self._require_convertible([*robot.state, *robot.action])
         state = self._channels("state", robot.state, self._state, self._gripper)
         # A policy that reads the joints in an order usually drives them in it too.
         inherited = self._state if sorted(_flat(self._state)) == sorted(names(robot.action)) else None
@@ -77,6 +79,22 @@ class Mapping:
         )
         by_name = ({mapped.channel.name: mapped for mapped in side} for side in (state, action))
         return View(spec, next(by_name), next(by_name), pictures, self._relative_names(robot, action))
+
+    def _require_convertible(self, channels: abc.Sequence[Channel]) -> None:
+        """Otherwise the policy would get other units than the user asked for, and nothing would say so."""
+        units = {channel.unit for channel in channels}
+        if units & {UNKNOWN_UNIT, "deg", "percent"}:  # Only a dataset has these. Its values pass through.
+            return
+        listed = ", ".join(dict.fromkeys(f"{channel.name} ({channel.unit})" for channel in channels))
+        for key, unit, asked in (
+            ("mapping.joints", "rad", self._joints != "native"),
+            ("mapping.gripper", OPENING, {self._gripper, self._action_gripper} != {(0, 1)}),
+        ):
+            if asked and unit not in units:
+                raise ConfigError(
+                    f"{key} converts joints whose unit is '{unit}', and the robot has none: {listed}. "
+                    "Leave it at its default, and convert with mapping.channels.JOINT.scale and offset."
+                )
 
     def _picture(self, name: str, given: str | Picture) -> Picture:
         picture = Picture(given) if isinstance(given, str) else given

@@ -114,3 +114,19 @@ def test_warm_up_reveals_the_chunk_length():
     assert run_episode(Bent(ROBOT), Echo(1, rows=7), horizon=7, max_ticks=14).policy_calls == 2
     with pytest.raises(ConfigError, match="Valid choices: 1 to 7"):
         run_episode(Bent(ROBOT), Echo(1, rows=7), horizon=8)
+
+
+@pytest.mark.parametrize(
+    ("unit", "keys", "named"),
+    [
+        ("1", {"joints": "deg"}, "mapping.joints"),
+        ("rad", {"gripper": "percent"}, "mapping.gripper"),
+        ("rad", {"action_gripper": [1, -1]}, "mapping.gripper"),
+    ],
+)
+def test_a_conversion_that_reaches_no_joint_is_refused(unit, keys, named):
+    jaw, recorded = (Channel("Jaw", unit, 0, 2),), (Channel("Jaw", "unknown"),)
+    with pytest.raises(ConfigError, match=rf"{named} converts .* has none: Jaw \({unit}\)"):
+        bind(replace(ROBOT, state=jaw, action=jaw), **keys)
+    binding, _ = bind(replace(ROBOT, state=recorded, action=recorded), **keys)
+    assert binding.state(np.array([1.5])) == [1.5]
