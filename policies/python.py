@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,9 +15,11 @@ from robot.errors import ConfigError, PolicyFault
 from robot.policy import AdaptivePolicy, Policy, Request
 from robot.spec import Array, PolicySpec, RobotSpec
 
+log = logging.getLogger(__name__)
+
 
 class FunctionPolicy(AdaptivePolicy):
-    """`function` returns rows of actions, or a single action."""
+    """`function` returns rows of actions, a batch of one such chunk, or a single action."""
 
     def __init__(
         self, function: Callable[[Request], Any], name: str, history: Sequence[int], fingerprint: str
@@ -30,12 +33,13 @@ class FunctionPolicy(AdaptivePolicy):
     def plan(self, request: Request) -> Array:
         answer = self._function(request)
         try:
-            rows = np.asarray(answer.detach().cpu() if hasattr(answer, "detach") else answer, np.float64)
+            plain = answer.detach().cpu().double() if hasattr(answer, "detach") else answer
+            rows = np.asarray(plain, np.float64)
         except (TypeError, ValueError):
             rows = np.empty(())
         if not rows.ndim:
             raise PolicyFault(f"It returned a {type(answer).__name__}, where rows of numbers were expected.")
-        return np.atleast_2d(rows)
+        return rows[0] if rows.ndim == 3 and len(rows) == 1 else np.atleast_2d(rows)
 
 
 def python_policy(
@@ -48,6 +52,10 @@ def python_policy(
         made = thing(**options)
         if isinstance(made, Policy):
             return made
+        if hasattr(made, "reset"):
+            log.warning(
+                f"{target} has a reset, which is never called. Keep an episode's state in request.memory."
+            )
         function = getattr(made, "plan", made)
     else:
         function = partial(thing, **options)

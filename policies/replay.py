@@ -1,6 +1,7 @@
 """A dataset's recorded actions, played as a policy."""
 
 import hashlib
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from robot.data.reader import Dataset
 from robot.errors import ConfigError
 from robot.policy import AdaptivePolicy, Request
 from robot.spec import Array, PolicySpec, RobotSpec, names
+
+log = logging.getLogger(__name__)
 
 _CHUNK_S = 2.0
 
@@ -31,6 +34,8 @@ class ReplayPolicy(AdaptivePolicy):
         self._recorded = dataset.spec
         self._actions = [dataset.columns(each.index)[ACTION] for each in chosen]
         self._by_seed = {each.result.get("seed"): at for at, each in enumerate(chosen) if each.result}
+        self._guesses = episode is None
+        self._warned: set[int] = set()
         self._fingerprint = hashlib.sha256(np.concatenate(self._actions).tobytes()).hexdigest()[:12]
 
     def declare(self, robot: RobotSpec) -> PolicySpec:
@@ -49,7 +54,16 @@ class ReplayPolicy(AdaptivePolicy):
         )
 
     def plan(self, request: Request) -> Array:
-        actions = self._actions[self._by_seed.get(request.seed, request.seed % len(self._actions))]
+        actions = self._actions[self._episode(request.seed, request.tick)]
         still = np.where(self.spec.arm_mask & self.spec.action_kind.is_incremental, 0.0, actions[-1])
         ticks = np.minimum(request.tick + np.arange(self.spec.chunk_rows), len(actions))
         return np.asarray(np.vstack([actions, still])[ticks])
+
+    def _episode(self, seed: int, tick: int) -> int:
+        if seed in self._by_seed:
+            return self._by_seed[seed]
+        episode = seed % len(self._actions)
+        if self._guesses and tick and seed not in self._warned:  # Warm-up asks for tick 0 of seed 0.
+            self._warned.add(seed)
+            log.warning(f"No episode was recorded with seed {seed}, so episode {episode} is replayed.")
+        return episode

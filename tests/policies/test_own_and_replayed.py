@@ -1,10 +1,14 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
-from robot import Dataset
+from policies.python import python_policy
+from policies.replay import ReplayPolicy
+from robot import Dataset, Request
 from tests.commands import actions_by_seed, policyloop, results, served
 
 EXAMPLE = Path(__file__).parents[2] / "examples/function_policy.py"
@@ -51,6 +55,17 @@ def test_a_class_gets_identical_input_locally_and_from_a_server(tmp_path):
     assert np.ptp(actions_by_seed(tmp_path / "local")[0], axis=0).min() > 0
 
 
+def test_a_model_may_return_a_bfloat16_batch_of_one():
+    policy = python_policy("own.py:model", partial(lambda _: torch.ones(1, 4, 2, dtype=torch.bfloat16)), {})
+    assert policy.plan(Request(tick=0, state=np.zeros(2), history=())).tolist() == [[1, 1]] * 4
+
+
+def test_a_reset_that_is_never_called_is_pointed_out(caplog):
+    stateful = type("Stateful", (), {"reset": print, "plan": lambda _, request: request.state})
+    python_policy("own.py:Stateful", partial(stateful), {})
+    assert "never called" in caplog.text
+
+
 def test_a_replay_repeats_the_recorded_episode_of_its_seed(demos, tmp_path):
     keys = ["policy=replay", f"policy.path={demos}", "backend.cameras=[]"]
     policyloop("eval", *keys, "episodes=1", "seed=6", f"out={tmp_path}")
@@ -58,6 +73,13 @@ def test_a_replay_repeats_the_recorded_episode_of_its_seed(demos, tmp_path):
     assert np.array(actions_by_seed(tmp_path)[6]) == pytest.approx(
         np.array(actions_by_seed(demos)[6]), abs=1e-4
     )
+
+
+def test_a_replay_says_when_its_seed_was_never_recorded(demos, caplog):
+    policy = ReplayPolicy(demos).adapted_to(Dataset(demos).spec)
+    for seed, tick in ((0, 0), (5, 8), (9, 8), (9, 16)):
+        policy.plan(Request(tick=tick, state=np.zeros(0), history=(), seed=seed))
+    assert caplog.messages == ["No episode was recorded with seed 9, so episode 1 is replayed."]
 
 
 def test_a_dataset_backend_measures_each_joints_error(demos, tmp_path):
