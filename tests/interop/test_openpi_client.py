@@ -1,5 +1,8 @@
 """The real `openpi-client` package, and the real `msgpack-numpy` that GR00T N1.7 encodes with."""
 
+import subprocess
+import sys
+
 import msgpack_numpy
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ from robot.images import fit
 from robot.policy import Frame
 from robot.transport.foreign.packing import Form, pack, unpack
 from tests.commands import served
+from tests.test_examples import EXAMPLES
 
 STATE = np.array([0, -0.5, 0.5, 1, 0, 0.5], np.float32)
 IMAGES = dict(
@@ -53,6 +57,16 @@ def test_groots_encoder_gets_the_shipped_policys_actions(local_plan):
         asker.send(msgpack_numpy.packb({"endpoint": "get_action", "data": {"observation": observation}}))
         actions, _ = msgpack_numpy.unpackb(asker.recv())
     np.testing.assert_array_equal(np.hstack([actions["single_arm"][0], actions["gripper"][0]]), local_plan)
+
+
+@pytest.mark.parametrize("project", ["openpi", "groot"])
+def test_the_example_clients_get_a_chunk(project, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    wave = ("policy=python", f"policy.target={EXAMPLES}/function_policy.py:wave")
+    with served(f"protocol={project}", *wave) as (_, address):
+        command = [sys.executable, EXAMPLES / "other_clients.py", project, address]
+        printed = subprocess.check_output(command, text=True, timeout=300)
+    assert printed == "16 rows. The first: 0.0 -0.5 0.5 1.0 0.0 0.5\n"
 
 
 @pytest.mark.parametrize(("codec", "form"), [(openpi_codec, Form.PI), (msgpack_numpy, Form.ND)])
