@@ -73,9 +73,11 @@ $(PEERS_INSTALLED): $(INTEROP_INSTALLED)
 	.venv-interop/bin/pip install --disable-pip-version-check --no-deps physicalai==0.3.0
 	touch $@
 
-# gym-aloha needs an older MuJoCo than the other two environments have.
-$(GYM_INSTALLED): pyproject.toml
-	$(PYTHON) -m venv .venv-gym
+# gym-aloha needs an older MuJoCo than the other two environments have, and labmaze, with no wheels past Python 3.12.
+.venv-gym/bin/pip: | .venv-interop/bin/pip
+	.venv-interop/bin/python -m venv .venv-gym
+
+$(GYM_INSTALLED): pyproject.toml | .venv-gym/bin/pip
 	.venv-gym/bin/pip install --disable-pip-version-check \
 		gym-aloha==0.1.5 gymnasium-robotics==1.4.2 dm-control==1.0.41 mujoco==3.8.1 -e '.[sim]' pytest
 	touch $@
