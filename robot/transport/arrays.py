@@ -63,7 +63,7 @@ class ArrayReader:
         self._inbox = inbox
         self._taken: set[int] = set()
 
-    def take(self, ref: ArrayRef) -> Array:
+    def take(self, ref: ArrayRef, *, is_image: bool = False) -> Array:
         dtype = DTYPES.get(ref.dtype)
         if dtype is None:
             raise _unknown_dtype(ref.dtype)
@@ -73,6 +73,8 @@ class ArrayReader:
             raise WireError(f"the shape {list(ref.shape)} is too large")
         self.size_bytes = _within_limit(self.size_bytes + size)
         if ref.jpeg:
+            if not is_image:
+                raise WireError("only a camera's image may be a JPEG")
             return jpeg.expand(self._frame(ref.frame), ref.shape)
         data = self._frame(ref.frame) if ref.shared is None else self._shared(ref.shared, size)
         if size != len(data):
@@ -81,8 +83,8 @@ class ArrayReader:
         # ZeroMQ packs small frames at any offset, and other libraries assume that numbers are aligned.
         return array if array.flags.aligned else array.copy()
 
-    def take_all(self, refs: Mapping[str, ArrayRef]) -> dict[str, Array]:
-        return {name: self.take(ref) for name, ref in refs.items()}
+    def take_images(self, refs: Mapping[str, ArrayRef]) -> dict[str, Array]:
+        return {name: self.take(ref, is_image=True) for name, ref in refs.items()}
 
     def _frame(self, number: int) -> Buffer:
         if not 1 <= number < len(self._frames) or number in self._taken:

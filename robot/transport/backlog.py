@@ -1,6 +1,6 @@
 """The requests that wait for a server's model, and which of them run together."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -45,13 +45,15 @@ class Backlog:
         return len(self._jobs)
 
     def submit(self, job: Job) -> None:
-        """When there is no room the oldest job goes, since its observation is worth least."""
+        """When there is no room, whoever takes up most of it loses their oldest job, which is worth least."""
         self._jobs.append(job)
         own = [queued for queued in self._jobs if queued.route == job.route]
         if len(own) > MAX_QUEUED_PER_CLIENT:
             self._drop(own[0])
-        while len(self._jobs) > MAX_QUEUED or sum(job.size_bytes for job in self._jobs) > MAX_QUEUED_BYTES:
-            self._drop(self._jobs[0])
+        while sum(job.size_bytes for job in self._jobs) > MAX_QUEUED_BYTES:
+            self._drop(self._oldest_of_heaviest(lambda job: job.size_bytes))
+        if len(self._jobs) > MAX_QUEUED:
+            self._drop(self._oldest_of_heaviest(lambda _: 1))
 
     def cancel(self, route: bytes, request_id: int | None = None) -> None:
         """Skip one waiting job of a client, or all of them.
@@ -82,6 +84,12 @@ class Backlog:
             seen.add(job.route)
         self._last_batch = {job.route for job in batch if job.may_batch}
         return batch
+
+    def _oldest_of_heaviest(self, weight: Callable[[Job], int]) -> Job:
+        totals: Counter[bytes] = Counter()
+        for job in self._jobs:
+            totals[job.route] += weight(job)
+        return max(self._jobs, key=lambda job: totals[job.route])
 
     def _drop(self, job: Job) -> None:
         self._jobs.remove(job)

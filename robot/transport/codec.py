@@ -10,6 +10,7 @@ from robot.errors import ConfigError
 from robot.policy import Frame, Request
 from robot.transport import messages as wire
 from robot.transport.arrays import ArrayReader, ArrayWriter, Buffer
+from robot.transport.bounds import check_nesting
 from robot.transport.messages import VersionError, WireError
 
 T = TypeVar("T")
@@ -87,11 +88,12 @@ def decode_request(plan: wire.Plan, arrays: ArrayReader, memory: dict[str, Any])
         tick=plan.tick,
         state=arrays.take(plan.state),
         history=tuple(
-            Frame(past.tick, arrays.take(past.state), arrays.take_all(past.images)) for past in plan.history
+            Frame(past.tick, arrays.take(past.state), arrays.take_images(past.images))
+            for past in plan.history
         ),
         seed=plan.seed,
         instruction=plan.instruction,
-        privileged=arrays.take_all(plan.privileged),
+        privileged={name: arrays.take(ref) for name, ref in plan.privileged.items()},
         method=plan.method,
         committed=None if plan.committed is None else arrays.take(plan.committed),
         delay=plan.delay,
@@ -106,6 +108,7 @@ def decode_request(plan: wire.Plan, arrays: ArrayReader, memory: dict[str, Any])
 
 def _decode(frames: Sequence[Buffer], decoder: msgspec.msgpack.Decoder[T]) -> T:
     _check_limit("bytes of header", len(frames[0]), wire.MAX_HEADER_BYTES)
+    check_nesting(bytes(frames[0]))
     envelope = _parse(frames[0], _ENVELOPE)
     try:
         if envelope.policyloop != wire.VERSION:

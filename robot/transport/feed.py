@@ -38,6 +38,10 @@ class Picture(Struct, frozen=True):
     capture_ns: int
     rgb: bytes
 
+    def __post_init__(self) -> None:
+        if len(self.rgb) != 3 * self.camera.height * self.camera.width:
+            raise ValueError(f"{len(self.rgb)} bytes are not an image of '{self.camera.name}'")
+
 
 class Report(Message, frozen=True):
     token: int
@@ -53,9 +57,12 @@ Kind = TypeVar("Kind", bound=Message)
 
 def decode(data: bytes, kind: type[Kind]) -> Kind:
     """Raises `msgspec.DecodeError` for anything but a `kind` of this version."""
-    if (version := msgspec.msgpack.decode(data, type=Message).version) != VERSION:
-        raise msgspec.DecodeError(f"its version is {version}, and this policyloop speaks {VERSION}")
-    return msgspec.msgpack.decode(data, type=kind)
+    try:
+        if (version := msgspec.msgpack.decode(data, type=Message).version) != VERSION:
+            raise msgspec.DecodeError(f"its version is {version}, and this policyloop speaks {VERSION}")
+        return msgspec.msgpack.decode(data, type=kind)
+    except (UnicodeError, RecursionError, ConfigError) as error:
+        raise msgspec.DecodeError(str(error)) from error
 
 
 def feed_path(port: str | Path) -> Path:

@@ -78,11 +78,11 @@ class Plan(Message, kw_only=True):
     history: tuple[PastFrame, ...]
     seed: int = 0
     instruction: str = ""
-    privileged: dict[str, ArrayRef] = {}
+    privileged: Annotated[dict[str, ArrayRef], Meta(max_length=MAX_ARRAYS)] = {}
     method: str = "plain"
     committed: ArrayRef | None = None
     delay: int = 0
-    options: dict[str, bool | int | float | str | ArrayRef] = {}
+    options: Annotated[dict[str, bool | int | float | str | ArrayRef], Meta(max_length=MAX_ARRAYS)] = {}
     realtime: bool = False
 
 

@@ -34,6 +34,8 @@ _MODEL_GRACE_S = 0.5
 _MESSAGES_PER_TURN = 64
 _GATHER_SHARE = 0.25
 """A batch waits this share of the model's time for the clients of the last batch."""
+_LONGEST_GATHER_S = 0.1
+"""Since the model's last time may be that of a warm-up, which can take a minute."""
 
 
 class PolicyServer:
@@ -121,7 +123,7 @@ class PolicyServer:
         else:
             self._catch_up()
         if self._backlog and self._backlog.expects_company:
-            deadline = time.monotonic() + _GATHER_SHARE * self._worker.last_model_s
+            deadline = time.monotonic() + min(_GATHER_SHARE * self._worker.last_model_s, _LONGEST_GATHER_S)
             while self._backlog.expects_company and (left_s := deadline - time.monotonic()) > 0:
                 self._attend(math.floor(1000 * left_s))
             self._catch_up()

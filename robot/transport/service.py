@@ -11,11 +11,11 @@ from robot.spec import RobotSpec
 from robot.transport import messages as wire
 from robot.transport.arrays import ArrayReader, Buffer
 from robot.transport.backlog import Backlog, Job
-from robot.transport.codec import decode_from_client, decode_request
+from robot.transport.codec import decode_from_client, decode_request, encode
 from robot.transport.roster import MAX_CLIENTS, Client, Roster
 from robot.transport.shapes import check_request
 from robot.transport.shared import accept
-from robot.transport.worker import MAX_ERROR_CHARACTERS, Worker
+from robot.transport.worker import Worker, sendable
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,10 @@ class Service:
         try:
             policy = self._policy_for(hello.robot)
         except ConfigError as error:
-            return wire.Error(id=hello.id, code="mismatch", message=str(error)[:MAX_ERROR_CHARACTERS])
+            return wire.Error(id=hello.id, code="mismatch", message=sendable(str(error)))
+        except Exception as error:  # One client's odd robot must not end the service of the others.
+            log.exception("The policy failed to adapt to a robot")
+            return wire.Error(id=hello.id, code="mismatch", message=sendable(repr(error)))
         client = Client(route, hello.token, time.monotonic(), policy=policy)
         if former := known or self._roster.with_token(hello.token):
             self._dismiss(former.route)
@@ -91,7 +94,11 @@ class Service:
     def _policy_for(self, robot: RobotSpec | None) -> Policy | None:
         if not isinstance(self._policy, AdaptivePolicy):
             return self._policy
-        return None if robot is None else self._policy.adapted_to(robot)
+        if robot is None:
+            return None
+        policy = self._policy.adapted_to(robot)
+        encode(wire.Welcome(id=2**63, spec=policy.spec))  # The spec can outgrow a header.
+        return policy
 
     def _dismiss(self, route: bytes) -> None:
         self._backlog.cancel(route)
@@ -102,11 +109,14 @@ class Service:
             return wire.Error(id=plan.id, code="mismatch", message="This policy needs a hello with a robot.")
         arrays = ArrayReader(frames, client.inbox)
         try:
+            check_request(plan, client.policy.spec)
             request = decode_request(plan, arrays, client.memory)
-            check_request(request, client.policy.spec)
         except wire.WireError as error:
             return _refusal(plan.id, error)
-        arrived, size = client.last_seen, arrays.size_bytes
+        except MemoryError:
+            log.warning("There is no memory for a request of %d bytes", arrays.size_bytes)
+            return wire.Error(id=plan.id, code="dropped", message="The server has no memory for it.")
+        arrived, size = client.last_seen, len(frames[0]) + arrays.size_bytes
         self._backlog.submit(
             Job(client.route, plan.id, client.policy, request, size, arrived, arrived + plan.deadline_s)
         )
@@ -124,6 +134,6 @@ class Service:
 
 
 def _refusal(request_id: int, error: wire.WireError) -> wire.Error:
-    message = str(error)[:MAX_ERROR_CHARACTERS]
+    message = sendable(str(error))
     log.warning("Refused a message: %.200s", message)
     return wire.Error(id=request_id, code=error.code, message=message)

@@ -1,11 +1,11 @@
 """Checks that requests and chunks are what the policy's spec promised."""
 
-from robot.policy import Frame, Request
 from robot.spec import Array, PolicySpec
-from robot.transport.messages import WireError
+from robot.transport.messages import PastFrame, Plan, WireError
 
 
-def check_request(request: Request, spec: PolicySpec) -> None:
+def check_request(request: Plan, spec: PolicySpec) -> None:
+    """From the header alone, so that nothing is copied or decoded for a request that does not fit."""
     if len(request.history) != len(spec.history):
         raise WireError(f"the history has {len(request.history)} frames, not {len(spec.history)}")
     for state in (request.state, *(frame.state for frame in request.history)):
@@ -30,7 +30,7 @@ def check_chunk(chunk: Array, spec: PolicySpec) -> None:
         )
 
 
-def _check_images(frame: Frame, spec: PolicySpec) -> None:
+def _check_images(frame: PastFrame, spec: PolicySpec) -> None:
     shapes = {camera.name: (camera.height, camera.width, 3) for camera in spec.cameras}
     for name, image in frame.images.items():
         if name not in shapes:

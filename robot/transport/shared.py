@@ -6,7 +6,6 @@ and never maps it, so a client that shrinks or rewrites it cannot crash the serv
 
 import os
 import secrets
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +33,10 @@ class Outbox:
     def put(self, data: memoryview) -> int | None:
         """Returns the offset, or None if the machine's memory is too short."""
         offset = self._end
-        if os.pwrite(self._file.fileno(), data, offset) != len(data):
+        try:
+            if os.pwrite(self._file.fileno(), data, offset) != len(data):
+                return None
+        except OSError:
             return None
         self._end += len(data)
         return offset
@@ -44,7 +46,11 @@ class Outbox:
 
 
 def new_outbox(endpoint: str) -> Outbox | None:
-    return Outbox(port_of(endpoint)) if sys.platform == "linux" else None
+    """None where there is no such memory: outside Linux, in some builds of Python, and in some sandboxes."""
+    try:
+        return Outbox(port_of(endpoint)) if hasattr(os, "memfd_create") else None
+    except OSError:
+        return None
 
 
 def port_of(endpoint: str) -> int:

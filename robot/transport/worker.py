@@ -83,8 +83,8 @@ def _failure(job: Job, error: BaseException) -> list[Buffer]:
 
 
 def _error(job: Job, code: str, message: str, trace: str = "") -> list[Buffer]:
-    return encode(Error(id=job.request_id, code=code, message=_sendable(message), traceback=_sendable(trace)))
+    return encode(Error(id=job.request_id, code=code, message=sendable(message), traceback=sendable(trace)))
 
 
-def _sendable(text: str) -> str:
+def sendable(text: str) -> str:
     return text[:MAX_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from robot.spec import Array
-from robot.transport.foreign.bounds import check_bounds
+from robot.transport.bounds import check_bounds
 from robot.transport.messages import MAX_DIMENSIONS, MAX_MESSAGE_BYTES, WireError
 
 _PLAIN_DTYPE = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from msgspec import msgpack
 
+from robot import Frame, RobotSpec
 from robot.transport import messages as wire
 from robot.transport.arrays import DTYPES, ArrayReader, ArrayWriter
+from robot.transport.backlog import Backlog
 from robot.transport.codec import (
     decode_from_client,
     decode_from_server,
@@ -18,28 +19,12 @@ from robot.transport.codec import (
     encode,
     encode_request,
 )
+from robot.transport.service import Service
 from robot.transport.shapes import check_request
-from tests.robot.transport.support import SPEC, make_request
-
-ODD_VALUES = [
-    None,
-    True,
-    -1,
-    0,
-    1,
-    3,
-    2**63,
-    2**64 - 1,
-    0.5,
-    float("nan"),
-    "",
-    "O",
-    b"x",
-    [],
-    [0] * 9,
-    {},
-    {1: 2},
-]
+from robot.transport.shared import Outbox
+from robot.transport.worker import Worker
+from tests.fuzzing import damaged
+from tests.robot.transport.support import SPEC, Probe, make_request
 
 
 @settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
@@ -71,33 +56,11 @@ def test_an_oversized_request_is_not_sent():
         )
 
 
-def with_one_odd_value(value, rng):
-    if not isinstance(value, dict | list) or not value or rng.random() < 0.15:
-        return rng.choice(ODD_VALUES)
-    key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
-    value[key] = with_one_odd_value(value[key], rng)
-    return value
-
-
-def damaged(frames, rng):
-    frames = [bytearray(frame) for frame in frames]
-    match rng.randrange(4):
-        case 0:
-            frames[0][rng.randrange(len(frames[0]))] = rng.randrange(256)
-        case 1:
-            frame = rng.choice(frames)
-            del frame[rng.randrange(len(frame)) :]
-        case 2:
-            rng.shuffle(frames)
-        case 3:
-            frames[0] = msgpack.encode(with_one_odd_value(msgpack.decode(frames[0]), rng))
-    return [bytes(frame) for frame in frames]
-
-
 def read_plan(frames):
     message = decode_from_client(frames)
     if isinstance(message, wire.Plan):
-        check_request(decode_request(message, ArrayReader(frames), {}), SPEC)
+        check_request(message, SPEC)
+        decode_request(message, ArrayReader(frames), {})
 
 
 def read_chunk(frames):
@@ -130,3 +93,22 @@ def test_damaged_messages_are_read_or_refused(read, frames):
             encode(wire.Error(id=error.request_id, code=error.code, message=str(error)))
             refused += 1
     assert trials / 2 < refused < trials
+
+
+@pytest.mark.parametrize("form", ["hello", "shared", "jpeg"])
+def test_a_server_outlasts_damage_to_offers_shared_arrays_and_jpeg(form, caplog):
+    caplog.set_level("ERROR")
+    outbox, rng, refused = Outbox(5555), random.Random(0), 0
+    robot = RobotSpec(name="arm", rate_hz=30, state=SPEC.state, action=SPEC.action, cameras=SPEC.cameras)
+    hello = encode(wire.Hello(robot=robot, shared=outbox.offer))
+    seen = Frame(0, np.zeros(2), {"front": np.zeros((160, 200, 3), np.uint8)})
+    arrays = ArrayWriter(outbox, 50 if form == "jpeg" else None)
+    plan = encode_request(make_request(history=(seen, seen)), 1, 1.0, arrays)
+    service = Service(Probe(), Backlog(lambda *_: None), Worker(), 5555)
+    assert service.handle(b"", hello).shared and service.handle(b"", plan) is None
+    for _ in range(trials := 1500):
+        if answer := service.handle(b"", damaged(hello if form == "hello" else plan, rng)):
+            refused += isinstance(decode_from_server(encode(answer)), wire.Error)
+    service.close()
+    outbox.close()
+    assert trials / 2 < refused < trials and not caplog.records

@@ -77,7 +77,9 @@ def test_a_jpeg_larger_than_declared_is_not_decoded(monkeypatch):
     PIL.Image.new("RGB", (4000, 3000)).save(file, "JPEG")
     monkeypatch.setattr(PIL.ImageFile.ImageFile, "load", lambda _: pytest.fail("it was decoded"))
     with pytest.raises(WireError, match="shape"):
-        ArrayReader([b"", file.getvalue()]).take(ArrayRef("uint8", (8, 8, 3), 1, jpeg=True))
+        ArrayReader([b"", file.getvalue()]).take(
+            ArrayRef("uint8", (400, 300, 3), 1, jpeg=True), is_image=True
+        )
     with pytest.raises(WireError, match="the limit is"):
         ArrayReader([b"", file.getvalue()]).take(ArrayRef("uint8", (30000, 40000, 3), 1, jpeg=True))
 

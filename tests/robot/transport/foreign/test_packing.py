@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from robot.transport.foreign.bounds import check_bounds
+from robot.transport.bounds import check_bounds
 from robot.transport.foreign.groot import Generation, Modality, read_config
 from robot.transport.foreign.packing import Form, pack, unpack
 from robot.transport.messages import WireError
