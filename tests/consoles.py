@@ -4,6 +4,7 @@ import http.client
 import json
 import signal
 import time
+from collections import UserDict
 from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -24,6 +25,18 @@ def sway(request):
     rows = np.tile(request.memory.setdefault("start", request.state.copy()), (16, 1))
     rows[:, 0] += 0.3 * np.sin((request.tick + np.arange(1, 17)) / 10)
     return rows
+
+
+class _Eye(UserDict):
+    """A frozen camera, which touches `note` when its picture is read."""
+
+    def __init__(self, note):
+        super().__init__(eye=np.zeros((16, 16, 3), np.uint8))
+        self._note = note
+
+    def __getitem__(self, camera):
+        self._note.touch()
+        return super().__getitem__(camera)
 
 
 class LoggedArm(Backend):
@@ -49,9 +62,7 @@ class LoggedArm(Backend):
         if (self._notes / "broken").exists():
             raise BackendFault("Joint 'b' is overheating.")
         pushed = 0.2 * (self._notes / "pushed").exists()
-        return Observation(
-            self._state + pushed, {"eye": np.zeros((16, 16, 3), np.uint8)}, time.monotonic_ns()
-        )
+        return Observation(self._state + pushed, _Eye(self._notes / "looked"), time.monotonic_ns())
 
     def act(self, action):
         self._state = np.array(action)

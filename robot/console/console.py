@@ -135,6 +135,7 @@ class Console:
             "phase": self._phase(),
             "activity": desk.activity,
             "notice": desk.notice,
+            "engaged": self._drive.engaged,
             "blind": station.blind,
             "steered": desk.steered,
             "piloted": desk.steered or bool(step and step.intervention),

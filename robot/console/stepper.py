@@ -17,7 +17,7 @@ from robot.control.strategies import Order, Progress, Strategy
 from robot.control.timeline import Chunk
 from robot.errors import ConfigError
 from robot.link import NoLink
-from robot.spec import Array, names
+from robot.spec import ActionKind, Array, names
 from robot.step import Step
 
 _SETTLE_S = 0.3
@@ -131,14 +131,14 @@ class Stepper:
         for row in rows:
             command = loop.space.to_command(row, commands[-1])
             commands.append(commands[-1] if command is None else command)
-        channels = names(robot.action)
+        channels, placed = names(robot.action), robot.action_kind is ActionKind.JOINT_POSITION
         poses = [dict(zip(channels, command.tolist(), strict=True)) for command in commands]
         return {
             "number": self._count,
             "channels": channels,
             "commands": np.round(commands, 4).tolist(),
             "plays": min(loop.horizon, len(rows)),
-            "skeletons": [self._station.telemetry.skeletons(pose) for pose in poses],
+            "skeletons": [self._station.telemetry.skeletons(pose if placed else {}) for pose in poses],
         }
 
 

@@ -18,15 +18,23 @@ function keptTable({ kept, count }) {
     { title: "Episode", cell: (row) => row.number },
     { title: "Outcome", cell: (row) => outcomeChip(row.outcome) },
     { title: "Length", cell: (row) => `${row.seconds.toFixed(1)} s`, number: true },
-    { title: "Quality", cell: (row) => (Object.keys(row.flags).length ? el(".row", ui.flagChips(row.flags)) : el("span.muted", "no flags")) },
+    {
+      title: "Quality",
+      cell: (row) =>
+        Object.keys(row.flags).length ? el(".row", ui.flagChips(row.flags)) : el("span.muted", "no flags"),
+    },
     { title: "Instruction", cell: (row) => el("bdi.text", row.instruction) },
   ];
-  return ui.table(columns, kept.map((row, index) => ({ ...row, number: count - kept.length + index })).reverse());
+  return ui.table(
+    columns,
+    kept.map((row, index) => ({ ...row, number: count - kept.length + index })).reverse(),
+  );
 }
 
 views.collect = (state) => {
   const { has_policy: hasPolicy, teleop } = state.robot;
-  const busy = (now) => !!now.collect.review || during("collect", now, "running", "ready", "paused", "outcome");
+  const busy = (now) =>
+    !!now.collect.review || during("collect", now, "running", "ready", "paused", "outcome");
   const start = (label, by, first) =>
     action(label, "collect", {
       fields: { by },
@@ -37,26 +45,46 @@ views.collect = (state) => {
   const reviewing = (decided) => (now) => !!now.collect.review && !!now.collect.review.outcome === decided;
   const controls = ui.card(
     { title: "Episode" },
-    live("p.instruction", (now) => now.settings?.instruction, (text) => text && el("bdi", text)),
+    live(
+      "p.instruction",
+      (now) => now.settings?.instruction,
+      (text) => text && el("bdi", text),
+    ),
     live(".stack.tight", (now) => now.collect.review, reviewPanel),
     el(
       ".row.fill",
       teleop && start("Start by teleop", "teleop", true),
       hasPolicy && start("Start by policy", "policy", !teleop),
       episodeActions("collect"),
-      action("End episode", "end", { shown: (now) => during("collect", now, "running", "ready", "paused"), key: "E" }),
+      action("End episode", "end", {
+        shown: (now) => during("collect", now, "running", "ready", "paused"),
+        key: "E",
+      }),
       scoreActions({ shown: (now) => during("collect", now, "outcome") }),
       action("Keep", "keep", { shown: reviewing(true), key: "K", kind: "primary" }),
-      action("Keep as a success", "keep", { fields: { success: true }, shown: reviewing(false), key: "S", kind: "primary" }),
+      action("Keep as a success", "keep", {
+        fields: { success: true },
+        shown: reviewing(false),
+        key: "S",
+        kind: "primary",
+      }),
       action("Keep as a failure", "keep", { fields: { success: false }, shown: reviewing(false), key: "F" }),
       action("Discard", "discard", { shown: (now) => !!now.collect.review, key: "D" }),
     ),
     keyboardHelp(),
   );
-  const tiles = live(".tiles.two", ({ collect }) => [collect.count, collect.discarded], ([count, discarded]) => [
-    ui.tile({ label: "Kept", value: count }),
-    ui.tile({ label: "Discarded", value: discarded }),
-  ]);
-  const list = live("div", (now) => now.collect, (collect) => ui.card({ title: "Kept episodes", aside: folderNote(collect.folder) }, keptTable(collect)));
+  const tiles = live(
+    ".tiles.two",
+    ({ collect }) => [collect.count, collect.discarded],
+    ([count, discarded]) => [
+      ui.tile({ label: "Kept", value: count }),
+      ui.tile({ label: "Discarded", value: discarded }),
+    ],
+  );
+  const list = live(
+    "div",
+    (now) => now.collect,
+    (collect) => ui.card({ title: "Kept episodes", aside: folderNote(collect.folder) }, keptTable(collect)),
+  );
   return el(".split", el(".stack", cameras(state), list), el(".stack", controls, tiles));
 };

@@ -1,7 +1,8 @@
 // The Debug view.
 "use strict";
 
-const debugHeld = (state) => mayMove(state, "idle") || (state.activity === "debug" && mayMove(state, "paused"));
+const debugHeld = (state) =>
+  mayMove(state, "idle") || (state.activity === "debug" && mayMove(state, "paused"));
 const debugFree = (state) => debugHeld(state) && !state.blind;
 const debugMovable = (state) => debugHeld(state) || mayMove(state, "moving");
 
@@ -9,10 +10,21 @@ function runCard({ robot }) {
   const underWay = (state) => during("debug", state, "running", "paused");
   const scoring = (state) => state.activity === "evaluate" && state.phase !== "idle";
   return ui.card(
-    { title: "Run", aside: live("span.small.muted", (state) => state.debug.seed, (seed) => `seed ${seed}`) },
+    {
+      title: "Run",
+      aside: live(
+        "span.small.muted",
+        (state) => state.debug.seed,
+        (seed) => `seed ${seed}`,
+      ),
+    },
     el(
       ".row.fill",
-      action("Run", "run", { when: debugFree, shown: (state) => !underWay(state) && !inPhase(state, "moving"), kind: "primary" }),
+      action("Run", "run", {
+        when: debugFree,
+        shown: (state) => !underWay(state) && !inPhase(state, "moving"),
+        kind: "primary",
+      }),
       action("Halt the move", "pause", { shown: (state) => inPhase(state, "moving"), key: "Space" }),
       episodeActions("debug"),
     ),
@@ -20,7 +32,8 @@ function runCard({ robot }) {
       ".row.fill",
       action("Go home", "home", { when: (state) => debugMovable(state) && state.debug.has_home }),
       action("New scene", "reset", { when: debugHeld, title: "Go to the start of the next episode" }),
-      robot.shoves && action("Shove the cube", "shove", { when: (state) => !link.trouble && !scoring(state) }),
+      robot.shoves &&
+        action("Shove the cube", "shove", { when: (state) => !link.trouble && !scoring(state) }),
     ),
     keyboardHelp(),
   );
@@ -46,12 +59,21 @@ function stepCard(slider) {
     el(
       ".row.fill",
       action("Preview", "preview", { when: (state) => debugFree(state) && state.robot.has_policy, key: "N" }),
-      action("Commit", commit, { when: (state) => debugFree(state) && preview(state)?.stale === false, key: "C", kind: "primary" }),
+      action("Commit", commit, {
+        when: (state) => debugFree(state) && preview(state)?.stale === false,
+        key: "C",
+        kind: "primary",
+      }),
       action("Drop", "drop", { when: (state) => !!preview(state), key: "D" }),
     ),
     live(
       "p.small.muted",
-      (state) => preview(state) && { stale: preview(state).stale, plays: preview(state).plays, rows: preview(state).commands.length - 1 },
+      (state) =>
+        preview(state) && {
+          stale: preview(state).stale,
+          plays: preview(state).plays,
+          rows: preview(state).commands.length - 1,
+        },
       words,
     ),
     slider,
@@ -61,7 +83,11 @@ function stepCard(slider) {
 function settingsForm(settings) {
   if (!settings) return el("p.small.muted", "Hidden until the trial is over.");
   const { chosen, strategies, chunk_rows: rows } = settings;
-  const before = { strategy: chosen.strategy, horizon: `${chosen.horizon}`, instruction: settings.instruction };
+  const before = {
+    strategy: chosen.strategy,
+    horizon: `${chosen.horizon}`,
+    instruction: settings.instruction,
+  };
   const labelled = (name, used) => [name, name === "auto" && used ? `auto (${used})` : name];
   const horizons = ["auto", ...Array.from({ length: rows }, (_, row) => `${row + 1}`)];
   const change = async (key, value, input) => {
@@ -70,11 +96,23 @@ function settingsForm(settings) {
   };
   const picker = (label, key, options, read = (value) => value) => {
     const used = before[key] === "auto" && settings[key];
-    const node = ui.select(label, options.map((name) => labelled(name, used)), before[key], (value) => change(key, read(value), node));
+    const node = ui.select(
+      label,
+      options.map((name) => labelled(name, used)),
+      before[key],
+      (value) => change(key, read(value), node),
+    );
     return el("label", el("span", label), node);
   };
-  const instruction = el("textarea", { rows: 3, dir: "auto", title: "Enter applies it" }, settings.instruction);
-  instruction.addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && (event.preventDefault(), instruction.blur()));
+  const instruction = el(
+    "textarea",
+    { rows: 3, dir: "auto", title: "Enter applies it" },
+    settings.instruction,
+  );
+  instruction.addEventListener(
+    "keydown",
+    (event) => event.key === "Enter" && !event.isComposing && (event.preventDefault(), instruction.blur()),
+  );
   instruction.addEventListener("change", () => change("instruction", instruction.value, instruction));
   return [
     picker("Strategy", "strategy", [...new Set([chosen.strategy, ...strategies])]),
@@ -83,47 +121,36 @@ function settingsForm(settings) {
   ];
 }
 
-function jointRow({ name, unit, low, high, jogs }, index, size) {
-  const bounded = low != null && high != null;
-  const share = (value) => `${Math.max(0, Math.min(100, (100 * (value - low)) / (high - low)))}%`;
-  const [measured, sent, figure] = [el(".measured"), el(".sent"), el("span.figure")];
-  watch(
-    ({ joints }) => [joints[index].measured?.toFixed(2), joints[index].sent?.toFixed(2)],
-    ([now, target]) => {
-      figure.textContent = now == null ? "" : `${now.replace(/^-(0\.00)$/, "$1").replace("-", "−")} ${unit === "opening" ? "open" : unit}`;
-      [measured.style.left, sent.style.left, sent.hidden] = [share(now), share(target), target == null];
-    },
-  );
-  const jog = (sign, text) => {
-    const by = () => sign * Math.min(1, size() * (bounded ? high - low : 1));
-    const button = action(text, () => link.send("jog", { joint: name, by: by() }), { when: debugMovable, kind: "jog" });
-    button.setAttribute("aria-label", `Jog ${name} ${sign < 0 ? "down" : "up"}`);
-    return button;
-  };
-  const track = el(".track", { title: bounded && `${low.toFixed(2)} to ${high.toFixed(2)} ${unit}` }, bounded && [sent, measured]);
-  return [el("span.name", { title: name }, name), track, figure, el(".row", jogs && [jog(-1, "−"), jog(1, "+")])];
-}
-
-function jointsCard({ joints }) {
-  const sizes = [0.005, 0.02, 0.1].map((share) => [share, `${100 * share}% a jog`]);
-  const size = ui.select("Size of a jog, as a share of the range", sizes, 0.02, () => size.blur());
-  const rows = joints.map((joint, index) => jointRow(joint, index, () => +size.value));
-  return ui.card({ title: "Joints", aside: size }, el(".joints", rows));
-}
-
 views.debug = (state) => {
-  const slider = el("input", { type: "range", min: 0, "aria-label": "Previewed row", oninput: () => link.announce() });
+  const slider = el("input", {
+    type: "range",
+    min: 0,
+    "aria-label": "Previewed row",
+    oninput: () => link.announce(),
+  });
   const step = stepCard(slider);
   const plots = tickPlots(state);
   const chunk = chunkPlot(state);
-  watch((now) => !!now.debug.preview, (previewing) => ([chunk.hidden, plots.joints.hidden] = [!previewing, previewing]));
+  watch(
+    (now) => !!now.debug.preview,
+    (previewing) => ([chunk.hidden, plots.joints.hidden] = [!previewing, previewing]),
+  );
   const scene = cameras(state);
   scene.append(...armModel(state, () => +slider.value));
   const settings = live(".form", (now) => now.settings, settingsForm);
-  const policy = live("span.small.muted.path", (now) => now.settings?.policy, (name) => name);
+  const policy = live(
+    "span.small.muted.path",
+    (now) => now.settings?.policy,
+    (name) => name,
+  );
   return el(
     ".split",
-    el(".stack", scene, el(".pair", jointsCard(state), chunk, plots.joints), el(".pair", plots.latency, plots.monitor)),
+    el(
+      ".stack",
+      scene,
+      el(".pair", jointsCard(state), chunk, plots.joints),
+      el(".pair", plots.latency, plots.monitor),
+    ),
     el(".stack", runCard(state), step, ui.card({ title: "Policy", aside: policy }, settings)),
   );
 };

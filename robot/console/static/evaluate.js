@@ -6,7 +6,9 @@ const turnName = ({ trial, planned }, { pair, second }, of = "") =>
 
 function briefing([board, byHand]) {
   if (!board.next) return el("h2", "Finished");
-  const scene = board.next.second ? "Rebuild the last scene exactly." : "Set a new scene, and note how it stands.";
+  const scene = board.next.second
+    ? "Rebuild the last scene exactly."
+    : "Set a new scene, and note how it stands.";
   return [
     el("h2", turnName(board, board.next, "of")),
     el("p.instruction", el("bdi", board.next.instruction)),
@@ -36,20 +38,31 @@ function verdictCard(verdict) {
     { title: "95% interval", cell: ({ successes, ci95 }) => ui.intervalBar(successes / verdict.pairs, ci95) },
     { title: "Pairs won", cell: ({ wins }) => wins, number: true },
   ];
-  return ui.card({ title: "Verdict" }, ui.notice(verdict.winner ? "good" : "info", verdict.text), ui.table(columns, verdict.sides));
+  return ui.card(
+    { title: "Verdict" },
+    ui.notice(verdict.winner ? "good" : "info", verdict.text),
+    ui.table(columns, verdict.sides),
+  );
 }
 
 function turnList(board) {
-  const result = ({ success }) => (success == null ? ui.chip("next", "info") : outcomeChip(success ? "success" : "failure"));
+  const result = ({ success }) =>
+    success == null ? ui.chip("current", "info") : outcomeChip(success ? "success" : "failure");
   const columns = [
     { title: board.trial ? "Turn" : "Number", cell: (turn) => el("span.nowrap", turnName(board, turn)) },
     { title: "Outcome", cell: result },
-    board.milestones.length > 0 && { title: "Milestone", cell: (turn) => board.milestones[turn.milestone - 1] },
+    board.milestones.length > 0 && {
+      title: "Milestone",
+      cell: (turn) => board.milestones[turn.milestone - 1],
+    },
     { title: "Instruction", cell: (turn) => el("bdi.text", turn.instruction) },
   ];
   const rows = [...board.turns, board.next].filter(Boolean).reverse();
   const aside = [board.trial && !board.verdict && ui.chip("blinded", "info"), folderNote(board.folder)];
-  return ui.card({ title: board.trial ? "Trial" : "Episodes", aside }, ui.table(columns.filter(Boolean), rows));
+  return ui.card(
+    { title: board.trial ? "Trial" : "Episodes", aside },
+    ui.table(columns.filter(Boolean), rows),
+  );
 }
 
 views.evaluate = (state) => {
@@ -57,9 +70,13 @@ views.evaluate = (state) => {
   const playing = (now) => during("evaluate", now, "running", "ready", "paused", "outcome");
   const scorable = (now) => during("evaluate", now, "running", "paused", "outcome");
   const milestones = state.evaluate.milestones.map((name, index) => {
-    const toggle = () => link.send("milestone", { number: link.state.evaluate.milestone === index + 1 ? index : index + 1 });
+    const toggle = () =>
+      link.send("milestone", { number: link.state.evaluate.milestone === index + 1 ? index : index + 1 });
     const button = action(el("span.path", name), toggle, { when: scorable, key: `${index + 1}` });
-    watch((now) => scorable(now) && now.evaluate.milestone > index, (reached) => button.setAttribute("aria-pressed", reached));
+    watch(
+      (now) => scorable(now) && now.evaluate.milestone > index,
+      (reached) => button.setAttribute("aria-pressed", reached),
+    );
     return button;
   });
   const controls = ui.card(
@@ -76,12 +93,20 @@ views.evaluate = (state) => {
       episodeActions("evaluate"),
     ),
     el(".row.fill", scoreActions({ when: scorable })),
-    milestones.length > 0 && [el("p.small.muted", "Mark each milestone as it is reached."), el(".row.fill", milestones)],
+    milestones.length > 0 && [
+      el("p.small.muted", "Mark each milestone as it is reached."),
+      el(".row.fill", milestones),
+    ],
     keyboardHelp(),
   );
   return el(
     ".split",
-    el(".stack", live("div", (now) => now.evaluate.verdict, verdictCard), cameras(state), live("div", board, turnList)),
+    el(
+      ".stack",
+      live("div", (now) => now.evaluate.verdict, verdictCard),
+      cameras(state),
+      live("div", board, turnList),
+    ),
     el(".stack", controls, live(".stack", board, runningScore)),
   );
 };

@@ -15,7 +15,14 @@ const PHASES = {
   stopped: ["Stopped", "bad"],
   fault: ["Fault", "bad"],
 };
-const STEERING = { ArrowLeft: "left", ArrowRight: "right", ArrowUp: "up", ArrowDown: "down", "[": "[", "]": "]" };
+const STEERING = {
+  ArrowLeft: "left",
+  ArrowRight: "right",
+  ArrowUp: "up",
+  ArrowDown: "down",
+  "[": "[",
+  "]": "]",
+};
 const currentView = () => (Object.hasOwn(TABS, location.hash.slice(1)) ? location.hash.slice(1) : "debug");
 
 function pressKey(event) {
@@ -37,16 +44,28 @@ function pressKey(event) {
 function banners({ fault, confirmed, robot }) {
   const banner = (tone, words, button) => el(`.banner.${tone}`, { role: "alert" }, el("span", words), button);
   if (link.trouble) return banner("bad", link.trouble);
-  if (fault?.clearable) return banner("bad", fault.cause, action(fault.reason === "stop_input" ? "Clear the stop" : "Clear the fault", "clear"));
+  if (fault?.clearable)
+    return banner(
+      "bad",
+      fault.cause,
+      action(fault.reason === "stop_input" ? "Clear the stop" : "Clear the fault", "clear"),
+    );
   if (fault) return banner("bad", `${fault.cause} Put that right, and start the console again.`);
   const question = `Before '${robot?.name}' moves, at ${ui.percent(robot?.speed_scale)} speed: is the area clear, and the power switch within reach?`;
   return !confirmed && banner("warn", question, action("Yes, allow motion", "confirm"));
 }
 
 function start() {
-  const tabs = Object.entries(TABS).map(([name, text]) => el("a", { href: `#${name}`, onclick: (event) => event.detail && event.target.blur() }, text));
-  const robotName = ({ name, simulated, rate_hz: rate }) => `${simulated ? "simulation" : name} · ${+rate.toFixed(1)} Hz`;
-  const status = ({ phase, activity }) => (link.trouble ? ["Offline", "bad"] : [...PHASES[phase], !["idle", "stopped", "fault"].includes(phase) && activity]);
+  const tabs = Object.entries(TABS).map(([name, text]) =>
+    el("a", { href: `#${name}`, onclick: (event) => event.detail && event.target.blur() }, text),
+  );
+  const robotName = ({ name, simulated, rate_hz: rate }) =>
+    `${simulated ? "simulation" : name} · ${+rate.toFixed(1)} Hz`;
+  const status = ({ phase, activity, engaged }) => {
+    if (link.trouble) return ["Offline", "bad"];
+    if (phase === "idle" && !engaged) return ["Not yet engaged", ""];
+    return [...PHASES[phase], !["idle", "stopped", "fault"].includes(phase) && activity];
+  };
   ui.fill(
     document.querySelector(".head"),
     el(
@@ -54,15 +73,36 @@ function start() {
       el("span.brand", "policyloop"),
       el("nav.tabs", tabs),
       el(".push"),
-      live("span.muted.path", (state) => state.robot, (robot) => robot && robotName(robot)),
-      live("span.status", status, ([text, tone, activity]) => ui.chip(activity && activity !== currentView() ? `${text} in ${TABS[activity]}` : text, tone)),
-      action("Stop", "stop", { key: "Esc", kind: "danger.stop", title: "Hold the arm until this is cleared" }),
+      live(
+        "span.muted.path",
+        (state) => state.robot,
+        (robot) => robot && robotName(robot),
+      ),
+      live("span.status", status, ([text, tone, activity]) =>
+        ui.chip(activity && activity !== currentView() ? `${text} in ${TABS[activity]}` : text, tone),
+      ),
+      action("Stop", "stop", {
+        key: "Esc",
+        kind: "danger.stop",
+        title: "Hold the arm until this is cleared",
+      }),
     ),
-    live("div", ({ fault, confirmed }) => [link.trouble, fault, confirmed], (_, state) => banners(state)),
-    live(".toast", (state) => [link.refusal, state.notice], ([refusal, notice]) => {
-      const dismiss = () => (document.querySelector(".toast").hidden = true, (link.refusal = ""));
-      return (refusal || notice) && el(`.notice.${refusal ? "bad" : "info"}`, { role: "status", onclick: dismiss }, refusal || notice);
-    }),
+    live(
+      "div",
+      ({ fault, confirmed }) => [link.trouble, fault, confirmed],
+      (_, state) => banners(state),
+    ),
+    live(
+      ".toast",
+      (state) => [link.refusal, state.notice],
+      ([refusal, notice]) => {
+        const dismiss = () => ((document.querySelector(".toast").hidden = true), (link.refusal = ""));
+        return (
+          (refusal || notice) &&
+          el(`.notice.${refusal ? "bad" : "info"}`, { role: "status", onclick: dismiss }, refusal || notice)
+        );
+      },
+    ),
   );
   let nodes;
   function update() {
@@ -78,7 +118,9 @@ function start() {
   }
   link.wantsPictures = () => currentView() !== "results";
   link.announce = update;
-  addEventListener("hashchange", () => (link.takeToken() ? location.reload() : ((link.refusal = ""), update())));
+  addEventListener("hashchange", () =>
+    link.takeToken() ? location.reload() : ((link.refusal = ""), update()),
+  );
   addEventListener("keydown", pressKey, true);
   link.takeToken();
   link.connect();

@@ -30,7 +30,10 @@ const link = {
 
   async request(path, body) {
     const headers = { Authorization: `Bearer ${sessionStorage.getItem("token")}`, "X-Client": link.client };
-    const response = await fetch(`/api/${path}`, body ? { method: "POST", headers, body: JSON.stringify(body) } : { headers });
+    const response = await fetch(
+      `/api/${path}`,
+      body ? { method: "POST", headers, body: JSON.stringify(body) } : { headers },
+    );
     const answer = await response.json();
     if (!response.ok) throw new Error(answer.error);
     return answer;
@@ -52,12 +55,16 @@ const link = {
     const token = sessionStorage.getItem("token");
     const lose = (trouble) => ((link.trouble = trouble), link.announce());
     if (!token) return lose("Open the link that the console printed. It holds the token.");
-    const socket = new WebSocket(`ws://${location.host}/api/live?${new URLSearchParams({ token, client: link.client })}`);
+    const socket = new WebSocket(
+      `ws://${location.host}/api/live?${new URLSearchParams({ token, client: link.client })}`,
+    );
     // Each request is also the heartbeat. It follows the last answer and no timer, which a hidden tab would slow.
     const ask = () => socket.send(!document.hidden && link.wantsPictures() ? "pictures" : "state");
     socket.onopen = ask;
     socket.onclose = () =>
-      lose("No connection, so any motion started here has stopped. Reload, or open the link of a console that is running.");
+      lose(
+        "No connection, so any motion started here has stopped. Reload, or open the link of a console that is running.",
+      );
     socket.onmessage = ({ data }) => {
       const { state, ticks, pictures } = JSON.parse(data);
       if (state) Object.assign(link, { state, trouble: "" });

@@ -30,9 +30,18 @@ const during = (activity, state, ...phases) => state.activity === activity && in
 /** A button that sends a command, or calls a function. It is there if `shown(state)`, and usable if `when(state)`. */
 function action(label, command, { fields, when, shown, key, kind = "", title } = {}) {
   const press = typeof command === "function" ? command : () => link.send(command, fields);
-  const onclick = (event) => (event.detail && button.blur(), press()); // Or a later Enter would press it again.
+  function onclick({ detail: clicks }) {
+    if (clicks) button.blur(); // Or a later Enter would press it again.
+    // A double click on Pause must not land on the Continue that takes its place.
+    if (clicks < 2 || kind !== "primary") press();
+  }
   const hint = key && el("kbd", { "aria-hidden": "true" }, key);
-  const button = el(`button.${kind}`, { type: "button", onclick, title, "data-key": key?.toLowerCase() }, label, hint);
+  const button = el(
+    `button.${kind}`,
+    { type: "button", onclick, title, "data-key": key?.toLowerCase() },
+    label,
+    hint,
+  );
   if (when) watch(when, (usable) => (button.disabled = !usable));
   if (shown) watch(shown, (there) => (button.hidden = !there));
   return button;
@@ -40,8 +49,12 @@ function action(label, command, { fields, when, shown, key, kind = "", title } =
 
 /** The buttons that every kind of episode has. */
 function episodeActions(activity) {
-  const now = (...phases) => (state) => during(activity, state, ...phases);
-  const canSwap = (state) => now("running", "paused")(state) && !!state.robot.teleop && state.robot.has_policy && !state.steered;
+  const now =
+    (...phases) =>
+    (state) =>
+      during(activity, state, ...phases);
+  const canSwap = (state) =>
+    now("running", "paused")(state) && !!state.robot.teleop && state.robot.has_policy && !state.steered;
   return [
     action("Scene is ready", "resume", { shown: now("ready"), key: "Enter", kind: "primary" }),
     action("Continue", "resume", { shown: now("paused"), key: "Enter", kind: "primary" }),
@@ -62,8 +75,20 @@ const keyboardHelp = () =>
     "p.small.muted",
     (state) => state.piloted && state.robot.teleop === "keys",
     (steering) =>
-      steering && [el("kbd", "←"), " ", el("kbd", "→"), " choose a joint, ", el("kbd", "↑"), " ", el("kbd", "↓"), " move it, ",
-        el("kbd", "["), " ", el("kbd", "]"), " close and open the gripper."],
+      steering && [
+        el("kbd", "←"),
+        " ",
+        el("kbd", "→"),
+        " choose a joint, ",
+        el("kbd", "↑"),
+        " ",
+        el("kbd", "↓"),
+        " move it, ",
+        el("kbd", "["),
+        " ",
+        el("kbd", "]"),
+        " close and open the gripper.",
+      ],
   );
 
 function cameras({ robot }) {
@@ -73,12 +98,17 @@ function cameras({ robot }) {
     const figure = el("figure", image, el("figcaption", name));
     watch(
       () => [link.picturesSeen, location.hash],
-      () => link.pictures[name] && figure.offsetParent && (image.src = `data:image/jpeg;base64,${link.pictures[name]}`),
+      () =>
+        link.pictures[name] &&
+        figure.offsetParent &&
+        (image.src = `data:image/jpeg;base64,${link.pictures[name]}`),
     );
     return figure;
   });
   return el(".cameras", figures.length ? figures : el(".empty", "This robot has no cameras."));
 }
 
-const outcomeChip = (outcome) => ui.chip(outcome ?? "cut short", { success: "good", failure: "bad" }[outcome] ?? "warn");
-const folderNote = (folder) => folder && el("span.small.muted.path", { title: folder }, folder.split("/").slice(-2).join("/"));
+const outcomeChip = (outcome) =>
+  ui.chip(outcome ?? "cut short", { success: "good", failure: "bad" }[outcome] ?? "warn");
+const folderNote = (folder) =>
+  folder && el("span.small.muted.path", { title: folder }, folder.split("/").slice(-2).join("/"));

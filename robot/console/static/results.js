@@ -32,18 +32,32 @@ views.results = () => {
       { title: "Policy", cell: (run) => run.policy },
       { title: "Strategy", cell: (run) => run.strategy },
       { title: "Successes", cell: score, number: true },
-      { title: "95% interval", cell: (run) => run.episodes > 0 && ui.intervalBar(run.successes / run.episodes, run.ci95) },
-      { title: "Changed", cell: (run) => new Date(1000 * run.changed).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }), number: true },
+      {
+        title: "95% interval",
+        cell: (run) => run.episodes > 0 && ui.intervalBar(run.successes / run.episodes, run.ci95),
+      },
+      {
+        title: "Changed",
+        cell: (run) =>
+          new Date(1000 * run.changed).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }),
+        number: true,
+      },
     ];
     try {
       const { folder, runs } = await link.request("runs");
-      const table = runs.length ? ui.table(columns, runs, pick) : el(".empty", "No runs yet. Whatever you run, collect or evaluate appears here.");
-      if (mine === visit) ui.fill(node, ui.card({ title: "Runs", aside: el("span.small.muted.path", folder) }, table));
+      const table = runs.length
+        ? ui.table(columns, runs, pick)
+        : el(".empty", "No runs yet. Whatever you run, collect or evaluate appears here.");
+      if (mine === visit)
+        ui.fill(node, ui.card({ title: "Runs", aside: el("span.small.muted.path", folder) }, table));
     } catch (error) {
       fail(error);
     }
   }
 
-  watch(() => location.hash === "#results", (shown) => (shown ? list() : ui.fill(node)));
+  watch(
+    () => location.hash === "#results",
+    (shown) => (shown ? list() : ui.fill(node)),
+  );
   return node;
 };

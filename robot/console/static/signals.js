@@ -6,8 +6,8 @@ const seriesColor = (index) => `series-${(index % 6) + 1}`;
 let plotLibrary;
 const needPlots = () => (plotLibrary ??= ui.loadScript("/static/plotly.min.js"));
 
-/** A card with one plot. `pick(state)` says what it shows, and `series(state)` gives {series, range}. */
-function plotCard({ title, aside, legend, empty, pick, series, layout }) {
+/** A card with one plot. `pick(state)` says what it shows, and `series(state)` gives {series, range, layout}. */
+function plotCard({ title, aside, legend, empty, pick, series }) {
   const plot = new ui.TimePlot({ height: 128, left: 40 });
   const blank = live(".empty.blank", empty, (words) => words);
   let drawing = false;
@@ -20,7 +20,7 @@ function plotCard({ title, aside, legend, empty, pick, series, layout }) {
     while (dirty && plot.node.offsetParent && !document.hidden && !empty(link.state)) {
       dirty = false;
       const shown = series(link.state);
-      await plot.draw(shown.series, shown.range, shown.layout ?? layout);
+      await plot.draw(shown.series, shown.range, shown.layout);
       await new Promise((done) => setTimeout(done, REDRAW_MS));
     }
     drawing = false;
@@ -35,44 +35,89 @@ function plotCard({ title, aside, legend, empty, pick, series, layout }) {
 function tickPlots({ robot }) {
   const newest = () => link.ticks.at(-1)?.serial;
   const seconds = (ticks) => ticks.map(({ serial }) => (serial - newest()) / robot.rate_hz);
-  const line = (name, color, value, more) => ({ name, color, x: seconds(link.ticks), y: link.ticks.map(value), ...more });
+  const line = (name, color, value, more) => ({
+    name,
+    color,
+    x: seconds(link.ticks),
+    y: link.ticks.map(value),
+    ...more,
+  });
   const marks = (name, color, ticks, value, symbol) => {
     const trace = { mode: "markers", marker: { color: ui.color(color), size: 6, symbol } };
     return { name, color, x: seconds(ticks), y: ticks.map(value), trace };
   };
-  const last = (key, format) => live("span.figure", () => link.ticks.findLast((tick) => tick[key] != null)?.[key], (x) => x != null && format(x));
+  const last = (key, format) =>
+    live(
+      "span.figure",
+      () => link.ticks.findLast((tick) => tick[key] != null)?.[key],
+      (x) => x != null && format(x),
+    );
   const card = (title, aside, key, series, missing = () => "") =>
     plotCard({
       title,
       aside,
       legend: ui.legend(key),
       pick: newest,
-      empty: (state) => (state.blind ? "Hidden until the trial is over." : missing(state) || (newest() ? "" : "Nothing has run yet.")),
-      series: () => ({ series: series(), range: [-Math.max(90, link.ticks.length) / robot.rate_hz, 0.05] }),
-      layout: { yaxis: { rangemode: "tozero" } },
+      empty: (state) =>
+        state.blind
+          ? "Hidden until the trial is over."
+          : missing(state) || (newest() ? "" : "Nothing has run yet."),
+      series: () => ({
+        series: series(),
+        range: [-Math.max(90, link.ticks.length) / robot.rate_hz, 0.05],
+        layout: { yaxis: { rangemode: "tozero" } },
+      }),
     });
   const joints = robot.state.map((name, index) => ({ name, color: seriesColor(index) }));
   const having = (test) => link.ticks.filter(test);
   return {
-    joints: card("Measured joints", null, joints, () => joints.map(({ name, color }, i) => line(name, color, (tick) => tick.state[i]))),
+    joints: card("Measured joints", null, joints, () =>
+      joints.map(({ name, color }, i) => line(name, color, (tick) => tick.state[i])),
+    ),
     latency: card(
       "Latency, ms",
       last("reply_ms", (ms) => `${ms.toFixed(0)} ms a reply`),
-      [{ name: "age of the plan's observation", color: "series-1" }, { name: "reply", color: "series-2", dash: "dot" }, { name: "stall", color: "bad", dash: "dot" }],
+      [
+        { name: "age of the plan's observation", color: "series-1" },
+        { name: "reply", color: "series-2", dash: "dot" },
+        { name: "stall", color: "bad", dash: "dot" },
+      ],
       () => [
         line("age", "series-1", (tick) => tick.age_ms),
-        marks("reply", "series-2", having((tick) => tick.reply_ms != null), (tick) => tick.reply_ms, "circle"),
-        marks("stall", "bad", having((tick) => tick.stalled), () => 0, "square"),
+        marks(
+          "reply",
+          "series-2",
+          having((tick) => tick.reply_ms != null),
+          (tick) => tick.reply_ms,
+          "circle",
+        ),
+        marks(
+          "stall",
+          "bad",
+          having((tick) => tick.stalled),
+          () => 0,
+          "square",
+        ),
       ],
     ),
     monitor: card(
       "Monitor",
       last("score", (score) => score.toPrecision(2)),
-      [{ name: "score", color: "series-3" }, { name: "threshold", color: "muted", dash: "dash" }, { name: "alarm", color: "bad", dash: "dot" }],
+      [
+        { name: "score", color: "series-3" },
+        { name: "threshold", color: "muted", dash: "dash" },
+        { name: "alarm", color: "bad", dash: "dot" },
+      ],
       () => [
         line("score", "series-3", (tick) => tick.score),
         line("threshold", "muted", (tick) => tick.threshold, { dash: "dash" }),
-        marks("alarm", "bad", having((tick) => tick.alarm), (tick) => tick.score ?? 0, "x"),
+        marks(
+          "alarm",
+          "bad",
+          having((tick) => tick.alarm),
+          (tick) => tick.score ?? 0,
+          "x",
+        ),
       ],
       ({ settings }) => (settings.monitored ? "" : "No monitor. Start with monitor=latent."),
     ),
@@ -84,15 +129,32 @@ function chunkPlot({ robot }) {
   const key = (channels) => channels.map((name, index) => ({ name, color: seriesColor(index) }));
   return plotCard({
     title: "Previewed chunk, change from now",
-    legend: live("div", (state) => state.debug.preview?.channels, (channels) => channels && ui.legend(key(channels))),
+    legend: live(
+      "div",
+      (state) => state.debug.preview?.channels,
+      (channels) => channels && ui.legend(key(channels)),
+    ),
     pick: (state) => state.debug.preview?.number,
     empty: (state) => (state.debug.preview ? "" : "No preview."),
     series({ debug: { preview } }) {
       const { channels, commands, plays } = preview;
       const x = commands.map((_, row) => row / robot.rate_hz);
-      const later = { type: "rect", yref: "paper", x0: x[plays], x1: x.at(-1), y0: 0, y1: 1, layer: "below", line: { width: 0 } };
+      const later = {
+        type: "rect",
+        yref: "paper",
+        x0: x[plays],
+        x1: x.at(-1),
+        y0: 0,
+        y1: 1,
+        layer: "below",
+        line: { width: 0 },
+      };
       return {
-        series: key(channels).map((series, i) => ({ ...series, x, y: commands.map((row) => row[i] - commands[0][i]) })),
+        series: key(channels).map((series, i) => ({
+          ...series,
+          x,
+          y: commands.map((row) => row[i] - commands[0][i]),
+        })),
         range: [0, x.at(-1)],
         layout: { shapes: [{ ...later, fillcolor: ui.color("sunken") }] },
       };

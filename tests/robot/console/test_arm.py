@@ -80,6 +80,13 @@ def test_the_socket_checks_token_and_origin(arm):
     assert "script-src 'self';" in arm.request("GET", "/")[0].headers["Content-Security-Policy"]
 
 
+def test_pictures_are_read_only_for_a_viewer(arm):
+    (looked := arm.folder / "looked").unlink(missing_ok=True)
+    assert_holds(arm)
+    assert not looked.exists()
+    assert arm.request("GET", "/api/cameras/eye")[1].startswith(b"\xff\xd8") and looked.exists()
+
+
 def test_bad_commands_are_refused_and_change_nothing(arm):
     before = arm.state()["settings"]
     assert arm.request("POST", "/api/run", **{"X-Client": None})[0].status == 400
