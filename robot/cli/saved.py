@@ -16,7 +16,10 @@ from robot.cli.groups import Tree, alternatives, merge_groups
 def reconnect(catalog: Catalog, values: Tree) -> tuple[dict[str, str], Tree]:
     """The choices most like `values`, and `values` with the interpolations that still hold."""
     choices: dict[str, str] = {}
+    defaults = merge_groups(catalog, {})
     for group in catalog.groups:
+        if _is_unchanged(defaults[group], values.get(group)):
+            continue  # Trying every choice takes seconds.
         likeness = {
             choice: _likeness(tree[group], values.get(group))
             for choice, tree in alternatives(catalog, choices, group)
@@ -24,6 +27,21 @@ def reconnect(catalog: Catalog, values: Tree) -> tuple[dict[str, str], Tree]:
         if likeness and (values.get(group) is not None or max(likeness.values())[0]):
             choices[group] = max(likeness, key=likeness.__getitem__)
     return choices, _relink(merge_groups(catalog, choices), values, values)
+
+
+def _is_unchanged(node: Any, saved: Any) -> bool:
+    if isinstance(node, dict) and isinstance(saved, dict):
+        return node.keys() == saved.keys() and all(_is_unchanged(node[key], saved[key]) for key in node)
+    return bool(node == saved) or (isinstance(node, str) and "${" in node)
+
+
+def with_later_keys(saved: Any, defaults: Any) -> Any:
+    """A saved node, and the keys that releases since have added to it."""
+    if not isinstance(saved, dict) or not isinstance(defaults, dict):
+        return saved
+    if saved.get("_target_") != defaults.get("_target_"):
+        return saved
+    return defaults | {key: with_later_keys(value, defaults.get(key)) for key, value in saved.items()}
 
 
 def _likeness(node: Any, saved: Any) -> tuple[bool, bool, int]:
