@@ -16,8 +16,9 @@ function plotCard({ title, aside, legend, empty, pick, series }) {
     dirty = true;
     if (drawing) return;
     drawing = true;
-    await needPlots();
     while (dirty && plot.node.offsetParent && !document.hidden && !empty(link.state)) {
+      await needPlots();
+      if (empty(link.state)) break;
       dirty = false;
       const shown = series(link.state);
       await plot.draw(shown.series, shown.range, shown.layout);

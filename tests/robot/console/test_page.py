@@ -12,6 +12,11 @@ from tests.commands import results
 from tests.consoles import SWAY, console, measured, serial
 
 HOSTILE = "<img src=x onerror=alert(1)> \"'${oc.env:HOME} 拿起方块"
+SLOW = """
+const { send } = WebSocket.prototype;
+WebSocket.prototype.send = function (data) { setTimeout(() => send.call(this, data), 400); };
+"""
+"""A browser that keeps up with two updates a second, which also makes the tests cheaper."""
 KEYS = [*SWAY, "max_ticks=100000"]
 
 
@@ -31,9 +36,13 @@ def sim(shared):
 class Operator:
     def __init__(self, page, client, tab):  # noqa: F811
         self.page, self.press = page, page.keyboard.press
-        page.goto(client.link)
+        page.add_init_script(SLOW)
+        if tab == "Debug":
+            page.goto(client.link)
+        else:  # As after a reload, which spares drawing Debug's plots.
+            page.add_init_script(f"sessionStorage.token = '{client.token}'")
+            page.goto(f"http://{client.host}/#{tab.lower()}")
         self.sees("Holding")
-        self.go(tab)
 
     def go(self, tab):
         self.page.get_by_role("link", name=tab).click()
@@ -52,7 +61,7 @@ class Operator:
         expect(self.page.locator("main").get_by_text(text).locator("visible=true").first).to_be_visible()
 
 
-def test_debug_runs_pauses_jogs_steps_and_stops(page, sim):  # noqa: F811
+def test_debug_moves_steps_stops_and_holds_for_a_vanished_browser(page, sim):  # noqa: F811
     user, home = Operator(page, sim, "Debug"), measured(sim.state())
     camera = page.get_by_alt_text("Camera front").first
     expect(camera).to_have_js_property("naturalWidth", 96)
@@ -90,10 +99,13 @@ def test_debug_runs_pauses_jogs_steps_and_stops(page, sim):  # noqa: F811
     user.button("Clear the stop").click()
     user.sees("Holding")
     assert results(sim.folder / "runs/out/debug-1")["episodes"][0]["stop_reason"] == "stop_input"
+    change_settings_and_vanish(page, user, sim)
 
 
-def test_settings_change_while_it_runs_and_a_vanished_browser_holds_the_arm(page, sim):  # noqa: F811
-    user = Operator(page, sim, "Debug")
+def change_settings_and_vanish(page, user, sim):  # noqa: F811
+    page.get_by_label("Instruction").fill(HOSTILE)
+    user.press("Enter")
+    sim.until(lambda state: state["settings"]["instruction"] == HOSTILE)
     user.button("Run").click()
     sim.play_on()
     page.get_by_label("Strategy").select_option("rtc")
@@ -102,7 +114,7 @@ def test_settings_change_while_it_runs_and_a_vanished_browser_holds_the_arm(page
     assert "409" in page.problems.pop()
     sim.play_on()
     page.get_by_label("Strategy").select_option("sync")
-    sim.until(lambda state: state["settings"]["strategy"] == "sync")
+    sim.until(lambda state: state["settings"]["strategy"] == "sync" and state["phase"] == "running")
     sim.play_on()
     page.close()
     held = sim.until("paused")
@@ -113,10 +125,8 @@ def test_settings_change_while_it_runs_and_a_vanished_browser_holds_the_arm(page
 
 
 def test_collect_keeps_and_discards_and_results_play_the_video(page, sim):  # noqa: F811
-    user = Operator(page, sim, "Debug")
-    page.get_by_label("Instruction").fill(HOSTILE)
-    user.press("Enter")
-    user.go("Collect")
+    sim.send("configure", instruction=HOSTILE)
+    user = Operator(page, sim, "Collect")
     user.reads(HOSTILE)
     user.button("Start by policy").click()
     sim.play_on()
@@ -165,7 +175,7 @@ def test_one_policy_is_scored_by_key(page, sim):  # noqa: F811
 
 
 def test_a_trial_stays_blind_until_it_stops_early(page, tmp_path):  # noqa: F811
-    keys = ["trial.b=strategy=naive", "trial.alpha=0.4", "episodes=30", "record=false"]
+    keys = ["trial.b=strategy=naive", "trial.alpha=0.6", "episodes=30", "record=false"]
     with console(tmp_path, *KEYS, *keys) as sim:
         user = Operator(page, sim, "Evaluate")
         while (turn := sim.state()["evaluate"]["next"]) is not None:
@@ -182,6 +192,7 @@ def test_a_trial_stays_blind_until_it_stops_early(page, tmp_path):  # noqa: F811
             is_b = (random.Random(f"{shuffle} {turn['pair']}").random() < 0.5) ^ turn["second"]
             user.key(*(("s", "Success") if is_b else ("f", "Failure")))
             sim.until("idle")
+            user.sees("Holding")
         user.reads("B is better")
         user.reads("strategy=naive")
         assert sim.state()["evaluate"]["verdict"]["pairs"] < 10
