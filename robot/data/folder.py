@@ -3,9 +3,10 @@
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeGuard
 
 import msgspec
 
@@ -95,7 +96,7 @@ def _differences(where: str, recorded: object, wanted: object) -> Iterator[str]:
     if isinstance(recorded, dict) and isinstance(wanted, dict):
         for key in recorded:
             yield from _differences(f"{where}.{key}", recorded[key], wanted[key])
-    elif isinstance(recorded, list | tuple) and isinstance(wanted, list | tuple):
+    elif _has_named_items(recorded) and _has_named_items(wanted):
         old_names, new_names = [item["name"] for item in recorded], [item["name"] for item in wanted]
         if old_names != new_names:
             yield f"{where} was {old_names} and is now {new_names}"
@@ -104,3 +105,7 @@ def _differences(where: str, recorded: object, wanted: object) -> Iterator[str]:
                 yield from _differences(f"{where}.{name}", old, new)
     elif recorded != wanted:
         yield f"{where} was {recorded} and is now {wanted}"
+
+
+def _has_named_items(node: object) -> TypeGuard[Sequence[dict[str, Any]]]:
+    return isinstance(node, list | tuple) and all(isinstance(item, dict) for item in node)
