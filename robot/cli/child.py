@@ -15,6 +15,7 @@ from robot.cli.targets import instantiate
 from robot.errors import ConfigError, LinkFault, PolicyFault, PolicyLoopError
 from robot.transport.server import PolicyServer
 
+_MUTE = b"m"
 _EXIT_GRACE_S = 1.0
 _PROBE_TIMEOUT_S = 120.0
 
@@ -28,6 +29,7 @@ class PolicyProcess:
     def __init__(self, node: Mapping[str, Any]) -> None:
         node = dict(node)
         python = _interpreter(node.pop("python", None))
+        self._has_answered = False
         self._channel, theirs = socket.socketpair()
         with theirs:
             # In a session of its own, Ctrl-C does not take the policy away while the arm is being stopped.
@@ -51,11 +53,18 @@ class PolicyProcess:
             raise PolicyFault(
                 f"The policy did not load in {timeout_s:g} s. Raise link.warm_up_timeout_s."
             ) from None
+        self._has_answered = True
         if "refused" in answer:
             raise ConfigError(answer["refused"])
         if "address" not in answer:
             raise PolicyFault(f"The policy's process ended with status {self._process.wait()} while loading.")
         return str(answer["address"])
+
+    def mute(self) -> None:
+        """Discard all that it prints from now on."""
+        with suppress(ConnectionError, TimeoutError):  # If it is gone, the next request finds that out.
+            self._channel.sendall(_MUTE)
+            self._channel.recv(1)  # It answers once that is done.
 
     def __enter__(self) -> Self:
         return self
@@ -65,7 +74,7 @@ class PolicyProcess:
             error.args = (f"The policy's process ended with status {status}, so the arm was held.",)
         self._channel.close()
         try:
-            self._process.wait(_EXIT_GRACE_S)
+            self._process.wait(_EXIT_GRACE_S if self._has_answered else 0)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
@@ -118,9 +127,13 @@ def _tell(channel: socket.socket, message: Mapping[str, Any]) -> None:
 
 
 def _end_with_parent(channel: socket.socket) -> None:
-    """The parent says nothing more, so this read ends only when its end is closed, by whatever cause."""
+    """The parent can only mute it now. The reads end when the parent's end is closed, by whatever cause."""
     try:
-        channel.recv(1)
+        while channel.recv(1) == _MUTE:
+            with Path(os.devnull).open("wb") as nowhere:
+                for descriptor in (1, 2):
+                    os.dup2(nowhere.fileno(), descriptor)
+            channel.sendall(_MUTE)
         sys.stdout.flush()
     finally:
         os._exit(0)

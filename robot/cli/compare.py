@@ -8,6 +8,9 @@ Examples:
   policyloop compare runs/trial/a runs/trial/b by=milestones
 """
 
+import sys
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -19,13 +22,16 @@ from rich.table import Table
 from robot.cli.config import settings
 from robot.cli.display import console
 from robot.errors import ConfigError
-from robot.evaluation.betting import SIDES
+from robot.evaluation.betting import SIDES, Side
 from robot.evaluation.comparison import Comparison, Measure, compare
+from robot.evaluation.results import Results
 from robot.evaluation.statistics import share
 from robot.evaluation.stored import StoredRun
 
 NOT_PROMOTED = 3
-_SCENE_KEYS = ("task", "backend", "disturbance", "max_ticks")
+_TASK_KEYS = ("task", "backend", "disturbance", "max_ticks", "teleop")
+_WIRING_KEYS = ("backend.port", "backend.calibration", "backend.cameras", "backend.image_size", "teleop.port")
+"""Those of the task's keys that make it no easier or harder."""
 _UNINTERESTING = ("out", "resume", "record", "episodes", "seed", "workers", "executor", "trial", "link")
 
 
@@ -48,15 +54,16 @@ def main(config: DictConfig) -> int:
             f"The runs have no finished seed in common: {_seeds(a)}, and {_seeds(b)}. "
             "Evaluate both with the same seed=."
         )
+    _require_same_task(a, b, keys.gate)
     if keys.json:
         print(msgspec.json.encode(found).decode())
     else:
         _show_differences(a, b)
-        show(found, [str(a.root), str(b.root)])
+        show(found, [str(a.root), str(b.root)], {"A": a.results, "B": b.results})
     return NOT_PROMOTED if keys.gate and found.winner != "B" else 0
 
 
-def show(found: Comparison, names: list[str]) -> None:
+def show(found: Comparison, names: list[str], runs: Mapping[Side, Results]) -> None:
     table = Table("", "", "success", "pairs won")
     for side, name in zip(SIDES, names, strict=True):
         table.add_row(side, name, share(found.successes[side], found.pairs), str(found.wins[side]))
@@ -65,19 +72,29 @@ def show(found: Comparison, names: list[str]) -> None:
     console.print(f"B against A: {lead:+.1f} points on {found.pairs} pairs.")
     if found.unpaired:
         console.print(f"{found.unpaired} episodes have no partner, and are left out.")
+    for side, results in runs.items():
+        if dropped := Counter(episode.stop_reason for episode in (*results.redone, *results.faults)):
+            counts = ", ".join(f"{count} {reason}" for reason, count in dropped.items())
+            console.print(f"Attempts of {side} that are not counted: {counts}.")
+    if any(episode.taken_over for results in runs.values() for episode in results.episodes):
+        console.print("Episodes with a takeover count as failures here.")
     console.print(found.verdict, style="bold")
 
 
+def _require_same_task(a: StoredRun, b: StoredRun, gate: bool) -> None:
+    """A person may want to compare two tasks. A gate must not promote B for having had the easier one."""
+    groups = {key.split(".")[0] for key in a.differences(b) if not key.startswith(_WIRING_KEYS)}
+    if unequal := ", ".join(key for key in _TASK_KEYS if key in groups):
+        news = f"The runs were not set the same task: they differ in {unequal}."
+        if gate:
+            raise ConfigError(f"{news} Evaluate both alike, or leave out gate=true.")
+        print(f"Warning: {news}", file=sys.stderr)
+
+
 def _show_differences(a: StoredRun, b: StoredRun) -> None:
-    differences = {
-        key: values for key, values in a.differences(b).items() if key.split(".")[0] not in _UNINTERESTING
-    }
-    for key, (first, second) in differences.items():
-        console.print(f"{key}: A has {first}, B has {second}")
-    if any(key.split(".")[0] in _SCENE_KEYS for key in differences):
-        console.print("Warning: the runs were not set the same task.", style="yellow")
-    if any(episode.taken_over for run in (a, b) for episode in run.results.episodes):
-        console.print("Episodes with a takeover count as failures here.")
+    for key, (first, second) in a.differences(b).items():
+        if key.split(".")[0] not in _UNINTERESTING:
+            console.print(f"{key}: A has {first}, B has {second}")
 
 
 def _seeds(run: StoredRun) -> str:

@@ -12,6 +12,7 @@ from robot.cli.compare import show
 from robot.cli.config import amended, settings
 from robot.cli.episodes import RunKeys, attend, choose_out, offer_report, require_operator, say, stored_config
 from robot.cli.interrupts import deferred_interrupts
+from robot.cli.terminal import has_terminal
 from robot.cli.wiring import Ends, LoadedPolicy, make_loop, open_ends, open_link
 from robot.control.loop import ControlLoop
 from robot.errors import ConfigError
@@ -55,32 +56,43 @@ def run_trial(config: DictConfig) -> None:
     with open_candidates(config) as candidates:
         first, second = candidates.loops.values()
         require_operator(first, scored=True)
+        if milestones and (first.clock.waits_for_replies or not has_terminal()):
+            raise ConfigError("trial.milestones are marked by hand, which needs a terminal and clock=wall.")
         with (
             attend(first, candidates.ends, keys.confirm, milestones, driver="two candidates"),
             deferred_interrupts() as should_stop,
             open_trial(config, candidates, out, should_stop) as trial,
         ):
             second.operator = first.operator
-            while (turn := trial.next_turn()) is not None and not should_stop():
-                say(_brief(turn, trial, by_hand=first.operator.present))
-                if (result := trial.play(turn)) is None:
-                    break
-                say(f"{result.stop_reason} after {result.ticks} ticks")
-            _conclude(config, trial, out)
+            try:
+                _take_turns(trial, should_stop, by_hand=first.operator.present)
+            finally:
+                _conclude(config, trial, out)
+
+
+def _take_turns(trial: Trial, should_stop: Callable[[], bool], by_hand: bool) -> None:
+    while (turn := trial.next_turn()) is not None and not should_stop():
+        say(_brief(turn, trial, by_hand))
+        if (result := trial.play(turn)) is None:
+            return
+        # A stop reason could tell the candidates apart, as when only one has a monitor.
+        say(f"Counted as a {'success' if result.unaided_success else 'failure'}.")
 
 
 @contextmanager
 def open_candidates(config: DictConfig) -> Iterator[Candidates]:
     configs = {side: _candidate(config, f"trial.{side.lower()}") for side in SIDES}
     with ExitStack() as stack:
-        loaded = stack.enter_context(LoadedPolicy())
-        loaded.load(configs["B"])
-        ends = stack.enter_context(open_ends(configs["A"]))
-        link = stack.enter_context(open_link(configs["B"], ends.backend, loaded))
+        loaded = {side: stack.enter_context(LoadedPolicy()) for side in SIDES}
+        loaded["B"].load(configs["B"])
+        ends = stack.enter_context(open_ends(configs["A"], loaded=loaded["A"]))
+        link = stack.enter_context(open_link(configs["B"], ends.backend, loaded["B"]))
         if ends.link is None or link is None:
             raise ConfigError("A trial compares two policies, so neither can be policy=none.")
         first = stack.enter_context(make_loop(configs["A"], ends))
         second = make_loop(configs["B"], replace(ends, link=link), beside=first)
+        for policy in loaded.values():
+            policy.mute()  # What one prints during a turn would give it away.
         yield Candidates(ends, configs, {"A": first, "B": second})
 
 
@@ -126,7 +138,7 @@ def _brief(turn: Turn, trial: Trial, by_hand: bool) -> str:
 
 def _conclude(config: DictConfig, trial: Trial, out: Path) -> None:
     if trial.next_turn() is None:
-        show(trial.comparison, [config.trial[key] or "as configured" for key in "ab"])
+        show(trial.comparison, [config.trial[key] or "as configured" for key in "ab"], trial.results)
         say(f"Results: {out}")
         offer_report(out)
     else:

@@ -74,6 +74,10 @@ class LoadedPolicy:
             self._address = self._process.address(timeout_s)
         return self._address
 
+    def mute(self) -> None:
+        if self._process is not None:
+            self._process.mute()
+
     def __enter__(self) -> Self:
         return self
 

@@ -46,9 +46,11 @@ def compare(
     for first, second in pairs:
         rank_a, rank_b = _rank(first, by), _rank(second, by)
         test.add(None if rank_a == rank_b else "A" if rank_a > rank_b else "B")
+    # An early verdict is withdrawn if later pairs have used up its lead. That can only lower the error rate.
+    stands = test.winner is not None and 2 * test.wins[test.winner] > sum(test.wins.values())
     return Comparison(
-        winner=test.winner,
-        decided_at=test.decided_at,
+        winner=test.winner if stands else None,
+        decided_at=test.decided_at if stands else None,
         alpha=alpha,
         by=by,
         pairs=len(pairs),

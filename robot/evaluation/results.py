@@ -60,6 +60,16 @@ class Setup(Struct, kw_only=True):
     details: dict[str, str] = {}
     """What identifies the backend, such as its calibration."""
 
+    def changes_since(self, before: "Setup") -> list[str]:
+        """Of what an unchanged configuration does not fix, such as the choice of `strategy=auto`."""
+        old, new = (
+            {"policyloop": each.policyloop, "strategy": each.strategy, "horizon": each.horizon}
+            | each.versions
+            | each.details
+            for each in (before, self)
+        )
+        return [f"{key} was {old[key]} and is now {new.get(key)}" for key in old if old[key] != new.get(key)]
+
 
 class Results(Struct, kw_only=True):
     format: int = FORMAT

@@ -10,9 +10,10 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from robot.control.result import EpisodeResult
-from robot.errors import ConfigError
+from robot.errors import ConfigError, LinkFault, PolicyFault
 from robot.evaluation.betting import SIDES, Side
 from robot.evaluation.comparison import Comparison, compare
+from robot.evaluation.results import Results
 from robot.evaluation.runner import Runner
 from robot.files import read_versioned_json, write_json
 
@@ -74,6 +75,11 @@ class Trial:
         a, b = (self._episodes(side) for side in SIDES)
         return compare(a, b, self.settings.alpha, "milestones" if self.settings.milestones else "success")
 
+    @property
+    def results(self) -> dict[Side, Results]:
+        """These name the sides too."""
+        return {side: runner.log.results for side, runner in self._runners.items()}
+
     def next_turn(self) -> Turn | None:
         """None once the trial is over."""
         counts = [len(self._episodes(side)) for side in SIDES]
@@ -87,7 +93,15 @@ class Trial:
         """Play `next_turn()`, again if the operator asks. Returns None if the run was stopped instead."""
         runner = self._runners[self._side(turn)]
         runner.loop.instruction = turn.instruction
-        result = next(runner.play(self._seed, turn.pair + 1), None)
+        try:
+            result = next(runner.play(self._seed, turn.pair + 1), None)
+        except (PolicyFault, LinkFault) as fault:
+            # Its own words name the policy, and a resume gives this turn to the same one.
+            fault.args = (
+                f"A candidate had a {fault.reason}. The cause would tell which one, so it is only stored, "
+                f"under `faults` in a results.json within {self._path.parent}.",
+            )
+            raise
         self._store()
         return result
 

@@ -3,14 +3,15 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import pytest
 
-from robot import ConfigError
+from robot import ConfigError, PolicyFault
 from robot.cli.main import main
 from robot.control.operator import Question, Signal
 from robot.evaluation.folder import open_log
 from robot.evaluation.runner import Runner, describe
 from robot.evaluation.trial import Trial, TrialSettings
 from tests.commands import results
-from tests.fakes import ARM, Planned, PointArm, Scripted, make_loop
+from tests.fakes import ARM, Planned, PointArm, Scripted, creeping, make_loop
+from tests.toys import toy_keys
 
 pytestmark = pytest.mark.usefixtures("no_waiting")
 
@@ -85,3 +86,48 @@ def test_loops_with_separate_safety_stages_are_refused(tmp_path):
 def test_a_trial_that_cannot_work_is_refused(key, hint, tmp_path, capsys):
     assert main(["eval", key, f"out={tmp_path}"]) == 2
     assert hint in capsys.readouterr().err
+
+
+def test_a_fault_does_not_name_the_candidate_and_its_turn_is_played_again(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PolicyFault("The policy 'newer' failed.")
+
+    with trial_on(PointArm(), tmp_path, 1) as trial:
+        turn = trial.next_turn()
+        monkeypatch.setattr("robot.control.exchange.Exchange.send", refuse)
+        with pytest.raises(PolicyFault, match="policy_fault") as raised:
+            trial.play(turn)
+    assert "newer" not in str(raised.value) and trial.next_turn() == turn
+    (fault,) = [fault for side in "AB" for fault in results(tmp_path / side)["faults"]]
+    assert "newer" in fault["cause"]
+
+
+def test_the_command_gives_no_stop_reason_and_takes_no_milestones_that_nobody_can_mark(tmp_path, capsys):
+    keys = ["eval", *toy_keys(tmp_path), "trial.b=horizon=4", "episodes=1", "max_ticks=2", "record=false"]
+    assert main([*keys, "trial.milestones=[near]", f"out={tmp_path}/out"]) == 2
+    assert "by hand" in capsys.readouterr().err
+    assert main([*keys, f"out={tmp_path}/out"]) == 0
+    printed = capsys.readouterr().out
+    assert printed.count("Counted as a failure") == 2 and "timeout" not in printed
+
+
+def test_a_resume_says_so_if_the_same_keys_now_give_another_loop(tmp_path, caplog):
+    for horizon in (4, 4, 8):
+        assert "played otherwise" not in caplog.text
+        loop = make_loop(creeping(), horizon=horizon, max_ticks=3)
+        with open_log(tmp_path, describe(loop), loop.spec, record=False) as log:
+            list(Runner(loop, log, scored=True).play(0, 1))
+    assert "horizon was 4 and is now 8" in caplog.text
+
+
+def test_what_a_candidate_prints_does_not_reach_the_operator(tmp_path, capfd):
+    (tmp_path / "chatty.py").write_text(
+        "def plan(request):\n"
+        "    print('warming up' if request.tick == 0 else 'giveaway', flush=True)\n"
+        "    return request.state[None].repeat(8, 0)\n"
+    )
+    policy = ["policy=python", f"policy.target={tmp_path}/chatty.py:plan", "trial.b=horizon=4"]
+    keys = [key for key in toy_keys(tmp_path) if not key.startswith("policy=")]
+    assert main(["eval", *keys, *policy, "episodes=1", "record=false", f"out={tmp_path}/out"]) == 0
+    printed = capfd.readouterr().out
+    assert "warming up" in printed and "giveaway" not in printed

@@ -20,10 +20,11 @@ def episodes(outcomes, first_seed=0, **more):
     ]
 
 
-def stored(folder, played):
+def stored(folder, played, **more):
     names = dict.fromkeys(("policyloop", "robot", "policy", "fingerprint", "strategy", "clock"), "x")
     setup = Setup(horizon=1, monitored=False, **names)
-    write_json(folder / "results.json", Results(setup=setup, summary=summarise(played), episodes=played))
+    results = Results(setup=setup, summary=summarise(played), episodes=played, **more)
+    write_json(folder / "results.json", results)
     return str(folder)
 
 
@@ -90,3 +91,27 @@ def test_runs_that_cannot_be_compared_are_refused(tmp_path, capsys):
     for words, hint in [([a], "two runs"), ([a, b], "no finished seed"), ([a, str(tmp_path)], "within it")]:
         assert main(["compare", *words]) == 2
         assert hint in capsys.readouterr().err
+
+
+def test_a_winner_who_has_lost_the_lead_is_no_longer_named():
+    a, b = episodes([False] * 8 + [True] * 20), episodes([True] * 8 + [False] * 20)
+    assert (compare(a[:15], b[:15]).winner, compare(a, b).winner) == ("B", None)
+
+
+@pytest.mark.parametrize(
+    ("config", "status"), [("max_ticks: 900", 2), ("teleop: {stall_s: 1}", 2), ("backend: {port: b}", 0)]
+)
+def test_the_gate_stays_shut_for_a_b_that_had_another_task(tmp_path, capsys, config, status):
+    weak, strong = (stored(tmp_path / str(won), episodes([won] * 12)) for won in (False, True))
+    (tmp_path / "True/config.yaml").write_text(config)
+    assert main(["compare", weak, strong, "gate=true"]) == status
+    capsys.readouterr()
+    assert main(["compare", weak, strong, "json=true"]) == 0
+    assert ("not set the same task" in capsys.readouterr().err) == bool(status)
+
+
+def test_attempts_that_were_thrown_away_are_shown(tmp_path, capsys):
+    redone = [EpisodeResult(seed=0, stop_reason=StopReason.REDO)] * 3
+    a, b = stored(tmp_path / "a", episodes([False])), stored(tmp_path / "b", episodes([True]), redone=redone)
+    assert main(["compare", a, b]) == 0
+    assert "Attempts of B that are not counted: 3 redo" in capsys.readouterr().out
