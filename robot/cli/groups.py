@@ -25,7 +25,8 @@ def choose(catalog: Catalog, group: str, name: str) -> str:
     for choice in choices:
         if choice.lower() == name.lower():
             return choice
-    raise unknown_name(group, name, choices)
+    hint = f" To sweep, use `policyloop eval -m {group}={name}`." if "," in name else ""
+    raise ConfigError(f"{unknown_name(group, name, choices)}{hint}")
 
 
 def merge_groups(catalog: Catalog, choices: Mapping[str, str | None]) -> Tree:

@@ -27,6 +27,8 @@ class Job:
     config: DictConfig
     seed: int | None = None
     """None only checks the cell."""
+    silence_s: float | None = None
+    """A worker that gives no sign of life for this long counts as lost."""
 
     def __str__(self) -> str:
         task = "the check" if self.seed is None else f"seed {self.seed}"
@@ -71,11 +73,19 @@ class WorkerProcess:
     def ask(self, job: Job) -> Answer:
         with suppress(EOFError, OSError):
             self._line.send(job)
-            answer: Answer = self._line.recv()
+            answer = self._hear(job.silence_s)
             if answer.policy_lost:
                 raise WorkerLost(f"A worker lost its policy's process. {answer.error}")
             return answer
         raise WorkerLost(f"A worker ended with status {self._process.wait()}.")
+
+    def _hear(self, silence_s: float | None) -> Answer:
+        """While its episode advances, a worker sends None as a sign of life."""
+        while self._line.poll(silence_s):
+            answer: Answer | None = self._line.recv()
+            if answer is not None:
+                return answer
+        raise WorkerLost(f"A worker made no progress for {silence_s:g} s.")
 
     def close(self) -> None:
         """It writes no file, so there is nothing to wait for. Its policy's process follows it."""

@@ -4,15 +4,18 @@ import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 import msgspec
 
+from robot.cli.config import settings
 from robot.cli.episodes import Watcher, stored_config
 from robot.cli.grid import Variant, blaming, label
 from robot.cli.interrupts import deferred_interrupts
 from robot.cli.jobs import Answer, Job
+from robot.cli.wiring import LinkKeys
 from robot.control.result import EpisodeResult
 from robot.data.takes import TakeStore
 from robot.errors import ConfigError, Fault
@@ -37,6 +40,13 @@ def require_parallel(variant: Variant) -> None:
                 raise ConfigError(
                     f"Workers cannot share a device. Leave out {key}=, or workers= and executor=."
                 )
+
+
+def _check_of(cell: int, variant: Variant) -> Job:
+    """The link's own timeouts must run out first, since their errors say more. Two of them are warm-ups."""
+    link = settings(variant.config.link, LinkKeys)
+    waits_s = link.connect_timeout_s + link.request_timeout_s + link.reconnect_timeout_s
+    return Job(cell, label(variant.values), variant.config, silence_s=2 * link.warm_up_timeout_s + waits_s)
 
 
 def _require_same(ours: Setup, theirs: Setup) -> None:
@@ -84,7 +94,7 @@ class Parallel:
 
     def __init__(self, pool: Pool[Job, Answer], variants: Sequence[Variant]) -> None:
         self._pool, self._variants = pool, variants
-        self._checks = [Job(at, label(each.values), each.config) for at, each in enumerate(variants)]
+        self._checks = [_check_of(at, each) for at, each in enumerate(variants)]
         self._previews: dict[int, Preview] = {}
         self._runs: dict[int, _Run] = {}
         self._said: set[tuple[int, str]] = set()
@@ -118,7 +128,7 @@ class Parallel:
             watch(Path(variant.config.out), run.log.results)
             if not (seeds := run.seeds_left()):
                 run.stack.close()
-            yield from (Job(check.cell, check.label, check.config, seed) for seed in seeds)
+            yield from (replace(check, seed=seed) for seed in seeds)
 
     def _heard(self, job: Job, reply: Future[Answer]) -> Answer:
         try:

@@ -1,7 +1,6 @@
 """A sweep's progress while it runs, and its table on the terminal and on disk."""
 
 import logging
-import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -109,14 +108,15 @@ class Scoreboard:
 
 
 def _figures(results: Results) -> dict[str, str]:
-    summary = results.summary
-    wins = [episode.ticks for episode in results.episodes if episode.success]
+    summary, ticks = results.summary, results.summary.mean_ticks_to_success
     figures = {
         "success": share(summary.successes, summary.episodes),
-        "ticks to\nsuccess": f"{statistics.mean(wins):.1f}" if wins else "-",
+        "ticks to\nsuccess": "-" if ticks is None else f"{ticks:.1f}",
         "calls": f"{summary.calls_per_100_ticks:.1f}",
         "stalled": f"{summary.stalled_ticks / max(summary.ticks, 1):.0%}",
     }
+    if any(episode.taken_over for episode in results.episodes):
+        figures["without\ntakeover"] = share(summary.successes - summary.aided_successes, summary.episodes)
     if results.setup.monitored:
         figures["alarms"] = str(summary.alarms)
     if results.faults:

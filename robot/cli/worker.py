@@ -4,8 +4,10 @@ import logging
 import os
 import sys
 import threading
+import time
 import traceback
 from contextlib import ExitStack
+from functools import partial
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
@@ -20,12 +22,16 @@ from robot.control.loop import ControlLoop
 from robot.data.takes import TakeEncoder
 from robot.errors import ConfigError, Fault, LinkFault, PolicyLoopError
 from robot.evaluation.runner import Preview, preview
+from robot.step import Step
+
+_PULSE_S = 0.5
 
 
 class _Player:
     """Keeps the loop of the last cell, and the last policy, for the next job."""
 
-    def __init__(self) -> None:
+    def __init__(self, parent: Connection) -> None:
+        self._parent, self._pulse_s = parent, 0.0
         self._policy = LoadedPolicy()
         self._open = ExitStack()
         self._ready: tuple[int, ControlLoop, Preview] | None = None
@@ -35,10 +41,17 @@ class _Player:
         if job.seed is None:
             return
         encoder = TakeEncoder(loop.spec, loop.instruction) if job.config.record else None
-        episode = Episode(loop, job.seed, encoder.add if encoder else lambda step: None)
+        episode = Episode(loop, job.seed, partial(self._note, encoder))
         answer.result = episode.result
         episode.run()
         answer.take = encoder.finish() if encoder else None
+
+    def _note(self, encoder: TakeEncoder | None, step: Step) -> None:
+        if encoder is not None:
+            encoder.add(step)
+        if time.monotonic() - self._pulse_s > _PULSE_S:
+            self._pulse_s = time.monotonic()
+            self._parent.send(None)
 
     def _prepare(self, job: Job) -> tuple[ControlLoop, Preview]:
         if self._ready is None or self._ready[0] != job.cell:
@@ -105,7 +118,7 @@ def _listen(parent: Connection, jobs: SimpleQueue[Job]) -> None:
 def _work(parent: Connection) -> None:
     jobs: SimpleQueue[Job] = SimpleQueue()
     threading.Thread(target=_listen, args=[parent, jobs], daemon=True).start()
-    player, notices = _Player(), _Notices()
+    player, notices = _Player(parent), _Notices()
     while True:
         answer = Answer()
         notices.kept = answer.notices

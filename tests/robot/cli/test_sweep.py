@@ -1,10 +1,15 @@
 import json
 import os
 import signal
+from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
+from robot.cli.config import compose
+from robot.cli.jobs import Job, WorkerProcess
 from robot.cli.main import main
+from robot.evaluation.pool import WorkerLost
 from tests.commands import results, started, wait_for_episodes
 from tests.toys import content, is_running, player_of, sweep_content, toy_keys, wait_until
 
@@ -51,6 +56,7 @@ def test_an_earlier_sweep_is_neither_overwritten_nor_mixed(serial, capsys, keys,
         (["workers=2", "clock=wall"], "clock=virtual"),
         (["workers=2", "teleop=keyboard"], "device"),
         (["workers=0"], "workers"),
+        (["strategy=sync,rtc"], "-m strategy=sync,rtc"),
     ],
 )
 def test_bad_input_is_found_before_anything_is_written(tmp_path, capsys, keys, words):
@@ -98,3 +104,19 @@ def test_ctrl_c_ends_stuck_workers_and_a_serial_run_carries_on(serial, tmp_path)
     (tmp_path / "wait-11").unlink()
     assert main([*keys, "resume=true"]) == 0
     assert content(tmp_path / "out") == content(serial / "out/latency_ms-0")
+
+
+def test_a_frozen_worker_counts_as_lost(tmp_path):
+    job = Job(0, "", compose("eval", [*toy_keys(tmp_path), "record=false"]), seed=0, silence_s=300)
+    (tmp_path / "wait-1").touch()
+    with closing(WorkerProcess(1, tmp_path)) as worker:
+        assert worker.ask(job).result.ticks > 0
+        with pytest.raises(WorkerLost, match="no progress"):
+            worker.ask(replace(job, seed=1, silence_s=0.2))
+
+
+def test_the_table_tells_a_policys_own_successes_from_those_of_the_expert(tmp_path, capsys):
+    keys = ["policy=expert", "backend.cameras=[]", "teleop=expert", "teleop.after_ticks=2", "record=false"]
+    assert main(["eval", "-m", *keys, "episodes=1", f"out={tmp_path}"]) == 0
+    printed = capsys.readouterr().out
+    assert "1/1 = 100%" in printed and "takeover" in printed and "0/1 = 0%" in printed
