@@ -61,18 +61,27 @@ class Demonstration(NamedTuple):
     number: int
     table: Table
 
+    @property
+    def succeeded(self) -> bool | None:
+        """None if its dataset does not say."""
+        return bool(np.any(self.table["next.success"])) if "next.success" in self.table else None
+
 
 def good_episodes(datasets: Sequence[Dataset]) -> list[Demonstration]:
-    """The episodes that succeeded, and all those of a dataset that does not say."""
+    """The episodes that succeeded. Of a dataset that does not say, or a lone one without a success, all."""
     found = []
     for dataset in datasets:
         episodes = [
             Demonstration(dataset, e.index, dataset.columns(e.index)) for e in dataset.episodes if e.length
         ]
-        successes = [episode for episode in episodes if np.any(episode.table.get("next.success", False))]
+        successes = [episode for episode in episodes if episode.succeeded]
         # Beside other datasets, one without a success is a failed evaluation, and must not be imitated.
-        marked = len(datasets) > 1 and any("next.success" in episode.table for episode in episodes)
+        marked = len(datasets) > 1 and any(episode.succeeded is not None for episode in episodes)
         found += successes if successes or marked else episodes
+    if len(found) < 2:
+        raise ConfigError(
+            f"Training needs 2 or more good episodes, one to validate on. There are {len(found)}."
+        )
     return found
 
 
@@ -118,10 +127,6 @@ def load_corpus(
 
 
 def _hold_out(episodes: int, settings: Settings) -> Array:
-    if episodes < 2:
-        raise ConfigError(
-            f"Training needs 2 or more good episodes, one to validate on. There are {episodes}."
-        )
     count = held_out_count(episodes, settings.validation_fraction)
     return np.asarray(np.random.default_rng(settings.seed).permutation(episodes) < count)
 

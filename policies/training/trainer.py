@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from policies.training.corpus import Corpus, choose_cameras, good_episodes, load
 from policies.training.corrector import fit_corrector
 from policies.training.fit import Workshop
 from policies.training.flow import encode_all, fit_encoder, fit_head
+from policies.training.labels import corrections
 from policies.training.monitor_job import MonitorJob
 from policies.training.settings import Settings
 from robot.control.binding import Binding
@@ -38,6 +40,8 @@ class Trainer:
         settings.check()
         self._device = pick_device(settings.device)
         self._datasets = [Dataset(Path(path)) for path in settings.datasets]
+        if len({dataset.root for dataset in self._datasets}) < len(self._datasets):
+            raise ConfigError("One dataset is named twice, which would put training episodes in validation.")
         self._robot = _common_robot(self._datasets, settings)
         self._episodes = good_episodes(self._datasets)
         torch.manual_seed(settings.seed)
@@ -51,11 +55,8 @@ class Trainer:
         """Returns the keys with which `eval` uses the result."""
         shop = Workshop(out / "unfinished", self._device, self._settings.seed, progress, self._settings.half)
         shop.folder.mkdir(exist_ok=True)
-        if any(channel.unit == UNKNOWN_UNIT for channel in self._spec.action):
-            progress.console.print(
-                "Warning: the dataset does not say its units, so no robot will accept the result. "
-                "Declare them, such as units.joints=deg units.gripper=percent."
-            )
+        for doubt in self._doubts():
+            progress.console.print(f"Warning: {doubt}")
         for dataset in self._datasets:
             used = sum(episode.dataset is dataset for episode in self._episodes)
             progress.console.print(f"{dataset.root}: using {used} of {len(dataset.episodes)} episodes")
@@ -69,6 +70,19 @@ class Trainer:
             frames.unlink(missing_ok=True)
         shutil.rmtree(shop.folder)
         return " ".join(self._usage(out))
+
+    def _doubts(self) -> Iterator[str]:
+        if any(channel.unit == UNKNOWN_UNIT for channel in self._spec.action):
+            yield (
+                "the dataset does not say its units, so no robot will accept the result. "
+                "Declare them, such as units.joints=deg units.gripper=percent."
+            )
+        if any(episode.succeeded is False for episode in self._episodes):
+            yield "no episode is marked as a success, so all are taken as good. Failures will be learned too."
+        if self._settings.intervention_weight > 1 and not any(
+            corrections(episode.table).any() for episode in self._episodes
+        ):
+            yield "no episode in use has a takeover, so intervention_weight does nothing."
 
     def _fit(self, network: FlowNetwork, corpus: Corpus, shop: Workshop, out: Path) -> Tensor:
         """Train what was asked for of the policy and its corrector. Returns the features of every frame."""

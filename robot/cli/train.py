@@ -20,6 +20,7 @@ from robot.errors import ConfigError
 from robot.evaluation.folder import claim
 
 _FIXED_BY_CHECKPOINT = ("cameras", "image_size", "chunk_rows", "history", "max_delay")
+_CARDS = ("policy.json", "monitor.json", "corrector.json")
 
 
 class _Keys(Struct):
@@ -28,7 +29,7 @@ class _Keys(Struct):
 
 def main(config: DictConfig) -> None:
     out, keys = choose_out(config, "train"), settings(config, _Keys)
-    if keys.resume and any(out.glob("*.json")) and not (out / "unfinished").exists():
+    if keys.resume and any((out / name).exists() for name in _CARDS) and not (out / "unfinished").exists():
         console.print(f"The training in {out} has already finished.")
         return
     if config.checkpoint is not None and (

@@ -11,6 +11,7 @@ from policies.training.labels import calm_since, corrections, good_until
 from robot import ConfigError
 from robot.cli.main import main
 from tests.commands import policyloop, results
+from tests.toys import toy_keys
 
 TINY = ("steps.encoder=4", "steps.flow=4", "steps.monitor=4", "image_size=32", "threads=1")
 
@@ -39,6 +40,10 @@ def test_collect_train_and_evaluate(tmp_path, capsys):
     assert main([*further, "history=[-4,0]"]) == 2
     assert main([*further, "fit=policy", "tune_encoder=true", f"out={tmp_path}/further"]) == 0
     assert "using 0 of 1 episodes" in capsys.readouterr().out
+    assert main(["train", f"dataset=[{tmp_path}/demos,{tmp_path}/demos/dataset]", f"out={tmp_path}/x"]) == 2
+    assert main(["train", f"dataset={tmp_path}/run", f"out={tmp_path}/x"]) == 2
+    complaints = capsys.readouterr().err
+    assert "named twice" in complaints and "2 or more" in complaints and not (tmp_path / "x").exists()
     before, after = (checkpoint.load(tmp_path / name) for name in ("model", "further"))
     assert not torch.equal(next(before.encoder.parameters()), next(after.encoder.parameters()))
     assert torch.equal(before.rows.spread, after.rows.spread)
@@ -47,6 +52,15 @@ def test_collect_train_and_evaluate(tmp_path, capsys):
     (tmp_path / "model/policy.json").write_text(json.dumps({**card, "format": 99}))
     with pytest.raises(ConfigError, match="Upgrade"):
         checkpoint.load(tmp_path / "model")
+
+
+def test_learning_from_failures_alone_or_weighting_nothing_gets_a_warning(tmp_path, capsys):
+    assert main(["eval", *toy_keys(tmp_path), "episodes=2", "max_ticks=4", f"out={tmp_path}/run"]) == 0
+    keys = (f"dataset={tmp_path}/run", "fit=policy", "intervention_weight=2", *TINY)
+    assert main(["train", *keys, f"out={tmp_path}/run", "resume=true"]) == 2  # It is no finished training.
+    assert main(["train", *keys, f"out={tmp_path}/model"]) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "no episode is marked as a success" in printed and "intervention_weight does nothing" in printed
 
 
 def test_actions_planned_before_a_disturbance_are_not_imitated():
