@@ -12,13 +12,17 @@ PEERS_INSTALLED := .venv-interop/.peers
 GYM_INSTALLED := .venv-gym/.installed
 GYM_TESTS := tests/interop/test_gym_benchmarks.py
 
-.PHONY: demo test lint interop checkpoint results bench
+.PHONY: demo test soak lint interop checkpoint results bench
 
 demo: $(INSTALLED)
 	$(BIN)/policyloop demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2
+
+# The fault suite at full length. It prints the figures of docs/faults.md.
+soak: $(INSTALLED)
+	POLICYLOOP_SOAK=1 $(BIN)/pytest -s tests/faults
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

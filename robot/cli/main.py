@@ -3,14 +3,15 @@
 Imports wait until they are needed, so that `--help` answers at once.
 """
 
-import signal
+import errno
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
 
 from robot.cli.extras import explain_missing_extras
-from robot.errors import ConfigError, PolicyLoopError, unknown_name
+from robot.cli.interrupts import hasten_exit, interruptible
+from robot.errors import ConfigError, PolicyLoopError, RecordingFault, unknown_name
 
 COMMANDS = {
     "demo": "See the whole loop in under a minute, on shipped parts",
@@ -30,6 +31,8 @@ COMMANDS = {
     "study": "Measure how the horizon affects success, and how errors grow",
 }
 
+_STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+
 _OVERVIEW = """\
 usage: policyloop COMMAND [key=value ...] [--config FILE] [--config-dir DIR]
 
@@ -45,13 +48,14 @@ Exit status: 0 done, 1 a fault while running, 2 bad input, 130 interrupted."""
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command that `argv` names, and return the exit status."""
     try:
-        with _termination_as_interrupt(), explain_missing_extras():
+        with interruptible(), _explain_storage_errors(), explain_missing_extras():
             return _dispatch(*(sys.argv[1:] if argv is None else argv))
     except ConfigError as error:
         return _report(str(error), status=2)
     except PolicyLoopError as error:
         return _report(" ".join([str(error), *getattr(error, "__notes__", [])]), status=1)
     except KeyboardInterrupt:
+        hasten_exit()
         return _report("Interrupted.", status=130)
 
 
@@ -90,23 +94,11 @@ def _report(message: str, status: int) -> int:
 
 
 @contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
-    """Let SIGTERM and SIGHUP unwind the stack as Ctrl-C does, so the arm holds and files close."""
-    unwinding = False
-
-    def interrupt(*_: object) -> None:
-        nonlocal unwinding
-        if not unwinding:  # A closing terminal signals twice, which must not cut the clean-up short.
-            unwinding = True
-            raise KeyboardInterrupt
-
-    # A signal that is already ignored, as under nohup, stays ignored.
-    numbers = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
-    taken = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
-    for number in taken:
-        signal.signal(number, interrupt)
+def _explain_storage_errors() -> Iterator[None]:
+    """A full or read-only disk is no bug, wherever it strikes, so it gets a message and no traceback."""
     try:
         yield
-    finally:
-        for number in taken:
-            signal.signal(number, signal.SIG_DFL)
+    except OSError as error:
+        if error.errno not in _STORAGE_ERRORS:
+            raise
+        raise RecordingFault(f"Cannot use {error.filename or 'a file'}: {error.strerror}.") from error

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -73,11 +74,14 @@ def add_clients(folder: Path, names: list[str]) -> list[Path]:
             raise ConfigError(f"'{name}' cannot name a client. Use letters, digits, '-' and '_'.")
         if name in server.clients or path.exists():
             raise ConfigError(f"{folder} already has a client '{name}'. Choose another name.")
-    for name, path in paths.items():
-        client = ClientKeys(secret=_new_secret(), server=_public(server.secret))
-        _write_privately(path, client)
-        server.clients[name] = _public(client.secret)
-    _write_privately(folder / SERVER, server)
+    with ExitStack() as unlisted:  # A client's file that the server never listed would only block its name.
+        for name, path in paths.items():
+            client = ClientKeys(secret=_new_secret(), server=_public(server.secret))
+            _write_privately(path, client)
+            unlisted.callback(path.unlink)
+            server.clients[name] = _public(client.secret)
+        _write_privately(folder / SERVER, server)
+        unlisted.pop_all()
     return list(paths.values())
 
 

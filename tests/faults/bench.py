@@ -18,6 +18,8 @@ from tests.faults import parts
 
 SOAK = os.environ.get("POLICYLOOP_SOAK") == "1"
 PATIENCE_S = 300
+ARM = ("--config-dir", "mine", "backend=arm", "confirm=false", "stop_file=STOP")
+MODEL = ("--config-dir", "mine", "backend=model")
 
 
 def policy(function="creep"):
@@ -42,7 +44,9 @@ class Command(subprocess.Popen):
         self._master, slave = pty.openpty()
         self._output, self._heard = b"", Counter()
         stdin = slave if attended else subprocess.DEVNULL
-        super().__init__(arguments, stdin=stdin, stdout=slave, stderr=slave, start_new_session=True, **options)
+        super().__init__(
+            arguments, stdin=stdin, stdout=slave, stderr=slave, start_new_session=True, **options
+        )
         os.close(slave)
 
     @property
@@ -87,20 +91,22 @@ class Bench:
         self.folder, self.temporary = folder.resolve(), temporary
         self._commands, self._shared = [], set()
         (folder / "mine/backend").mkdir(parents=True)
-        for name, simulated in (("arm", False), ("model", True)):
-            node = f"_target_: {parts.__file__}:LoggedArm\nlog: commands.bin\nsimulated: {simulated}\n"
+        for name in ("arm", "model"):
+            node = f"_target_: {parts.__file__}:Logged{name.title()}\nlog: commands.bin\n"
             (folder / f"mine/backend/{name}.yaml").write_text(node)
 
     def start(self, *arguments, attended=False, wrapper=()):
-        environment = {"TMPDIR": str(self.temporary), "TERM": "dumb", "COLUMNS": "500", "OMP_NUM_THREADS": "1"}
-        command = Command([*wrapper, *COMMAND, *arguments], attended, cwd=self.folder, env=os.environ | environment)
+        environment = {
+            "TMPDIR": str(self.temporary),
+            "TERM": "dumb",
+            "COLUMNS": "500",
+            "OMP_NUM_THREADS": "1",
+        }
+        command = Command(
+            [*wrapper, *COMMAND, *arguments], attended, cwd=self.folder, env=os.environ | environment
+        )
         self._commands.append(command)
         return command
-
-    def play(self, command, backend, *keys, **options):
-        """`backend` is "arm", which counts as physical, or "model"."""
-        fixed = ("--config-dir", "mine", f"backend={backend}", "confirm=false", "stop_file=STOP")
-        return self.start(command, *fixed, *keys, **options)
 
     def serve(self, *keys, address="tcp://127.0.0.1:*"):
         server = self.start("serve", f"bind={address}", *keys)

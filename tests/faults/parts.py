@@ -16,19 +16,18 @@ JOINTS = (
 
 
 class LoggedArm(Backend):
-    """Follows its commands exactly, and appends each to `log` with its time: a witness apart from the dataset."""
+    """Follows its commands exactly, and appends each to `log` with its time, as an independent witness."""
 
     unattended = True
 
-    def __init__(self, log: str, simulated: bool):
+    def __init__(self, log: str):
         cameras = (Camera("eye", 32, 32),)
         self.spec = RobotSpec(name="logged", rate_hz=RATE_HZ, state=JOINTS, action=JOINTS, cameras=cameras)
-        self.simulated, self._state = simulated, np.array([0.0, 0.0, 0.5])
+        self._state = np.array([0.0, 0.0, 0.5])
         self._log = Path(log).open("ab", buffering=0)  # noqa: SIM115 - see close
 
     def reset(self, seed):
-        if self.simulated:
-            self._state = np.array([0.0, seed % 100 / 100, 0.5])
+        pass
 
     def observe(self):
         image = np.full((32, 32, 3), round(128 + 60 * self._state[0]), np.uint8)
@@ -40,6 +39,10 @@ class LoggedArm(Backend):
 
     def close(self):
         self._log.close()
+
+
+class LoggedModel(LoggedArm):
+    simulated = True
 
 
 def creep(request, speed=CREEP_RAD):
@@ -55,3 +58,11 @@ def reckless(request):
     if request.tick % 300 < 200:
         return creep(request)
     return np.tile(np.random.default_rng([request.seed, request.tick // 50]).uniform(-9, 9, 3), (ROWS, 1))
+
+
+def hang(request):
+    """Never answers in an episode, and leaves a file to say so."""
+    if request.tick > 0:
+        Path("hung").touch()
+        time.sleep(1000)
+    return creep(request)

@@ -128,7 +128,10 @@ def _with_numbers(frames, draw):
     if len(frames) == 1:
         return frames
     actions = msgspec.msgpack.decode(frames[0])["actions"]
-    return [frames[0], np.array([draw() for _ in range(np.prod(actions["shape"]))], actions["dtype"]).tobytes()]
+    return [
+        frames[0],
+        np.array([draw() for _ in range(np.prod(actions["shape"]))], actions["dtype"]).tobytes(),
+    ]
 
 
 def _read(end, size):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.commands import results
-from tests.faults.bench import SOAK, assert_in_agreement, listed, loadable, policy, until
+from tests.faults.bench import MODEL, SOAK, assert_in_agreement, listed, loadable, policy, until
 
 KEYS = (*policy(), "max_ticks=12", "resume=true")
 NAMESPACE = ("unshare", "--user", "--map-root-user", "--mount")
@@ -21,7 +21,7 @@ def works(*command):
 
 @contextmanager
 def small_disk(bench, kib):
-    """Gives a wrapper for commands. When they have ended, what they wrote to `disk` is there without a limit."""
+    """Gives a wrapper for commands. Afterwards, what they wrote to `disk` is there without a limit."""
     (disk := bench.folder / "disk").mkdir()
     if not works(*NAMESPACE, "mount", "-t", "tmpfs", "none", disk):
         yield ("prlimit", f"--fsize={kib * 64}", "--")  # Each file gets a sixteenth.
@@ -36,7 +36,7 @@ def small_disk(bench, kib):
 def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(bench, kib):
     out = bench.folder / "disk/run"
     with small_disk(bench, kib) as wrapper:
-        full = bench.play("eval", "model", *KEYS, "episodes=1000", f"out={out}", wrapper=wrapper)
+        full = bench.start("eval", *MODEL, *KEYS, "episodes=1000", f"out={out}", wrapper=wrapper)
         until(lambda: not full.running)
     full.ends(1 if listed(out) else full.returncode or 1, str(out))
     assert "No space left" in full.output or "File too large" in full.output
@@ -44,7 +44,7 @@ def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(bench, kib)
     stored = loadable(out)
     assert stored[: len(listed(out))] == listed(out)
     assert stored or SOAK
-    bench.play("eval", "model", *KEYS, f"episodes={len(stored) + 1}", f"out={out}").ends(0)
+    bench.start("eval", *MODEL, *KEYS, f"episodes={len(stored) + 1}", f"out={out}").ends(0)
     assert_in_agreement(out)
     assert listed(out)[:-1] == stored
 
@@ -63,7 +63,7 @@ def contents(folder: Path):
 
 def test_a_folder_takes_one_run_at_a_time_and_a_read_only_one_takes_none(bench):
     out = bench.folder / "run"
-    rivals = [bench.play("run", "model", *KEYS, "out=run") for _ in range(2)]
+    rivals = [bench.start("run", *MODEL, *KEYS, "out=run") for _ in range(2)]
     [loser] = until(lambda: [rival for rival in rivals if not rival.running])
     loser.ends(2, "Another run is writing to run")
     [winner] = set(rivals) - {loser}
@@ -78,7 +78,7 @@ def test_a_folder_takes_one_run_at_a_time_and_a_read_only_one_takes_none(bench):
         paths = [locked, *locked.rglob("*")]
         for path in paths:
             path.chmod(path.stat().st_mode & ~0o222)
-        bench.play("run", "model", *KEYS, "out=run", wrapper=wrapper).ends(2, "run", "Permission denied")
+        bench.start("run", *MODEL, *KEYS, "out=run", wrapper=wrapper).ends(2, "run", "Permission denied")
         for path in paths:
             path.chmod(path.stat().st_mode | 0o200)
         assert contents(out) == before

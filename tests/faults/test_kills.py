@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from tests.faults.bench import SOAK, assert_in_agreement, listed, loadable, policy, until
+from tests.faults.bench import MODEL, SOAK, assert_in_agreement, listed, loadable, policy, until
 
 FOLDERS, KILLS = (4, 50) if SOAK else (1, 4)
 KEYS = (*policy(), "max_ticks=12", "out=run", "resume=true")
@@ -16,7 +16,7 @@ KEYS = (*policy(), "max_ticks=12", "out=run", "resume=true")
 
 def kill(bench, victim, wait):
     """Returns once all of the run's processes have ended."""
-    client = bench.play("eval", "model", *KEYS, "episodes=1000000")
+    client = bench.start("eval", *MODEL, *KEYS, "episodes=1000000")
     pid = client.pid if victim == "client" else until(lambda: bench.processes("robot.data.worker"), client)[0]
     wait(client)
     bench.note_shared_memory()
@@ -41,7 +41,9 @@ def test_no_finished_episode_is_lost_and_nothing_is_left_behind(bench, seed):
         time.sleep(dice.uniform(0, 0.4))
 
     def at_start_up(client):
-        time.sleep(dice.uniform(0, start_up_s[-2]))  # As long as it took when this victim was last waited for.
+        time.sleep(
+            dice.uniform(0, start_up_s[-2])
+        )  # As long as it took when this victim was last waited for.
 
     for number in range(KILLS):
         victim = ("client", "writer")[number % 2]
@@ -52,8 +54,19 @@ def test_no_finished_episode_is_lost_and_nothing_is_left_behind(bench, seed):
         assert stored[: len(listed(out))] == listed(out)
         kills[f"{victim} {wait.__name__}"] += 1
         kills["results behind the dataset"] += len(listed(out)) < len(stored)
-    bench.play("eval", "model", *KEYS, f"episodes={len(stored) + 1}").ends(0)
+    bench.start("eval", *MODEL, *KEYS, f"episodes={len(stored) + 1}").ends(0)
     bench.assert_nothing_left()
     assert_in_agreement(out)
     assert listed(out)[:-1] == stored
     print(f"\n{dict(kills)}, {len(stored)} episodes kept")
+
+
+@pytest.mark.skipif(not SOAK, reason="for make soak")
+@pytest.mark.parametrize("moment", ["loading", "planning"])
+def test_a_killed_local_policy_is_named_as_the_cause(bench, moment):
+    client = bench.start("eval", *MODEL, *KEYS, "episodes=1000000", "link.reconnect_timeout_s=1")
+    [child] = until(lambda: bench.processes("robot.cli.child"), client)
+    until(lambda: moment == "loading" or listed(bench.folder / "run"), client)
+    os.kill(child, signal.SIGKILL)
+    client.ends(1, "The policy's process ended with status -9")
+    bench.assert_nothing_left()

@@ -1,77 +1,19 @@
 """A physical arm whose policy server, or the link to it, fails in mid-motion."""
 
-import signal
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import numpy as np
 import pytest
 
-from tests.faults.bench import SOAK, assert_in_agreement, listed, policy, until
-from tests.faults.parts import CREEP_RAD, RATE_HZ, ROWS
-from tests.faults.relay import Relay
 from robot import Dataset
+from tests.faults.bench import SOAK, assert_in_agreement, listed, until
+from tests.faults.deployment import HOLDS_WITHIN_TICKS, Deployment
+from tests.faults.parts import CREEP_RAD, RATE_HZ, ROWS
 
-HOLDS_WITHIN_TICKS = ROWS + 2
-"""The bound in docs/faults.md: the rows of one chunk, and 2 ticks to brake."""
 IMPATIENT = ("link.request_timeout_s=1", "link.reconnect_timeout_s=2")
 PATIENT = ("link.reconnect_timeout_s=200",)
 OUTAGE_TICKS = ROWS + 3 * RATE_HZ // 2
 OUTAGES = ("freeze", "cut", "delay", "kill", "lose", "reorder", "garble", "reset")
-
-
-class Deployment:
-    """`policyloop run` on an arm, through a relay. Time is counted in the arm's ticks, whatever the load."""
-
-    def __init__(self, bench, *keys, attended=False):
-        self.bench = bench
-        self.server, self.address = bench.serve(*policy())
-        self.relay = Relay(self.address)
-        link = ("policy=remote", f"policy.address={self.relay.address}", "link.connect_timeout_s=60")
-        self.client = bench.play("run", "arm", *link, "out=run", *keys, attended=attended)
-        self.wait_for_motion()
-
-    @property
-    def tick(self):
-        return len(self.bench.sent())
-
-    def moves_since(self, tick):
-        return np.count_nonzero(np.diff(self.bench.sent()[max(0, tick - 1) :, 1]))
-
-    def wait_ticks(self, count):
-        end = self.tick + count
-        until(lambda: self.tick >= end, self.client)
-
-    def wait_for_motion(self):
-        """Longer than a chunk lasts, so plans are coming. A go-ahead that the machine's load calls for is given."""
-        began = self.tick
-
-        def moved():
-            if self.client.hears("Paused."):
-                self.client.type("\n")
-            return self.moves_since(began) > HOLDS_WITHIN_TICKS
-
-        until(moved, self.client)
-
-    def restart_server(self, *keys):
-        self.server.wait()
-        self.server, _ = self.bench.serve(*policy(), *keys, address=self.address)
-
-    @contextmanager
-    def suffering(self, fault):
-        if fault == "kill":
-            self.server.kill()
-            yield
-            self.restart_server()
-        elif fault == "freeze":
-            self.server.send_signal(signal.SIGSTOP)
-            yield
-            self.server.send_signal(signal.SIGCONT)
-        else:
-            with self.relay.doing(fault):
-                yield
-
-    def close(self):
-        self.relay.close()
 
 
 def assert_no_jump(bench):
