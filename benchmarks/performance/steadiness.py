@@ -1,0 +1,124 @@
+"""How late ticks are under a full load, and what a tick costs with joints alone."""
+
+import json
+import signal
+import subprocess
+import time
+import urllib.request
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks.performance.figures import Figure, spread_ms
+from benchmarks.performance.rig import COMMAND, Rig, Sway, node, served
+from robot import Dataset
+from robot.control.episode import Episode
+from robot.control.loop import ControlLoop
+from robot.control.result import EpisodeResult
+from robot.control.strategies import named_strategy
+from robot.spec import Array
+from robot.transport.client import PolicyClient
+from tests.browser import LAPTOP, launch
+
+RATE_HZ = 30
+
+
+def measure(quick: bool) -> list[Figure]:
+    return [*_under_load(90 if quick else 1800), *_joints_only(1 if quick else 10)]
+
+
+def _under_load(ticks: int) -> list[Figure]:
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        empty_s = _play_from_the_console(folder, ticks)
+        ours_s = json.loads((folder / "ticks.json").read_text())[:ticks]
+        dataset = Dataset(folder / "out/debug-1")
+        frames = [sum(1 for _ in dataset.frames(0, camera.name)) for camera in dataset.spec.cameras]
+    ours, empty = _lateness(ours_s), _lateness(empty_s)
+    excess_ms = 1000 * (np.percentile(ours, 99) - np.percentile(empty, 99))
+    error = abs((ticks - 1) / (ours_s[-1] - ours_s[0]) / RATE_HZ - 1)
+    return [
+        Figure("Lateness of an empty loop, run at the same time", spread_ms(empty)),
+        Figure(f"Lateness of our {ticks} ticks", spread_ms(ours), "p99 within 1 ms of it", excess_ms <= 1),
+        Figure("Rate error", f"{error:.4%}", "0.1%", error < 0.001),
+        Figure("Frames in the videos", " and ".join(map(str, frames)), str(ticks), set(frames) == {ticks}),
+    ]
+
+
+def _play_from_the_console(folder: Path, ticks: int) -> list[float]:
+    """One recorded and monitored episode, watched in Chromium. Returns when an empty loop woke meanwhile."""
+    words = [node("backend", Rig, size=[480, 640], path=f"{folder}/ticks.json"), f"max_ticks={ticks}"]
+    words += [node("policy", Sway, size=[224, 224], cost_ms=100), "monitor=latent", "monitor.resize=true"]
+    words += ["confirm=false", f"stop_file={folder}/stop", f"out={folder}/out"]
+    with (
+        ProcessPoolExecutor(1) as other,
+        subprocess.Popen([*COMMAND, "console", *words], stdout=subprocess.PIPE, text=True) as console,
+        launch() as browser,
+    ):
+        try:
+            link = next(line for line in console.stdout if line.startswith("Open ")).split()[1]
+            other.submit(int).result()
+            browser.new_page(viewport=LAPTOP).goto(link)
+            time.sleep(2)
+            empty = other.submit(_empty_loop, ticks, RATE_HZ)
+            _call(link, "run", b"{}")
+            while _call(link, "state")["phase"] == "running" or not empty.done():
+                time.sleep(0.5)
+            return empty.result()
+        finally:
+            console.send_signal(signal.SIGINT)
+
+
+def _call(link: str, name: str, body: bytes | None = None) -> dict:
+    address, token = link.split("/#token=")
+    headers = {"Authorization": f"Bearer {token}", "X-Client": "benchmark"}
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(urllib.request.Request(f"{address}/api/{name}", body, headers)) as answer:
+        return json.load(answer)
+
+
+def _empty_loop(ticks: int, rate_hz: float) -> list[float]:
+    start, woke = time.monotonic(), []
+    for tick in range(ticks):
+        time.sleep(max(0.0, start + tick / rate_hz - time.monotonic()))
+        woke.append(time.monotonic())
+    return woke
+
+
+def _lateness(times_s: Sequence[float]) -> Array:
+    """Against the exact grid that the promptest tick lies on."""
+    offsets = np.array(times_s) - np.arange(len(times_s)) / RATE_HZ
+    return offsets - offsets.min()
+
+
+def _joints_only(seconds: int) -> list[Figure]:
+    start_s = time.thread_time()
+    _empty_loop(1000 * seconds, 1000)
+    sleeping_s = time.thread_time() - start_s
+    (_, cpu_s), (result, _) = _play(1000, seconds), _play(500, seconds)
+    share = (cpu_s - sleeping_s) / seconds
+    return [
+        Figure(
+            "CPU time of a 1 kHz tick with 14 joints, less an empty loop's",
+            f"{1000 * share:.0f} µs",
+            "100 µs",
+            share < 0.1,
+        ),
+        Figure(
+            f"{result.ticks} ticks at 500 Hz",
+            f"{result.rate_hz:.1f} Hz, {result.overruns} overruns, {result.stalled_ticks} stalls",
+            "Within 1%",
+            result.rate_hz > 495,
+        ),
+    ]
+
+
+def _play(rate_hz: int, seconds: int) -> tuple[EpisodeResult, float]:
+    with served(node("policy", Sway, rate_hz=rate_hz, joints=14)) as address, PolicyClient(address) as client:
+        strategy, ticks = named_strategy("auto"), rate_hz * seconds
+        loop = ControlLoop(Rig(rate_hz, joints=14), client, strategy=strategy, max_ticks=ticks)
+        start_s = time.thread_time()
+        return Episode(loop, 0).run(), time.thread_time() - start_s
