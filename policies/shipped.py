@@ -18,6 +18,11 @@ def locate(path: str | None, task: str, card: str, key: str) -> Path:
         folder = folder.parent
     if (folder / card).is_file():
         return folder
+    if path is not None and not task:  # Then nothing stands in for a path that is left out.
+        raise ConfigError(
+            f"{path} has no {card}. Set {key} to a folder written by `policyloop train`, "
+            f"or to one of those in {SHIPPED}."
+        )
     shipped = ", ".join(sorted(found.parent.name for found in SHIPPED.glob(f"*/{card}")))
     cause = f"No checkpoint is shipped for the task '{task}'" if path is None else f"{path} has no {card}"
     raise ConfigError(
