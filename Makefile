@@ -12,7 +12,7 @@ PEERS_INSTALLED := .venv-interop/.peers
 GYM_INSTALLED := .venv-gym/.installed
 GYM_TESTS := tests/interop/test_gym_benchmarks.py
 
-.PHONY: demo test soak lint interop checkpoint results bench
+.PHONY: versions demo test soak lint interop checkpoint results bench
 
 demo: $(INSTALLED)
 	$(BIN)/policyloop demo
@@ -42,6 +42,22 @@ results: $(INSTALLED)
 # Measures speed and steadiness, beside the peers. Keep the machine quiet.
 bench: $(INSTALLED) $(PEERS_INSTALLED)
 	$(BIN)/python -m benchmarks.performance
+
+# A quick part of the tests on the oldest Python with the lowest declared versions, and on the newest with today's.
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.14
+VERSION_TESTS := tests/compatibility tests/test_strangers_files.py tests/test_untidy_files.py tests/robot/transport \
+	tests/robot/data/test_reader.py tests/robot/data/test_copying.py tests/robot/cli/test_config.py \
+	tests/robot/evaluation/test_comparison.py tests/hw/servos/test_buses.py tests/sim/test_kinematics.py tests/sim/gym/test_env.py
+versions: $(INSTALLED)
+	$(BIN)/pip install --disable-pip-version-check uv
+	$(BIN)/uv venv --clear --python $(OLDEST_PYTHON) .venv-oldest
+	$(BIN)/uv pip install --python .venv-oldest --resolution lowest-direct -e '.[console,hw,sim]'
+	$(BIN)/uv pip install --python .venv-oldest pytest hypothesis
+	.venv-oldest/bin/pytest $(VERSION_TESTS)
+	$(BIN)/uv venv --clear --python $(NEWEST_PYTHON) .venv-newest
+	$(BIN)/uv pip install --python .venv-newest -e '.[console,hw,sim]' pytest hypothesis
+	.venv-newest/bin/pytest $(VERSION_TESTS)
 
 # The tests against real LeRobot, which has an environment of its own.
 interop: $(INTEROP_INSTALLED) $(GYM_INSTALLED)

@@ -14,6 +14,7 @@ from hw.servos.description import Description
 from hw.servos.registers import TURN
 from robot.errors import ConfigError
 from robot.files import read_json, write_atomically
+from robot.spelling import fold_fields, fold_names
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ def load(path: Path, arm: Description) -> Calibration:
         raise ConfigError(
             f"There is no calibration {path}. Files beside it: {others}. Run `policyloop calibrate`."
         )
-    entries = read_json(path, Calibration)
+    entries = {name: _entry(item, name, path) for name, item in _joints(path, arm).items()}
     found = {name: entry.id for name, entry in entries.items()}
     if found != (wanted := {name: joint.id for name, joint in arm.joints.items()}):
         raise ConfigError(f"{path} has the joints and ids {found}, but '{arm.name}' has {wanted}.")
@@ -72,6 +73,21 @@ def load(path: Path, arm: Description) -> Calibration:
         if entry.drive_mode not in (0, 1) or entry.homing_offset not in arm.family["homing_offset"].values:
             raise ConfigError(f"{path} gives '{name}' a drive_mode or homing_offset that no servo can hold.")
     return {name: entries[name] for name in arm.joints}
+
+
+def _joints(path: Path, arm: Description) -> dict[str, object]:
+    content = read_json(path, dict[str, object])
+    try:
+        return fold_names(content, arm.joints)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from error
+
+
+def _entry(item: object, name: str, path: Path) -> Entry:
+    try:
+        return msgspec.convert(fold_fields(item, Entry), Entry, strict=False)
+    except (msgspec.ValidationError, ConfigError) as error:
+        raise ConfigError(f"{path}, joint '{name}': {error}") from error
 
 
 def save(path: Path, calibration: Calibration) -> Path | None:

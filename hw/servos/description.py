@@ -13,7 +13,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from hw.servos.registers import FAMILIES, Family
 from robot.errors import ConfigError, unknown_name
+from robot.files import read_text
 from robot.spec import OPENING, Channel
+from robot.spelling import fold_fields, fold_names
 
 FORMAT = 1
 SHIPPED = Path(__file__).resolve().parents[1] / "arms"
@@ -38,6 +40,9 @@ class Joint(Struct, frozen=True, omit_defaults=True):
     """It is mounted the other way round, so calibration gives it drive mode 1."""
     positive: str = "in its positive direction"
     settings: dict[str, int] = {}
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "model", self.model.lower())
 
     def channel(self, name: str) -> Channel:
         low, high = self.range or (None, None)
@@ -78,6 +83,7 @@ def describe(arm: str, **changes: Any) -> Description:
             raise unknown_name("joint", name, content["joints"])
         content = _changed(content, {**changes, "joints": joints})
         content["joints"] = {name: _convert(item, Joint, name) for name, item in content["joints"].items()}
+        content["bus"] = str(content.get("bus", "")).lower()
         description = _convert(content, Description, "the arm")
         _check(description)
     except ConfigError as error:
@@ -95,7 +101,7 @@ def _read(arm: str) -> dict[str, Any]:
         raise ConfigError(
             f"{path} has format {version}, and this version reads {FORMAT}. Upgrade policyloop."
         )
-    if (base := content.pop("base", None)) is not None and str(base) not in shipped:
+    if (base := content.pop("base", None)) is not None and str(base).lower() not in shipped:
         raise ConfigError(f"In {path}: {unknown_name('base', base, shipped)}")
     return _changed(_read(base) if base else {}, {"name": path.stem, **content})
 
@@ -106,14 +112,14 @@ class _Versioned(Struct):
 
 def _parse(path: Path) -> dict[str, Any]:
     try:
-        text = path.read_text(encoding="utf-8-sig").expandtabs(4)
+        text = read_text(path).replace("\xa0", " ").expandtabs(4)
         if not isinstance(yaml.safe_load(text), dict):
             raise ConfigError(f"{path} must hold 'key: value' lines.")
         # OmegaConf refuses a repeated key, which plain YAML lets win silently.
-        content: Any = OmegaConf.to_container(OmegaConf.create(text))
-    except (OSError, ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
+        content = fold_fields(OmegaConf.to_container(OmegaConf.create(text)), Description)
+    except (ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise ConfigError(f"Cannot read {path}: {' '.join(str(error).split())}") from error
-    return dict(content)
+    return dict(fold_names(content, ["base"]))
 
 
 def _changed(arm: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

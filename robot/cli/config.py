@@ -16,7 +16,7 @@ from robot.cli.convert import convert
 from robot.cli.draft import Draft
 from robot.cli.groups import choose
 from robot.cli.overrides import CommandLine, parse_arguments, parse_value
-from robot.cli.saved import reconnect
+from robot.cli.saved import reconnect, with_later_keys
 from robot.cli.targets import instantiate
 from robot.cli.text import escape, join, map_scalars, tidy
 from robot.errors import ConfigError
@@ -53,7 +53,7 @@ def compose_line(command: str, line: CommandLine) -> DictConfig:
     config = _finish(catalog, draft)
     for key in (*choices, *file.choices, *file.values, *(key for key, _ in values)):
         config._set_flag(_GIVEN + str(key).lstrip("+").lower().partition(".")[0], True)
-    OmegaConf.get_cache(config)[_SOURCE].update(command=command, line=line)
+    OmegaConf.get_cache(config)[_SOURCE].update(command=command, line=line, defaults=draft.defaults)
     return config
 
 
@@ -72,6 +72,20 @@ def catalog_of(config: DictConfig) -> Catalog:
     """The choices that `config` was composed from."""
     source = OmegaConf.get_cache(config)[_SOURCE]
     return Catalog(source["command"], source["line"].folders)
+
+
+def at_default(config: DictConfig, key: str) -> bool:
+    """Whether a dotted key is as the shipped files set it, and in no group that the user chose."""
+    source, top = OmegaConf.get_cache(config).get(_SOURCE), key.partition(".")[0]
+    # One choice may be another with more keys, as monitor=full is to monitor=rules.
+    if not source or (is_given(config, top) and top in catalog_of(config).groups):
+        return False
+    ours, shipped = OmegaConf.to_container(config), source["defaults"]
+    for name in key.split("."):
+        if not isinstance(ours, dict) or not isinstance(shipped, dict) or name not in shipped:
+            return False
+        ours, shipped = ours.get(name), shipped[name]
+    return bool(ours == shipped)
 
 
 def is_given(config: DictConfig, key: str) -> bool:
@@ -126,7 +140,7 @@ def _start(catalog: Catalog, file: userfile.UserFile, chosen: dict[str, str]) ->
         if key in chosen and (whole or choices.get(key, chosen[key]) != chosen[key]):
             continue
         if file.saved and key in draft.tree:
-            draft.tree[key] = value
+            draft.tree[key] = value if key in catalog.groups else with_later_keys(value, draft.tree[key])
         else:
             draft.set(key, value)
     return draft

@@ -1,6 +1,7 @@
 """A configuration being edited, which checks each key and value that it is given."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 from robot.cli.catalog import Catalog
@@ -20,7 +21,8 @@ class Draft:
         self._catalog = catalog
         self._choices = choices
         self._free_mappings: set[str] = set()
-        self.tree = merge_groups(catalog, choices)
+        self.defaults = merge_groups(catalog, choices)
+        self.tree = deepcopy(self.defaults)
 
     def set(self, key: str, value: Any) -> None:
         """Set a dotted key. A new one is refused, unless it starts with `+`."""

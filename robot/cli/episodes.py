@@ -7,20 +7,30 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
-from robot.cli.config import settings, to_plain, to_yaml
+from robot.cli.config import at_default, settings, to_plain, to_yaml
 from robot.cli.display import console, episode_line, progress_bar, results_table
 from robot.cli.interrupts import deferred_interrupts
 from robot.cli.terminal import confirm, has_terminal, terminal_operator
+from robot.cli.text import join
 from robot.cli.wiring import Ends, make_loop, open_ends
 from robot.control.loop import ControlLoop
 from robot.data.playback import DatasetBackend
 from robot.errors import ConfigError
-from robot.evaluation.folder import DATASET, RESULTS, claim, open_log, require_usable, store_config
+from robot.evaluation.folder import (
+    CONFIG,
+    DATASET,
+    RESULTS,
+    claim,
+    open_log,
+    read_config,
+    require_usable,
+    store_config,
+)
 from robot.evaluation.results import Results
 from robot.evaluation.runner import Runner, needs_attendance, preview
 from robot.step import Step
@@ -52,9 +62,20 @@ def choose_out(config: DictConfig, command: str) -> Path:
 def stored_config(config: DictConfig, out: Path) -> str:
     """Who plays the episodes changes no result, so that is left out."""
     left_out = _EXECUTION_KEYS if "executor" in config else ("console",)
-    return to_yaml(
-        {key: item for key, item in to_plain(config).items() if key not in left_out} | {"out": str(out)}
-    )
+    values = {key: item for key, item in to_plain(config).items() if key not in left_out} | {"out": str(out)}
+    if (out / CONFIG).is_file():
+        _forget_later_keys(values, list(read_config(out)), config)
+    return to_yaml(values)
+
+
+def _forget_later_keys(node: dict[str, Any], stored: list[str], config: DictConfig, parent: str = "") -> None:
+    """A key that is newer than the run, and left at its default, must not stop the run from resuming."""
+    for name, item in list(node.items()):
+        key = join(parent, name)
+        if isinstance(item, dict) and any(known.startswith(f"{key}.") for known in stored):
+            _forget_later_keys(item, stored, config, key)
+        elif key not in stored and item != {} and at_default(config, key):
+            del node[name]
 
 
 def run_command(config: DictConfig, command: str, scored: bool) -> None:

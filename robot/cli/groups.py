@@ -1,7 +1,7 @@
 """Hydra's part of the work: merging the files of the chosen groups."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
 import hydra
@@ -50,9 +50,11 @@ def merge_groups(catalog: Catalog, choices: Mapping[str, str | None]) -> Tree:
     return tree | {group: None for group in catalog.groups if group not in tree}
 
 
-def alternatives(catalog: Catalog, choices: Mapping[str, str], group: str) -> Iterator[tuple[str, Tree]]:
-    """Each choice of `group`, with the tree that it would give."""
-    for choice in catalog.choices(group):
+def alternatives(
+    catalog: Catalog, choices: Mapping[str, str], group: str, among: Iterable[str] | None = None
+) -> Iterator[tuple[str, Tree]]:
+    """Each choice of `group`, or each `among` those, with the tree that it would give."""
+    for choice in catalog.choices(group) if among is None else among:
         try:
             yield choice, merge_groups(catalog, {**choices, group: choice})
         except ConfigError:

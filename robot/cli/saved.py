@@ -4,6 +4,8 @@ A saved file is resolved: it names no choices, and holds a copy wherever there w
 Left so, `--config run/config.yaml task=other` would change `task` and not the backend's copy of it.
 """
 
+import re
+from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -20,11 +22,13 @@ def reconnect(catalog: Catalog, values: Tree) -> tuple[dict[str, str], Tree]:
     for group in catalog.groups:
         if _is_unchanged(defaults[group], values.get(group)):
             continue  # Trying every choice takes seconds.
+        saved = values.get(group)
+        plausible = [choice for choice, path in catalog.choices(group).items() if _may_give(path, saved)]
         likeness = {
-            choice: _likeness(tree[group], values.get(group))
-            for choice, tree in alternatives(catalog, choices, group)
+            choice: _likeness(tree[group], saved)
+            for choice, tree in alternatives(catalog, choices, group, plausible)
         }
-        if likeness and (values.get(group) is not None or max(likeness.values())[0]):
+        if likeness and (saved is not None or max(likeness.values())[0]):
             choices[group] = max(likeness, key=likeness.__getitem__)
     return choices, _relink(merge_groups(catalog, choices), values, values)
 
@@ -42,6 +46,12 @@ def with_later_keys(saved: Any, defaults: Any) -> Any:
     if saved.get("_target_") != defaults.get("_target_"):
         return saved
     return defaults | {key: with_later_keys(value, defaults.get(key)) for key, value in saved.items()}
+
+
+def _may_give(path: Path, saved: Any) -> bool:
+    """Rules out a file that names another `_target_`, since merging each choice would take seconds."""
+    named = re.search(rb"(?m)^_target_: ([\w.]+)\s*$", path.read_bytes())
+    return named is None or (isinstance(saved, dict) and saved.get("_target_") == named[1].decode())
 
 
 def _likeness(node: Any, saved: Any) -> tuple[bool, bool, int]:

@@ -9,9 +9,7 @@ import yaml
 
 from robot.cli.text import escape, is_text, map_scalars
 from robot.errors import ConfigError
-
-FORMAT = 1
-_HEADER = "# policyloop configuration, format "
+from robot.files import CONFIG_FORMAT, CONFIG_HEADER, is_saved_config, read_text
 
 
 @dataclass
@@ -52,38 +50,29 @@ _Loader.add_implicit_resolver(
 def dump(values: dict[str, Any]) -> str:
     """Resolved `values` as YAML that `load` reads back unchanged."""
     escaped = map_scalars(lambda key, value: value if is_text(key) else _literal(value), values)
-    return f"{_HEADER}{FORMAT}\n{yaml.safe_dump(escaped, allow_unicode=True, sort_keys=False)}"
+    return f"{CONFIG_HEADER}{CONFIG_FORMAT}\n{yaml.safe_dump(escaped, allow_unicode=True, sort_keys=False)}"
 
 
 def load(path: Path) -> UserFile:
     """Read a file, whatever its byte order mark, line ends and tabs."""
+    saved = is_saved_config(text := read_text(path), path)
     try:
-        text = path.read_text(encoding="utf-8-sig")
         content = _parse(text)
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except yaml.YAMLError as error:
         raise ConfigError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    header = re.match(rf"{_HEADER}(\d+)", text)
-    if header and int(header[1]) > FORMAT:
-        raise ConfigError(
-            f"{path} has format {header[1]}, and this version reads {FORMAT}. Upgrade policyloop."
-        )
     if not isinstance(content, dict):
         raise ConfigError(f"{path} must hold 'key: value' lines.")
     values = {str(key).lower(): value for key, value in content.items()}
     choices = _defaults(values.pop("defaults", []), path)
     values = map_scalars(lambda key, value: _literal(value) if is_text(key) else value, values)
-    return UserFile(values, choices, saved=header is not None)
+    return UserFile(values, choices, saved)
 
 
 def _parse(text: str) -> Any:
     try:
         return yaml.load(text, _Loader)
-    except yaml.scanner.ScannerError:  # YAML forbids tabs outside quotes, and editors insert them.
-        return yaml.load(text.expandtabs(4), _Loader)
+    except yaml.scanner.ScannerError:  # Editors insert tabs, and web pages no-break spaces.
+        return yaml.load(text.replace("\xa0", " ").expandtabs(4), _Loader)
 
 
 def _defaults(entries: Any, path: Path) -> dict[str, str]:

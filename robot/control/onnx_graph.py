@@ -1,10 +1,14 @@
 """Running a small exported network on the robot's computer, without torch."""
 
 import os
+import re
 from pathlib import Path
 
 from robot.errors import ConfigError
 from robot.spec import Array
+
+_EXTERNAL_WEIGHTS = re.compile(rb"[\x08\x00]location")
+"""The key that names such a file, after the last byte of its length, which protobuf lets one pad."""
 
 
 class OnnxGraph:
@@ -17,8 +21,9 @@ class OnnxGraph:
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
         try:
-            # From bytes, so that a graph cannot name other files for its weights.
             graph = source if isinstance(source, bytes) else source.read_bytes()
+            if _EXTERNAL_WEIGHTS.search(graph):
+                raise ValueError("it names another file for its weights, and only its own are read")
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # The library's errors share no base class of their own.
             name = "An exported network" if isinstance(source, bytes) else source

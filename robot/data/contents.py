@@ -10,7 +10,7 @@ import msgspec
 
 from robot.data import layout, tables
 from robot.errors import ConfigError
-from robot.files import write_atomically
+from robot.files import read_text, write_atomically
 
 Record = dict[str, Any]
 
@@ -37,7 +37,7 @@ def read_tasks(root: Path, info: layout.Info) -> dict[int, str]:
 
 def read_lines(path: Path) -> list[Record]:
     with tables.reading(path):
-        lines = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+        lines = [json.loads(line) for line in read_text(path).split("\n") if line.strip()]
         return msgspec.convert(lines, list[Record])
 
 

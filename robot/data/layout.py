@@ -58,7 +58,7 @@ class Info(Struct, kw_only=True):
 
     codebase_version: str = LEROBOT_VERSION
     robot_type: str | None = None
-    fps: Annotated[int, Meta(gt=0)] | Annotated[float, Meta(gt=0)]
+    fps: Annotated[int, Meta(gt=0)] | Annotated[float, Meta(gt=0, le=1e6)]
     total_episodes: Count
     total_frames: Count = 0
     total_tasks: Count = 0

@@ -1,6 +1,7 @@
 """A run's folder: its configuration, its results and its dataset, kept in agreement."""
 
 import fcntl
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -14,9 +15,17 @@ from robot.control.result import EpisodeResult
 from robot.data.recorder import Recorder
 from robot.errors import ConfigError, RecordingFault, StopReason
 from robot.evaluation.results import FORMAT, Results, Setup, summarise
-from robot.files import DRAFT_SUFFIX, read_versioned_json, write_atomically, write_json
+from robot.files import (
+    DRAFT_SUFFIX,
+    is_saved_config,
+    read_text,
+    read_versioned_json,
+    write_atomically,
+    write_json,
+)
 from robot.spec import RobotSpec
 
+log = logging.getLogger(__name__)
 CONFIG = "config.yaml"
 RESULTS = "results.json"
 DATASET = "dataset"
@@ -82,9 +91,10 @@ def store_config(root: Path, config_yaml: str) -> None:
 
 def read_config(root: Path) -> dict[str, Any]:
     """The stored configuration by dotted key. It is data alone: nothing in it is resolved or built."""
+    is_saved_config(text := read_text(root / CONFIG), root / CONFIG)
     try:
-        return _flatten(yaml.safe_load((root / CONFIG).read_bytes()))
-    except yaml.YAMLError as error:
+        return _flatten(yaml.safe_load(text))
+    except (yaml.YAMLError, RecursionError) as error:
         raise ConfigError(f"{root / CONFIG} is damaged: {error}") from error
 
 
@@ -127,6 +137,8 @@ class RunLog:
         if (earlier := earlier_results(root, setup)) is not None:
             self.results.episodes, self.results.faults = earlier.episodes, earlier.faults
             self.results.redone = earlier.redone
+            if earlier.episodes and (changes := setup.changes_since(earlier.setup)):
+                log.warning(f"The episodes so far in {root} were played otherwise: {'; '.join(changes)}.")
         if (stored := recorder.stored if recorder else stored) is not None:
             # A crash can fall between the dataset's commit and the rewrite of the results.
             self.results.episodes = msgspec.convert(stored, list[EpisodeResult])
@@ -137,6 +149,11 @@ class RunLog:
             self.recorder.commit(msgspec.to_builtins(episode))
             self.recorder.flush()
         self.results.episodes.append(episode)
+        self._write()
+
+    def catch_up(self, stored: list[dict[str, Any]]) -> None:
+        """List an episode whose commit was under way when Ctrl-C ended the wait for it."""
+        self.results.episodes += msgspec.convert(stored[len(self.results.episodes) :], list[EpisodeResult])
         self._write()
 
     def drop(self, episode: EpisodeResult) -> None:
@@ -166,7 +183,13 @@ def open_log(root: Path, setup: Setup, robot: RobotSpec, record: bool) -> Iterat
         yield RunLog(root, setup, None)
         return
     with Recorder(root / DATASET, robot, resume=True, realtime=setup.clock == "wall") as recorder:
-        yield RunLog(root, setup, recorder)
+        run_log = RunLog(root, setup, recorder)
+        try:
+            yield run_log
+        except KeyboardInterrupt:
+            recorder.close()
+            run_log.catch_up(recorder.stored)
+            raise
 
 
 def earlier_results(root: Path, setup: Setup) -> Results | None:
@@ -191,5 +214,7 @@ def _flatten(node: Any, key: str = "") -> dict[str, Any]:
         return {key: node}
     prefix = f"{key}." if key else ""
     return {
-        name: leaf for child, value in node.items() for name, leaf in _flatten(value, prefix + child).items()
+        name: leaf
+        for child, value in node.items()
+        for name, leaf in _flatten(value, f"{prefix}{child}").items()
     }

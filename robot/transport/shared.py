@@ -4,8 +4,10 @@ The memory is an unnamed file, so nothing is left behind however a process ends.
 and never maps it, so a client that shrinks or rewrites it cannot crash the server.
 """
 
+import ctypes
 import os
 import secrets
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from robot.transport.messages import Offer, WireError
 
 _NAME = "policyloop"
+_CLOSE_ON_EXEC = 1
 _NONCE_BYTES = 32
 SMALLEST_BYTES = 16 << 10
 """Below this, a frame is quicker."""
@@ -22,7 +25,7 @@ class Outbox:
     """A client's memory. It holds one request's arrays."""
 
     def __init__(self, port: int) -> None:
-        self._file = os.fdopen(os.memfd_create(_NAME), "r+b", buffering=0)
+        self._file = os.fdopen(_new_memory(), "r+b", buffering=0)
         self.offer = Offer(os.getpid(), self._file.fileno(), secrets.token_hex(_NONCE_BYTES // 2), port)
         self._file.write(self.offer.nonce.encode())
         self._end = _NONCE_BYTES
@@ -45,11 +48,19 @@ class Outbox:
         self._file.close()
 
 
+def _new_memory() -> int:
+    """Through the C library, since conda's builds of Python have no `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(_NAME.encode(), _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), "memfd_create failed")
+    return descriptor
+
+
 def new_outbox(endpoint: str) -> Outbox | None:
-    """None where there is no such memory: outside Linux, in some builds of Python, and in some sandboxes."""
+    """None where there is no such memory: outside Linux, with an old C library, and in some sandboxes."""
     try:
-        return Outbox(port_of(endpoint)) if hasattr(os, "memfd_create") else None
-    except OSError:
+        return Outbox(port_of(endpoint)) if sys.platform == "linux" else None
+    except (OSError, AttributeError):
         return None
 
 
