@@ -18,8 +18,8 @@ class Figure:
 
 def spread_ms(samples_s: Sequence[float]) -> str:
     """The median, and the 99th percentile in brackets."""
-    median, p99 = 1000 * np.percentile(samples_s, [50, 99])
-    return f"{median:.3g} ({p99:.3g}) ms"
+    median, p99 = (float(f"{1000 * value:.3g}") for value in np.percentile(samples_s, [50, 99]))
+    return f"{median:g} ({p99:g}) ms"
 
 
 def as_table(figures: Iterable[Figure]) -> str:

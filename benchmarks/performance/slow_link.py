@@ -23,11 +23,15 @@ QUALITY = 80
 
 def measure(quick: bool) -> list[Figure]:
     rig = Rig(size=(480, 640))
-    with served(node("policy", Sway, size=[224, 224])) as server, relayed(server) as address:
-        with PolicyClient(address) as raw, PolicyClient(address, jpeg_quality=QUALITY) as jpeg:
-            rounds = [(_round_trip_s(rig, raw), _round_trip_s(rig, jpeg)) for _ in range(5 if quick else 100)]
-            raw_s, jpeg_s = zip(*rounds, strict=True)
-            in_the_loop = _play(rig, jpeg, 60 if quick else 600)
+    with (
+        served(node("policy", Sway, size=[224, 224])) as server,
+        relayed(server) as address,
+        PolicyClient(address) as raw,
+        PolicyClient(address, jpeg_quality=QUALITY) as jpeg,
+    ):
+        rounds = [(_round_trip_s(rig, raw), _round_trip_s(rig, jpeg)) for _ in range(5 if quick else 100)]
+        in_the_loop = _play(rig, jpeg, 60 if quick else 600)
+    raw_s, jpeg_s = zip(*rounds, strict=True)
     ratio = median(raw_s) / median(jpeg_s)
     return [
         Figure("Resized and sent raw", spread_ms(raw_s)),

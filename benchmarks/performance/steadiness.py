@@ -7,6 +7,7 @@ import time
 import urllib.request
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -54,7 +55,7 @@ def _play_from_the_console(folder: Path, ticks: int) -> list[float]:
     words += [node("policy", Sway, size=[224, 224], cost_ms=100), "monitor=latent", "monitor.resize=true"]
     words += ["confirm=false", f"stop_file={folder}/stop", f"out={folder}/out"]
     with (
-        ProcessPoolExecutor(1) as other,
+        ProcessPoolExecutor(1, get_context("spawn")) as other,
         subprocess.Popen([*COMMAND, "console", *words], stdout=subprocess.PIPE, text=True) as console,
         launch() as browser,
     ):
