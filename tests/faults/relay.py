@@ -15,7 +15,6 @@ import numpy as np
 
 _GREETING_BYTES = 64
 _MORE, _LONG, _COMMAND = 1, 2, 4
-LATE_S = 1.5
 
 
 class Relay:
@@ -96,7 +95,8 @@ class Relay:
         return [frames] if len(frames) == 1 else []
 
     def _delay(self, frames):
-        time.sleep(LATE_S * (len(frames) > 1))
+        while self.fault == "delay" and len(frames) > 1:
+            time.sleep(0.02)
         return [frames]
 
     def _duplicate(self, frames):

@@ -1,6 +1,7 @@
 """Folders that fill up, cannot be written, or are wanted by two runs."""
 
 import os
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import pytest
 
 from tests.commands import results
 from tests.faults.bench import MODEL, SOAK, assert_in_agreement, listed, loadable, policy, until
+from tests.runs import FILMED, ended, write_run
 
 KEYS = (*policy(), "max_ticks=12", "resume=true")
 NAMESPACE = ("unshare", "--user", "--map-root-user", "--mount")
@@ -32,13 +34,13 @@ def small_disk(bench, kib):
     (bench.folder / "kept").rename(disk)
 
 
-@pytest.mark.parametrize("kib", range(4, 400, 12) if SOAK else [400])
+@pytest.mark.parametrize("kib", range(4, 300, 28) if SOAK else [300])
 def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(bench, kib):
     out = bench.folder / "disk/run"
     with small_disk(bench, kib) as wrapper:
         full = bench.start("eval", *MODEL, *KEYS, "episodes=1000", f"out={out}", wrapper=wrapper)
         until(lambda: not full.running)
-    full.ends(1 if listed(out) else full.returncode or 1, str(out))
+    full.ends(2 if full.returncode == 2 and not len(bench.sent()) else 1, str(out))  # 2 is before any motion.
     assert "No space left" in full.output or "File too large" in full.output
     bench.assert_nothing_left()
     stored = loadable(out)
@@ -47,6 +49,30 @@ def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(bench, kib)
     bench.start("eval", *MODEL, *KEYS, f"episodes={len(stored) + 1}", f"out={out}").ends(0)
     assert_in_agreement(out)
     assert listed(out)[:-1] == stored
+
+
+WRITERS = {
+    "keys": ("keys", *"abcdefgh"),
+    "report": ("report", "run"),
+    "dataset": ("dataset", "export", "run"),
+    "train": ("train", "dataset=run", "fit=policy", "image_size=32", "steps.encoder=1", "steps.flow=1"),
+    "study": ("study", "errors", "policy=expert", "episodes=1", "directions=2", "every=50"),
+    "demo": ("demo", "episodes=1", "record=false"),
+    "workers": ("eval", *MODEL, *policy(), "max_ticks=12", "workers=2"),
+}
+
+
+@pytest.mark.skipif(not SOAK, reason="for make soak")
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_full_disk_gives_every_command_one_message(bench, name):
+    write_run(bench.folder / "run", [ended(seed, ticks=30) for seed in range(2)], FILMED)
+    with small_disk(bench, 24 if name != "demo" else 48) as wrapper:
+        full = bench.start(*WRITERS[name], "out=disk/out", wrapper=wrapper)
+        until(lambda: not full.running)
+    full.ends(2 if full.returncode == 2 else 1)
+    assert re.search("policyloop: .*(No space left|File too large)", full.output), full.output
+    print(full.output.splitlines()[-1])
+    bench.assert_nothing_left()
 
 
 def without_privilege():

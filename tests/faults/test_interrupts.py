@@ -42,8 +42,8 @@ WORK = {
     "sweep": ("out/*/dataset/data", "eval", "-m", "horizon=4,8", "workers=2", *MODEL, *policy(), *MANY),
 }
 """What each prints, or the file that it makes, once it is at work, and then its arguments."""
-HEAVY = ("collect", "demo", "train", "study", "sweep")
-"""These take seconds to get to work, so the quick suite interrupts them at start-up alone."""
+HEAVY = ("run", "collect", "demo", "train", "study", "sweep")
+"""These take seconds to get to work, so here the quick suite interrupts them at start-up alone."""
 
 
 @pytest.fixture(scope="module")

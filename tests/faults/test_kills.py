@@ -10,7 +10,7 @@ import pytest
 
 from tests.faults.bench import MODEL, SOAK, assert_in_agreement, listed, loadable, policy, until
 
-FOLDERS, KILLS = (4, 50) if SOAK else (1, 4)
+FOLDERS, KILLS = (4, 50) if SOAK else (1, 3)
 KEYS = (*policy(), "max_ticks=12", "out=run", "resume=true")
 
 

@@ -73,11 +73,11 @@ def lasting(fault):
 ENDINGS = {
     "another policy": (another_policy, PATIENT, "came back with a different policy"),
     "no operator": (outage_without_an_operator, PATIENT, "only at an operator's go-ahead"),
-    "garbled": (lasting("garble"), IMPATIENT, "its replies are malformed"),
-    "not a number": (lasting("poison"), PATIENT, "None of that chunk was played"),
 }
 if SOAK:
     ENDINGS |= {
+        "garbled": (lasting("garble"), IMPATIENT, "its replies are malformed"),
+        "not a number": (lasting("poison"), PATIENT, "None of that chunk was played"),
         "gone": (lasting("kill"), IMPATIENT, "No plan from the policy server"),
         "frozen": (lasting("freeze"), IMPATIENT, "frozen"),
         "cut": (lasting("cut"), IMPATIENT, "No plan from the policy server"),

@@ -14,7 +14,7 @@ def test_collecting_training_and_evaluating_connect_nowhere(tmp_path):
     (tmp_path / "encoder/preprocessor_config.json").write_text(json.dumps(scales))
     for command in (
         "collect episodes=2 backend.cameras=[front] out=demos",
-        "train dataset=demos out=model encoder=encoder image_size=32 validation_fraction=0.5 threads=1"
+        "train dataset=demos out=model encoder=./encoder image_size=32 validation_fraction=0.5 threads=1"
         " false_alarm_rate=0.5 steps.encoder=2 steps.flow=2 steps.monitor=2",
         "eval policy.path=model monitor=latent monitor.false_alarm_rate=0.5 episodes=1 max_ticks=5 out=run",
         "report run",
