@@ -12,7 +12,7 @@ PEERS_INSTALLED := .venv-interop/.peers
 GYM_INSTALLED := .venv-gym/.installed
 GYM_TESTS := tests/interop/test_gym_benchmarks.py
 
-.PHONY: versions demo test soak lint interop checkpoint results bench
+.PHONY: demo test soak manual lint checkpoint results bench versions interop
 
 demo: $(INSTALLED)
 	$(BIN)/policyloop demo
@@ -23,6 +23,10 @@ test: $(INSTALLED)
 # The fault suite at full length. It prints the figures of docs/faults.md.
 soak: $(INSTALLED)
 	POLICYLOOP_SOAK=1 $(BIN)/pytest -s tests/faults
+
+# Runs the commands on every page of the manual, and not only the quick start.
+manual: $(INSTALLED)
+	POLICYLOOP_MANUAL=1 $(BIN)/pytest tests/manual
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
