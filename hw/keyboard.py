@@ -47,8 +47,9 @@ class Keyboard(Pilot):
 
     def steer(self, observation: Observation) -> Array:
         most = self._speed * self._robot.period_s * self._span
-        self._command = self._command + np.clip(self._target - self._command, -most, most)
-        return self._command
+        command: Array = self._command + np.clip(self._target - self._command, -most, most)
+        self._command = command
+        return command
 
     def _choose(self, index: int) -> str:
         self._chosen = index

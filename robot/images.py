@@ -24,7 +24,6 @@ def _pad(image: Image, height: int, width: int) -> Image:
     rows, columns = (max(1, int(side / shrink)) for side in image.shape[:2])
     top, left = (height - rows) // 2, (width - columns) // 2
     padded = np.zeros((height, width, 3), np.uint8)
-    padded[top : top + rows, left : left + columns] = PIL.Image.fromarray(image).resize(
-        (columns, rows), PIL.Image.Resampling.BILINEAR
-    )
+    shrunk = PIL.Image.fromarray(image).resize((columns, rows), PIL.Image.Resampling.BILINEAR)
+    padded[top : top + rows, left : left + columns] = np.asarray(shrunk)
     return padded

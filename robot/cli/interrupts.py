@@ -34,7 +34,7 @@ class _Handler:
 
     def _watched(self, number: int) -> _Interrupt:
         interrupt, again = _Interrupt(), threading.Timer(_AGAIN_AFTER_S, self._repeat, [number])
-        weakref.finalize(interrupt, lambda: self.closed or again.start()).atexit = False
+        weakref.finalize(interrupt, lambda: None if self.closed else again.start()).atexit = False
         return interrupt
 
     def _repeat(self, number: int) -> None:

@@ -56,7 +56,7 @@ class Connection:
     def receive(self, timeout_s: float) -> list[Buffer] | None:
         """The next message, or None. It may return before the time is up, as when `broken` changes."""
         timeout_ms = math.ceil(min(timeout_s, _LONGEST_WAIT_S) * 1000)
-        for ready, _ in zmq.zmq_poll(self._watched, timeout_ms):  # type: ignore[attr-defined]
+        for ready, _ in zmq.zmq_poll(self._watched, timeout_ms):
             if ready is self._socket:
                 return receive_frames(self._socket)
             if recv_monitor_message(self._events)["event"] == zmq.EVENT_CONNECTED:

@@ -4,6 +4,7 @@ import os
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import zmq
 
@@ -26,14 +27,14 @@ class Listener:
         self._authenticator = None if keys is None else keys.guard(self._socket)
         self._bell, self._bell_push = socket.socketpair()
         self._bell_push.setblocking(False)
-        self._watched = [(self._socket, _READABLE), (self._bell.fileno(), _READABLE)]
+        self._watched: list[tuple[Any, int]] = [(self._socket, _READABLE), (self._bell.fileno(), _READABLE)]
         self.address = ""
         _bind(self._socket, endpoint, self.close)
         self.address = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
     def receive(self, timeout_ms: int) -> tuple[bytes, list[Buffer]] | None:
         """A message and its sender's route, unless the time is up or the bell rings first."""
-        for ready, _ in zmq.zmq_poll(self._watched, timeout_ms):  # type: ignore[attr-defined]
+        for ready, _ in zmq.zmq_poll(self._watched, timeout_ms):
             if ready is self._socket:
                 route, *frames = receive_frames(self._socket)
                 return bytes(route), frames
