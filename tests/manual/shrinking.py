@@ -1,0 +1,56 @@
+"""The keys that are appended to a command to make it small."""
+
+from dataclasses import dataclass
+
+_PLAYING = ("demo", "run", "eval", "collect", "study")
+_PATIENT = ("link.connect_timeout_s=60", "link.request_timeout_s=60", "safety.stale_after_ms=60000")
+_ALARM_RATE = 0.5
+"""One held-out episode is enough for this."""
+
+
+@dataclass(frozen=True)
+class Size:
+    episodes: int
+    max_ticks: int | None
+    """In simulation. None lets episodes succeed, which filters and monitors need."""
+    steps: int
+
+
+TINY = Size(episodes=2, max_ticks=10, steps=2)
+SMALL = Size(episodes=3, max_ticks=None, steps=20)
+
+
+def smaller(name, config, size):
+    if name == "train":
+        return [*(f"steps.{stage}={size.steps}" for stage in config.steps), f"false_alarm_rate={_ALARM_RATE}"]
+    keys = _patience(config) if "link" in config else []
+    if name in _PLAYING:
+        keys += _fewer_episodes(config, size)
+    if name == "study":
+        keys += _smaller_study(config, size)
+    if (config.get("monitor") or {}).get("path"):
+        keys.append(f"monitor.false_alarm_rate={_ALARM_RATE}")
+    return keys
+
+
+def _fewer_episodes(config, size):
+    slow = config.clock == "wall" or "port" in config.backend or config.teleop
+    ticks = 30 if slow else size.max_ticks
+    keys = [f"episodes={min(config.episodes or 1, size.episodes)}"]
+    return keys if ticks is None else [*keys, f"max_ticks={ticks}"]
+
+
+def _smaller_study(config, size):
+    if config.words[0] == "errors":
+        return ["episodes=1", "every=30", "directions=3"]
+    return ["episodes=1", "max_ticks=20", "training.demonstrations=2", f"training.steps={size.steps}"]
+
+
+def _patience(config):
+    """A busy machine is no fault of the manual's."""
+    arms = {"backend": config.backend, "teleop": config.teleop or {}}
+    arms |= {f"backend.arms.{side}": arm for side, arm in config.backend.get("arms", {}).items()}
+    return [
+        *_PATIENT,
+        *(f"{key}.reply_timeout_ms=500" for key, arm in arms.items() if "reply_timeout_ms" in arm),
+    ]
