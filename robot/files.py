@@ -10,6 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from robot.errors import ConfigError
+from robot.lenient import to_type
 from robot.spelling import fold_fields
 
 T = TypeVar("T")
@@ -70,7 +71,7 @@ def read_json(path: Path, type: type[T]) -> T:
     """The file's content as `type`. It may have a BOM, keys in capitals, and 30.0 or "30" for 30."""
     try:
         content = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
-        return msgspec.convert(fold_fields(content, type), type, strict=False, str_keys=True)
+        return to_type(fold_fields(content, type), type)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
     except (msgspec.ValidationError, ConfigError) as error:

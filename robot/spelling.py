@@ -15,7 +15,7 @@ def fold_names(content: Mapping[Any, Any], known: Collection[str]) -> dict[Any, 
     """`content`, with each key that is a `known` one in other letters spelled as that one."""
     folded = {}
     for key, value in content.items():
-        name = key if key in known else next((n for n in known if n.lower() == str(key).lower()), key)
+        name = key if key in known else next((n for n in known if str(n).lower() == str(key).lower()), key)
         if name in folded:
             raise ConfigError(f"'{name}' appears twice.")
         folded[name] = value

@@ -9,6 +9,7 @@ import pytest
 from hw.servos import calibration
 from hw.servos.description import SHIPPED, describe
 from robot import ConfigError
+from robot.cli import userfile
 from robot.cli.config import compose, to_plain
 from robot.data import contents, layout
 from tests.compatibility.test_stored_files import STORED
@@ -48,6 +49,44 @@ def test_capitals_line_ends_and_encodings_change_nothing(tmp_path, name):
         assert read(written(tmp_path, name, untidy.encode(encoding))) == clean
 
 
+BASED = "format: 1\nbase: so101\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "clean", "typed"),
+    [
+        ("mine.yaml", "seed: 19", "seed: 019"),
+        (
+            "mine.yaml",
+            "{clock: wall, max_ticks: 5, horizon: 2}",
+            "{clock: Wall, max_ticks: '5', horizon: 2.0}",
+        ),
+        ("mine.yaml", "out: runs/a", "out: runs/a\xa0# from a web page"),
+        ("mine.yaml", "safety: {stale_limit_s: 0.5}", "safety:\n\xa0\xa0stale_limit_s: +.5"),
+        (
+            "mine.yaml",
+            "defaults: [monitor: rules]",
+            "defaults: [monitor: rules]\nmonitor:\n  # horizon: 2\nlink:",
+        ),
+        ("so101.yaml", BASED + "joints: {gripper: {id: 10}}", BASED + "joints: {Gripper: {id: 010}}"),
+        ("so101.yaml", BASED + "park_pose: {wrist_roll: -0.5}", BASED + "park_pose: {Wrist_Roll: -.5}"),
+        (
+            "so101.yaml",
+            BASED + "joints: {elbow_flex: {sign: -1, settings: {p_gain: 32}}}",
+            BASED + "joints: {elbow_flex: {sign: -1.0, settings: {P_Gain: 032}}}",
+        ),
+    ],
+)
+def test_yaml_means_what_its_writer_meant(tmp_path, name, clean, typed):
+    _, read = FILES[name]
+    assert read(written(tmp_path, name, typed.encode())) == read(written(tmp_path, name, clean.encode()))
+
+
+def test_text_that_looks_like_a_number_survives_saving(tmp_path):
+    values = {"options": ["09", "1e3", "-.5", "1:30", "a\xa0b", 1e-5, -9]}
+    assert userfile.load(written(tmp_path, "saved.yaml", userfile.dump(values).encode())).values == values
+
+
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
     [
@@ -55,6 +94,15 @@ def test_capitals_line_ends_and_encodings_change_nothing(tmp_path, name):
         ("arm.json", '"id": 3,', '"id": 3, "Range_Min": 5,', "'elbow_flex'.*'range_min' appears twice"),
         ("arm.json", '"id": 3,', '"id": "three",', "'elbow_flex'.*id"),
         (layout.INFO, '"fps": 30', '"fps": Infinity', "fps"),
+        (layout.INFO, '"dtype": "video"', '"dtype": 5', r"features\['observation.images.front'\]\.dtype"),
+        ("so101.yaml", "wrist_flex: 1.25", "wrist_flex: low", r"park_pose\['wrist_flex'\]"),
+        ("so101.yaml", "id: 5", "id: 5\n    ID: 7", "'id' appears twice"),
+        ("mine.yaml", "strategy: sync", "seed: 1\nSeed: 2", "'seed' appears twice"),
+        ("mine.yaml", "_s: 3", "_s: 3\n  Stale_Limit_S: 4", "'stale_limit_s' appears twice"),
+        ("mine.yaml", "_s: 3", "_s: 1:30", "stale_limit_s.*1:30"),
+        ("mine.yaml", "strategy: sync", "instruction: go: now", "line 1.*instruction.*quotes"),
+        ("mine.yaml", "strategy: sync", "seed: &a [*a]", "recursive"),
+        ("mine.yaml", "strategy: sync", "link: null", "'link' holds keys"),
     ],
 )
 def test_an_ambiguous_file_is_named_with_its_key(tmp_path, name, old, new, cause):

@@ -1,24 +1,24 @@
 """What an arm is made of, as its YAML file says."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
-import yaml
 from msgspec import Meta, Struct
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from hw.servos.registers import FAMILIES, Family
 from robot.errors import ConfigError, unknown_name
 from robot.files import read_text
+from robot.lenient import to_type
 from robot.spec import OPENING, Channel
 from robot.spelling import fold_fields, fold_names
+from robot.yaml_files import parse_yaml
 
 FORMAT = 1
 SHIPPED = Path(__file__).resolve().parents[1] / "arms"
+_TEXT_KEYS = ("name", "positive", "zero_pose")
 T = TypeVar("T", bound=Struct)
 
 
@@ -30,7 +30,7 @@ class Joint(Struct, frozen=True, omit_defaults=True):
     max_speed: float
     max_acceleration: float
     range: tuple[float, float] | None = None
-    sign: Literal[1, -1] = 1
+    sign: int = 1
     offset: float | None = None
     """The angle at the middle of the calibration's sweep. By default it is the middle of `range`."""
     gripper: bool = False
@@ -96,30 +96,45 @@ def _read(arm: str) -> dict[str, Any]:
     path = shipped.get(arm.lower()) or Path(arm).expanduser()
     if not path.is_file():
         raise ConfigError(f"{unknown_name('arm', arm, shipped)} Or give the path of a YAML file.")
-    content = _parse(path)
-    if (version := _convert({"format": content.get("format")}, _Versioned, str(path)).format) > FORMAT:
+    content = parse_yaml(
+        read_text(path).replace("\xa0", " "), path, lambda key: str(key).lower() in _TEXT_KEYS
+    )
+    formats = [value for key, value in content.items() if str(key).lower() == "format"]
+    if not formats:
+        raise ConfigError(f"{path} needs the line 'format: {FORMAT}'.")
+    if (version := _convert({"format": formats[0]}, _Versioned, str(path)).format) > FORMAT:
         raise ConfigError(
             f"{path} has format {version}, and this version reads {FORMAT}. Upgrade policyloop."
         )
+    try:
+        return _on_its_base(fold_names(fold_fields(content, Description), ["base"]), path.stem, shipped)
+    except ConfigError as error:
+        raise ConfigError(f"In {path}: {error}") from error
+
+
+def _on_its_base(content: dict[str, Any], name: str, shipped: Collection[str]) -> dict[str, Any]:
     if (base := content.pop("base", None)) is not None and str(base).lower() not in shipped:
-        raise ConfigError(f"In {path}: {unknown_name('base', base, shipped)}")
-    return _changed(_read(base) if base else {}, {"name": path.stem, **content})
+        raise unknown_name("base", base, shipped)
+    arm = _read(base) if base else {}
+    _fold_names(content, list(arm.get("joints", ())))
+    return _changed(arm, {"name": name, **content})
 
 
 class _Versioned(Struct):
     format: int
 
 
-def _parse(path: Path) -> dict[str, Any]:
-    try:
-        text = read_text(path).replace("\xa0", " ").expandtabs(4)
-        if not isinstance(yaml.safe_load(text), dict):
-            raise ConfigError(f"{path} must hold 'key: value' lines.")
-        # OmegaConf refuses a repeated key, which plain YAML lets win silently.
-        content = fold_fields(OmegaConf.to_container(OmegaConf.create(text)), Description)
-    except (ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
-        raise ConfigError(f"Cannot read {path}: {' '.join(str(error).split())}") from error
-    return dict(fold_names(content, ["base"]))
+def _fold_names(content: dict[str, Any], inherited: list[str]) -> None:
+    """Spell joints as the base or the file's own `joints` do, and settings as the registers do."""
+    joints = {}
+    if isinstance(content.get("joints"), dict):
+        joints = content["joints"] = fold_names(content["joints"], inherited)
+    for key in ("start_pose", "park_pose"):
+        if isinstance(content.get(key), dict):
+            content[key] = fold_names(content[key], [*inherited, *joints])
+    for joint in joints.values():
+        if isinstance(joint, dict) and isinstance(given := joint.get("settings"), dict):
+            joint["settings"] = fold_names(given, [str(key).lower() for key in given])
 
 
 def _changed(arm: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -143,7 +158,7 @@ def _convert(content: Any, kind: type[T], owner: str) -> T:
         if key not in kind.__struct_fields__:
             raise unknown_name(f"key of {owner}", key, kind.__struct_fields__)
     try:
-        return msgspec.convert(content, kind, strict=False)
+        return to_type(content, kind)
     except msgspec.ValidationError as error:
         raise ConfigError(f"{owner}: {error}.") from error
 
@@ -165,6 +180,8 @@ def _check(arm: Description) -> None:
 
 def _check_joint(name: str, joint: Joint, family: Family) -> None:
     joint.channel(name)  # It refuses NaN, zero and negative limits.
+    if joint.sign not in (1, -1):
+        raise ConfigError(f"The sign of '{name}' must be 1 or -1, not {joint.sign}.")
     if joint.offset is not None and (joint.gripper or not math.isfinite(joint.offset)):
         raise ConfigError(f"The offset of '{name}' must be a finite angle, and a gripper has none.")
     if joint.model not in family.models:

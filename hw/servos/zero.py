@@ -2,13 +2,13 @@
 
 import msgspec
 import numpy as np
-import yaml
 from msgspec.structs import replace
 
 from hw.servos.dialogue import Dialogue
 from hw.servos.scale import RAD_PER_TICK
 from hw.servos.servos import Servos
 from robot.spec import Array
+from robot.yaml_files import dump_yaml
 
 _LEAST_RAD = 0.2
 
@@ -29,7 +29,7 @@ def measure(servos: Servos, dialogue: Dialogue) -> bytes:
             f"{name}: sign {joints[name].sign:+d}" + ("" if offset is None else f", offset {offset}")
         )
     content = msgspec.json.decode(msgspec.json.encode(replace(servos.arm, joints=joints)))
-    return yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True).encode()
+    return dump_yaml(content, flow_style=None).encode()
 
 
 def _angles(servos: Servos) -> Array:

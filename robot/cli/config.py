@@ -136,6 +136,8 @@ def _start(catalog: Catalog, file: userfile.UserFile, chosen: dict[str, str]) ->
     choices |= {group: choose(catalog, group, name) for group, name in (file.choices | named).items()}
     draft = Draft(catalog, choices | chosen)
     for key, value in values.items():
+        if key in file.blank and isinstance(draft.tree.get(key), dict):
+            continue  # A heading whose keys are commented out must not turn a monitor or a workspace off.
         whole = file.saved or not isinstance(value, dict) or "_target_" in value
         if key in chosen and (whole or choices.get(key, chosen[key]) != chosen[key]):
             continue

@@ -1,5 +1,6 @@
 """A configuration being edited, which checks each key and value that it is given."""
 
+import re
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
@@ -9,9 +10,11 @@ from robot.cli.convert import convert
 from robot.cli.groups import Tree, alternatives, merge_groups
 from robot.cli.text import is_text, join
 from robot.errors import ConfigError, unknown_name
+from robot.spelling import fold_names
 
 # These take more than their default's type: a distribution, or a word such as `auto`.
 _MIXED_KEYS = ("latency_ms", "horizon")
+_COUNT_KEYS = (*_MIXED_KEYS, "max_ticks", "episodes", "workers")
 
 
 class Draft:
@@ -39,15 +42,17 @@ class Draft:
         key, old = join(parent, name), node.get(name)
         if name not in node and not add and not self._is_free(parent):
             raise self._unknown_key(node, parent, name)
+        if value is None and not parent and isinstance(old, dict) and old and key not in self._catalog.groups:
+            raise _holds_keys(key, old)
         if not isinstance(value, dict):
-            node[name] = _like(old, value, key)
+            node[name] = _like(old, _spelled(key, value), key)
         elif (whole and "_target_" in value) or not self._has_keys(key, old):
             node[name] = value
         else:
             node[name] = child = old if isinstance(old, dict) else {}
             if not child and key not in self._catalog.groups:
                 self._free_mappings.add(key)
-            for child_name, item in value.items():
+            for child_name, item in fold_names(value, child).items():
                 self._set(child, key, child_name, item, add=add, whole=whole)
 
     def _is_free(self, key: str) -> bool:
@@ -82,12 +87,25 @@ class Draft:
         return unknown_name("key", key, valid)
 
 
+def _holds_keys(key: str, node: Tree) -> ConfigError:
+    return ConfigError(f"'{key}' holds keys, not one value. Set one of: {', '.join(map(str, node))}.")
+
+
+def _spelled(key: str, value: Any) -> Any:
+    """One spelling for the keys whose null default tells no type, since commands read them as they are."""
+    if key == "clock" and isinstance(value, str) and value.isalpha():
+        return value.lower()
+    if key in _COUNT_KEYS and re.fullmatch(r"[0-9]+(\.0*)?", str(value)):
+        return int(str(value).partition(".")[0])
+    return value
+
+
 def _like(old: Any, value: Any, key: str) -> Any:
     """`value` as the type of the `old` one that it replaces, where that tells the type."""
     if value is None or key in _MIXED_KEYS or (isinstance(value, str) and "${" in value):
         return value
     if isinstance(old, dict) and old:
-        raise ConfigError(f"'{key}' holds keys, not one value. Set one of: {', '.join(map(str, old))}.")
+        raise _holds_keys(key, old)
     if is_text(key):
         return value
     if isinstance(old, bool):

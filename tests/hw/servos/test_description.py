@@ -90,11 +90,11 @@ def test_bad_joints_are_refused(change, message):
     [
         (OWN.replace("format: 1", "format: 2"), "Upgrade"),
         (OWN.replace("format: 1", ""), "format"),
-        (OWN + "bus: dynamixel", "duplicate key"),
+        (OWN + "bus: dynamixel", "'bus' appears twice"),
         (OWN + "start_pose: {wrst: 0}", "Did you mean 'wrist'"),
         (OWN + "park_pose: {wrist: .nan}", "must be a number"),
         ("format: 1\nbase: so102", "Unknown base"),
-        ("[", "Cannot read"),
+        ("[", "not valid YAML.*line 1"),
         ("3", "key: value"),
     ],
 )
