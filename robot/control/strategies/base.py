@@ -1,5 +1,6 @@
 """The interface of a strategy. Strategies are pure: no sockets, threads or sleeps."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -103,9 +104,11 @@ class Strategy(ABC):
         """Warnings about a set-up that will run, but not as the user may expect."""
         delay, rows = outlook.delay, outlook.policy.chunk_rows
         if 2 * delay > rows:
+            scale = math.floor(100 * (rows // 2) / delay) / 100
+            slower = f"multiply motion.speed_scale by {scale:g} on the wall clock, " if scale else ""
             yield (
                 f"A reply takes {delay} ticks, more than half of the {rows}-row chunk, so the arm will stall "
-                "under any strategy. Lower the latency or the rate, or use a longer chunk."
+                f"under any strategy. Lower the latency, {slower}or use a longer chunk."
             )
         if self.plays_while_waiting and (outlook.horizon or delay) < delay:
             yield f"A reply takes {delay} ticks, so the horizon will be {delay} and not {outlook.horizon}."
