@@ -3,12 +3,14 @@
 import atexit
 import copy
 import os
+import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import mujoco
 import numpy as np
 
+from robot.errors import BackendFault
 from robot.spec import Array, Image
 from sim.gl import open_context
 from sim.world import STATE
@@ -46,10 +48,11 @@ class Renderer:
         self._viewport = mujoco.MjrRect(0, 0, width, height)
         self._gl: Any = None
         self._buffers: Any = None
+        self._thread: threading.Thread | None = None
 
     def draw(self, state: Array, camera: str) -> Image:
-        self._pose(state, camera)
         self._make_current()
+        self._pose(state, camera)
         pixels = self.blank()
         mujoco.mjr_render(self._viewport, self._scene, self._buffers)
         mujoco.mjr_readPixels(pixels, None, self._viewport, self._buffers)
@@ -82,9 +85,14 @@ class Renderer:
 
     def _make_current(self) -> None:
         if self._gl is not None:
+            if threading.current_thread() is not self._thread:
+                raise BackendFault(
+                    "A simulated image is drawn when it is first read, and OpenGL keeps to one thread. "
+                    "Pass dict(observation.images) to the other thread."
+                )
             self._gl.make_current()
             return
-        self._gl = open_context()
+        self._gl, self._thread = open_context(), threading.current_thread()
         self._buffers = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._buffers)
         # MuJoCo shuts EGL down at exit, and a context that outlives that prints a traceback.
