@@ -9,6 +9,7 @@ import pytest
 from robot import Dataset
 from robot.cli.main import main
 from tests.commands import Terminal, policyloop, results, started
+from tests.toys import toy_keys
 from tests.twins import running_twin, wait_until
 
 STILL = """
@@ -79,6 +80,15 @@ def test_a_hang_up_parks_the_arm(twin, arm, still):
     assert twin.joints[1:3] == pytest.approx([-1.74, 1.57], abs=0.15)
 
 
+def test_the_terminal_is_restored_after_a_signal(tmp_path):
+    with Terminal("run", *toy_keys(tmp_path), "record=false", f"out={tmp_path}/run") as terminal:
+        terminal.expect("Keys: ")
+        assert termios.tcgetattr(terminal.slave) != terminal.mode
+        terminal.child.terminate()
+        terminal.expect("Interrupted.")
+        assert termios.tcgetattr(terminal.slave) == terminal.mode
+
+
 def test_demonstrations_are_collected_from_the_keyboard_and_the_terminal_is_restored(twin, arm, tmp_path):
     twin.feed.unlink()  # As on a real arm, nothing judges the task.
     with Terminal("collect", *arm, "teleop=keyboard", "episodes=1", "max_ticks=45") as terminal:
@@ -90,6 +100,7 @@ def test_demonstrations_are_collected_from_the_keyboard_and_the_terminal_is_rest
         assert termios.tcgetattr(terminal.slave) == terminal.mode
     columns = Dataset(tmp_path / "run").columns(0)
     assert results(tmp_path / "run")["summary"]["successes"] == 1
+    assert results(tmp_path / "run")["setup"]["details"]["calibration_sha256"]
     assert columns["intervention"].all()
     assert columns["action"][-1, 0] - columns["observation.state"][0, 0] == pytest.approx(0.077, abs=0.01)
     assert not np.ptp(columns["action"][:, 1:], axis=0).any()

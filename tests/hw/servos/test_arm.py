@@ -1,5 +1,6 @@
 """The backend and the leader, against the twins."""
 
+import hashlib
 import math
 from contextlib import contextmanager
 
@@ -65,6 +66,7 @@ def test_connecting_reads_the_true_pose_and_changes_nothing(name):
         arm.close()
         assert not twin.log
         assert arm.details["calibration"] == str(twin.calibration)
+        assert arm.details["calibration_sha256"] == hashlib.sha256(twin.calibration.read_bytes()).hexdigest()
 
 
 @both
@@ -76,6 +78,7 @@ def test_goals_come_before_torque_and_the_arm_stays_holding(name):
             events = [(event.register, event.value) for event in twin.log if event.joint == joint]
             assert events == [("goal_position", pytest.approx(ticks[joint], abs=2)), ("torque_enable", 1)]
         assert twin.registers("p_gain")["elbow_flex"] == {"so101": 16, "koch": 1500}[name]
+        assert twin.registers({"so101": "torque_limit", "koch": "goal_current"}[name])["gripper"] == 500
         arm.close()
         twin.set_register("elbow_flex", "p_gain", 20)
         twin.set_register("elbow_flex", "return_delay", 250)

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 
+import numpy as np
 import pytest
 
 from robot import LinkFault
@@ -122,3 +123,18 @@ def test_ctrl_c_ends_a_server_whose_model_is_busy(start_server, connect, socket_
     process.send_signal(signal.SIGINT)
     assert process.wait(PATIENCE_S) == 130
     assert not socket_file.exists()
+
+
+def test_neither_sending_nor_closing_waits_for_a_frozen_server(background, start_server, connect):
+    process, address = start_server()
+    client = connect(address)
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+    bulky = make_request(options={"ballast": np.zeros(2**20)})  # A few of these fill the kernel's buffers.
+
+    def flood_and_leave():
+        for _ in range(20):
+            client.send(bulky)
+        client.close()
+
+    background(flood_and_leave).result(PATIENCE_S)
