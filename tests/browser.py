@@ -56,7 +56,7 @@ def page(chromium):
             "request", lambda request: _is_local(request.url) or problems.append(f"Asked for {request.url}")
         )
         yield page
-    assert not problems
+    assert not problems, problems
 
 
 def _is_local(url):

@@ -19,9 +19,11 @@ _PATIENT = ["link.connect_timeout_s=60", "link.request_timeout_s=60", "safety.st
 
 
 def sway(request):
-    """Swings the first joint about where it started. It fails if it is told to."""
+    """Swings the first joint about where it started. If told to, it fails, or hangs while a file exists."""
     if request.instruction == "fail":
         raise ValueError("<b>told to fail</b>")
+    while request.instruction.endswith("/hang") and Path(request.instruction).exists():
+        time.sleep(0.02)
     rows = np.tile(request.memory.setdefault("start", request.state.copy()), (16, 1))
     rows[:, 0] += 0.3 * np.sin((request.tick + np.arange(1, 17)) / 10)
     return rows

@@ -62,6 +62,9 @@ class ConfiguredRig:
         if self.teleop is not None:
             self.teleop.instruction = self.loop.instruction
 
+    def resumes(self, name: str) -> bool:
+        return self._folder(name).exists()
+
     @contextmanager
     def open_run(self, name: str, loop: ControlLoop) -> Iterator[tuple[Path, RunLog]]:
         config = amended(self._config, ["policy=none"]) if loop.pilot_only else self._config

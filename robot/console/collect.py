@@ -29,6 +29,7 @@ class Collect:
         self._station, self._desk = station, station.desk
         self._shelves = {"policy": Shelf("collect", station.rig), "teleop": Shelf("teleop", station.rig)}
         self._shelf = self._shelves["policy"]
+        self._recorded_s: float | None = None
         self._kept: dict[Path | None, list[dict[str, Any]]] = {}
         self.handlers: dict[type, Callable[[Any], None]] = {
             commands.Collect: self._start,
@@ -43,8 +44,18 @@ class Collect:
             "count": len(log.results.episodes) if log else 0,
             "discarded": len(log.results.redone) if log else 0,
             "kept": self._kept.get(folder, [])[-_LISTED:],
+            "recorded_s": self._recorded_s,
             "review": self.pending and self.pending[2],
         }
+
+    def recall(self) -> None:
+        """Show how many episodes a resumed collection has. The view offers teleoperation first."""
+        rig = self._station.rig
+        for by, loop in (("teleop", rig.teleop), ("policy", rig.loop)):
+            if loop is not None and rig.resumes(self._shelves[by].name):
+                self._shelf = self._shelves[by]
+                self._shelf.open(loop)
+                return
 
     def close(self) -> None:
         """An episode that nobody judged is kept as it ended."""
@@ -69,6 +80,7 @@ class Collect:
 
         def note(step: Step) -> None:
             take.add(step)
+            self._recorded_s = (step.tick + 1) / loop.spec.rate_hz
             self._station.telemetry.note(step, episode.last_timing)
 
         seed = self._station.rig.seed + len(take.log.results.episodes)
@@ -77,6 +89,7 @@ class Collect:
         try:
             episode.run()
         finally:
+            self._recorded_s = None
             if result.ticks and result.stop_reason not in _UNUSABLE:
                 self.pending = take, result, _row(result, take.flags(result), loop)
             elif result.stop_reason is not StopReason.RECORDING_FAULT:

@@ -41,6 +41,11 @@ class Console:
     def run(self) -> None:
         if self._station.rig.loop.backend.simulated:
             self._debug.stage()
+        for recall in (self._collect.recall, self._evaluate.recall):
+            try:
+                recall()
+            except ConfigError as refusal:  # The other views still work, and a setting can be put back.
+                self._desk.notice = str(refusal)
         while not self._desk.interrupted():
             try:
                 (self._desk.next_job() or self._rest)()

@@ -60,6 +60,10 @@ class Desk(Operator):
             self.phase = Phase(question.value)
             self._ending = self._is_moving() and self.owner is None
 
+    def explain_pause(self, cause: str) -> None:
+        # Without an owner, not even a change of settings that was under way sets the arm going again.
+        self.owner, self.notice = None, f"{cause} The arm holds until you continue."
+
     def should_stop(self) -> bool:
         """Take commands in, and say whether the job under way must end."""
         self.serve()

@@ -62,6 +62,11 @@ class Evaluate:
             board |= self._make_board(None, Turn(0, False, instruction), [])
         return board
 
+    def recall(self) -> None:
+        """The operator sets the scene by the board, so a resumed one must be right before the first turn."""
+        if self._rig.resumes("trial" if self._rig.candidates else "evaluate"):
+            self._update(self._open())
+
     def close(self) -> None:
         with self._stack:
             self._shelf.close()
@@ -81,11 +86,13 @@ class Evaluate:
 
     def _play(self) -> None:
         self._station.staged, self._desk.steered = False, self._rig.loop.pilot_only
-        turns = self._open_trial() if self._rig.candidates else self._open_solo()
-        self._update(turns)
+        self._update(turns := self._open())
         if (turn := turns.next_turn()) is not None:
             turns.play(turn)
         self._update(turns)
+
+    def _open(self) -> Trial | Solo:
+        return self._open_trial() if self._rig.candidates else self._open_solo()
 
     def _open_trial(self) -> Trial:
         if self._trial is None:
@@ -126,14 +133,17 @@ class Evaluate:
             "stops_early": rig.trial.stop_early,
             "milestones": rig.trial.milestones,
             "next": turn,
-            "turns": [
-                vars(turn) | {"success": result.unaided_success, "milestone": result.milestone}
-                for turn, result in history
-            ],
+            "turns": [_row(turn, result) for turn, result in history],
             "successes": successes,
             "ci95": [float(end) for end in wilson_interval(successes, len(history))] if history else None,
             "verdict": None,
         }
+
+
+def _row(turn: Turn, result: EpisodeResult) -> dict[str, Any]:
+    aided = result.success and not result.unaided_success
+    scores = {"success": result.unaided_success, "aided": aided, "milestone": result.milestone}
+    return vars(turn) | scores | {"seed": result.seed}
 
 
 def _verdict(trial: Trial, candidates: list[str]) -> dict[str, Any]:

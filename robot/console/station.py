@@ -35,6 +35,9 @@ class Rig(Protocol):
     def configure(self, change: Configure) -> None:
         """Raises `ConfigError`, and then changes nothing."""
 
+    def resumes(self, name: str) -> bool:
+        """Whether opening a run or trial of this name would carry an earlier one on."""
+
     def open_run(self, name: str, loop: ControlLoop) -> AbstractContextManager[tuple[Path, RunLog]]: ...
 
     def open_trial(self, on_step: Callable[[Step], None]) -> AbstractContextManager[tuple[Path, Trial]]: ...

@@ -19,6 +19,8 @@ from robot.step import Step
 class Tick(Struct):
     serial: int
     """Counts on from one episode to the next."""
+    first: bool
+    """Whether it begins an episode or a step, and so does not follow on from the one before."""
     state: list[float]
     score: float | None
     threshold: float | None
@@ -42,6 +44,7 @@ class Telemetry:
         self.step, self._timing = step, timing
         tick = Tick(
             serial=self._ticks[-1].serial + 1 if self._ticks else 1,
+            first=step.tick == 0,
             state=step.observation.state.tolist(),
             score=_number(step.monitor_score),
             threshold=_number(step.monitor_threshold),

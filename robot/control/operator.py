@@ -38,3 +38,6 @@ class Operator:
 
     def ask(self, question: Question) -> None:
         """Show that an answer is awaited."""
+
+    def explain_pause(self, cause: str) -> None:
+        """Show why the loop is about to pause unasked. The log has it too."""

@@ -91,6 +91,7 @@ class Oversight:
         if not self._loop.operator.present:
             raise LinkFault(f"{news} The arm moves on only at an operator's go-ahead, and there is none.")
         log.warning(news)
+        self._loop.operator.explain_pause(news)
         return Signal.PAUSE
 
     def _await(self, question: Question) -> Signal:

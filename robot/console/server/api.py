@@ -32,9 +32,8 @@ class Api:
         name, client = request.match_info["name"], _client(request)
         if (kind := COMMANDS.get(name)) is None:
             raise Refusal(404, str(unknown_name("command", name, COMMANDS)))
-        if kind is Stop:  # From here it takes effect whatever the body holds, and however busy the loop is.
-            with suppress(OSError):  # The loop tries too, and stops even if that fails.
-                Path(self._launch.stop_file).touch()
+        if kind is Stop:  # Whatever the body holds.
+            self._set_stop()
             return web.json_response((await self._relay.order(client, name, {})).state)
         if kind.moves and not client:
             raise Refusal(400, "A motion lasts only while its sender is heard from. Name it in X-Client.")
@@ -48,6 +47,11 @@ class Api:
         if answer.refusal is not None:
             raise Refusal(409, answer.refusal)
         return web.json_response(answer.state)
+
+    def _set_stop(self) -> None:
+        """From here it takes effect however busy the loop is."""
+        with suppress(OSError):  # The loop tries too, and stops even if that fails.
+            Path(self._launch.stop_file).touch()
 
     async def _state(self, request: web.Request) -> web.Response:
         since = request.query.get("since")
@@ -86,10 +90,13 @@ class Api:
             async for message in socket:
                 if message.type is not WSMsgType.TEXT:
                     break
+                if message.data == "stop":
+                    self._set_stop()
+                    continue
                 await relay.hear(client)
                 pictures = message.data == "pictures"
                 await relay.refresh(pictures, min(0.25, self._launch.heartbeat_s / 4))
-                update = {"state": relay.state, "ticks": (ticks := relay.ticks(since))}
+                update = {"state": relay.state, "age_s": relay.age_s, "ticks": (ticks := relay.ticks(since))}
                 since = ticks[-1]["serial"] if ticks else since
                 if pictures and pictured_ns != relay.pictured_ns:
                     pictured_ns = relay.pictured_ns

@@ -33,13 +33,20 @@ class Relay:
         self._awaited: dict[int, asyncio.Future[tuple[Answer, list[bytes]]]] = {}
         self._look: asyncio.Task[None] | None = None
         self._looked_s = 0.0
+        self._answered_s = time.monotonic()
         self._wants_pictures = False
+
+    @property
+    def age_s(self) -> float:
+        """How long ago the loop gave `state`."""
+        return time.monotonic() - self._answered_s
 
     async def listen(self) -> None:
         while True:
             head, *pixels = await self._pair.recv_multipart()
             answer = msgspec.msgpack.decode(head, type=Answer)
-            self.state = answer.state or self.state
+            if answer.state is not None:
+                self.state, self._answered_s = answer.state, time.monotonic()
             if (future := self._awaited.pop(answer.id, None)) is not None and not future.done():
                 future.set_result((answer, pixels))
 

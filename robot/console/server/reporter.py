@@ -11,7 +11,7 @@ if __name__ == "__main__":
     from robot.evaluation.report import write_report
 
     try:
-        write_report([Path(sys.argv[1])], Path(sys.argv[2]))
+        write_report([Path(folder) for folder in sys.argv[2:]], Path(sys.argv[1]))
     except ConfigError as error:
         sys.stdout.buffer.write(os.fsencode(str(error)))
         sys.exit(2)

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import msgspec
@@ -30,7 +30,7 @@ _KINDS = {RESULTS: "run", SWEEP: "sweep", TRIAL: "trial"}
 
 
 class _Wanted(msgspec.Struct, forbid_unknown_fields=True):
-    run: str
+    run: str | Annotated[list[str], msgspec.Meta(min_length=1)]
 
 
 class _Card(msgspec.Struct):
@@ -64,14 +64,15 @@ class Results:
 
     async def _report(self, request: web.Request) -> web.Response:
         try:
-            name = msgspec.json.decode(await request.read(), type=_Wanted).run
+            wanted = msgspec.json.decode(await request.read(), type=_Wanted).run
         except (msgspec.DecodeError, ValueError) as error:
             raise Refusal(400, f"Cannot read the body: {error}.") from error
-        folder = await asyncio.to_thread(self._locate, name)
-        out = self._reports / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+        names = [wanted] if isinstance(wanted, str) else dict.fromkeys(wanted)
+        folders = [await asyncio.to_thread(self._locate, name) for name in names]
+        out = self._reports / hashlib.sha256(b"\0".join(map(os.fsencode, folders))).hexdigest()[:16]
         async with self._one_at_a_time:
             self._writer = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "robot.console.server.reporter", folder, out),
+                *(sys.executable, "-P", "-m", "robot.console.server.reporter", out, *folders),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.PIPE,
             )

@@ -13,7 +13,8 @@ function reviewPanel(review) {
 }
 
 function keptTable({ kept, count }) {
-  if (!kept.length) return el(".empty", "Episodes that you keep are listed here.");
+  const earlier = count ? ` Results has the ${count} from before.` : "";
+  if (!kept.length) return el(".empty", `Episodes that you keep are listed here.${earlier}`);
   const columns = [
     { title: "Episode", cell: (row) => row.number },
     { title: "Outcome", cell: (row) => outcomeChip(row.outcome) },
@@ -43,8 +44,13 @@ views.collect = (state) => {
       ...(first && { key: "Enter", kind: "primary" }),
     });
   const reviewing = (decided) => (now) => !!now.collect.review && !!now.collect.review.outcome === decided;
+  const clock = live(
+    "span.figure",
+    (now) => now.collect.recorded_s?.toFixed(1),
+    (seconds) => seconds && `${seconds} s recorded`,
+  );
   const controls = ui.card(
-    { title: "Episode" },
+    { title: "Episode", aside: clock },
     live(
       "p.instruction",
       (now) => now.settings?.instruction,
@@ -83,7 +89,7 @@ views.collect = (state) => {
   );
   const list = live(
     "div",
-    (now) => now.collect,
+    ({ collect: { folder, kept, count } }) => ({ folder, kept, count }),
     (collect) => ui.card({ title: "Kept episodes", aside: folderNote(collect.folder) }, keptTable(collect)),
   );
   return el(".split", el(".stack", cameras(state), list), el(".stack", controls, tiles));

@@ -2,7 +2,7 @@
 "use strict";
 
 const turnName = ({ trial, planned }, { pair, second }, of = "") =>
-  `${trial ? "Pair" : "Episode"} ${pair + 1}${of && planned ? ` of ${planned}` : ""}${trial ? `, turn ${1 + second}` : ""}`;
+  `${trial ? "Pair" : "Turn"} ${pair + 1}${of && planned ? ` of ${planned}` : ""}${trial ? `, turn ${1 + second}` : ""}`;
 
 function briefing([board, byHand]) {
   if (!board.next) return el("h2", "Finished");
@@ -46,14 +46,17 @@ function verdictCard(verdict) {
 }
 
 function turnList(board) {
-  const result = ({ success }) =>
-    success == null ? ui.chip("current", "info") : outcomeChip(success ? "success" : "failure");
+  const result = ({ success, aided }) => {
+    if (aided) return ui.chip("success after takeover", "warn", "It counts as a failure");
+    return success == null ? ui.chip("current", "info") : outcomeChip(success ? "success" : "failure");
+  };
   const columns = [
-    { title: board.trial ? "Turn" : "Number", cell: (turn) => el("span.nowrap", turnName(board, turn)) },
+    { title: "Turn", cell: (turn) => el("span.nowrap", turnName(board, turn)) },
+    { title: "Seed", cell: (turn) => turn.seed },
     { title: "Outcome", cell: result },
     board.milestones.length > 0 && {
       title: "Milestone",
-      cell: (turn) => board.milestones[turn.milestone - 1],
+      cell: (turn) => (turn.milestone === 0 ? el("span.muted", "none") : board.milestones[turn.milestone - 1]),
     },
     { title: "Instruction", cell: (turn) => el("bdi.text", turn.instruction) },
   ];

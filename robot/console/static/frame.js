@@ -25,13 +25,17 @@ const STEERING = {
 };
 const currentView = () => (Object.hasOwn(TABS, location.hash.slice(1)) ? location.hash.slice(1) : "debug");
 
+const isMoving = ({ phase, steered }) =>
+  ["running", "moving", "planning", "stepping"].includes(phase) || (phase === "ready" && steered);
+
 function pressKey(event) {
-  if (event.key === "Escape") return event.repeat || link.send("stop");
+  if (event.key === "Escape") return event.repeat || link.stop();
   const { state } = link;
-  const typing = event.target.matches?.("textarea, select");
+  // A drop-down keeps the focus after it is closed unchanged, and must not keep Space from pausing.
+  const typing = event.target.matches?.(event.key === " " ? "textarea" : "textarea, select");
   if (!state || typing || event.ctrlKey || event.metaKey || event.altKey) return;
   const steers = state.piloted && state.robot.teleop === "keys" && STEERING[event.key];
-  const pauses = event.key === " " && ["running", "moving", "planning", "stepping"].includes(state.phase);
+  const pauses = event.key === " " && isMoving(state);
   if (steers || pauses) {
     event.preventDefault();
     return steers ? link.send("press", { key: steers }) : link.send("pause");
@@ -73,6 +77,7 @@ function start() {
       el("span.brand", "policyloop"),
       el("nav.tabs", tabs),
       el(".push"),
+      live("span.silence", link.silence, (s) => s > 0 && ui.chip(`No update for ${s} s`, "bad")),
       live(
         "span.muted.path",
         (state) => state.robot,
@@ -81,7 +86,7 @@ function start() {
       live("span.status", status, ([text, tone, activity]) =>
         ui.chip(activity && activity !== currentView() ? `${text} in ${TABS[activity]}` : text, tone),
       ),
-      action("Stop", "stop", {
+      action("Stop", link.stop, {
         key: "Esc",
         kind: "danger.stop",
         title: "Hold the arm until this is cleared",
@@ -114,6 +119,7 @@ function start() {
       tabs[index].toggleAttribute("aria-current", name === currentView());
       if (nodes) nodes[name].hidden = name !== currentView();
     });
+    document.body.classList.toggle("stale", !!(link.trouble || link.silence()));
     for (const watcher of watchers) watcher(link.state ?? {});
   }
   link.wantsPictures = () => currentView() !== "results";
@@ -122,6 +128,7 @@ function start() {
     link.takeToken() ? location.reload() : ((link.refusal = ""), update()),
   );
   addEventListener("keydown", pressKey, true);
+  setInterval(update, 1000); // A silent loop announces nothing.
   link.takeToken();
   link.connect();
   update();

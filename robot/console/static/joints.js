@@ -41,5 +41,9 @@ function jointsCard({ joints }) {
   const sizes = [0.005, 0.02, 0.1].map((share) => [share, `${100 * share}% a jog`]);
   const size = ui.select("Size of a jog, as a share of the range", sizes, 0.02, () => size.blur());
   const rows = joints.map((joint, index) => jointRow(joint, index, () => +size.value));
-  return ui.card({ title: "Joints", aside: size }, el(".joints", rows));
+  const key = ui.legend([
+    { name: "measured", color: "accent", symbol: "circle" },
+    { name: "sent", color: "series-2", symbol: "bar" },
+  ]);
+  return ui.card({ title: "Joints", aside: [key, size] }, el(".joints", rows));
 }

@@ -8,6 +8,9 @@ const link = {
   ticks: [],
   /** Why there is no connection, or "". */
   trouble: "Connecting…",
+  socket: null,
+  /** When the loop gave `state`, by `performance.now()`. */
+  statedAt: 0,
   /** Why the last command was refused, or "". */
   refusal: "",
   client: crypto.randomUUID(),
@@ -51,13 +54,24 @@ const link = {
     return !link.refusal;
   },
 
+  /** Videos or unanswered commands can hold all six of a browser's connections. The socket is not among those. */
+  stop() {
+    if (link.socket?.readyState === WebSocket.OPEN) link.socket.send("stop");
+    return link.send("stop");
+  },
+
+  /** For how many whole seconds the loop has been silent, or 0 if that is too short to matter. */
+  silence() {
+    const seconds = Math.floor((performance.now() - link.statedAt) / 1000);
+    return !link.trouble && seconds >= 2 ? seconds : 0;
+  },
+
   connect() {
     const token = sessionStorage.getItem("token");
     const lose = (trouble) => ((link.trouble = trouble), link.announce());
     if (!token) return lose("Open the link that the console printed. It holds the token.");
-    const socket = new WebSocket(
-      `ws://${location.host}/api/live?${new URLSearchParams({ token, client: link.client })}`,
-    );
+    const query = new URLSearchParams({ token, client: link.client });
+    const socket = (link.socket = new WebSocket(`ws://${location.host}/api/live?${query}`));
     // Each request is also the heartbeat. It follows the last answer and no timer, which a hidden tab would slow.
     const ask = () => socket.send(!document.hidden && link.wantsPictures() ? "pictures" : "state");
     socket.onopen = ask;
@@ -66,8 +80,8 @@ const link = {
         "No connection, so any motion started here has stopped. Reload, or open the link of a console that is running.",
       );
     socket.onmessage = ({ data }) => {
-      const { state, ticks, pictures } = JSON.parse(data);
-      if (state) Object.assign(link, { state, trouble: "" });
+      const { state, age_s: age, ticks, pictures } = JSON.parse(data);
+      if (state) Object.assign(link, { state, trouble: "", statedAt: performance.now() - 1000 * age });
       if (ticks.length) link.ticks = [...link.ticks, ...ticks].slice(-300);
       if (pictures) Object.assign(link, { pictures, picturesSeen: link.picturesSeen + 1 });
       link.announce();

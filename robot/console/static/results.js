@@ -1,4 +1,4 @@
-// The Results view: the runs folder, and the report of one run in a frame.
+// The Results view: the runs folder, and a report in a frame.
 "use strict";
 
 views.results = () => {
@@ -7,14 +7,17 @@ views.results = () => {
   const fail = (error) => ui.fill(node, el(".row", back()), ui.notice("bad", error.message));
   let visit = 0;
 
-  async function open({ name }) {
-    const mine = ++visit;
-    ui.fill(node, el(".empty", `Writing the report on ${name}…`));
-    const { url } = await link.request("report", { run: name });
+  async function open(names) {
+    const [mine, name] = [++visit, names.join(", ")];
+    ui.fill(node, el(".row", back()), el(".empty", `Writing the report on ${name}…`));
+    const { url } = await link.request("report", { run: names }).catch((error) => {
+      if (mine === visit) fail(error);
+      return {};
+    });
     // Keys pressed in the frame do not reach this page, and the stop key must work there too.
     const onload = () => frame.contentWindow.addEventListener("keydown", pressKey, true);
     const frame = el("iframe", { src: url, title: `Report on ${name}`, onload });
-    if (mine === visit) ui.fill(node, el(".row", back(), el("h2", name)), frame);
+    if (url && mine === visit) ui.fill(node, el(".row", back(), el("h2", name)), frame);
   }
 
   function score(run) {
@@ -25,9 +28,20 @@ views.results = () => {
 
   async function list() {
     const mine = ++visit;
-    const pick = (run) => run.blind || open(run).catch(fail);
+    const pick = (run) => run.blind || open([run.name]);
+    const ticked = new Set();
+    const compare = action("Compare", () => open([...ticked]), { title: "Tick two runs or more" });
+    compare.disabled = true;
+    const tick = (run) => {
+      const onchange = ({ target }) => {
+        ticked[target.checked ? "add" : "delete"](run.name);
+        compare.disabled = ticked.size < 2;
+      };
+      return el("label", el("input", { type: "checkbox", "aria-label": `Compare ${run.name}`, onchange }));
+    };
     const name = (run) => (run.blind ? run.name : el("button.plain", { onclick: () => pick(run) }, run.name));
     const columns = [
+      { title: "", cell: (run) => !run.blind && !run.problem && tick(run) },
       { title: "Run", cell: (run) => el("bdi.text", name(run)) },
       { title: "Policy", cell: (run) => run.policy },
       { title: "Strategy", cell: (run) => run.strategy },
@@ -48,8 +62,8 @@ views.results = () => {
       const table = runs.length
         ? ui.table(columns, runs, pick)
         : el(".empty", "No runs yet. Whatever you run, collect or evaluate appears here.");
-      if (mine === visit)
-        ui.fill(node, ui.card({ title: "Runs", aside: el("span.small.muted.path", folder) }, table));
+      const aside = [el("span.small.muted.path", folder), runs.length > 1 && compare];
+      if (mine === visit) ui.fill(node, ui.card({ title: "Runs", aside }, table));
     } catch (error) {
       fail(error);
     }

@@ -36,11 +36,13 @@ function plotCard({ title, aside, legend, empty, pick, series }) {
 function tickPlots({ robot }) {
   const newest = () => link.ticks.at(-1)?.serial;
   const seconds = (ticks) => ticks.map(({ serial }) => (serial - newest()) / robot.rate_hz);
+  // A line that ran on from one episode to the next would look like a jump of the arm.
+  const broken = (values) => values.flatMap((value, n) => (link.ticks[n].first ? [null, value] : [value]));
   const line = (name, color, value, more) => ({
     name,
     color,
-    x: seconds(link.ticks),
-    y: link.ticks.map(value),
+    x: broken(seconds(link.ticks)),
+    y: broken(link.ticks.map(value)),
     ...more,
   });
   const marks = (name, color, ticks, value, symbol) => {
@@ -80,8 +82,8 @@ function tickPlots({ robot }) {
       last("reply_ms", (ms) => `${ms.toFixed(0)} ms a reply`),
       [
         { name: "age of the plan's observation", color: "series-1" },
-        { name: "reply", color: "series-2", dash: "dot" },
-        { name: "stall", color: "bad", dash: "dot" },
+        { name: "reply", color: "series-2", symbol: "circle" },
+        { name: "stall", color: "bad", symbol: "square" },
       ],
       () => [
         line("age", "series-1", (tick) => tick.age_ms),
@@ -107,7 +109,7 @@ function tickPlots({ robot }) {
       [
         { name: "score", color: "series-3" },
         { name: "threshold", color: "muted", dash: "dash" },
-        { name: "alarm", color: "bad", dash: "dot" },
+        { name: "alarm", color: "bad", symbol: "x" },
       ],
       () => [
         line("score", "series-3", (tick) => tick.score),

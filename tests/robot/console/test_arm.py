@@ -153,6 +153,21 @@ def test_a_policy_fault_is_shown_and_can_be_cleared(arm):
     arm.play_on()
 
 
+def test_after_an_outage_the_arm_waits_and_the_state_says_why(arm):
+    arm.send("configure", instruction=str(hang := arm.folder / "hang"))
+    arm.send("run")
+    arm.until(
+        lambda state: state["ticks"] and not state["ticks"][-1]["stalled"] and state["phase"] == "running"
+    )
+    arm.play_on()
+    hang.touch()
+    arm.play_on(70)
+    hang.unlink()
+    assert "after an outage" in arm.until("paused")["notice"]
+    assert_holds(arm)
+    assert not arm.send("resume")["notice"]
+
+
 def test_an_evaluation_waits_for_the_scene_and_outlasts_the_stop_file(arm):
     for ending in ("stop file", "redo", "success"):
         if ending != "success":
@@ -209,6 +224,7 @@ def test_quality_flags_are_shown_and_no_url_leaves_the_runs_folder(arm):
         assert arm.request("GET", path)[0].status == 404, path
     for outside in ("../outside", "linked", str(arm.folder / "outside")):
         arm.send("report", 404, run=outside)
+    arm.send("report", 404, run=[name, "linked"])
     shutil.rmtree(runs / name / "dataset")
     (runs / name / "dataset").symlink_to(arm.folder / "outside/dataset")
     assert "leads out" in arm.send("report", 409, run=name)
@@ -238,12 +254,17 @@ def test_silence_or_a_lost_server_holds_the_arm(tmp_path):
         assert "released" not in events(arm) and events(arm)[-1][0] > 0.5
 
 
-def test_a_fault_of_the_arm_lasts_and_leaving_loses_nothing(tmp_path):
-    with console(tmp_path, *arm_keys(tmp_path), "confirm=false", "motion.approach_speed=1") as arm:
-        arm.send("collect")
-        arm.until("ready")
-        arm.send("resume")
-        arm.play_on()
+def test_a_fault_of_the_arm_lasts_and_a_resume_shows_that_nothing_was_lost(tmp_path):
+    keys = [*arm_keys(tmp_path), "confirm=false", "motion.approach_speed=1", "trial.instructions=[one,two]"]
+    with console(tmp_path, *keys) as arm:
+        for view in ("evaluate", "collect"):
+            arm.until("idle")
+            arm.send(view)
+            arm.until("ready")
+            arm.send("resume")
+            arm.play_on()
+            if view == "evaluate":
+                arm.send("score", outcome="success")
         (tmp_path / "broken").touch()
         assert "overheating" in arm.until("fault")["fault"]["cause"]
         assert "cannot be cleared" in arm.send("clear", 409)
@@ -252,6 +273,12 @@ def test_a_fault_of_the_arm_lasts_and_leaving_loses_nothing(tmp_path):
         arm.interrupt()
     assert not is_running(server)
     assert Dataset(tmp_path / "runs/out/collect-1").episodes[0].result["stop_reason"] == "backend_fault"
+
+    (tmp_path / "broken").unlink()
+    with console(tmp_path, *keys, "resume=true") as arm:
+        state = arm.state()
+        assert [turn["success"] for turn in state["evaluate"]["turns"]] == [True]
+        assert state["evaluate"]["next"]["instruction"] == "two" and state["collect"]["count"] == 1
 
 
 def test_a_port_in_use_is_refused(arm):

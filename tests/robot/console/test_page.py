@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 
 import pytest
 from playwright.sync_api import expect
@@ -88,7 +89,9 @@ def test_debug_moves_steps_stops_and_holds_for_a_vanished_browser(page, sim):  #
     user.button("Run").click()
     state = sim.play_on(20)
     assert all(any(tick[key] is not None for tick in state["ticks"]) for key in ("score", "reply_ms"))
+    page.get_by_label("Horizon").focus()
     user.press("Space")
+    page.get_by_label("Horizon").blur()
     user.sees("Paused")
     expect(page.locator(".js-plotly-plot:visible")).to_have_count(3)
     user.key("Enter", "Continue")
@@ -135,6 +138,7 @@ def test_collect_keeps_and_discards_and_results_play_the_video(page, sim):  # no
 
     user.key("Enter", "Start by teleop")
     start = sim.play_on()["joints"][0]["sent"]
+    user.reads("choose a joint")  # The page takes the arrows only once it has heard who drives.
     user.press("ArrowUp")
     sim.until(lambda state: state["joints"][0]["sent"] > start + 0.01)
     user.key("e", "End episode")
@@ -148,20 +152,25 @@ def test_collect_keeps_and_discards_and_results_play_the_video(page, sim):  # no
     assert dataset.episodes[0].result["instruction"] == HOSTILE and columns["intervention"].all()
 
     user.go("Results")
-    user.button("out/teleop-1").click()
+    for run in ("teleop-1", "collect-1"):
+        page.get_by_label(f"Compare out/{run}").check()
+    user.button("Compare").click()
     report = page.frame_locator("iframe")
+    expect(report.locator(".name")).to_have_text(["Ateleop-1", "Bcollect-1"])
     report.get_by_role("link", name="Episodes").first.click()
     report.locator("tr.link").first.click()
     video = report.locator("video").first
     video.evaluate("video => video.play()")
     assert video.evaluate("video => video.videoWidth") == 96
     expect(page.locator("img[src=x]")).to_have_count(0)
-    report.locator(".brand").click()
+    report.locator("h1").click()
+    unstopped = sim.state()  # The request never arrives, as when all of the browser's connections are taken.
+    page.route("**/api/stop", lambda route: route.fulfill(json=unstopped))
     user.press("Escape")
     user.sees("Stopped")
 
 
-def test_one_policy_is_scored_by_key(page, sim):  # noqa: F811
+def test_one_policy_is_scored_by_key_and_a_frozen_loop_shows(page, sim):  # noqa: F811
     user = Operator(page, sim, "Evaluate")
     for key, button in (("s", "Success"), ("f", "Failure")):
         user.key("Enter", "Start")
@@ -173,6 +182,13 @@ def test_one_policy_is_scored_by_key(page, sim):  # noqa: F811
     episodes = results(sim.folder / "runs/out/evaluate-1")["episodes"]
     assert [(e["seed"], e["success"], e["milestone"]) for e in episodes] == [(0, True, 2), (1, False, 2)]
 
+    sim.child.send_signal(signal.SIGSTOP)  # The server still answers, with what it last knew.
+    try:
+        expect(page.locator(".silence")).to_contain_text("No update for")
+    finally:
+        sim.child.send_signal(signal.SIGCONT)
+    expect(page.locator(".silence")).to_be_hidden()
+
 
 def test_a_trial_stays_blind_until_it_stops_early(page, tmp_path):  # noqa: F811
     keys = ["trial.b=strategy=naive", "trial.alpha=0.6", "episodes=30", "record=false"]
@@ -182,6 +198,7 @@ def test_a_trial_stays_blind_until_it_stops_early(page, tmp_path):  # noqa: F811
             user.key("Enter", "Start")
             state = sim.until(lambda state: state["blind"] and state["phase"] == "running")
             assert not state["ticks"] and state["settings"] is None and state["evaluate"]["verdict"] is None
+            expect(page.get_by_label("Strategy")).to_have_count(0)  # Until then, it lists every strategy.
             assert "naive" not in json.dumps(state) + page.content()
             assert "over" in sim.send("configure", 409, horizon=4)
             if (turn["pair"], turn["second"]) == (1, False):

@@ -95,6 +95,7 @@ report.views.episodes = (state) => {
   const run = report.content.runs[state.run];
   const open = (row) => ({ ...state, view: "episode", row: row.index });
   const count = (value) => (row) => value(row.result) || el("span.muted", "0");
+  const alarms = count((result) => result.alarm_ticks.length);
   const varied = new Set(run.rows.map((row) => row.result.instruction)).size > 1;
   const columns = [
     { title: "Episode", cell: (row) => report.link(row.number ?? "not kept", open(row), "a.nowrap") },
@@ -113,7 +114,7 @@ report.views.episodes = (state) => {
     { title: "Stalled ticks", number: true, cell: count((result) => result.stalled_ticks) },
     { title: "Clipped ticks", number: true, cell: count((result) => result.clipped_ticks) },
     { title: "Disturbances", number: true, cell: count((result) => result.disturbance_ticks.length) },
-    { title: "Alarms", number: true, cell: count((result) => result.alarm_ticks.length) },
+    { title: "Alarms", number: true, cell: run.setup.monitored ? alarms : () => "–" },
     { title: "Quality flags", cell: (row) => qualityOf(row) },
   ];
   const nothing = run.rows.length ? "No episode passes these filters." : "This run has no episodes yet.";

@@ -29,16 +29,16 @@ ui.plot = (node, traces, { xaxis, yaxis, ...layout }) => {
   return Plotly.react(node, traces, { ...look, ...layout }, config);
 };
 
-/** The key to some series, each {name, color, dash?}. */
+/** The key to some series, each {name, color, dash?}, or for markers {name, color, symbol}, by Plotly's names. */
 ui.legend = (series) =>
   ui.el(
     ".legend",
-    series.map(({ name, color, dash }) => {
+    series.map(({ name, color, dash, symbol }) => {
       const style = {
         color: `var(--${color})`,
         borderTopStyle: { dot: "dotted", dash: "dashed" }[dash] ?? "solid",
       };
-      return ui.el("span", ui.el("i", { style }), name);
+      return ui.el("span", ui.el(`i.${symbol ?? ""}`, { style }), name);
     }),
   );
 

@@ -70,7 +70,7 @@ const report = {
     document.title = `${title} · policyloop report`;
     ui.fill(
       document.querySelector("header"),
-      el("span.brand", "policyloop"),
+      self === top && el("span.brand", "policyloop"), // In a frame, the console has said so.
       el(
         "nav.tabs",
         tab("Summary", "summary"),

@@ -20,6 +20,7 @@ function sweepPlots({ name, keys, cells }) {
     members,
     color: `series-${(n % 6) + 1}`,
     dash: ["solid", "dash", "dot"][Math.floor(n / 6) % 3],
+    marker: ["circle", "square", "diamond"][Math.floor(n / 6) % 3],
   }));
   const isNumeric = scored.every(({ values }) => values[along].trim() && Number.isFinite(+values[along]));
 
@@ -35,9 +36,10 @@ function sweepPlots({ name, keys, cells }) {
       area.on("plotly_click", ({ points }) => report.go({ view: "episodes", run: points[0].customdata }));
     });
     report.visit.signal.addEventListener("abort", () => area.data && Plotly.purge(area));
+    const key = series.map((line) => ({ ...line, symbol: mode === "markers" ? line.marker : null }));
     return ui.card(
       { title, aside: el("span.small.muted", `${name} · 95% intervals`) },
-      series.length > 1 && ui.legend(series),
+      series.length > 1 && ui.legend(key),
       area,
     );
   };
@@ -62,7 +64,7 @@ function sweepPlots({ name, keys, cells }) {
   );
 }
 
-function sweepTrace({ name, members, color, dash }, xOf, mode, label) {
+function sweepTrace({ name, members, color, dash, marker }, xOf, mode, label) {
   const points = [...members].sort((first, second) => xOf(first) - xOf(second) || 0);
   const each = (value) => points.map(({ run }) => value(run));
   return {
@@ -77,11 +79,7 @@ function sweepTrace({ name, members, color, dash }, xOf, mode, label) {
     mode,
     offsetgroup: name,
     line: { color: ui.color(color), dash, width: 2 },
-    marker: {
-      color: ui.color(color),
-      size: 8,
-      symbol: { solid: "circle", dash: "square", dot: "diamond" }[dash],
-    },
+    marker: { color: ui.color(color), size: 8, symbol: marker },
     error_y: {
       array: each((run) => run.interval[1] - successRate(run)),
       arrayminus: each((run) => successRate(run) - run.interval[0]),

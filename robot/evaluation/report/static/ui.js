@@ -71,7 +71,7 @@ const ui = {
   /** Each column is {title, cell(row), number?}. With `onPick(row)`, whole rows can be clicked. */
   table(columns, rows, onPick) {
     const kind = (column) => (column.number ? ".number" : "");
-    const pick = (row) => (event) => event.target.closest("a, button") || onPick(row);
+    const pick = (row) => (event) => event.target.closest("a, button, label") || onPick(row);
     const line = (row) =>
       ui.el(
         onPick ? "tr.link" : "tr",
