@@ -6,11 +6,16 @@ import torch
 from rich.progress import Progress
 
 from policies.flow import checkpoint
+from policies.training.corpus import choose_cameras, good_episodes, load_corpus
 from policies.training.fit import Stage, Workshop
 from policies.training.labels import calm_since, corrections, good_until
-from robot import ConfigError
+from policies.training.settings import Settings
+from robot import ConfigError, Dataset, Observation, PolicySpec
+from robot.cli.config import compose, settings
 from robot.cli.main import main
+from robot.control.binding import Binding
 from tests.commands import policyloop, results
+from tests.robot.data.recordings import write_dataset
 from tests.toys import toy_keys
 
 TINY = ("steps.encoder=4", "steps.flow=4", "steps.monitor=4", "image_size=32", "threads=1")
@@ -104,3 +109,15 @@ def test_what_led_to_a_takeover_is_not_imitated_and_plain_teleoperation_is_no_co
     assert good_until(table).tolist() == [0, 1, 4, 4, 4, 7, 7]
     assert corrections(table).tolist() == table["intervention"].tolist()
     assert not corrections({"action": np.zeros(3), "intervention": np.ones(3, bool)}).any()
+
+
+def test_training_and_deployment_make_the_same_pixels_of_a_frame(tmp_path):
+    write_dataset(tmp_path / "demos", (0, 2))
+    dataset = Dataset(tmp_path / "demos")
+    cameras = choose_cameras(dataset.spec, None, 32)
+    keys = settings(compose("train", [f"dataset={dataset.root}"]), Settings)
+    corpus = load_corpus(good_episodes([dataset]), cameras, keys, tmp_path / "cache", Progress(disable=True))
+    model = PolicySpec.for_robot(dataset.spec, name="model", chunk_rows=1, cameras=cameras)
+    frames = {camera.name: next(iter(dataset.frames(0, camera.name))) for camera in cameras}
+    sent = Binding(dataset.spec, model).images(Observation(np.zeros(3), frames, 0))
+    assert np.array_equal(corpus.images[0], list(sent.values()))
