@@ -1,8 +1,10 @@
 """A configuration being edited, which checks each key and value that it is given."""
 
+import os
 import re
 from collections.abc import Mapping
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 from robot.cli.catalog import Catalog
@@ -72,11 +74,10 @@ class Draft:
     def _unknown_key(self, node: Tree, parent: str, name: str) -> ConfigError:
         key = join(parent, name)
         valid = [join(parent, known) for known in node if known != "_target_"]
-        top = key.partition(".")[0]
         owners = [
             f"{group}={choice}"
-            for group in ([top] if top in self._catalog.groups else self._catalog.groups)
-            for choice, tree in alternatives(self._catalog, self._choices, group)
+            for group in self._catalog.groups
+            for choice, tree in alternatives(self._catalog, self._choices, group, self._suspects(group, key))
             if _contains(tree, key)
         ]
         if owners:
@@ -85,6 +86,14 @@ class Draft:
         if not valid and "_target_" in node:
             return ConfigError(f"'{parent}' has no key '{name}' yet. To add one, write +{key}=VALUE.")
         return unknown_name("key", key, valid)
+
+    def _suspects(self, group: str, key: str) -> list[str]:
+        """The choices of `group` that might have `key`. Trying every choice would take many seconds."""
+        top, choices = key.partition(".")[0], self._catalog.choices(group)
+        if top in self._catalog.groups:
+            return list(choices) if top == group else []
+        # Only a file of the global package can add a key outside its group.
+        return [name for name, path in choices.items() if _adds_globally(path, top)]
 
 
 def _holds_keys(key: str, node: Tree) -> ConfigError:
@@ -98,6 +107,11 @@ def _spelled(key: str, value: Any) -> Any:
     if key in _COUNT_KEYS and re.fullmatch(r"[0-9]+(\.0*)?", str(value)):
         return int(str(value).partition(".")[0])
     return value
+
+
+def _adds_globally(path: Path, key: str) -> bool:
+    content = path.read_bytes()
+    return b"_global_" in content and os.fsencode(key) in content
 
 
 def _like(old: Any, value: Any, key: str) -> Any:
