@@ -106,9 +106,7 @@ class Newcomer(ExitStack):
         return text.replace("/dev/", f"{self._home}/dev/")
 
     def _open(self, command):
-        terminal = self.enter_context(closing(Terminal(command, self._home, self._answers)))
-        self.callback(lambda: print(f"$ {command}\n{terminal.screen}"))
-        return terminal
+        return self.enter_context(closing(Terminal(command, self._home, self._answers)))
 
 
 def _shown_port(config):

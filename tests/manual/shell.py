@@ -52,6 +52,7 @@ class Terminal:
 
     def finish(self, *statuses):
         self._watch(lambda: False)
+        print(self._story())
         assert self._child.returncode in statuses and "Traceback" not in self.screen, self._story()
 
     def idle(self, seconds):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 _PLAYING = ("demo", "run", "eval", "collect", "study")
 _PATIENT = ("link.connect_timeout_s=60", "link.request_timeout_s=60", "safety.stale_after_ms=60000")
+_BRIEF_TICKS = 12
 _ALARM_RATE = 0.5
 """One held-out episode is enough for this."""
 
@@ -16,7 +17,7 @@ class Size:
     steps: int
 
 
-TINY = Size(episodes=2, max_ticks=10, steps=2)
+TINY = Size(episodes=2, max_ticks=_BRIEF_TICKS, steps=2)
 SMALL = Size(episodes=3, max_ticks=None, steps=20)
 
 
@@ -35,15 +36,16 @@ def smaller(name, config, size):
 
 def _fewer_episodes(config, size):
     slow = config.clock == "wall" or "port" in config.backend or config.teleop
-    ticks = 30 if slow else size.max_ticks
+    # No later command reads a run that has no name, so its episodes need not succeed.
+    ticks = _BRIEF_TICKS if slow or config.out is None else size.max_ticks
     keys = [f"episodes={min(config.episodes or 1, size.episodes)}"]
     return keys if ticks is None else [*keys, f"max_ticks={ticks}"]
 
 
 def _smaller_study(config, size):
     if config.words[0] == "errors":
-        return ["episodes=1", "every=30", "directions=3"]
-    return ["episodes=1", "max_ticks=20", "training.demonstrations=2", f"training.steps={size.steps}"]
+        return ["episodes=1", "max_ticks=40", "every=30", "directions=3"]
+    return ["episodes=1", "training.demonstrations=2", f"training.steps={size.steps}"]
 
 
 def _patience(config):
@@ -52,5 +54,5 @@ def _patience(config):
     arms |= {f"backend.arms.{side}": arm for side, arm in config.backend.get("arms", {}).items()}
     return [
         *_PATIENT,
-        *(f"{key}.reply_timeout_ms=500" for key, arm in arms.items() if "reply_timeout_ms" in arm),
+        *(f"{key}.reply_timeout_ms=100" for key, arm in arms.items() if "reply_timeout_ms" in arm),
     ]
