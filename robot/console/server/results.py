@@ -72,7 +72,8 @@ class Results:
         out = self._reports / hashlib.sha256(b"\0".join(map(os.fsencode, folders))).hexdigest()[:16]
         async with self._one_at_a_time:
             self._writer = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "robot.console.server.reporter", out, *folders),
+                *(sys.executable, "-P", "-m", "robot.console.server.reporter", out),
+                *folders,
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.PIPE,
             )
