@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from robot.cli.config import is_given
+
 _PLAYING = ("demo", "run", "eval", "collect", "study")
 _PATIENT = ("link.connect_timeout_s=60", "link.request_timeout_s=60", "safety.stale_after_ms=60000")
 _BRIEF_TICKS = 12
@@ -45,7 +47,8 @@ def _fewer_episodes(config, size):
 def _smaller_study(config, size):
     if config.words[0] == "errors":
         return ["episodes=1", "max_ticks=40", "every=30", "directions=3"]
-    return ["episodes=1", "training.demonstrations=2", f"training.steps={size.steps}"]
+    training = ["training.demonstrations=2", f"training.steps={size.steps}"]
+    return ["episodes=1", *([] if is_given(config, "policy") else training)]
 
 
 def _patience(config):

@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from robot.cli.main import COMMANDS
+from tests.manual.brought import blocks_for
 from tests.manual.exceptions import NOT_RUN, entry_for
 from tests.manual.newcomer import RUNNABLE, composed, require_stand_ins, save
 from tests.manual.pages import PAGES, ROOT, SHELLS
@@ -15,7 +16,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 @each_page
 def test_each_command_is_run_or_excepted_and_its_keys_compose(page, tmp_path):
-    for block in page.blocks:
+    for block in blocks_for(page):
         assert block.language in (*SHELLS, "python", "yaml", "json", ""), "Nothing would check this block."
         assert block.language or "policyloop " not in block.text, "Mark a block of commands as sh."
         if block.file:
