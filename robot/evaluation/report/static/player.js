@@ -2,6 +2,7 @@
 "use strict";
 
 const MOST_DRIFT_S = 0.1;
+const PAINT_MS = 300;
 
 /** The tick of a trace that is current at a time. An episode that is over stays at its last. */
 const tickAt = (trace, seconds) => Math.min(Math.floor(seconds * trace.rate_hz + 1e-6), trace.ticks - 1);
@@ -19,6 +20,7 @@ class Footage {
     };
     this.video = el("video", { src: url, preload: "auto", playsinline: true, style, onerror });
     this.video.muted = true;
+    this.#watchFrames();
     this.node = el(
       "figure",
       { style: { maxWidth: `calc(var(--tallest) * ${width / height})` } },
@@ -29,6 +31,25 @@ class Footage {
 
   get seconds() {
     return this.video.currentTime - this.start_s;
+  }
+
+  /** A busy browser can paint a video's first frame after the one that was sought. It is then sought again. */
+  #watchFrames() {
+    const { video } = this;
+    let painted_s = null;
+    let retries = 3;
+    const check = () => {
+      if (!video.paused || video.seeking || painted_s === null) return;
+      const isWrong = Math.abs(painted_s - video.currentTime) > 1 / this.trace.rate_hz;
+      if (isWrong && retries-- > 0) video.currentTime += 0;
+    };
+    const onframe = (_, { mediaTime }) => {
+      painted_s = mediaTime;
+      if (video.paused) setTimeout(check, PAINT_MS);
+      video.requestVideoFrameCallback(onframe);
+    };
+    video.requestVideoFrameCallback?.(onframe);
+    video.addEventListener("seeked", () => setTimeout(check, PAINT_MS));
   }
 
   /** Stand at a frame's middle, where no rounding can pick its neighbour. */

@@ -43,7 +43,7 @@ def frames(page):
 def expect_at(page, tick, shown):
     expect(page.locator(".clock")).to_have_text(f"{tick / 30:.2f} s · tick {tick}")
     # A frame reaches the screen a moment after its seek has ended.
-    assert any(frames(page) == shown for _ in range(5)), frames(page)
+    assert any(frames(page) == shown for _ in range(50)), frames(page)
 
 
 def x_of(page, plot, tick):
