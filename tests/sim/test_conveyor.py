@@ -10,8 +10,8 @@ from sim.tasks.conveyor import Conveyor
 from sim.world import RATE_HZ, World
 
 
-def blind(disturbance=None, varied_starts=False):
-    return SimBackend(Conveyor(varied_starts), disturbance, cameras=())
+def blind(disturbance=None, **task):
+    return SimBackend(Conveyor(**task), disturbance, cameras=())
 
 
 def succeeds(backend, seed, controller):
@@ -50,9 +50,12 @@ def late_expert(ticks):
     return act
 
 
-@pytest.mark.parametrize(("disturbance", "varied"), [(None, False), (Shove(), False), (Drill(), True)])
-def test_the_expert_succeeds(disturbance, varied):
-    backend = blind(disturbance, varied)
+AS_IN_TRAINING = {"varied_starts": True, "reach": 0.2}
+
+
+@pytest.mark.parametrize(("disturbance", "task"), [(None, {}), (Shove(), {}), (Drill(), AS_IN_TRAINING)])
+def test_the_expert_succeeds(disturbance, task):
+    backend = blind(disturbance, **task)
     assert all(succeeds(backend, seed, Conveyor().expert_action) for seed in range(12))
 
 
