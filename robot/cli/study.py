@@ -8,7 +8,7 @@ the later actions are replayed (open loop) and when the policy replans (closed l
 
 Examples:
   policyloop study horizon policy.path=runs/model episodes=50
-  policyloop study horizon training.contexts=[1,12] horizons=[1,4,12,32] out=runs/horizon
+  policyloop study horizon 'training.contexts=[1,12]' 'horizons=[1,4,12,32]' out=runs/horizon
   policyloop study errors task=push episodes=5
 """
 

@@ -5,7 +5,7 @@ Episodes marked as successes are used, or all of them if none is marked.
 Examples:
   policyloop train dataset=runs/demos out=runs/model
   policyloop train dataset=runs/demos out=runs/model resume=true
-  policyloop train dataset=[runs/demos,runs/rollouts] checkpoint=runs/model intervention_weight=2
+  policyloop train 'dataset=[runs/demos,runs/rollouts]' checkpoint=runs/model intervention_weight=2
   policyloop train dataset=~/lerobot/my_task units.joints=deg units.gripper=percent device=cuda
 """
 

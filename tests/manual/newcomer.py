@@ -49,7 +49,7 @@ class Newcomer(ExitStack):
         super().__init__()
         self._home, self._size, self._answers = home, size, dict(OPERATOR)
         self._running = {}
-        """By the port that the page gives it, or else by its command: a terminal and its real address."""
+        """By slot: a terminal, and the address that it really has."""
         shutil.copytree(ROOT / "examples", home / "examples")
 
     def follow(self, blocks):
@@ -72,7 +72,7 @@ class Newcomer(ExitStack):
         keys = [*smaller(name, config, self._size), *self._addresses(name, config)]
         command = f"{command} {shlex.join(keys)}"
         if name in _READY:
-            return self._start(_shown_port(config) if name == "serve" else name, command, _READY[name])
+            return self._start(_slot(name, config), command, _READY[name])
         return self._open(command).finish(0, *([_UNDECIDED] if config.get("gate") else []))
 
     def leave(self):
@@ -109,5 +109,8 @@ class Newcomer(ExitStack):
         return self.enter_context(closing(Terminal(command, self._home, self._answers)))
 
 
-def _shown_port(config):
+def _slot(name, config):
+    """What it occupies on the page. The reader ends the one before that had the same."""
+    if name != "serve":
+        return config.get("port", name)
     return str(config.bind or (8000 if config.protocol == "openpi" else 5555)).rpartition(":")[2]

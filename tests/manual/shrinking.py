@@ -46,7 +46,7 @@ def _fewer_episodes(config, size):
 
 def _smaller_study(config, size):
     if config.words[0] == "errors":
-        return ["episodes=1", "max_ticks=40", "every=30", "directions=3"]
+        return ["episodes=1", "max_ticks=40", "every=12", "directions=3"]
     training = ["training.demonstrations=2", f"training.steps={size.steps}"]
     return ["episodes=1", *([] if is_given(config, "policy") else training)]
 
