@@ -19,7 +19,7 @@ class Size:
     steps: int
 
 
-TINY = Size(episodes=2, max_ticks=_BRIEF_TICKS, steps=2)
+TINY = Size(episodes=2, max_ticks=_BRIEF_TICKS, steps=1)
 SMALL = Size(episodes=3, max_ticks=None, steps=20)
 
 

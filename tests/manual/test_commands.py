@@ -5,6 +5,8 @@ import tomllib
 
 import pytest
 
+from robot.cli import draft
+from robot.cli.groups import merge_groups
 from robot.cli.main import COMMANDS
 from tests.manual.brought import blocks_for
 from tests.manual.exceptions import NOT_RUN, entry_for
@@ -12,6 +14,20 @@ from tests.manual.newcomer import RUNNABLE, composed, require_stand_ins, save
 from tests.manual.pages import PAGES, ROOT, SHELLS
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+_MERGED = {}
+
+
+@pytest.fixture(autouse=True)
+def remembered_merges(monkeypatch):
+    """Hydra takes most of the time here, and many commands choose the same groups."""
+
+    def merge(catalog, choices):
+        key = (catalog.command, *catalog.folders, *sorted(choices.items()))
+        if key not in _MERGED:
+            _MERGED[key] = merge_groups(catalog, choices)
+        return _MERGED[key]
+
+    monkeypatch.setattr(draft, "merge_groups", merge)
 
 
 @each_page
