@@ -9,8 +9,8 @@ import pytest
 from hw.servos import calibration
 from hw.servos.description import SHIPPED, describe
 from robot import ConfigError
-from robot.cli import userfile
 from robot.cli.config import compose, to_plain
+from robot.cli.configuration import userfile
 from robot.data import contents, layout
 from tests.compatibility.test_stored_files import STORED
 

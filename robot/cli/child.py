@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from robot.cli.targets import instantiate
+from robot.cli.configuration.targets import instantiate
 from robot.errors import ConfigError, LinkFault, PolicyFault, PolicyLoopError
 from robot.transport.server import PolicyServer
 

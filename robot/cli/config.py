@@ -10,15 +10,15 @@ import msgspec
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from robot.cli import userfile
-from robot.cli.catalog import MISSING, WORDS, Catalog
-from robot.cli.convert import convert
-from robot.cli.draft import Draft
-from robot.cli.groups import choose
-from robot.cli.overrides import CommandLine, parse_arguments, parse_value
-from robot.cli.saved import reconnect, with_later_keys
-from robot.cli.targets import instantiate
-from robot.cli.text import escape, join, map_scalars, tidy
+from robot.cli.configuration import userfile
+from robot.cli.configuration.catalog import MISSING, WORDS, Catalog
+from robot.cli.configuration.convert import convert
+from robot.cli.configuration.draft import Draft
+from robot.cli.configuration.groups import choose
+from robot.cli.configuration.overrides import CommandLine, parse_arguments, parse_value
+from robot.cli.configuration.saved import reconnect, with_later_keys
+from robot.cli.configuration.targets import instantiate
+from robot.cli.configuration.text import escape, join, map_scalars, tidy
 from robot.errors import ConfigError
 
 Node = DictConfig | Mapping[str, Any]

@@ -13,10 +13,10 @@ from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
 from robot.cli.config import at_default, settings, to_plain, to_yaml
+from robot.cli.configuration.text import join
 from robot.cli.display import console, episode_line, progress_bar, results_table
 from robot.cli.interrupts import deferred_interrupts
 from robot.cli.terminal import confirm, has_terminal, terminal_operator
-from robot.cli.text import join
 from robot.cli.wiring import Ends, make_loop, open_ends
 from robot.control.loop import ControlLoop
 from robot.data.playback import DatasetBackend

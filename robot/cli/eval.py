@@ -16,12 +16,12 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from robot.cli.config import settings
+from robot.cli.configuration.grid import Variant
+from robot.cli.configuration.text import escape
 from robot.cli.display import progress_bar
 from robot.cli.episodes import RunKeys, choose_out, report_run, run_command, stored_config
-from robot.cli.executors import is_serial, open_executor
-from robot.cli.grid import Variant
-from robot.cli.text import escape
 from robot.cli.trial import run_trial, wants_trial
+from robot.cli.workers.executors import is_serial, open_executor
 from robot.errors import ConfigError
 from robot.evaluation.folder import require_usable
 from robot.evaluation.results import Results

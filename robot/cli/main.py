@@ -70,13 +70,13 @@ def _dispatch(command: str = "--help", *arguments: str) -> int:
     elif command not in COMMANDS:
         raise unknown_name("command", command, COMMANDS)
     elif "-h" in arguments or "--help" in arguments:
-        from robot.cli.usage import command_help
+        from robot.cli.configuration.usage import command_help
 
         print(command_help(command))
     else:
         from robot.cli.config import compose
+        from robot.cli.configuration.overrides import SWEEP_OPTIONS
         from robot.cli.display import show_log
-        from robot.cli.overrides import SWEEP_OPTIONS
 
         show_log()
         if command == "eval" and set(arguments) & set(SWEEP_OPTIONS):

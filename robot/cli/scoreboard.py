@@ -9,9 +9,9 @@ from pathlib import Path
 
 from rich.table import Column, Table
 
+from robot.cli.configuration.grid import label
 from robot.cli.display import episode_line, progress_bar
 from robot.cli.episodes import offer_report, say
-from robot.cli.grid import label
 from robot.evaluation.results import Results
 from robot.evaluation.runner import Preview
 from robot.evaluation.statistics import share

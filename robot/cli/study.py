@@ -38,4 +38,4 @@ def main(config: DictConfig) -> None:
             )
     if config.policy is None or config.teleop is not None:
         raise ConfigError("A study measures a policy alone. Leave out policy=none and teleop=.")
-    import_module(f"robot.cli.study_{study}").main(config)
+    import_module(f"robot.cli.studies.{study}").main(config)

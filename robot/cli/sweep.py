@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from robot.cli.config import settings, to_plain
+from robot.cli.configuration.grid import Variant, blaming, expand
+from robot.cli.configuration.text import escape
 from robot.cli.episodes import RunKeys, choose_out, stored_config
-from robot.cli.executors import open_executor
-from robot.cli.grid import Variant, blaming, expand
 from robot.cli.scoreboard import Scoreboard
-from robot.cli.text import escape
 from robot.cli.trial import wants_trial
+from robot.cli.workers.executors import open_executor
 from robot.errors import ConfigError
 from robot.evaluation.folder import earlier_results, lock, require_usable
 from robot.evaluation.sweep import Cell, Sweep, require_continuable

@@ -12,8 +12,8 @@ Examples:
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from robot.cli.catalog import Catalog
 from robot.cli.config import build, is_given, settings, to_plain
+from robot.cli.configuration.catalog import Catalog
 from robot.cli.display import console, progress_bar
 from robot.cli.episodes import choose_out, stored_config
 from robot.errors import ConfigError

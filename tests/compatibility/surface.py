@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from robot.cli.catalog import CONFIGS, Catalog
+from robot.cli.configuration.catalog import CONFIGS, Catalog
 from robot.cli.main import COMMANDS
 
 PINS = Path(__file__).with_name("pins.txt")

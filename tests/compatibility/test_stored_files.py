@@ -17,7 +17,7 @@ from robot import ConfigError, Dataset, Frame, PolicyClient, PolicyServer, Reque
 from robot.cli.config import compose
 from robot.cli.episodes import stored_config
 from robot.cli.main import main
-from robot.cli.study_errors import _begin
+from robot.cli.studies.errors import _begin
 from robot.control.corrector import ResidualCorrector
 from robot.control.monitors.latent_model import LatentModel
 from robot.evaluation.folder import read_config, require_usable, store_config

@@ -6,8 +6,8 @@ import shutil
 from contextlib import ExitStack, chdir, closing
 
 from robot.cli.config import compose, to_plain
-from robot.cli.grid import expand
-from robot.cli.overrides import SWEEP_OPTIONS
+from robot.cli.configuration.grid import expand
+from robot.cli.configuration.overrides import SWEEP_OPTIONS
 from tests.manual.exceptions import entry_for
 from tests.manual.hardware import OPERATOR, plugged_in
 from tests.manual.pages import ROOT

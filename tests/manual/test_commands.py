@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from robot.cli import draft
-from robot.cli.groups import merge_groups
+from robot.cli.configuration.groups import merge_groups
 from robot.cli.main import COMMANDS
 from tests.manual.brought import blocks_for
 from tests.manual.exceptions import NOT_RUN, entry_for

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 import msgspec
 import pytest
 
-from robot.cli import catalog
 from robot.cli.config import build, compose, settings, to_plain, to_yaml
-from robot.cli.usage import command_help
+from robot.cli.configuration import catalog
+from robot.cli.configuration.usage import command_help
 from robot.errors import ConfigError, LinkFault
 
 TREE = {

@@ -11,7 +11,8 @@ from robot.cli.main import COMMANDS, main
 PROGRAM = """
 import pathlib, sys, time, types
 from robot import errors
-from robot.cli import catalog, main
+from robot.cli import main
+from robot.cli.configuration import catalog
 
 def probe(config):
     if config.error:

@@ -7,10 +7,10 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from robot.cli.catalog import Catalog
-from robot.cli.convert import convert
-from robot.cli.groups import Tree, alternatives, merge_groups
-from robot.cli.text import is_text, join
+from robot.cli.configuration.catalog import Catalog
+from robot.cli.configuration.convert import convert
+from robot.cli.configuration.groups import Tree, alternatives, merge_groups
+from robot.cli.configuration.text import is_text, join
 from robot.errors import ConfigError, unknown_name
 from robot.spelling import fold_names
 

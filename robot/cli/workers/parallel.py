@@ -11,11 +11,11 @@ from pathlib import Path
 import msgspec
 
 from robot.cli.config import settings
+from robot.cli.configuration.grid import Variant, blaming, label
 from robot.cli.episodes import Watcher, stored_config
-from robot.cli.grid import Variant, blaming, label
 from robot.cli.interrupts import deferred_interrupts
-from robot.cli.jobs import Answer, Job
 from robot.cli.wiring import LinkKeys
+from robot.cli.workers.jobs import Answer, Job
 from robot.control.result import EpisodeResult
 from robot.data.takes import TakeStore
 from robot.errors import ConfigError, Fault

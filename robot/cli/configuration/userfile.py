@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from robot.cli.text import escape, is_text, map_scalars
+from robot.cli.configuration.text import escape, is_text, map_scalars
 from robot.errors import ConfigError
 from robot.files import CONFIG_FORMAT, CONFIG_HEADER, is_saved_config, read_text
 from robot.spelling import fold_names

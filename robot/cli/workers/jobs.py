@@ -58,7 +58,7 @@ class WorkerProcess:
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "robot.cli.worker", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "robot.cli.workers.worker", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 cwd=folder if folder.is_dir() else None,

@@ -10,10 +10,10 @@ from omegaconf import DictConfig, open_dict
 from rich.table import Table
 
 from robot.cli.config import compose, is_given, settings
+from robot.cli.configuration.text import escape
 from robot.cli.display import console
 from robot.cli.episodes import choose_out, play, stored_config
-from robot.cli.study_training import Count, Training, trained_policies
-from robot.cli.text import escape
+from robot.cli.studies.training import Count, Training, trained_policies
 from robot.cli.wiring import LoadedPolicy, make_loop, open_ends
 from robot.errors import ConfigError
 from robot.evaluation.folder import claim, require_usable

@@ -1,4 +1,4 @@
-"""A worker: `python -m robot.cli.worker FD` plays the episodes that its parent asks for."""
+"""A worker: `python -m robot.cli.workers.worker FD` plays the episodes that its parent asks for."""
 
 import logging
 import os
@@ -13,10 +13,10 @@ from queue import SimpleQueue
 
 from omegaconf import DictConfig
 
+from robot.cli.configuration.targets import locate
 from robot.cli.extras import explain_missing_extras
-from robot.cli.jobs import Answer, Job
-from robot.cli.targets import locate
 from robot.cli.wiring import LoadedPolicy, is_local, make_loop, open_ends
+from robot.cli.workers.jobs import Answer, Job
 from robot.control.episode import Episode
 from robot.control.loop import ControlLoop
 from robot.data.takes import TakeEncoder

@@ -11,9 +11,9 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, get_type_hints
 from zlib import crc32
 
-from robot.cli.convert import convert
+from robot.cli.configuration.convert import convert
+from robot.cli.configuration.text import join
 from robot.cli.extras import explain_missing_extras
-from robot.cli.text import join
 from robot.errors import ConfigError, unknown_name
 
 

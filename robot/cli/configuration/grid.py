@@ -10,8 +10,8 @@ from zlib import crc32
 from omegaconf import DictConfig
 
 from robot.cli.config import compose_line
-from robot.cli.overrides import parse_arguments
-from robot.cli.text import is_text
+from robot.cli.configuration.overrides import parse_arguments
+from robot.cli.configuration.text import is_text
 from robot.errors import ConfigError
 
 _NEVER_SPLIT = ("instruction", "out")

@@ -15,7 +15,7 @@ from typing import Annotated, Any, cast
 
 from msgspec import Meta, Struct
 
-from robot.cli.jobs import Answer, Job, WorkerProcess
+from robot.cli.workers.jobs import Answer, Job, WorkerProcess
 from robot.errors import ConfigError
 from robot.evaluation.pool import Pool, WorkerLost
 

@@ -1,0 +1,1 @@
+"""The parts behind `robot.cli.config`: command lines, users' files, groups and `_target_`."""
