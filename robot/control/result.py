@@ -17,6 +17,8 @@ class EpisodeResult(Struct, kw_only=True):
     stop_reason: StopReason = StopReason.INTERRUPTED
     cause: str = ""
     """Words for the stop reason, where there is more to say."""
+    judged: bool = True
+    """False if it ended without an outcome on an arm, and nobody was asked for one."""
     instruction: str = ""
     milestone: int = 0
     """The last milestone that the operator saw it reach, counted from 1."""

@@ -84,8 +84,8 @@ class Results(Struct, kw_only=True):
 
 
 def is_decided(episode: EpisodeResult) -> bool:
-    """Whether it ran to its end, and so counts as a success or a failure."""
-    return episode.stop_reason in _DECIDED
+    """Whether it ran to its end and was judged, and so counts as a success or a failure."""
+    return episode.stop_reason in _DECIDED and episode.judged
 
 
 def summarise(episodes: Sequence[EpisodeResult]) -> Summary:

@@ -106,13 +106,16 @@ class Runner:
         attended = loop.operator.present and needs_attendance(loop.backend) and (self.scored or not first)
         episode = Episode(loop, seed, self._keep, self.should_stop, attended)
         try:
-            return episode.run()
+            result = episode.run()
         except Fault as fault:
             if self.scored or isinstance(fault, RecordingFault) or not episode.result.ticks:
                 self.log.add_fault(episode.result)
             else:
                 self.log.add(episode.result)
             raise
+        if needs_attendance(loop.backend) and not (attended or self.scored):
+            result.judged = result.stop_reason not in (StopReason.TIMEOUT, StopReason.MONITOR)
+        return result
 
     def _keep(self, step: Step) -> None:
         if self.log.recorder is not None:

@@ -78,6 +78,13 @@ def test_an_evaluation_waits_for_the_scene_asks_for_the_outcome_and_redoes_on_re
     assert [Dataset(tmp_path).columns(index)["next.success"][-1] for index in range(3)] == [True, False, True]
 
 
+def test_a_deployment_that_nobody_judges_is_no_failure(tmp_path):
+    loop = operated(Scripted({}, []))
+    with open_log(tmp_path, describe(loop), loop.spec, record=False) as log:
+        [episode] = Runner(loop, log, scored=False).play(0, 1)
+    assert (episode.stop_reason, log.results.summary.episodes) == (StopReason.TIMEOUT, 0)
+
+
 def test_teleoperation_needs_no_policy(tmp_path):
     loop = ControlLoop(PointArm(), None, strategy=named_strategy("auto"), pilot=Leaning())
     loop.operator = Scripted({8: Signal.SUCCESS}, [Signal.GO])
