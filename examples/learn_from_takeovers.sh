@@ -1,5 +1,5 @@
 #!/bin/sh
-# A weak policy learns from the rollouts in which the expert had to take over. It takes about 5 minutes.
+# A weak policy learns from the rollouts in which the expert had to take over.
 # usage: sh examples/learn_from_takeovers.sh [FOLDER]
 set -eu
 mkdir -p "${1:-runs/takeovers}"

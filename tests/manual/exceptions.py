@@ -13,6 +13,7 @@ NOT_RUN = {
     "make ...": "It installs packages, and then runs tests or benchmarks",
     "pytest ...": "It runs tests",
     "python -m benchmarks...": "It is a benchmark",
+    "sh examples/learn_from_takeovers.sh": "It is a benchmark",
     "pip install ...": "It installs packages",
     "apt install libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri": "It needs root",
     "sudo usermod -aG dialout $USER": "It needs root",
