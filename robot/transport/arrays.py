@@ -8,7 +8,7 @@ import numpy as np
 from robot.spec import Array, Image
 from robot.transport import jpeg
 from robot.transport.messages import MAX_DIMENSIONS, MAX_MESSAGE_BYTES, ArrayRef, WireError
-from robot.transport.shared import SMALLEST_BYTES, Inbox, Outbox
+from robot.transport.shared import Inbox, Outbox
 
 Buffer = bytes | memoryview
 
@@ -42,7 +42,7 @@ class ArrayWriter:
             raise WireError(f"an array has {array.ndim} dimensions and the limit is {MAX_DIMENSIONS}")
         self._size_bytes = _within_limit(self._size_bytes + array.nbytes)
         data = np.ascontiguousarray(array, DTYPES[name]).data.cast("B") if array.size else memoryview(b"")
-        if self._outbox and len(data) >= SMALLEST_BYTES and (offset := self._outbox.put(data)) is not None:
+        if self._outbox and data and (offset := self._outbox.put(data)) is not None:
             return ArrayRef(name, array.shape, shared=offset)
         self.frames.append(data)
         return ArrayRef(name, array.shape, len(self.frames))

@@ -47,6 +47,10 @@ class Backlog:
     def submit(self, job: Job) -> None:
         """When there is no room, whoever takes up most of it loses their oldest job, which is worth least."""
         self._jobs.append(job)
+        if len(self._jobs) > 1:
+            self._make_room(job)
+
+    def _make_room(self, job: Job) -> None:
         own = [queued for queued in self._jobs if queued.route == job.route]
         if len(own) > MAX_QUEUED_PER_CLIENT:
             self._drop(own[0])

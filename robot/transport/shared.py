@@ -1,13 +1,16 @@
-"""Large arrays through shared memory, between two processes on one Linux machine.
+"""A request's arrays through shared memory, between two processes on one Linux machine.
 
-The memory is an unnamed file, so nothing is left behind however a process ends. Its reader copies from it
-and never maps it, so a client that shrinks or rewrites it cannot crash the server.
+The memory is an unnamed file, so nothing is left behind however a process ends. It is sealed against
+shrinking and its reader copies from it, so nothing that a client does to it can crash the server.
 """
 
 import ctypes
+import mmap
 import os
 import secrets
 import sys
+import weakref
+from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +18,12 @@ import numpy as np
 from robot.transport.messages import Offer, WireError
 
 _NAME = "policyloop"
-_CLOSE_ON_EXEC = 1
+_CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
+_ADD_SEALS, _GET_SEALS, _SEAL_SHRINK = 1033, 1034, 2
 _NONCE_BYTES = 32
-SMALLEST_BYTES = 16 << 10
-"""Below this, a frame is quicker."""
+_ALIGNMENT_BYTES = 64
+_SPARE_BYTES = range(16 << 10, 8 << 20)
+_spares: deque[mmap.mmap] = deque(maxlen=8)
 
 
 class Outbox:
@@ -29,31 +34,45 @@ class Outbox:
         self.offer = Offer(os.getpid(), self._file.fileno(), secrets.token_hex(_NONCE_BYTES // 2), port)
         self._file.write(self.offer.nonce.encode())
         self._end = _NONCE_BYTES
+        self._view = memoryview(b"")
 
     def clear(self) -> None:
         self._end = _NONCE_BYTES
 
     def put(self, data: memoryview) -> int | None:
         """Returns the offset, or None if the machine's memory is too short."""
-        offset = self._end
-        try:
-            if os.pwrite(self._file.fileno(), data, offset) != len(data):
+        offset = self._end + -self._end % _ALIGNMENT_BYTES
+        end = offset + len(data)
+        if end > len(self._view):
+            try:
+                # Taken now, since a page that cannot be had later is a crash and not an error.
+                os.posix_fallocate(self._file.fileno(), 0, end)
+                self._view = memoryview(mmap.mmap(self._file.fileno(), end))
+            except OSError:
                 return None
-        except OSError:
-            return None
-        self._end += len(data)
+        self._view[offset:end] = data
+        self._end = end
         return offset
 
     def close(self) -> None:
+        self._view = memoryview(b"")
         self._file.close()
 
 
 def _new_memory() -> int:
     """Through the C library, since conda's builds of Python have no `os.memfd_create`."""
-    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(_NAME.encode(), _CLOSE_ON_EXEC)
+    flags = _CLOSE_ON_EXEC | _ALLOW_SEALING
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(_NAME.encode(), flags)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), "memfd_create failed")
+    _control(descriptor, _ADD_SEALS, _SEAL_SHRINK)
     return descriptor
+
+
+def _control(descriptor: int, command: int, argument: int = 0) -> int:
+    import fcntl  # Windows has none.
+
+    return fcntl.fcntl(descriptor, command, argument)
 
 
 def new_outbox(endpoint: str) -> Outbox | None:
@@ -73,15 +92,34 @@ class Inbox:
 
     def __init__(self, descriptor: int) -> None:
         self._file = os.fdopen(descriptor, "rb", buffering=0)
+        self._view = memoryview(b"")
 
     def read(self, offset: int, size: int) -> memoryview:
-        data = np.empty(size, np.uint8).data
-        if os.preadv(self._file.fileno(), [data], offset) != size:
-            raise WireError(f"the shared memory has no {size} bytes at {offset}")
+        end = offset + size
+        if end > len(self._view):
+            try:
+                self._view = memoryview(mmap.mmap(self._file.fileno(), end, access=mmap.ACCESS_READ))
+            except (OSError, ValueError) as error:
+                raise WireError(f"the shared memory has no {size} bytes at {offset}") from error
+        data = _borrow(size)
+        data[:] = self._view[offset:end]
         return data
 
     def close(self) -> None:
+        self._view = memoryview(b"")
         self._file.close()
+
+
+def _borrow(size: int) -> memoryview:
+    """Memory that is used again once no array refers to it. New pages cost more than the copy."""
+    if size not in _SPARE_BYTES:
+        return memoryview(bytearray(size))
+    pages = _spares.popleft() if _spares else None
+    if pages is None or len(pages) < size:
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    array = np.frombuffer(pages, np.uint8, size)
+    weakref.finalize(array, _spares.append, pages)
+    return array.data
 
 
 def accept(offer: Offer | None, port: int) -> Inbox | None:
@@ -97,7 +135,8 @@ def accept(offer: Offer | None, port: int) -> Inbox | None:
     except OSError:  # Another machine, user or container. The arrays then travel as frames.
         return None
     ours = _is_outbox(Path(f"/proc/self/fd/{descriptor}"))
-    if ours and secrets.compare_digest(os.pread(descriptor, _NONCE_BYTES, 0), offer.nonce.encode()):
+    sealed = ours and _control(descriptor, _GET_SEALS) & _SEAL_SHRINK
+    if sealed and secrets.compare_digest(os.pread(descriptor, _NONCE_BYTES, 0), offer.nonce.encode()):
         return Inbox(descriptor)
     os.close(descriptor)
     return None

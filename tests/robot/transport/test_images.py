@@ -1,3 +1,4 @@
+import ctypes
 import io
 import os
 
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from robot import ConfigError, Frame
 from robot.transport import jpeg
-from robot.transport.arrays import ArrayReader
+from robot.transport.arrays import ArrayReader, ArrayWriter
 from robot.transport.messages import ArrayRef, Offer, WireError
 from robot.transport.shared import Outbox, accept
 from tests.robot.transport.support import PATIENCE_S, make_request
@@ -37,7 +38,7 @@ def test_images_arrive_intact_when_requests_overlap_and_stay_so(connect, address
             client.send(showing(image))
         assert client.receive(PATIENCE_S) and client.receive(PATIENCE_S)
     assert np.array_equal([request.images["front"] for request in policy.requests], images)
-    assert len(outboxes()) == 2 * shared_memory
+    assert bool(outboxes()) == shared_memory
     client.close()
 
 
@@ -46,7 +47,7 @@ def test_shared_memory_is_used_unasked(connect, address, policy, monkeypatch):
     monkeypatch.setattr(Outbox, "put", lambda *given: offsets.append(put(*given)) or offsets[-1])
     client = connect(address)
     client.warm_up(showing(SMOOTH))
-    assert len(offsets) == 1 and np.array_equal(policy.requests[0].images["front"], SMOOTH)
+    assert offsets and None not in offsets and np.array_equal(policy.requests[0].images["front"], SMOOTH)
     client.close()
 
 
@@ -61,6 +62,29 @@ def test_an_offer_is_taken_only_from_its_owner_on_the_servers_own_port(tmp_path)
     inbox = accept(outbox.offer, 5555)
     with pytest.raises(WireError, match="has no 100 bytes"):
         ArrayReader([b""], inbox).take(ArrayRef("uint8", (100,), shared=0))
+    inbox.close()
+    outbox.close()
+
+
+def test_shared_memory_cannot_shrink_under_its_reader():
+    outbox = Outbox(5555)
+    with pytest.raises(PermissionError):
+        os.ftruncate(outbox.offer.descriptor, 0)
+    with os.fdopen(ctypes.CDLL(None).memfd_create(b"policyloop", 0), "w") as unsealed:
+        print(outbox.offer.nonce, file=unsealed, flush=True)
+        assert accept(replace(outbox.offer, descriptor=unsealed.fileno()), 5555) is None
+    outbox.close()
+
+
+def test_a_kept_slice_of_an_image_is_not_overwritten_by_later_ones():
+    outbox = Outbox(5555)
+    inbox, kept = accept(outbox.offer, 5555), []
+    for level in range(20):
+        outbox.clear()
+        ref = ArrayWriter(outbox).add(np.full((200, 200), level, np.uint8))
+        kept.append(ArrayReader([b""], inbox).take(ref)[5:7].T)
+        del kept[level // 2 + 1 :]  # Every other one is given back.
+    assert [set(part.flat) for part in kept] == [{level} for level in range(0, 20, 2)]
     inbox.close()
     outbox.close()
 
