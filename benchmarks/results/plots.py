@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 
 from robot.evaluation.results import Results
 
+_MARKERS = "osD^vP"
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -22,7 +24,7 @@ def draw(path: Path, panels: dict[str, list[Curve]], x_label: str, spread: float
         figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
     ):
         for index, curve in enumerate(curves):
-            _plot(axes, curve, spread * (index - len(curves) / 2))
+            _plot(axes, curve, spread * (index - len(curves) / 2), _MARKERS[index % len(_MARKERS)])
         axes.set(title=title, xlabel=x_label, ylabel="Success, % (95% interval)")
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
@@ -30,13 +32,13 @@ def draw(path: Path, panels: dict[str, list[Curve]], x_label: str, spread: float
     figure.savefig(path, dpi=110, metadata={"Software": None})
 
 
-def _plot(axes: Axes, curve: Curve, shift: float) -> None:
+def _plot(axes: Axes, curve: Curve, shift: float, marker: str) -> None:
     summaries = [results.summary for _, results in curve.points]
     rates = [100 * summary.success_rate for summary in summaries]
     errors = [
         [100 * abs(summary.ci95[side] - summary.success_rate) for summary in summaries] for side in (0, 1)
     ]
     x = [x + shift for x, _ in curve.points]
-    axes.errorbar(
-        x, rates, errors, marker="o" if len(x) > 1 else "D", markersize=5, elinewidth=0.8, label=curve.name
-    )
+    # Lone points are hollow, so that two at one place both show.
+    style = {"marker": "o", "ms": 5} if len(x) > 1 else {"marker": marker, "ms": 10, "fillstyle": "none"}
+    axes.errorbar(x, rates, errors, elinewidth=0.8, label=curve.name, **style)
