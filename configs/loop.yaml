@@ -43,5 +43,5 @@ link:
   request_timeout_s: 5  # After this a request counts as lost
   reconnect_timeout_s: 10  # This long without a reply stops the run
   keys: null  # This client's file from `policyloop keys`, for a server that has keys
-  jpeg_quality: null  # Send images as JPEG, such as 90, over a slow link; null is lossless
+  jpeg_quality: null  # Send images as JPEG, such as 70, over a slow link; null is lossless
   shared_memory: true  # Use it for images when the server is on this machine

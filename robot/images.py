@@ -15,7 +15,18 @@ def fit(image: Image, camera: Camera) -> Image:
         return image
     if camera.padded:
         return _pad(image, camera.height, camera.width)
-    return cast(Image, cv2.resize(image, (camera.width, camera.height), interpolation=cv2.INTER_AREA))
+    # OpenCV halves an image many times faster than it averages over any other ratio.
+    while _can_halve(image.shape[0], camera.height) and _can_halve(image.shape[1], camera.width):
+        image = _average(image, image.shape[0] // 2, image.shape[1] // 2)
+    return _average(image, camera.height, camera.width)
+
+
+def _can_halve(side: int, wanted: int) -> bool:
+    return side % 2 == 0 and side >= 2 * wanted
+
+
+def _average(image: Image, height: int, width: int) -> Image:
+    return cast(Image, cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA))
 
 
 def _pad(image: Image, height: int, width: int) -> Image:

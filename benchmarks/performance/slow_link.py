@@ -18,7 +18,7 @@ from robot.control.strategies import named_strategy
 from robot.evaluation.stored import StoredRun
 from robot.transport.client import PolicyClient
 
-QUALITY = 80
+QUALITY = 70
 
 
 def measure(quick: bool) -> list[Figure]:

@@ -1,8 +1,10 @@
 """From a configuration to a control loop that is ready to play."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any, Self
 
 import msgspec
@@ -127,7 +129,7 @@ def open_link(
 
 def make_loop(config: DictConfig, ends: Ends, beside: ControlLoop | None = None) -> ControlLoop:
     parts = ("strategy", "monitor", "corrector", "action_space", "mapping", "safety", "workspace", "motion")
-    return ControlLoop(
+    loop = ControlLoop(
         ends.backend,
         ends.link,
         pilot=ends.pilot,
@@ -136,6 +138,16 @@ def make_loop(config: DictConfig, ends: Ends, beside: ControlLoop | None = None)
         **{part: build(config[part]) for part in parts},
         **msgspec.structs.asdict(settings(config, _LoopKeys)),
     )
+    if not loop.clock.waits_for_replies:
+        _freeze_start_up_objects()
+    return loop
+
+
+@cache
+def _freeze_start_up_objects() -> None:
+    """A full garbage collection that walked every imported module would outlast a tick."""
+    gc.collect()
+    gc.freeze()
 
 
 def _open(stack: ExitStack, node: DictConfig | None) -> Any:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from robot.errors import ConfigError, unknown_name
+from robot.priority import wake_promptly
 
 Meanwhile = Callable[[float], None]
 """Something to do while waiting, for at most this many seconds."""
@@ -36,6 +37,10 @@ class WallClock(Clock):
 
     waits_for_replies = False
     _tick_s: float | None = None
+
+    def __init__(self, rate_hz: float) -> None:
+        super().__init__(rate_hz)
+        wake_promptly()
 
     def restart(self) -> None:
         self._tick_s = None

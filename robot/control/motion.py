@@ -51,7 +51,7 @@ class MotionSettings:
     def divide(self, robot: RobotSpec, previous: Array, command: Array) -> Array:
         """The commands that carry out one tick. Lying between two safe commands, they keep the limits."""
         count = self.commands_per_tick(robot)
-        commands = np.linspace(previous, command, count + 1)[1:]
+        commands = np.array([command]) if count == 1 else np.linspace(previous, command, count + 1)[1:]
         if robot.action_kind.is_incremental:
             share = self.speed_scale if robot.action_kind is ActionKind.JOINT_VELOCITY else 1 / count
             commands[:, robot.arm_mask] = share * command[robot.arm_mask]

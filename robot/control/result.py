@@ -1,13 +1,13 @@
 """What is kept of an episode, summed up as it plays."""
 
 from collections import deque
+from itertools import compress
 
-import numpy as np
 from msgspec import Struct
 
 from robot.control.timing import Timing
 from robot.errors import StopReason
-from robot.spec import Array, RobotSpec
+from robot.spec import RobotSpec
 from robot.step import Step
 
 
@@ -65,8 +65,8 @@ class Tally:
 
     def __init__(self, result: EpisodeResult, robot: RobotSpec) -> None:
         self._result = result
-        self._arm = robot.arm_mask
-        self._requested: deque[Array] = deque(maxlen=3)
+        self._arm = robot.arm_mask.tolist()
+        self._requested: deque[list[float]] = deque(maxlen=3)
         self._chunk = -1
         self._ticks_since_join = 2
         self._join_peak = self._joins_total = 0.0
@@ -97,7 +97,7 @@ class Tally:
         if self._requested or not step.stalled:
             result.stalled_ticks += step.stalled
             self._note_join(step)
-            self._note_smoothness(step.requested[self._arm])
+            self._note_smoothness(list(compress(step.requested.tolist(), self._arm)))
 
     def _note_join(self, step: Step) -> None:
         self._ticks_since_join += 1
@@ -108,11 +108,10 @@ class Tally:
                 self._ticks_since_join, self._join_peak = 0, 0.0
             self._chunk = step.chunk
 
-    def _note_smoothness(self, requested: Array) -> None:
+    def _note_smoothness(self, requested: list[float]) -> None:
         self._requested.append(requested)
         if len(self._requested) == 3:
-            first, second, third = self._requested
-            jerk = float(np.abs(third - 2 * second + first).max(initial=0.0))
+            jerk = max([abs(c - 2 * b + a) for a, b, c in zip(*self._requested, strict=True)], default=0.0)
             self._result.max_second_difference = max(self._result.max_second_difference, jerk)
             if self._ticks_since_join < 2:  # These two second differences span the join.
                 self._join_peak = max(self._join_peak, jerk)

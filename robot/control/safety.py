@@ -1,5 +1,6 @@
 """The last stage before the backend. It is always on."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,8 +49,10 @@ class Safety:
         self._max_step = _limits(spec.action, "max_speed", _UNLIMITED) * spec.period_s
         self._max_change = _limits(spec.action, "max_acceleration", _UNLIMITED) * spec.period_s**2
         self._step_per_unit = spec.period_s if spec.action_kind is ActionKind.JOINT_VELOCITY else 1.0
-        self._pose = self._sent = self._target = self._step = np.zeros(len(spec.action))
+        self._state: list[float] = [0.0] * len(spec.state)
+        self._sent = self._target = self._step = np.zeros(len(spec.action))
         self._all_absolute = bool(self._absolute.all())
+        self._bounds = np.transpose([self._low, self._high, self._max_step, self._max_change]).tolist()
         self._stale_ticks = 0
         self._fences: list[Fence] = []
         if workspace is not None:
@@ -86,6 +89,10 @@ class Safety:
 
     def limit(self, requested: Array) -> Array:
         """The command nearest to `requested` that the limits allow. It counts as sent."""
+        if self._is_well_within_limits(requested):
+            self._step = requested - self._sent
+            self._sent = self._target = requested.astype(float)
+            return self._sent
         if not np.isfinite(requested).all():
             raise PolicyFault(f"The safety stage refused an action that is not finite: {requested.tolist()}.")
         target = _clip(requested, self._low, self._high)
@@ -118,6 +125,28 @@ class Safety:
         self._step = np.zeros_like(self._sent)
         return self._sent
 
+    def _is_well_within_limits(self, requested: Array) -> bool:
+        """The usual case, which the limits leave as it is. Plain floats check it far faster than NumPy."""
+        sent = self._sent.tolist()
+        if self._fences or not self._all_absolute or sent != self._target.tolist():
+            return False
+        for target, position, last, (low, high, max_step, max_change) in zip(
+            requested.tolist(), sent, self._step.tolist(), self._bounds, strict=True
+        ):
+            step = target - position
+            braking = step * step / (2 * max_change)
+            in_range = low + braking <= target <= high - braking  # False for NaN too.
+            if not (in_range and abs(step) <= max_step and abs(step - last) <= max_change):
+                return False
+        return True
+
+    @property
+    def _pose(self) -> Array:
+        """The measured position of each action channel, or 0."""
+        pose = np.zeros(len(self._measured))
+        pose[self._measured] = np.take(self._state, self._state_index)
+        return pose
+
     def _by_kind(self, absolute: Array, incremental: Array | float) -> Array:
         return absolute if self._all_absolute else np.where(self._absolute, absolute, incremental)
 
@@ -135,14 +164,11 @@ class Safety:
 
     def _read(self, observation: Observation) -> None:
         state, name = observation.state, self._spec.name
-        if np.shape(state) != (len(self._spec.state),) or not np.isfinite(state).all():
+        if np.shape(state) != (len(self._spec.state),) or not all(map(math.isfinite, state.tolist())):
             raise BackendFault(f"'{name}' must measure {len(self._spec.state)} finite numbers, not {state}.")
         if observation.capture_ns > time.monotonic_ns():
             raise BackendFault(f"'{name}' stamped an observation in the future. Use time.monotonic_ns().")
-        self._pose = np.zeros(len(self._measured))
-        self._pose[self._measured] = (
-            state if observation.newest_state is None else observation.newest_state
-        )[self._state_index]
+        self._state = (state if observation.newest_state is None else observation.newest_state).tolist()
 
 
 def require_limits(spec: RobotSpec) -> None:

@@ -17,6 +17,7 @@ from robot.data import messages
 from robot.data.folder import claim
 from robot.data.writer import Writer
 from robot.errors import ConfigError
+from robot.priority import give_way
 from robot.spec import RobotSpec
 
 NICENESS = 5
@@ -99,7 +100,7 @@ def record(parent: Parent, root: Path, meeting_place: Path) -> None:
         stack.callback(writer.discard)
         parent.report(messages.Stored(writer.results))
         parent.connect(meeting_place)
-        os.nice(NICENESS)
+        give_way(NICENESS)
         obey(parent, writer, setup.spec)
         writer.finish()
 

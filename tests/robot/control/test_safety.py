@@ -34,6 +34,19 @@ def test_no_requests_can_break_a_limit(targets, repeats):
     assert np.abs(np.diff(sent, 2)).max(initial=0) <= MAX_CHANGE + 1e-8
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_quick_check_changes_no_command(seed, monkeypatch):
+    quick, full, rng = started(), started(), np.random.default_rng(seed)
+    monkeypatch.setattr(full, "_is_well_within_limits", lambda _: False)
+    requested, velocity, easy = np.array([0, 0.5]), np.zeros(2), 0
+    for _ in range(3000):
+        velocity = 0.97 * velocity + rng.normal(0, 0.6 * MAX_CHANGE, 2)
+        requested = np.clip(requested + velocity, [-1.02, -0.02], [1.02, 1.02])
+        easy += quick._is_well_within_limits(requested)
+        assert quick.limit(requested) == pytest.approx(full.limit(requested), abs=1e-9)
+    assert 300 < easy < 2700
+
+
 def test_a_motion_within_the_limits_passes_unchanged():
     safety = started()
     for tick in range(200):
