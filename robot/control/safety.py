@@ -163,12 +163,17 @@ class Safety:
         return np.asarray(distance / (ticks + 1) + self._max_change * ticks / 2)
 
     def _read(self, observation: Observation) -> None:
-        state, name = observation.state, self._spec.name
-        if np.shape(state) != (len(self._spec.state),) or not all(map(math.isfinite, state.tolist())):
-            raise BackendFault(f"'{name}' must measure {len(self._spec.state)} finite numbers, not {state}.")
+        state, name = self._checked(observation.state), self._spec.name
         if observation.capture_ns > time.monotonic_ns():
             raise BackendFault(f"'{name}' stamped an observation in the future. Use time.monotonic_ns().")
-        self._state = (state if observation.newest_state is None else observation.newest_state).tolist()
+        self._state = state if observation.newest_state is None else self._checked(observation.newest_state)
+
+    def _checked(self, state: Array) -> list[float]:
+        """A latch sends these to the motors as they are."""
+        name, count = self._spec.name, len(self._spec.state)
+        if np.shape(state) != (count,) or not all(map(math.isfinite, values := state.tolist())):
+            raise BackendFault(f"'{name}' must measure {count} finite numbers, not {state}.")
+        return list(values)
 
 
 def require_limits(spec: RobotSpec) -> None:

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from robot import ActionKind, Channel, ConfigError, Observation, PolicyFault, RobotSpec
+from robot import ActionKind, BackendFault, Channel, ConfigError, Observation, PolicyFault, RobotSpec
 from robot.control.safety import Safety, SafetySettings
 
 ARM = (Channel("joint", "rad", -1, 1, max_speed=3, max_acceleration=20), Channel("grip", "opening", 0, 1))
@@ -79,6 +79,14 @@ def test_a_fault_latches_the_measured_pose_and_keeps_the_grip():
     safety.limit(np.array([0.02, 0.1]))
     safety.is_stale(at(0.005, 0.3), 0)
     assert safety.latch().tolist() == [0.005, 0.1]
+
+
+@pytest.mark.parametrize("newest", [[np.nan, 0.5], []])
+def test_a_bad_newest_reading_is_a_fault_and_is_never_latched(newest):
+    safety = started((0.2, 0.5))
+    with pytest.raises(BackendFault, match="2 finite numbers"):
+        safety.is_stale(Observation(np.array([0.2, 0.5]), {}, 0, newest_state=np.array(newest)), 0)
+    assert safety.latch().tolist() == [0.2, 0.5]
 
 
 def test_increments_hold_at_zero_while_the_gripper_keeps_its_target():
