@@ -16,7 +16,8 @@ _NOT_FOR_CHILDREN = 1
 
 def wake_promptly() -> None:
     """Give this thread a short time slice. From Linux 6.12, it then pre-empts those with the usual one."""
-    call = _SCHED_SETATTR.get(platform.machine())
+    # A 32-bit Python on a 64-bit kernel, as on many a Raspberry Pi, numbers its calls differently.
+    call = _SCHED_SETATTR.get(platform.machine()) if sys.maxsize > 2**32 else None
     if sys.platform != "linux" or call is None or os.sched_getscheduler(0) != os.SCHED_OTHER:
         return  # A real-time policy that the user set is better still.
     niceness = os.getpriority(os.PRIO_PROCESS, 0)
