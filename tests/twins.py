@@ -5,7 +5,7 @@
         twin.joints                          # the true pose: five radians and the gripper's opening
         twin.registers("torque_enable")      # {"shoulder_pan": 0, ...}; names are in sim/twin/tables.py
         twin.set_register("gripper", "homing_offset", 5)
-        twin.log                             # [Event(joint, register, value, time_ns)]: goals and torque
+        twin.log                             # [Event(joint, register, value)]: goals and torque
         twin.counts                          # of "replies", "drop" and "corrupt"
         twin.drop(0.01), twin.corrupt(0.01), twin.freeze("wrist"), twin.unplug(), twin.mend()
         twin.silence("elbow_flex"), twin.overload("elbow_flex"), twin.overheat("elbow_flex")

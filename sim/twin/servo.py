@@ -1,7 +1,6 @@
 """What the servos of both makers have in common: a table of registers that drives one joint."""
 
 import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
@@ -38,7 +37,6 @@ class Event(NamedTuple):
     joint: str
     register: str
     value: int
-    time_ns: int
 
 
 class Servo(ABC):
@@ -136,7 +134,7 @@ class Servo(ABC):
         self.steer()
 
     def _note(self, register: str) -> None:
-        self._log(Event(self.name, register, self[register], time.monotonic_ns()))
+        self._log(Event(self.name, register, self[register]))
 
     def _written(self, address: int, data: bytes) -> dict[str, int]:
         """The value that a write would give to each register that it touches."""
