@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from robot.cli import draft
+from robot.cli.configuration import draft
 from robot.cli.configuration.groups import merge_groups
 from robot.cli.main import COMMANDS
 from tests.manual.brought import blocks_for
