@@ -15,9 +15,15 @@ from tests.consoles import SWAY, console, measured, serial
 HOSTILE = "<img src=x onerror=alert(1)> \"'${oc.env:HOME} 拿起方块"
 SLOW = """
 const { send } = WebSocket.prototype;
-WebSocket.prototype.send = function (data) { setTimeout(() => send.call(this, data), 400); };
+WebSocket.prototype.send = function (data) {
+  if (data === "stop") return send.call(this, data);
+  setTimeout(() => send.call(this, data), 400);
+};
 """
-"""A browser that keeps up with two updates a second, which also makes the tests cheaper."""
+"""A browser that keeps up with two updates a second, which also makes the tests cheaper.
+
+A stop goes at once, or it could arrive after the test has cleared it.
+"""
 KEYS = [*SWAY, "max_ticks=100000"]
 
 
