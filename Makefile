@@ -17,8 +17,9 @@ GYM_TESTS := tests/interop/test_gym_benchmarks.py
 demo: $(INSTALLED)
 	$(BIN)/policyloop demo
 
+# Many tests wait on the wall clock, so three workers keep two cores busy.
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 3 --dist worksteal
 
 # The fault suite at full length. It prints the figures of docs/faults.md.
 soak: $(INSTALLED)
