@@ -86,7 +86,7 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 
 $(INTEROP_INSTALLED): pyproject.toml | .venv-interop/bin/pip
 	.venv-interop/bin/pip install --disable-pip-version-check \
-		'lerobot[dataset,training,feetech,dynamixel,diffusion,smolvla]==0.6.1' -e '.[sim,train,pretrained]' pytest hypothesis
+		'lerobot[dataset,training,feetech,dynamixel,diffusion,smolvla]==0.6.1' -e '.[console,sim,train,pretrained]' pytest hypothesis
 # openpi-client asks for NumPy 1, which it does not need and LeRobot cannot use.
 	.venv-interop/bin/pip install --disable-pip-version-check --no-deps openpi-client==0.1.2 msgpack msgpack-numpy==0.4.8
 	touch $@
