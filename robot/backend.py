@@ -52,10 +52,17 @@ class Backend(ABC):
     """The task's time limit, where it has one."""
     start_pose: Mapping[str, float] = MappingProxyType({})
     """Where the loop slowly takes these joints before each episode."""
+    starts_as_trained: bool = False
+    """True if joints that `start_pose` leaves out go to where the policy's training episodes began."""
+    raised_pose: Mapping[str, float] = MappingProxyType({})
+    """A waypoint on the way to `park_pose`, clear of the table. By default it is the start pose."""
     park_pose: Mapping[str, float] = MappingProxyType({})
     """Where the arm can rest without torque."""
     details: Mapping[str, str] = MappingProxyType({})
     """What identifies this set-up, such as the calibration. It is shown by `check` and stored with a run."""
+
+    def require_ready(self) -> None:  # noqa: B027 - optional hook
+        """Raise `ConfigError` for whatever would make `engage` refuse. It changes nothing."""
 
     def engage(self) -> None:  # noqa: B027 - optional hook
         """Power the motors so that they hold the present pose. Calling it again does nothing."""

@@ -139,6 +139,8 @@ class PolicySpec(_Interface, frozen=True, kw_only=True):
     """Whether it reads a simulator's true state, as a scripted expert does."""
     fingerprint: str = ""
     """Identifies the weights, so that a server restarted with others is noticed."""
+    start_state: tuple[float, ...] = ()
+    """Where its training episodes typically began, in the order and units of `state`. Empty if unknown."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -146,6 +148,11 @@ class PolicySpec(_Interface, frozen=True, kw_only=True):
         if list(self.history) != sorted(set(self.history)) or tuple(self.history[-1:]) != (0,):
             raise ConfigError(
                 f"history must increase and end with 0, such as [-4, 0], not {list(self.history)}."
+            )
+        known = len(self.start_state) == len(self.state) and all(map(math.isfinite, self.start_state))
+        if self.start_state and not known:
+            raise ConfigError(
+                f"start_state must be {len(self.state)} finite numbers, not {list(self.start_state)}."
             )
         stray = set(self.relative) - (set(names(self.action)) & set(names(self.state)))
         if stray:
