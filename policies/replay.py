@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from robot.data.columns import ACTION
+from robot.data.columns import ACTION, STATE
 from robot.data.foreign import UNKNOWN_UNIT
 from robot.data.reader import Dataset
 from robot.errors import ConfigError
 from robot.policy import AdaptivePolicy, Request
-from robot.spec import Array, PolicySpec, RobotSpec, names
+from robot.spec import ActionKind, Array, Channel, PolicySpec, RobotSpec, names
+from robot.starts import typical_start
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,10 @@ _CHUNK_S = 2.0
 
 
 class ReplayPolicy(AdaptivePolicy):
-    """Plays frame t at tick t, and then stands still. Units that the dataset lacks are the mapping's."""
+    """Plays frame t at tick t, and then stands still. Units that the dataset lacks are the mapping's.
+
+    It reads no joints, and declares them only to say where the recording began.
+    """
 
     name = "replay"
 
@@ -32,7 +36,13 @@ class ReplayPolicy(AdaptivePolicy):
             )
         chosen = dataset.episodes if episode is None else [dataset.episodes[episode]]
         self._recorded = dataset.spec
-        self._actions = [dataset.columns(each.index)[ACTION] for each in chosen]
+        self._actions, starts = [], []
+        for each in chosen:
+            columns = dataset.columns(each.index)
+            self._actions.append(columns[ACTION])
+            if self._recorded.state and each.length:
+                starts.append(columns[STATE][0].ravel())
+        self._start = _start_by_name(path, self._recorded, starts)
         self._by_seed = {each.result.get("seed"): at for at, each in enumerate(chosen) if each.result}
         self._guesses = episode is None
         self._warned: set[int] = set()
@@ -46,11 +56,13 @@ class ReplayPolicy(AdaptivePolicy):
             if names(action) == [f"joint_{index}" for index in range(len(robot.action))]:
                 action = robot.action  # The dataset names no joints, so the mapping's order is all there is.
             recorded = replace(recorded, action_kind=robot.action_kind)
+        start = self._start_on(robot)
         return PolicySpec.for_robot(
-            replace(recorded, state=(), action=action, cameras=()),
+            replace(recorded, state=tuple(start), action=action, cameras=()),
             name=self.name,
             chunk_rows=max(1, round(_CHUNK_S * recorded.rate_hz)),
             fingerprint=self._fingerprint,
+            start_state=tuple(start.values()),
         )
 
     def plan(self, request: Request) -> Array:
@@ -58,6 +70,23 @@ class ReplayPolicy(AdaptivePolicy):
         still = np.where(self.spec.arm_mask & self.spec.action_kind.is_incremental, 0.0, actions[-1])
         ticks = np.minimum(request.tick + np.arange(self.spec.chunk_rows), len(actions))
         return np.asarray(np.vstack([actions, still])[ticks])
+
+    def _start_on(self, robot: RobotSpec) -> dict[Channel, float]:
+        """The recorded start of each channel that this robot has too."""
+        recorded, offered = self._recorded, {channel.name: channel for channel in robot.state}
+        renamed = {}
+        unnamed = [f"joint_{index}" for index in range(len(robot.action))]
+        # Without names, only a state that mirrors position targets can be taken for the same joints.
+        if names(recorded.state) == names(recorded.action) == unnamed:
+            positions = robot.action_kind is ActionKind.JOINT_POSITION
+            renamed = dict(zip(unnamed, names(robot.action), strict=True)) if positions else {}
+        start = {}
+        for channel in recorded.state:
+            name = renamed.get(channel.name, channel.name) if channel.unit == UNKNOWN_UNIT else channel.name
+            if name in offered and channel.name in self._start:
+                known = offered[name] if channel.unit == UNKNOWN_UNIT else channel
+                start[known] = self._start[channel.name]
+        return start
 
     def _episode(self, seed: int, tick: int) -> int:
         if seed in self._by_seed:
@@ -67,3 +96,13 @@ class ReplayPolicy(AdaptivePolicy):
             self._warned.add(seed)
             log.warning(f"No episode was recorded with seed {seed}, so episode {episode} is replayed.")
         return episode
+
+
+def _start_by_name(path: Path, recorded: RobotSpec, starts: list[Array]) -> dict[str, float]:
+    """The first frame of one episode, or the most typical one of several."""
+    finite = np.array([start for start in starts if np.isfinite(start).all()])
+    if not len(finite):
+        if starts:
+            log.warning(f"The first state in {path} is not finite, so the replay has no start pose.")
+        return {}
+    return dict(zip(names(recorded.state), typical_start(finite, np.ptp(finite, axis=0)), strict=True))

@@ -5,8 +5,11 @@ import numpy as np
 from robot.errors import PolicyFault
 from robot.policy import Policy, Request
 from robot.spec import Array, PolicySpec
+from robot.starts import typical_start
 from sim.tasks import Task
 from sim.world import World
+
+_SAMPLED_STARTS = 100
 
 
 class ExpertPolicy(Policy):
@@ -15,11 +18,16 @@ class ExpertPolicy(Policy):
     def __init__(self, task: Task, rows: int = 32) -> None:
         self._task = task
         self._world = World(task.scene)
-        self.spec = PolicySpec.for_robot(
-            self._world.spec, name="expert", chunk_rows=rows, methods=("prefix",), privileged=True
-        )
-        self._limits = np.array([(channel.low, channel.high) for channel in self.spec.action]).T
         task.expert_action(self._world)  # A task without an expert is refused now, before any motion.
+        self._limits = np.array([(channel.low, channel.high) for channel in self._world.spec.action]).T
+        self.spec = PolicySpec.for_robot(
+            self._world.spec,
+            name="expert",
+            chunk_rows=rows,
+            methods=("prefix",),
+            privileged=True,
+            start_state=self._typical_start(),
+        )
 
     def plan(self, request: Request) -> Array:
         self._restore(request)
@@ -33,6 +41,14 @@ class ExpertPolicy(Policy):
                 chunk[row] = self._task.expert_action(self._world).clip(*self._limits)
             self._world.step(chunk[row])
         return chunk
+
+    def _typical_start(self) -> tuple[float, ...]:
+        starts = []
+        for seed in range(_SAMPLED_STARTS):
+            self._world.clear()
+            self._task.reset(self._world, np.random.default_rng(seed))
+            starts.append(self._world.joints)
+        return typical_start(np.array(starts), np.ptp(self._limits, axis=0))
 
     def _restore(self, request: Request) -> None:
         state = request.privileged.get("physics")

@@ -26,7 +26,7 @@ class MonitorJob:
     ) -> None:
         self._settings = settings
         spec = replace(spec, name="latent", chunk_rows=settings.monitor_gap, history=(0,))
-        self._spec = replace(spec, methods=(), max_delay=None, fingerprint="")
+        self._spec = replace(spec, methods=(), max_delay=None, fingerprint="", start_state=())
         self._shortfall = _shortfall(episodes, settings)
         if self._shortfall and settings.fit == "monitor":
             raise ConfigError(self._shortfall)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import torch
 from rich.progress import Progress
 from torch import Tensor
@@ -27,6 +28,7 @@ from robot.data.foreign import UNKNOWN_UNIT, with_units
 from robot.data.reader import Dataset
 from robot.errors import ConfigError
 from robot.spec import PolicySpec, RobotSpec, names
+from robot.starts import typical_start
 
 
 class Trainer:
@@ -93,6 +95,8 @@ class Trainer:
         features = encode_all(network.encoder, corpus, shop)
         if settings.fit in ("all", "policy"):
             loss = fit_head(network, features, corpus, settings.steps.flow, shop, rescale=fresh)
+            start = typical_start(corpus.states[np.unique(corpus.first)], np.ptp(corpus.states, axis=0))
+            network.spec = msgspec.structs.replace(network.spec, start_state=start)
             checkpoint.save(network, out, {"frames": len(features), "validation_loss": round(loss, 5)})
         if settings.fit == "corrector":
             fit_corrector(network, features, corpus, settings, shop, out)
