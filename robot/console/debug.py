@@ -73,9 +73,8 @@ class Debug:
                 log.recorder.add(step)
             self._station.telemetry.note(step, episode.last_timing)
 
-        if log.recorder is not None:
-            log.recorder.begin(loop.instruction)
         episode = Episode(loop, self._seed, keep)
+        log.begin(episode.result, scored=False)
         try:
             self._conclude(episode.run(in_place=True))
         except Fault as fault:

@@ -10,6 +10,7 @@ import numpy as np
 from robot.data import contents, layout, tables, video
 from robot.data.audit_stats import Findings, compare_stats
 from robot.data.census import Census, histogram_of, numeric
+from robot.data.columns import DONE
 from robot.data.foreign import camera_keys
 from robot.data.reader import Dataset
 from robot.errors import ConfigError
@@ -46,7 +47,15 @@ class _Audit:
                 self._check_episode(episode.index, start)
             start += episode.length
             on_episode()
-        if start != dataset.info.total_frames:
+        is_open = dataset.open_episode == len(dataset) - 1
+        if is_open:
+            self._found.notes.append(
+                f"Episode {dataset.open_episode} is still being recorded, or its recording died. Before "
+                "LeRobot's tools edit this dataset, resume the run or make a copy with `dataset filter`."
+            )
+        # The total is the last thing that a save writes, so it may lack the latest one.
+        least = start - dataset.episodes[-1].length + 1 if is_open else start
+        if not least <= dataset.info.total_frames <= start:
             self._found.damage.append(
                 f"{layout.INFO} counts {dataset.info.total_frames} frames, and the episodes have {start}."
             )
@@ -66,8 +75,11 @@ class _Audit:
             if camera.name in cameras
         }
         length = dataset.episodes[index].length
-        self._rows[dataset.data_file(index)] += length
-        self._frames.update({dataset.clip(index, key).path: length for key in dataset.info.keys_of("video")})
+        if index != dataset.open_episode:  # Its files may be a save ahead of it.
+            self._rows[dataset.data_file(index)] += length
+            self._frames.update(
+                {dataset.clip(index, key).path: length for key in dataset.info.keys_of("video")}
+            )
         self._census.add(columns, histograms)
         if self._episode_stats is not None:  # Readers of v2.1 add these up, and ignore stats.json.
             (alone := Census()).add(columns, histograms)
@@ -105,7 +117,25 @@ class _Audit:
             path = layout.inside(self._dataset.root, layout.STATS)
             if path.exists() or not self._dataset.info.is_v21:
                 stored = read_json(path, contents.Record)
-                compare_stats(layout.STATS, stored, self._census, self._dataset.is_ours, self._found)
+                if self._is_between_writes(stored):
+                    self._found.notes.append(
+                        f"The recording stopped while it was storing an episode, so {layout.STATS} covers "
+                        "other frames and was not checked. Resuming the run brings it up to date."
+                    )
+                else:
+                    if self._dataset.open_episode is not None:
+                        stored.pop(DONE, None)  # Closing an episode changes this before its statistics.
+                    compare_stats(layout.STATS, stored, self._census, self._dataset.is_ours, self._found)
+
+    def _is_between_writes(self, stored: contents.Record) -> bool:
+        """Whether the statistics count other frames than exist, and a write under way explains it."""
+        dataset = self._dataset
+        next_record = dataset.root / layout.episode_file(layout.EPISODES_PATH, len(dataset))
+        is_writing = dataset.is_ours and (dataset.open_episode is not None or next_record.exists())
+        match stored:
+            case {"index": {"count": [frames]}} if frames == self._census.frames:
+                return False
+        return is_writing
 
     @contextmanager
     def _noting(self, where: str = "") -> Iterator[None]:

@@ -13,6 +13,7 @@ STATE = "observation.state"
 ACTION = "action"
 COMMAND = "trace.command"
 REPEATED = "trace.repeated"
+DONE = "next.done"
 
 
 class Column(NamedTuple):
@@ -34,7 +35,7 @@ COLUMNS = (
     Column(STATE, "float32", lambda step: step.observation.state, STATE),
     Column(ACTION, "float32", lambda step: step.sent, ACTION),
     Column("next.success", "bool", lambda step: step.success),
-    Column("next.done", "bool"),
+    Column(DONE, "bool"),
     Column("intervention", "bool", lambda step: step.intervention),
     Column(COMMAND, "float32", lambda step: step.command, COMMAND),
     Column("trace.requested_action", "float32", lambda step: step.requested, ACTION),

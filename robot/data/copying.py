@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from robot.data import contents, formats, layout, stats, tables
+from robot.data import contents, formats, growing, layout, stats, tables
 from robot.data.census import Census, histogram_of, numeric
 from robot.data.contents import Record
 from robot.data.cutting import cut
@@ -57,7 +57,11 @@ class _Copy:
         if not length:
             raise ConfigError(f"Episode {index} of {source.root} is empty. Filter it out: skip=[{index}].")
         with tables.reading(path := source.data_file(index)):
-            table = _with_images(self._renumbered(tables.read_table(path, index), tasks), source)
+            if index == source.open_episode:
+                table = growing.ended(growing.read_parts(path, index, length))
+            else:
+                table = tables.read_table(path, index)
+            table = _with_images(self._renumbered(table, tasks), source)
             columns = numeric(tables.to_columns(table.drop_columns(source.info.keys_of("image"))))
         tables.write_table(self._root / formats.episode_file(self._version, number), table)
         for key in source.info.keys_of("video"):

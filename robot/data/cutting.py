@@ -23,21 +23,22 @@ _ENCODERS = {"av1": "libsvtav1"}
 
 
 def cut(clip: Clip, path: Path) -> None:
-    """Write `clip` to `path`, starting at time 0."""
+    """Write `clip` to `path`, starting at time 0. That may be the clip's own file."""
     make_folder(path.parent)
     with tables.reading(clip.path):
         is_copyable = _stands_alone(clip)
         if not is_copyable:
             sum(1 for _ in raw_frames(clip))  # Tell a damaged source from an output that cannot be written.
-    if is_copyable:
-        _copy(clip, draft_of(path))
-    else:
+    if not is_copyable:
         logger.warning(
             f"The episode at {clip.start_s:.2f} s of {clip.path} shares compressed frames with its "
             "neighbours, so it is encoded anew."
         )
-        _encode(clip, draft_of(path))
-    publish(path)
+    try:
+        (_copy if is_copyable else _encode)(clip, draft_of(path))
+        publish(path)
+    finally:
+        draft_of(path).unlink(missing_ok=True)
 
 
 def _stands_alone(clip: Clip) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, TypeGuard
 import msgspec
 
 from robot.data import layout
+from robot.data.growing import remove_parts
 from robot.errors import ConfigError
 from robot.files import DRAFT_SUFFIX, draft_of, make_folder
 from robot.spec import RobotSpec
@@ -54,6 +55,7 @@ def remove_leftovers(root: Path, episodes: int, video_keys: list[str]) -> None:
             "explains. Restore that file, or record into another folder."
         )
     for path in files(episodes):
+        remove_parts(path)
         path.unlink(missing_ok=True)
         draft_of(path).unlink(missing_ok=True)
     for path in layout.inside(root, "meta").glob(f"*{DRAFT_SUFFIX}"):

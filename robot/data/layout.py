@@ -12,8 +12,11 @@ from robot.files import read_json, write_atomically
 from robot.spec import RobotSpec
 
 LEROBOT_VERSION, V21 = "v3.0", "v2.1"
-FORMAT = 1
-"""The version of what policyloop adds to LeRobot's layout: the sidecar and the extra columns."""
+FORMAT = 2
+"""The version of what policyloop adds to LeRobot's layout: the sidecar and the extra columns.
+
+Format 2 adds the open episode. A dataset without one is written as format 1, which every release reads.
+"""
 
 INFO = "meta/info.json"
 STATS = "meta/stats.json"
@@ -78,9 +81,10 @@ class Info(Struct, kw_only=True):
         return [key for key, feature in self.features.items() if feature.dtype in dtypes]
 
 
-class _Sidecar(Struct):
+class _Sidecar(Struct, omit_defaults=True):
     format: int
     spec: RobotSpec
+    open_episode: Count | None = None
 
 
 class _Versions(Struct):
@@ -101,16 +105,25 @@ def read_info(root: Path) -> Info:
 
 
 def read_sidecar(root: Path) -> RobotSpec:
+    return _read_sidecar(root).spec
+
+
+def read_open_episode(root: Path) -> int | None:
+    """The episode that is still growing, or was when its recording died. It need not be counted yet."""
+    return _read_sidecar(root).open_episode
+
+
+def _read_sidecar(root: Path) -> _Sidecar:
     path = inside(root, SIDECAR)
     if (found := read_json(path, _Versions).format) > FORMAT:
         raise UnknownVersion(
             f"{path} has format {found}, and this policyloop reads up to {FORMAT}. Upgrade it."
         )
-    return read_json(path, _Sidecar).spec
+    return read_json(path, _Sidecar)
 
 
-def write_sidecar(root: Path, spec: RobotSpec) -> None:
-    write_json(root / SIDECAR, _Sidecar(FORMAT, spec))
+def write_sidecar(root: Path, spec: RobotSpec, open_episode: int | None = None) -> None:
+    write_json(root / SIDECAR, _Sidecar(1 if open_episode is None else FORMAT, spec, open_episode))
 
 
 def write_json(path: Path, content: object) -> None:

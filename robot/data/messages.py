@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from robot.spec import RobotSpec
 
-VERSION = 1
+VERSION = 2
 
 
 class Setup(Struct):
@@ -17,6 +17,8 @@ class Setup(Struct):
     spec: RobotSpec
     resume: bool
     video_crf: int | None
+    save_every_s: float | None = None
+    """None unless the recording is in real time. Then the writer also reports its `Progress`."""
     version: int = VERSION
 
 
@@ -24,6 +26,13 @@ class Add(Struct, tag=True):
     """Comes after one ZeroMQ frame for each camera."""
 
     row: bytes
+
+
+class SoFar(Struct, tag=True):
+    """Makes the episode durable if it comes before its first tick. The latest is stored with each save."""
+
+    instruction: str
+    result: str
 
 
 class Commit(Struct, tag=True):
@@ -39,7 +48,7 @@ class Close(Struct, tag=True):
     pass
 
 
-Order = Add | Commit | Discard | Close
+Order = Add | SoFar | Commit | Discard | Close
 
 
 class Listening(Struct, tag=True):
@@ -54,6 +63,14 @@ class Stored(Struct, tag=True):
     results: list[str]
 
 
+class Progress(Struct, tag=True):
+    """Counts of ticks since the writer started."""
+
+    encoded: int = 0
+    settled: int = 0
+    """Those that are on disk, or were discarded."""
+
+
 class Closed(Struct, tag=True):
     pass
 
@@ -63,4 +80,4 @@ class Failed(Struct, tag=True):
     is_bad_input: bool
 
 
-Report = Listening | Ready | Stored | Closed | Failed
+Report = Listening | Ready | Stored | Progress | Closed | Failed

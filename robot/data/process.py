@@ -32,6 +32,7 @@ class WriterProcess:
     def __init__(self, root: Path, setup: messages.Setup, backlog: int) -> None:
         self.stored: list[dict[str, Any]] = []
         self.failure: RecordingFault | None = None
+        self.progress = messages.Progress()
         self._root = root
         self._unread = b""
         self._is_ready = self._is_closed = False
@@ -123,6 +124,8 @@ class WriterProcess:
                 self._is_ready = True
             case messages.Stored(results):
                 self.stored.extend(map(json.loads, results))
+            case messages.Progress():
+                self.progress = report
             case messages.Closed():
                 self._is_closed = True
             case messages.Failed(message, is_bad_input=True) if not self._is_ready:
@@ -133,7 +136,7 @@ class WriterProcess:
     def _fail(self, cause: str) -> None:
         self.failure = RecordingFault(
             f"Recording into {self._root} failed: {cause.rstrip('.')}. "
-            f"The {len(self.stored)} stored episodes are safe, and resume=true continues after them."
+            "What was stored before is safe, and resume=true continues after it."
         )
 
 

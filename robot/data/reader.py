@@ -9,7 +9,7 @@ import cv2
 import msgspec
 import numpy as np
 
-from robot.data import contents, layout, tables, video
+from robot.data import contents, growing, layout, tables, video
 from robot.data.columns import ACTION, STATE
 from robot.data.foreign import camera_keys, spec_from_info
 from robot.errors import ConfigError, unknown_name
@@ -38,6 +38,8 @@ class Dataset:
         self.is_ours = (self.root / layout.SIDECAR).exists()
         """Whether policyloop wrote it, so that its units are known."""
         self.spec = self._read_spec()
+        self.open_episode = layout.read_open_episode(self.root) if self.is_ours else None
+        """The episode that is still being recorded, or was when its recording died."""
         self.episodes: list[Episode] = []
         self.records: list[dict[str, Any]] = []
         """Each episode's row of metadata, in v3.0's terms and without its statistics."""
@@ -53,7 +55,10 @@ class Dataset:
         """Every column of an episode but its images: (length, channels) for vectors, else (length,)."""
         episode = self.episodes[index]
         path = self.data_file(episode.index)
-        columns = tables.read_columns(path, episode.index, skip=list(self._cameras.values()))
+        if episode.index == self.open_episode:
+            columns = tables.to_columns(growing.read_parts(path, episode.index, episode.length))
+        else:
+            columns = tables.read_columns(path, episode.index, skip=list(self._cameras.values()))
         _require_length(path, episode, len(columns["episode_index"]))
         with tables.reading(path):
             for key, channels in [(STATE, self.spec.state), (ACTION, self.spec.action)]:

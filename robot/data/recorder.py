@@ -1,6 +1,10 @@
 """Record episodes as a LeRobot v3.0 dataset, without disturbing the control loop."""
 
-from collections.abc import Sequence
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -14,6 +18,14 @@ from robot.errors import ConfigError, RecordingFault
 from robot.spec import Camera, Image, RobotSpec
 from robot.step import Step
 
+log = logging.getLogger(__name__)
+
+SAVE_EVERY_S = 3.0
+MAX_UNSAVED_S = 9.0
+"""A crash may cost a durable episode 10 s. The rest is for the ticks that the caller has not added yet."""
+WARN_BEHIND_S, WARN_EVERY_S = 2.5, 60.0
+_SO_FAR_EVERY_S = 0.5
+_ADVICE = "Use fewer or smaller cameras, a lower rate or a faster disk."
 REALTIME_BACKLOG_BYTES = 1024 * 2**20
 PATIENT_BACKLOG_BYTES = 32 * 2**20
 _TICK_OVERHEAD_BYTES = 4096
@@ -41,10 +53,13 @@ class Recorder:
         self._cameras, self._format, self._realtime = spec.cameras, RowFormat(spec), realtime
         tick_bytes = _TICK_OVERHEAD_BYTES + sum(camera.height * camera.width * 3 for camera in spec.cameras)
         backlog = max(4, (REALTIME_BACKLOG_BYTES if realtime else PATIENT_BACKLOG_BYTES) // tick_bytes)
-        setup = messages.Setup(spec, resume, video_crf)
+        setup = messages.Setup(spec, resume, video_crf, SAVE_EVERY_S if realtime else None)
         self._writer = WriterProcess(Path(root).expanduser().resolve(), setup, backlog)
         self._commits = len(self.stored)
         self._instruction: str | None = None
+        self._so_far: Callable[[], dict[str, Any]] | None = None
+        self._so_far_at = 0.0
+        self._lag = _Lag(backlog)
         self._ticks = 0
         self._fault: RecordingFault | None = None
         self._is_closed = False
@@ -54,33 +69,56 @@ class Recorder:
         """The result of each episode known to be on disk, in order, those from before a resume included."""
         return self._writer.stored
 
-    def begin(self, instruction: str) -> None:
-        """Start an episode. The one before must have been committed or discarded."""
+    def begin(self, instruction: str, *, so_far: Callable[[], dict[str, Any]] | None = None) -> None:
+        """Start an episode. The one before must have been committed or discarded.
+
+        With `so_far`, which needs `realtime`, the episode is durable: it is saved as it goes, and kept unless
+        it is discarded. A crash loses at most its last 10 s. `add` and `close` call `so_far` for the result
+        to store if there is no `commit`, and "ticks" in that result is set to the number that were kept.
+        """
         self.poll()
         if self._instruction is not None:
             raise RuntimeError("Commit or discard the open episode before beginning another.")
-        self._instruction, self._ticks = instruction, 0
+        if so_far is not None:
+            if not self._realtime:
+                raise ValueError("so_far needs a Recorder with realtime=True.")
+            self._send(messages.SoFar(instruction, _to_json(so_far())))
+        self._instruction, self._so_far, self._ticks = instruction, so_far, 0
 
     def add(self, step: Step) -> None:
         """Add a tick to the open episode. Its images are read here, on the caller's thread."""
-        self._require_episode()
+        instruction = self._require_episode()
         images = [self._image(step, camera) for camera in self._cameras]
         self._send(messages.Add(self._format.pack(step)), images)
         self._ticks += 1
+        if not self._realtime:
+            return
+        now = time.monotonic()
+        self._lag.add(now, self._writer.progress)
+        if self._so_far is None:
+            return
+        if (unsaved_s := self._lag.unsaved_s(self._ticks)) > MAX_UNSAVED_S:
+            self._give_up(
+                f"The last {unsaved_s:.0f} s are not on disk yet: encoding or the disk cannot keep up with "
+                f"the loop. The episode ends here, and is kept once the writer has caught up. {_ADVICE}"
+            )
+        if now >= self._so_far_at:
+            self._so_far_at = now + _SO_FAR_EVERY_S
+            self._send(messages.SoFar(instruction, _to_json(self._so_far())))
 
     def commit(self, result: dict[str, Any]) -> None:
         """End the open episode, which needs at least one tick. `result` joins `stored` once it is on disk."""
         instruction = self._require_episode()
         if not self._ticks:
             raise RuntimeError("An episode without ticks cannot be stored. Discard it.")
-        self._send(messages.Commit(instruction, msgspec.json.encode(result, enc_hook=_plain).decode()))
+        self._send(messages.Commit(instruction, _to_json(result)))
         self._instruction = None
         self._commits += 1
 
     def discard(self) -> None:
-        """Drop the open episode, if there is one."""
-        self.poll()
+        """Drop the open episode, if there is one, with whatever was saved of it."""
         self._instruction = None
+        self.poll()
         self._send(messages.Discard())
 
     def poll(self) -> None:
@@ -96,7 +134,7 @@ class Recorder:
         self._writer.wait_until(lambda: len(self.stored) >= self._commits)
 
     def close(self) -> None:
-        """Drop an open episode, wait for the committed ones, and write exact quantiles.
+        """Drop an open episode unless it is durable, wait for all others, and write exact quantiles.
 
         It raises a writer's failure only if no earlier call did. Calling it again does nothing.
         """
@@ -105,6 +143,10 @@ class Recorder:
         self._is_closed = True
         try:
             if not self._writer.failure:
+                if self._instruction is not None and self._so_far is not None:
+                    self._writer.send(messages.SoFar(self._instruction, _to_json(self._so_far())))
+                else:
+                    self._writer.send(messages.Discard())  # A full backlog may have refused an earlier one.
                 self._writer.finish()
         finally:
             self._writer.stop()
@@ -126,10 +168,7 @@ class Recorder:
             self._writer.send(order, images)
         elif not self._writer.try_send(order, images):
             self.poll()
-            self._give_up(
-                "The recorder's backlog is full: encoding or the disk cannot keep up with the loop. "
-                "Use fewer or smaller cameras, a lower rate or a faster disk."
-            )
+            self._give_up(f"The recorder's backlog is full: encoding or the disk cannot keep up. {_ADVICE}")
 
     def _image(self, step: Step, camera: Camera) -> Image:
         try:
@@ -138,9 +177,38 @@ class Recorder:
             self._give_up(str(fault))
 
     def _give_up(self, message: str) -> NoReturn:
-        """A tick is lost, so this episode must not be committed. `close` still saves the earlier ones."""
+        """This episode cannot go on. `close` still stores the earlier ones, and this one if it is durable."""
         self._fault = RecordingFault(message)
         raise self._fault
+
+
+class _Lag:
+    """How far the writer is behind the caller, in real seconds. It warns when encoding falls behind."""
+
+    def __init__(self, backlog: int) -> None:
+        self._backlog, self._added = backlog, 0
+        self._unencoded: deque[float] = deque()
+        self._unsaved: deque[float] = deque()
+        self._warned_at = -math.inf
+
+    def add(self, now: float, progress: messages.Progress) -> None:
+        self._added += 1
+        for times, done in ((self._unencoded, progress.encoded), (self._unsaved, progress.settled)):
+            times.append(now)
+            while len(times) > max(1, self._added - done):
+                times.popleft()
+        behind_s, waiting = now - self._unencoded[0], len(self._unencoded)
+        is_behind = behind_s > WARN_BEHIND_S or waiting > self._backlog / 2
+        if is_behind and now - self._warned_at >= WARN_EVERY_S:
+            self._warned_at = now
+            log.warning(
+                f"Recording is {behind_s:.1f} s ({waiting} ticks) behind, and the run will stop if encoding "
+                f"or the disk cannot catch up. {_ADVICE}"
+            )
+
+    def unsaved_s(self, ticks: int) -> float:
+        """The time from the oldest of the last `ticks` ticks that is not on disk to the newest."""
+        return self._unsaved[-1] - self._unsaved[-min(ticks, len(self._unsaved))]
 
 
 def recordable_image(step: Step, camera: Camera) -> Image:
@@ -164,6 +232,10 @@ def require_recordable(spec: RobotSpec, video_crf: int | None = None) -> None:
             )
     if video_crf is not None and (type(video_crf) is not int or not 1 <= video_crf <= _MAX_CRF):
         raise ConfigError(f"video_crf must be a whole number from 1 (best) to {_MAX_CRF}, not {video_crf!r}.")
+
+
+def _to_json(result: dict[str, Any]) -> str:
+    return msgspec.json.encode(result, enc_hook=_plain).decode()
 
 
 def _plain(value: object) -> Any:

@@ -1,6 +1,6 @@
 """One camera's frames into an H.264 file, and out of any MP4 file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
@@ -41,23 +41,30 @@ def video_info(camera: Camera, fps: int) -> dict[str, Any]:
 
 
 class Encoder:
-    """Encodes frames as they come."""
+    """Encodes frames as they come. `muxing` holds options for FFmpeg's MP4 writer."""
 
-    def __init__(self, file: Path | BinaryIO, camera: Camera, fps: int, crf: int | None) -> None:
+    def __init__(
+        self, file: Path | BinaryIO, camera: Camera, fps: int, crf: int | None, muxing: Mapping[str, str] = {}
+    ) -> None:
         if crf is None:
             crf = SMALL_CRF if _is_small(camera) else LARGE_CRF
+        self._camera, self._fps, self._crf, self._muxing = camera, fps, crf, muxing
         self.histogram = no_pixels()
         self.repeats: list[bool] = []
         """For each frame, whether it has the very pixels of the one before."""
         self._previous: Image | None = None
-        self._container = av.open(str(file) if isinstance(file, Path) else file, "w", format="mp4")
+        self._open(file)
+
+    def _open(self, file: Path | BinaryIO) -> None:
+        camera, target = self._camera, str(file) if isinstance(file, Path) else file
+        self._container = av.open(target, "w", format="mp4", container_options=dict(self._muxing))
         options = {
-            "crf": str(crf),
+            "crf": str(self._crf),
             "preset": "superfast",
             # The matrix is the one FFmpeg converts with. Unlabelled, players guess another for large frames.
             "x264-params": f"keyint={KEYFRAME_EVERY}:bframes=0:colormatrix=smpte170m",
         }
-        self._stream = self._container.add_stream("h264", rate=fps, options=options)
+        self._stream = self._container.add_stream("h264", rate=self._fps, options=options)
         self._stream.height, self._stream.width = camera.height, camera.width
         self._stream.pix_fmt = pixel_format(camera)
         self._stream.codec_context.thread_count = 1

@@ -1,11 +1,12 @@
 """The writer: `python -m robot.data.worker ROOT MEETING_PLACE`. Its input is a socket to the recorder."""
 
+import math
 import os
 import shutil
 import socket
 import sys
+import time
 import traceback
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -18,11 +19,11 @@ from robot.data.folder import claim
 from robot.data.writer import Writer
 from robot.errors import ConfigError
 from robot.priority import give_way
-from robot.spec import RobotSpec
 
 NICENESS = 5
 """A third of the loop's share of a busy core: it gives way to ticks, and is not starved by other programs."""
 QUEUED_ORDERS = 16
+REPORT_EVERY_S = 0.25
 
 
 class Parent:
@@ -32,6 +33,7 @@ class Parent:
         self._line = socket.socket(fileno=sys.stdin.fileno())
         self._orders: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PAIR)
         self._orders.set(zmq.RCVHWM, QUEUED_ORDERS)
+        self._decoder: msgspec.msgpack.Decoder[messages.Order] = msgspec.msgpack.Decoder(messages.Order)
         self._poller = zmq.Poller()
         self._poller.register(self._orders, zmq.POLLIN)
         self._poller.register(self._line.fileno(), zmq.POLLIN)
@@ -55,38 +57,101 @@ class Parent:
             shutil.rmtree(folder)
         self.report(messages.Ready())
 
-    def orders(self) -> Iterator[tuple[messages.Order, list[zmq.Frame]]]:
-        decoder: msgspec.msgpack.Decoder[messages.Order] = msgspec.msgpack.Decoder(messages.Order)
-        while True:
-            self._wait()
-            *images, header = self._orders.recv_multipart(copy=False)
-            yield decoder.decode(header.buffer), images
+    def receive(self, timeout_s: float | None) -> tuple[messages.Order | None, list[zmq.Frame]]:
+        """The next order and its images, or no order after `timeout_s`."""
+        if not self._wait(timeout_s):
+            return None, []
+        *images, header = self._orders.recv_multipart(copy=False)
+        return self._decoder.decode(header.buffer), images
 
     def report(self, report: messages.Report) -> None:
-        self._line.sendall(msgspec.json.encode(report) + b"\n")
+        with suppress(ConnectionError):  # The next wait raises it, once the orders that did arrive are done.
+            self._line.sendall(msgspec.json.encode(report) + b"\n")
 
-    def _wait(self) -> None:
-        if self._orders not in dict(self._poller.poll()):
+    def _wait(self, timeout_s: float | None = None) -> bool:
+        ready = dict(self._poller.poll(None if timeout_s is None else round(timeout_s * 1000)))
+        if ready and self._orders not in ready:
             raise ConnectionError
+        return bool(ready)
 
 
-def obey(parent: Parent, writer: Writer, spec: RobotSpec) -> None:
-    shapes = [(camera.height, camera.width, 3) for camera in spec.cameras]
-    for order, frames in parent.orders():
+class Recording:
+    """Carries out the recorder's orders, and saves a durable episode by the clock, also during a pause."""
+
+    def __init__(self, parent: Parent, writer: Writer, setup: messages.Setup) -> None:
+        self._parent, self._writer, self._save_every_s = parent, writer, setup.save_every_s
+        self._shapes = [(camera.height, camera.width, 3) for camera in setup.spec.cameras]
+        self._so_far: messages.SoFar | None = None
+        self._encoded = self._settled = 0
+        self._reported = messages.Progress()
+        self._save_at = self._report_at = math.inf
+
+    def run(self) -> None:
+        """Until the recorder closes or dies. Either way, a durable episode keeps all of its ticks."""
+        try:
+            while self._obey(*self._parent.receive(self._timeout_s())):
+                self._keep_time()
+        except ConnectionError:
+            self._end_episode()
+            raise
+        self._end_episode()
+
+    def _obey(self, order: messages.Order | None, frames: list[zmq.Frame]) -> bool:
         match order:
             case messages.Add(row):
                 # Frames before the last few are from a send that Ctrl-C cut short.
-                pairs = zip(frames[len(frames) - len(shapes) :], shapes, strict=True)
-                writer.add(
-                    row, [np.frombuffer(frame.buffer, np.uint8).reshape(shape) for frame, shape in pairs]
-                )
+                pairs = zip(frames[len(frames) - len(self._shapes) :], self._shapes, strict=True)
+                images = [np.frombuffer(frame.buffer, np.uint8).reshape(shape) for frame, shape in pairs]
+                if self._so_far and self._save_every_s is not None:
+                    self._save_at = min(self._save_at, time.monotonic() + self._save_every_s)
+                self._writer.add(row, images, durable=self._so_far is not None)
+                self._encoded += 1
+            case messages.SoFar():
+                self._so_far = order
             case messages.Commit(instruction, result):
-                writer.commit(instruction, result)
-                parent.report(messages.Stored([result]))
+                self._commit(instruction, result)
             case messages.Discard():
-                writer.discard()
-            case messages.Close():
-                return
+                self._writer.discard()
+                self._so_far = None
+                self._settle()
+        return not isinstance(order, messages.Close)
+
+    def _timeout_s(self) -> float | None:
+        due = min(self._save_at, self._report_at)
+        return None if due == math.inf else max(0.0, due - time.monotonic())
+
+    def _keep_time(self) -> None:
+        now = time.monotonic()
+        if self._so_far and now >= self._save_at:
+            self._writer.save(self._so_far.instruction, self._with_ticks(self._so_far.result))
+            self._settle()
+        progress = messages.Progress(self._encoded, self._settled)
+        if self._save_every_s is None or progress == self._reported:
+            return
+        if now >= self._report_at or progress.settled != self._reported.settled:
+            self._parent.report(progress)
+            self._reported, self._report_at = progress, math.inf
+        else:
+            self._report_at = min(self._report_at, now + REPORT_EVERY_S)
+
+    def _end_episode(self) -> None:
+        if self._so_far and self._writer.ticks:
+            self._commit(self._so_far.instruction, self._with_ticks(self._so_far.result))
+        else:
+            self._writer.discard()
+
+    def _commit(self, instruction: str, result: str) -> None:
+        self._writer.commit(instruction, result)
+        self._so_far = None
+        self._settle()
+        self._parent.report(messages.Stored([result]))
+
+    def _settle(self) -> None:
+        self._settled, self._save_at = self._encoded, math.inf
+
+    def _with_ticks(self, result: str) -> str:
+        """Only the writer knows how many ticks were kept."""
+        return msgspec.json.encode(msgspec.json.decode(result) | {"ticks": self._writer.ticks}).decode()
 
 
 def record(parent: Parent, root: Path, meeting_place: Path) -> None:
@@ -97,11 +162,11 @@ def record(parent: Parent, root: Path, meeting_place: Path) -> None:
             writer = Writer(root, setup.spec, setup.video_crf)
         except OSError as error:
             raise ConfigError(f"Cannot record into {root}: {error}.") from error
-        stack.callback(writer.discard)
+        stack.callback(writer.abandon)
         parent.report(messages.Stored(writer.results))
         parent.connect(meeting_place)
         give_way(NICENESS)
-        obey(parent, writer, setup.spec)
+        Recording(parent, writer, setup).run()
         writer.finish()
 
 
@@ -117,8 +182,7 @@ def main() -> None:
         last = messages.Failed(str(error), isinstance(error, ConfigError))
     except Exception:  # noqa: BLE001 - the recorder raises it
         last = messages.Failed(traceback.format_exc(), is_bad_input=False)
-    with suppress(ConnectionError):
-        parent.report(last)
+    parent.report(last)
 
 
 if __name__ == "__main__":

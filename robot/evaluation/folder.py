@@ -5,13 +5,17 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import yaml
+from msgspec.structs import replace
 
 from robot.control.result import EpisodeResult
+from robot.data.layout import read_info
+from robot.data.reader import Dataset
 from robot.data.recorder import Recorder
 from robot.errors import ConfigError, RecordingFault, StopReason
 from robot.evaluation.results import FORMAT, Results, Setup, summarise
@@ -144,6 +148,13 @@ class RunLog:
             self.results.episodes = msgspec.convert(stored, list[EpisodeResult])
         self._write()
 
+    def begin(self, episode: EpisodeResult, scored: bool) -> None:
+        """Start recording. An unscored episode on the wall clock is saved as it goes, as `episode` stands."""
+        if self.recorder is not None:
+            durable = not scored and self.results.setup.clock == "wall"
+            so_far = partial(_cut_short, episode) if durable else None
+            self.recorder.begin(episode.instruction, so_far=so_far)
+
     def add(self, episode: EpisodeResult) -> None:
         if self.recorder is not None:
             self.recorder.commit(msgspec.to_builtins(episode))
@@ -152,9 +163,14 @@ class RunLog:
         self._write()
 
     def catch_up(self, stored: list[dict[str, Any]]) -> None:
-        """List an episode whose commit was under way when Ctrl-C ended the wait for it."""
-        self.results.episodes += msgspec.convert(stored[len(self.results.episodes) :], list[EpisodeResult])
-        self._write()
+        """List an episode that reached the dataset although Ctrl-C or a fault came before its `add` ended."""
+        if missing := unlisted(self.results, stored):
+            self.results.episodes += missing
+            kept = [(each.seed, each.stop_reason, each.cause) for each in missing]
+            faults = self.results.faults
+            if faults and (faults[-1].seed, faults[-1].stop_reason, faults[-1].cause) in kept:
+                faults.pop()
+            self._write()
 
     def drop(self, episode: EpisodeResult) -> None:
         if self.recorder is not None:
@@ -186,10 +202,29 @@ def open_log(root: Path, setup: Setup, robot: RobotSpec, record: bool) -> Iterat
         run_log = RunLog(root, setup, recorder)
         try:
             yield run_log
-        except KeyboardInterrupt:
-            recorder.close()
-            run_log.catch_up(recorder.stored)
-            raise
+        finally:
+            try:
+                recorder.close()
+            finally:
+                # A writer that died cannot say what it had saved, so the dataset is asked.
+                is_ahead = read_info(root / DATASET).total_episodes > len(run_log.results.episodes)
+                run_log.catch_up(stored_results(Dataset(root / DATASET)) if is_ahead else [])
+
+
+def _cut_short(episode: EpisodeResult) -> dict[str, Any]:
+    """What is stored if `episode` is never added. Its last ticks may be missing, so it has no outcome."""
+    is_fault = episode.stop_reason is StopReason.RECORDING_FAULT
+    reason = episode.stop_reason if is_fault else StopReason.INTERRUPTED
+    return dict(msgspec.to_builtins(replace(episode, success=False, stop_reason=reason)))
+
+
+def stored_results(dataset: Dataset) -> list[dict[str, Any]]:
+    return [episode.result or {} for episode in dataset.episodes]
+
+
+def unlisted(results: Results, stored: list[dict[str, Any]]) -> list[EpisodeResult]:
+    """Those of a dataset's results that `results` does not list yet."""
+    return msgspec.convert(stored[len(results.episodes) :], list[EpisodeResult])
 
 
 def earlier_results(root: Path, setup: Setup) -> Results | None:

@@ -100,11 +100,10 @@ class Runner:
 
     def _play_one(self, seed: int, first: bool) -> EpisodeResult:
         loop = self.loop
-        if self.log.recorder is not None:
-            self.log.recorder.begin(loop.instruction)
         # An unscored run starts at once, since the operator has just confirmed it.
         attended = loop.operator.present and needs_attendance(loop.backend) and (self.scored or not first)
         episode = Episode(loop, seed, self._keep, self.should_stop, attended)
+        self.log.begin(episode.result, self.scored)
         try:
             result = episode.run()
         except Fault as fault:

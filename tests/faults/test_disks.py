@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from robot.cli.main import main
 from tests.commands import results
 from tests.faults.bench import MODEL, SOAK, assert_in_agreement, listed, loadable, policy, until
 from tests.runs import FILMED, ended, write_run
@@ -49,6 +50,23 @@ def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(bench, kib)
     bench.start("eval", *MODEL, *KEYS, f"episodes={len(stored) + 1}", f"out={out}").ends(0)
     assert_in_agreement(out)
     assert listed(out)[:-1] == stored
+
+
+@pytest.mark.skipif(not SOAK, reason="for make soak")
+def test_a_run_without_a_time_limit_keeps_what_fitted_on_the_disk(bench):
+    out = bench.folder / "disk/run"
+    with small_disk(bench, 200) as wrapper:
+        full = bench.start("run", *MODEL, *policy(), f"out={out}", wrapper=wrapper)
+        until(lambda: not full.running)
+    full.ends(1, str(out))
+    assert "No space left" in full.output or "File too large" in full.output
+    [kept], times = loadable(out), bench.sent()[:, 0]
+    assert times[-1] - times[kept["ticks"] - 1] <= 10
+    assert main(["dataset", "check", str(out)]) == main(["report", str(out)]) == 0
+    bench.start("run", *MODEL, *policy(), f"out={out}", "resume=true", "episodes=1").ends(0)
+    assert_in_agreement(out)
+    assert listed(out) == [kept]
+    print(f"\n{kept['ticks']} of {len(times)} ticks kept")
 
 
 WRITERS = {

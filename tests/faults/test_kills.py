@@ -1,5 +1,6 @@
 """`kill -9` at random moments, again and again in one run's folder."""
 
+import csv
 import os
 import random
 import signal
@@ -8,6 +9,8 @@ from collections import Counter
 
 import pytest
 
+from robot.cli.main import main
+from tests.commands import results
 from tests.faults.bench import MODEL, SOAK, assert_in_agreement, listed, loadable, policy, until
 
 FOLDERS, KILLS = (4, 50) if SOAK else (1, 3)
@@ -59,6 +62,34 @@ def test_no_finished_episode_is_lost_and_nothing_is_left_behind(bench, seed):
     assert_in_agreement(out)
     assert listed(out)[:-1] == stored
     print(f"\n{dict(kills)}, {len(stored)} episodes kept")
+
+
+@pytest.mark.parametrize("victims", ["both", "client", "writer"] if SOAK else ["both"])
+def test_a_run_without_a_time_limit_keeps_all_but_its_last_seconds(bench, victims):
+    out, keys = bench.folder / "run", (*MODEL, *policy(), "out=run", "resume=true")
+    client = bench.start("run", *keys)
+    until(lambda: list(out.glob("dataset/data/*/file-000_*.parquet")), client)
+    [writer] = bench.processes("robot.data.worker")
+    for pid in {"both": [writer, client.pid], "client": [client.pid], "writer": [writer]}[victims]:
+        os.kill(pid, signal.SIGKILL)
+    until(lambda: not client.running)
+    bench.assert_nothing_left()
+
+    [kept], times = loadable(out), bench.sent()[:, 0]
+    assert (kept["seed"], kept["stop_reason"], kept["success"]) == (0, "interrupted", False)
+    assert times[-1] - times[kept["ticks"] - 1] <= 10
+    assert listed(out) == ([kept] if victims == "writer" else [])
+    assert main(["dataset", "check", str(out)]) == main(["report", str(out)]) == 0
+    with (out / "report/episodes.csv").open(encoding="utf-8-sig") as file:
+        assert [row["ticks"] for row in csv.DictReader(file)] == [str(kept["ticks"])]
+
+    resumed = bench.start("run", *keys)
+    until(lambda: len(bench.sent()) > len(times) + 30, resumed)
+    resumed.interrupt()
+    resumed.ends(130)
+    assert_in_agreement(out)
+    assert listed(out)[:-1] == [kept]
+    assert results(out)["summary"]["episodes"] == 0
 
 
 @pytest.mark.skipif(not SOAK, reason="for make soak")

@@ -8,14 +8,16 @@ from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
+from msgspec import ValidationError
 
 from robot.data import layout, tables
 from robot.data.columns import ACTION
 from robot.data.quality import assess
 from robot.data.reader import Dataset
 from robot.errors import ConfigError
-from robot.evaluation.folder import DATASET
+from robot.evaluation.folder import DATASET, stored_results, unlisted
 from robot.evaluation.report.trace import REQUESTED, Trace, Video, build_trace
+from robot.evaluation.results import summarise
 from robot.evaluation.stored import StoredRun
 from robot.spec import Array, RobotSpec
 
@@ -47,14 +49,21 @@ def read_recording(run: StoredRun, page: Path, keep: Callable[[int, Trace], None
     """Hand each trace to `keep`, with its videos' addresses as seen from the folder `page`.
 
     What cannot be read is noted in `problems`: a damaged run is one that somebody wants to look at.
+    Episodes that a crash kept out of `results.json` are added to `run.results`.
     """
     recording = Recording()
-    if not run.results.episodes or not (run.root / DATASET).exists():
+    if not (run.root / DATASET / ("" if run.results.episodes else layout.INFO)).exists():
         return recording
     try:
         dataset = Dataset(run.root / DATASET)
     except ConfigError as error:
         return Recording(problems=[str(error)])
+    try:
+        if missing := unlisted(run.results, stored_results(dataset)):
+            run.results.episodes += missing
+            run.results.summary = summarise(run.results.episodes)
+    except ValidationError as error:
+        recording.problems.append(f"{dataset.root} has episodes that are not of this run: {error}.")
     for index, result in enumerate(run.results.episodes):
         try:
             stored = dataset.episodes[index].result if index < len(dataset) else None

@@ -114,7 +114,7 @@ def test_an_unknown_camera_lists_the_valid_ones(root):
         ("info", {"fps": 0}, r"info.json.*\$.fps"),
         ("info", {"data_path": "../elsewhere.parquet"}, "outside its folder"),
         ("info", {"data_path": "{chunk_index.__class__}"}, r"\{chunk_index.__class__\} is missing"),
-        ("policyloop", {"format": 2, "spec": None}, "format 2.*Upgrade"),
+        ("policyloop", {"format": 3, "spec": None}, "format 3.*Upgrade"),
     ],
 )
 def test_bad_metadata(root, file, changes, cause):
