@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from robot.backend import Observation
 from robot.spec import Array
 
+LARGEST = 3.4028234663852886e38
+"""The largest float32. A step's numbers are recorded and summed up within this, so none can overflow."""
+
 
 @dataclass(slots=True, kw_only=True)
 class Step:

@@ -2,13 +2,24 @@
 
 from collections import deque
 from itertools import compress
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from robot.control.timing import Timing
 from robot.errors import StopReason
 from robot.spec import RobotSpec
-from robot.step import Step
+from robot.step import LARGEST, Step
+
+if TYPE_CHECKING:
+    _Jerk = float
+else:
+    _Jerk = float | None  # Older files hold null for one that overflowed. `__post_init__` replaces it.
+
+
+def _bounded(jerk: float | None) -> float:
+    """JSON has neither infinity nor NaN."""
+    return jerk if jerk is not None and jerk <= LARGEST else LARGEST
 
 
 class EpisodeResult(Struct, kw_only=True):
@@ -36,11 +47,11 @@ class EpisodeResult(Struct, kw_only=True):
     alarm_causes: list[str] = []
     """The verdict and the reason for each of those."""
     disturbance_ticks: list[int] = []
-    max_second_difference: float = 0.0
+    max_second_difference: _Jerk = 0.0
     """Of the requested actions, grippers aside, after the first row: the size of the worst jerk."""
     joins: int = 0
     """How often one chunk's row followed another's."""
-    join_second_difference: float = 0.0
+    join_second_difference: _Jerk = 0.0
     """The same measure at those joins alone, as their mean."""
     timing: Timing | None = None
     """The medians over its replies."""
@@ -49,6 +60,10 @@ class EpisodeResult(Struct, kw_only=True):
     overruns: int = 0
     device_counts: dict[str, int] = {}
     """Mishaps that the backend overcame, such as retried reads."""
+
+    def __post_init__(self) -> None:
+        self.max_second_difference = _bounded(self.max_second_difference)
+        self.join_second_difference = _bounded(self.join_second_difference)
 
     @property
     def taken_over(self) -> bool:
@@ -111,10 +126,10 @@ class Tally:
     def _note_smoothness(self, requested: list[float]) -> None:
         self._requested.append(requested)
         if len(self._requested) == 3:
-            jerk = max([abs(c - 2 * b + a) for a, b, c in zip(*self._requested, strict=True)], default=0.0)
+            rows = zip(*self._requested, strict=True)
+            jerk = max([_bounded(abs(c - 2 * b + a)) for a, b, c in rows], default=0.0)
             self._result.max_second_difference = max(self._result.max_second_difference, jerk)
             if self._ticks_since_join < 2:  # These two second differences span the join.
                 self._join_peak = max(self._join_peak, jerk)
-                self._result.join_second_difference = (
-                    self._joins_total + self._join_peak
-                ) / self._result.joins
+                mean = (self._joins_total + self._join_peak) / self._result.joins
+                self._result.join_second_difference = _bounded(mean)

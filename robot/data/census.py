@@ -7,6 +7,7 @@ import numpy as np
 
 from robot.data import stats
 from robot.spec import Array, Image
+from robot.step import LARGEST
 
 
 class Census:
@@ -24,7 +25,7 @@ class Census:
 
     def finite_rows(self, key: str) -> Array:
         rows = np.concatenate(self._columns[key]).astype(np.float64)
-        return rows[np.isfinite(rows).all(axis=1)]
+        return rows[np.isfinite(rows).all(axis=1)].clip(-LARGEST, LARGEST)
 
     def stats(self) -> dict[str, stats.Stats]:
         """What `meta/stats.json` should hold. A column without a finite row is left out."""

@@ -1,5 +1,6 @@
 """The columns of a recorded dataset. To record something new, add a line to `COLUMNS`."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from robot.backend import Observation
 from robot.spec import ActionKind, RobotSpec
-from robot.step import Step
+from robot.step import LARGEST, Step
 
 STATE = "observation.state"
 ACTION = "action"
@@ -67,6 +68,15 @@ _ACTION_SUFFIXES = {
 }
 
 
+def _cell(column: Column, step: Step) -> object:
+    """A number beyond float32 is stored as the largest that fits, since an infinity would count as damage."""
+    value: Any = column.value(step)
+    if column.channels is not None:
+        return np.minimum(np.maximum(value, -LARGEST), LARGEST)
+    # An infinite threshold is a monitor's way to say that it raises no alarm.
+    return min(max(value, -LARGEST), LARGEST) if column.dtype == "float32" and math.isfinite(value) else value
+
+
 class RowFormat:
     """One robot's columns, packed as a NumPy record: how a tick travels to the writer and waits there."""
 
@@ -84,7 +94,7 @@ class RowFormat:
         self.dtype = np.dtype([self._field(column) for column in self._columns])
 
     def pack(self, step: Step) -> bytes:
-        return np.array(tuple(column.value(step) for column in self._columns), self.dtype).tobytes()
+        return np.array(tuple(_cell(column, step) for column in self._columns), self.dtype).tobytes()
 
     def _field(self, column: Column) -> tuple[str, str, Any]:
         names = self.names[column.key]

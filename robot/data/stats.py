@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from robot.spec import Array, Image
+from robot.step import LARGEST
 
 QUANTILES = {"q01": 0.01, "q10": 0.10, "q50": 0.50, "q90": 0.90, "q99": 0.99}
 NAMES = ("min", "max", "mean", "std", *QUANTILES)
@@ -30,7 +31,8 @@ class ColumnSummary:
 
     def add(self, values: Array) -> None:
         rows = values.reshape(-1, len(self._mean)).astype(np.float64)
-        rows = rows[np.isfinite(rows).all(axis=1)]
+        # A foreign float64 column can hold numbers whose squares overflow. LeRobot reads it as float32.
+        rows = rows[np.isfinite(rows).all(axis=1)].clip(-LARGEST, LARGEST)
         if not len(rows):
             return
         # The pairwise update of Chan, Golub and LeVeque (1979), which stays precise for nanosecond clocks.

@@ -40,7 +40,8 @@ class Recording:
         self.waits += [played - asked for asked, played in trace.requests if played is not None]
         alarm = columns["trace.alarm"]
         self.stalled_after_alarm += sum(end - start for start, end in trace.marks["stalled"] if alarm[start])
-        changed = ~np.isclose(columns[REQUESTED].reshape(columns[ACTION].shape), columns[ACTION], atol=1e-6)
+        requested = columns[REQUESTED].reshape(columns[ACTION].shape).astype(float)
+        changed = ~np.isclose(requested, columns[ACTION], atol=1e-6)
         counts = changed[columns["trace.clipped"]].sum(axis=0).tolist()
         self.clipped += Counter({channel.name: n for channel, n in zip(spec.action, counts, strict=True)})
 
