@@ -48,7 +48,7 @@ class Feature(Struct):
     dtype: str
     shape: tuple[Count, ...]
     names: Any = None
-    """Usually a list or null. Some datasets nest the list in a mapping or in another list."""
+    """Usually a list or null. Some datasets nest the list, or map each name to its index."""
     info: dict[str, Any] | msgspec.UnsetType | None = msgspec.UNSET
 
     @property

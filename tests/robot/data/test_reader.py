@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from robot import Camera, Channel, ConfigError
+from policies.replay import ReplayPolicy
+from robot import Camera, Channel, ConfigError, RobotSpec
+from robot.control.binding import Binding
 from robot.data.reader import Dataset, Episode
 from tests.robot.data.recordings import check_dataset, write_dataset
 
@@ -75,6 +77,65 @@ def test_a_foreign_dataset_describes_its_robot(foreign):
     assert dataset.spec.state == (Channel("joint_0", "unknown"),)
     assert dataset.spec.cameras == (Camera("front", 32, 48), Camera("image", 32, 48))
     assert dataset.episodes == [Episode(0, 7, "push", None), Episode(1, 13, "pull", None)]
+
+
+def with_action_names(root, names):
+    info = json.loads((root / "meta/info.json").read_bytes())
+    info["features"]["action"]["names"] = names
+    (root / "meta/info.json").write_text(json.dumps(info))
+    return root
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        *[
+            (names, ["gripper", "pan"])
+            for names in (
+                ["gripper", "pan"],
+                [["gripper.pos", "pan.pos"]],
+                {"hand": ["gripper"], "arm": ["pan"]},
+                {"pan.pos": 1, "gripper.pos": 0},
+                {"motors": {"pan": 1.0, "gripper": "0"}},
+                {"1": "pan", "0": "gripper"},
+            )
+        ],
+        *[(names, ["joint_0", "joint_1"]) for names in (None, [], {"motors": None}, ["actions"])],
+        (["gripper", "gripper"], ["gripper_0", "gripper_1"]),
+    ],
+)
+def test_joint_names_are_read_in_every_form(foreign, caplog, names, expected):
+    assert [channel.name for channel in Dataset(with_action_names(foreign, names)).spec.action] == expected
+    assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["gripper"],
+        ["gripper", "pan", "lift"],
+        ["gripper", None],
+        {"gripper": 0, "pan": 0},
+        {"gripper": 1, "pan": 2},
+        {"gripper": "percent", "pan": "degrees"},
+        {"gripper": 0, "arm": ["pan"]},
+    ],
+)
+def test_names_that_cannot_be_understood_drive_no_joint(foreign, caplog, names):
+    joints = (Channel("pan"), Channel("gripper"))
+    robot = RobotSpec(name="arm", rate_hz=10, state=joints, action=joints)
+    policy = ReplayPolicy(with_action_names(foreign, names))
+    assert "cannot be matched to its 2 columns" in caplog.text
+    with pytest.raises(ConfigError, match="unreadable_name_0"):
+        Binding(robot, policy.declare(robot))
+
+
+def test_replay_drives_each_joint_from_the_column_of_its_name(foreign):
+    joints = (Channel("pan"), Channel("gripper"))
+    robot = RobotSpec(name="arm", rate_hz=10, state=joints, action=joints)
+    policy = ReplayPolicy(with_action_names(foreign, {"pan": 1, "gripper": 0}))
+    rows = Binding(robot, policy.declare(robot)).to_robot(np.array([[0.9, 0.1]]), np.zeros(2))
+    assert rows.tolist() == [[0.1, 0.9]]
 
 
 @pytest.mark.parametrize(("index", "frames"), [(0, range(7)), (1, range(7, 20))])
