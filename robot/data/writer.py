@@ -23,6 +23,7 @@ from robot.data.folder import remove_leftovers
 from robot.data.growing import GrowingVideo
 from robot.data.video import Clip, Encoded, EncodedDraft, VideoDraft, video_info
 from robot.errors import ConfigError
+from robot.files import draft_of
 from robot.spec import Array, Image, RobotSpec
 
 SAMPLE_ROWS = 2048
@@ -210,6 +211,7 @@ class Writer:
         table = self._path(layout.DATA_PATH)
         tables.write_table(table, growing.ended(growing.read_parts(table, len(self.results), length)))
         growing.remove_parts(table)
+        draft_of(self._path(layout.EPISODES_PATH)).unlink(missing_ok=True)
 
     def _read_frames(self) -> Array:
         rows = np.zeros(self._info.total_frames, self._format.dtype)

@@ -20,11 +20,13 @@ from robot.cli.main import main
 from robot.cli.studies.errors import _begin
 from robot.control.corrector import ResidualCorrector
 from robot.control.monitors.latent_model import LatentModel
+from robot.data.recorder import Recorder
 from robot.evaluation.folder import read_config, require_usable, store_config
 from robot.evaluation.report.sources import find_sources
 from robot.evaluation.stored import StoredRun
 from robot.evaluation.sweep import read_sweep
 from robot.transport.keys import read_client_keys, read_server_keys
+from tests.robot.data.test_durable import kept_ticks
 from tests.robot.transport.support import Probe, plan
 
 STORED = Path(__file__).with_name("format_1")
@@ -53,6 +55,15 @@ def test_a_run_opens_and_resumes(copied):
     assert np.array_equal(dataset.columns(1)["action"], before)
     assert [image.shape for image in dataset.frames(0, "front")] == [(96, 96, 3)] * 6
     assert main(["dataset", "check", "run"]) == 0
+
+
+def test_a_dataset_with_an_open_episode_opens_and_resumes(tmp_path):
+    root = shutil.copytree(STORED.with_name("format_2") / "dataset", tmp_path / "dataset")
+    assert kept_ticks(root, 0) == 9
+    with Recorder(root, Dataset(root).spec, resume=True) as recorder:
+        assert recorder.stored == [{"ticks": 9}]
+    assert kept_ticks(root, 0) == 9
+    assert Dataset(root).open_episode is None
 
 
 def forget_some_keys(path):

@@ -17,7 +17,8 @@ from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from robot import Channel
 from robot.cli.main import main
 from robot.data.reader import Dataset
-from tests.robot.data import recordings
+from robot.data.writer import Writer
+from tests.robot.data import recordings, test_durable
 from tests.robot.data.recordings import SPEC, assert_same_image, make_spec, record_dataset, write_dataset
 
 FRONT = "observation.images.front"
@@ -64,6 +65,22 @@ def test_lerobot_agrees_with_what_was_recorded(tmp_path, spec):
     root = record_dataset(tmp_path / "dataset", 2, spec)
     record_dataset(root, 2, spec, resume=True)
     assert check_with_lerobot(root, spec) == 4
+
+
+@pytest.mark.parametrize("ending", ["commit", "discard"])
+def test_lerobot_reads_a_growing_episode_at_every_instant(tmp_path, ending):
+    lengths, spec = set(), test_durable.SPEC
+    root = write_dataset(tmp_path / "live", [0], spec)
+    for copy in test_durable.instants(root, Writer(root, spec), ending):
+        dataset = load(copy)
+        lengths.add(length := len(dataset) - recordings.length(0))
+        for tick in range(length):
+            item, step = dataset[recordings.length(0) + tick], recordings.make_step(1, tick, spec)
+            assert (item["task"], item["episode_index"], item["frame_index"]) == ("long", 1, tick)
+            assert np.array_equal(item["action"], np.float32(step.sent))
+            pixels = item[FRONT].permute(1, 2, 0) * 255
+            assert_same_image(pixels.round().numpy(), step.observation.images["front"])
+    assert lengths == ({0, 4, 16, 17} if ending == "commit" else {0, 4, 16})
 
 
 def test_lerobot_reads_large_frames(tmp_path):

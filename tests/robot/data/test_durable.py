@@ -76,23 +76,30 @@ def writer(root):
         yield Writer(root, SPEC)
 
 
-@pytest.mark.parametrize(("ending", "lengths"), [("commit", [0, 4, 16, 17]), ("discard", [0, 4, 16, 0])])
-def test_it_is_valid_and_resumes_at_every_instant(tmp_path, root, writer, ending, lengths):
-    instants, sync, ordinary = [], os.fsync, names(root)
+def instants(root, writer, ending):
+    """Copies of the dataset as a crash would leave it, through two saves and a "commit" or a "discard"."""
+    copies, last = [], {}
 
-    def copy_and_sync(descriptor):
-        if not instants or contents(root) != instants[-1][1]:
-            instants.append((shutil.copytree(root, tmp_path / str(len(instants))), contents(root)))
-        sync(descriptor)
+    def copy(descriptor):
+        nonlocal last
+        now = {path: data for path, data in contents(root).items() if path.suffix != ".tmp"}
+        if now != last:
+            copies.append(shutil.copytree(root, root.with_name(f"instant-{len(copies)}")))
+            last = now
 
-    with patch.object(os, "fsync", copy_and_sync):
+    with patch.object(os, "fsync", copy):
         for ticks in (range(4), range(4, 16)):
             add(writer, ticks)
             save(writer)
         add(writer, [16])
         writer.commit("long", '{"ticks": 17}') if ending == "commit" else writer.discard()
-    seen = []
-    for copy in (copy for copy, _ in instants if not list(copy.rglob("*.tmp"))):
+    return copies
+
+
+@pytest.mark.parametrize(("ending", "lengths"), [("commit", [0, 4, 16, 17]), ("discard", [0, 4, 16, 0])])
+def test_it_is_valid_and_resumes_at_every_instant(root, writer, ending, lengths):
+    seen, ordinary = [], names(root)
+    for copy in instants(root, writer, ending):
         ticks = kept_ticks(copy)
         seen += [ticks] * (seen[-1:] != [ticks])
         with claim(copy, SPEC, resume=True), patch.object(os, "fsync"):
