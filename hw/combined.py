@@ -1,5 +1,6 @@
 """Two or more arms as one backend."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -14,6 +15,8 @@ from hw.surroundings import Surroundings
 from robot.backend import Backend, Observation
 from robot.errors import BackendFault, ConfigError
 from robot.spec import Array, RobotSpec
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -46,8 +49,23 @@ class Combined(Arm):
         self.instruction = " ".join(dict.fromkeys(arm.instruction for arm in arms.values())).strip()
         self.max_ticks = max((arm.max_ticks for arm in arms.values() if arm.max_ticks), default=None)
         self.start_pose = self._prefixed(lambda arm: arm.start_pose)
+        self.starts_as_trained = all(arm.starts_as_trained for arm in arms.values())
+        if not self.starts_as_trained and any(arm.starts_as_trained for arm in arms.values()):
+            log.warning(
+                "One arm has start_pose=null, so no arm goes to the policy's start. Give the others a "
+                "start_pose if they should move."
+            )
+        if any(arm.raised_pose for arm in arms.values()):
+            self.raised_pose = self._prefixed(_raised_pose)
         if all(arm.park_pose for arm in arms.values()):  # Or the one without would be released in mid-air.
             self.park_pose = self._prefixed(lambda arm: arm.park_pose)
+
+    def require_ready(self) -> None:
+        for name, arm in self._arms.items():
+            try:
+                arm.require_ready()
+            except ConfigError as error:
+                raise ConfigError(f"Arm '{name}': {error}") from error
 
     def engage(self) -> None:
         for name, arm in self._arms.items():
@@ -66,12 +84,17 @@ class Combined(Arm):
             with _naming(name):
                 parts[name] = arm.observe()
         state = np.concatenate([part.state for part in parts.values()])
-        shared = self.surroundings.observe(state, min(part.capture_ns for part in parts.values()))
+        newest = [part.state if part.newest_state is None else part.newest_state for part in parts.values()]
+        # The joints have a time of their own, so that one arm's stale camera does not make them seem old.
+        state_ns = min(part.capture_ns if part.state_ns is None else part.state_ns for part in parts.values())
+        shared = self.surroundings.observe(state, state_ns)
         outcomes = [part.success for part in parts.values()]
         return replace(
             shared,
             images={**shared.images, **_flatten({name: part.images for name, part in parts.items()})},
             image_ns={**shared.image_ns, **_flatten({name: part.image_ns for name, part in parts.items()})},
+            capture_ns=min(part.capture_ns for part in (shared, *parts.values())),
+            newest_state=np.concatenate(newest),
             success=False if False in outcomes else (all(outcomes) or None),
         )
 
@@ -113,6 +136,12 @@ def _require_alike(arms: Mapping[str, Backend]) -> RobotSpec:
             listed = ", ".join(f"{name} has {value}" for name, value in values.items())
             raise ConfigError(f"All arms need the same {key}, but {listed}.")
     return next(iter(arms.values())).spec
+
+
+def _raised_pose(arm: Backend) -> Mapping[str, float]:
+    """An arm without one passes through its start pose as it would alone, and keeps its grip."""
+    grippers = {channel.name for channel in arm.spec.action if channel.is_gripper}
+    return arm.raised_pose or {name: at for name, at in arm.start_pose.items() if name not in grippers}
 
 
 def _flatten(by_arm: Mapping[str, Mapping[str, T]]) -> dict[str, T]:

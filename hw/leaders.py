@@ -45,7 +45,12 @@ class Leaders(Pilot):
     def steer(self, observation: Observation) -> Array:
         command = np.zeros(sum(map(len, self._actions.values())))
         for name, arm in self._arms.items():
-            seen = replace(observation, state=observation.state[self._states[name]])
+            own, newest = self._states[name], observation.newest_state
+            seen = replace(
+                observation,
+                state=observation.state[own],
+                newest_state=None if newest is None else newest[own],
+            )
             command[self._actions[name]] = arm.steer(seen)
         return command
 

@@ -1,12 +1,15 @@
 import time
 from contextlib import closing
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from hw.combined import Combined
+from hw.leaders import Leaders
 from robot import Backend, Channel, Observation, RobotSpec
 from robot.cli.config import build, compose, to_plain
+from robot.control.pilot import Pilot
 from robot.errors import BackendFault, ConfigError
 from robot.spec import names
 from robot.testing import BackendContract
@@ -90,6 +93,38 @@ def test_it_parks_only_if_every_arm_can():
 )
 def test_it_succeeds_when_every_arm_does(left, right, both):
     assert Combined({"left": Stub(success=left), "right": Stub(success=right)}).observe().success is both
+
+
+def test_the_joints_keep_their_own_time_and_newest_values_when_a_camera_is_stale():
+    left, right, plain = Stub(), Stub(), Stub("a")
+    left.observe = lambda: Observation(np.zeros(2), {}, 100, state_ns=900, newest_state=np.array([1.0, 2]))
+    right.observe = lambda: Observation(np.ones(2), {}, 700, state_ns=800, newest_state=np.array([3.0, 4]))
+    plain.observe = lambda: Observation(np.array([5.0]), {}, 850)
+    seen = Combined({"left": left, "right": right, "plain": plain}).observe()
+    assert (seen.capture_ns, seen.state_ns) == (100, 800)
+    assert (seen.state.tolist(), seen.newest_state.tolist()) == ([0, 0, 1, 1, 5], [1, 2, 3, 4, 5])
+
+
+def test_poses_and_readiness_come_from_every_arm(caplog):
+    left, right = Stub(), Stub()
+    left.raised_pose, right.start_pose = {"a": 0.5}, {"b": 0.25}
+    left.starts_as_trained = right.starts_as_trained = True
+    both = Combined({"left": left, "right": right})
+    assert both.starts_as_trained and both.raised_pose == {"left_a": 0.5, "right_b": 0.25}
+    both.require_ready()
+    right.require_ready = Mock(side_effect=ConfigError("too hot."))
+    with pytest.raises(ConfigError, match="Arm 'right': too hot"):
+        both.require_ready()
+    assert not Combined({"left": left, "free": Stub()}).starts_as_trained
+    assert "start_pose=null" in caplog.text
+
+
+def test_each_leader_sees_only_its_own_newest_joints():
+    arms = {name: Mock(Pilot, needs_keys=False, **{"steer.return_value": 0}) for name in ("left", "right")}
+    leaders = Leaders(arms)
+    leaders.attach(PAIR)
+    leaders.steer(Observation(np.zeros(12), {}, 0, newest_state=np.arange(12.0)))
+    assert arms["right"].steer.call_args.args[0].newest_state.tolist() == [6, 7, 8, 9, 10, 11]
 
 
 def test_any_mix_is_a_list_of_backends(tmp_path):
