@@ -59,8 +59,7 @@ class Surroundings:
         self.instruction: str = self._feed.instruction if self._feed else ""
         self.max_ticks: int | None = self._feed.max_ticks if self._feed else None
         self.details: Mapping[str, str] = ({"feed": str(feed)} if feed else {}) | {
-            f"camera {each.name}": f"{each.settings.device}, {each.fps:.1f} frames a second"
-            for each in self._captures
+            key: value for each in self._captures for key, value in each.details.items()
         }
 
     def observe(self, state: Array, capture_ns: int) -> Observation:

@@ -23,7 +23,7 @@ SLOWEST_SHARE = 0.75
 """A camera is too slow below this share of the rate that is asked of it."""
 CAUSES = (
     "Check its cable, and that no other program took it. Cameras on one USB hub can run out of bandwidth: "
-    "use separate sockets, a smaller size or fourcc=MJPG."
+    "use separate sockets or a smaller size, and leave fourcc unset or MJPG."
 )
 _TURNS = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
 
@@ -50,6 +50,11 @@ class Capture:
         self._thread.start()
         atexit.register(self.close)  # A thread left inside OpenCV can crash Python's exit.
 
+    @property
+    def details(self) -> dict[str, str]:
+        found = {f"camera {self.name}": f"{self.settings.device}, {self.fps:.1f} frames a second"}
+        return found | ({f"camera {self.name} format": self._source.fourcc} if self._source.fourcc else {})
+
     def verify(self, rate_hz: float) -> Camera:
         """Measure the real size and rate, since a driver quietly picks others than those requested."""
         frames = self._first_frames(1 if isinstance(self._source, Replay) else HISTORY)
@@ -60,9 +65,11 @@ class Capture:
         height, width = frames[-1].image.shape[:2]
         self._require_size(*((height, width) if self.settings.rotate % 180 else (width, height)))
         if self.settings.fps and self.fps < SLOWEST_SHARE * self.settings.fps:
+            as_format = f", as {self._source.fourcc}" if self._source.fourcc else ""
             raise ConfigError(
-                f"Camera '{self.name}' gives {self.fps:.1f} frames a second, not {self.settings.fps:g}. "
-                "Try fourcc=MJPG, a smaller size, more light, or a USB socket of its own."
+                f"Camera '{self.name}' gives {self.fps:.1f} frames a second, not {self.settings.fps:g}"
+                f"{as_format}. Try a smaller size, more light, or a USB socket of its own. Without "
+                "fourcc, a camera uses MJPG if it can."
             )
         if self.fps < SLOWEST_SHARE * rate_hz:
             log.warning(

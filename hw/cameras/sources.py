@@ -1,5 +1,6 @@
 """Where pictures come from: a live device, or a video file that stands in for one."""
 
+import logging
 import threading
 import time
 
@@ -8,6 +9,8 @@ import cv2
 from hw.cameras.settings import CameraSettings
 from robot.errors import ConfigError
 
+log = logging.getLogger(__name__)
+
 
 class Live:
     """A Video4Linux device, or a named pipe that carries a video stream."""
@@ -15,9 +18,12 @@ class Live:
     def __init__(self, name: str, settings: CameraSettings) -> None:
         device = settings.device
         self.ended = False
+        self.fourcc: str | None = None
+        """The pixel format that a device has chosen."""
         if device.is_char_device():
             self.video = cv2.VideoCapture(str(device.resolve()), cv2.CAP_V4L2)
-            self._request(settings)
+            if self.video.isOpened():
+                self._negotiate(name, settings)
         else:
             self.video = cv2.VideoCapture(str(device.absolute()), cv2.CAP_FFMPEG)
         if not self.video.isOpened():
@@ -33,9 +39,29 @@ class Live:
     def rewind(self) -> None:
         """Start an episode."""
 
-    def _request(self, settings: CameraSettings) -> None:
-        if settings.fourcc:  # First, since the sizes and rates on offer depend on it.
-            self.video.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*settings.fourcc.upper()))
+    def _negotiate(self, name: str, settings: CameraSettings) -> None:
+        """MJPG is tried first, since two uncompressed cameras can exceed one USB bus's bandwidth."""
+        own, wanted = self._format(), (settings.fourcc or "MJPG").upper()
+        self._request(wanted, settings)
+        if settings.fourcc is None and own and own != wanted and not self._gives(wanted, settings):
+            self._request(own, settings)
+            if not self._gives(own, settings):  # Neither fits, and MJPG offers the higher rates.
+                self._request(wanted, settings)
+        self.fourcc = self._format()
+        if settings.fourcc and self.fourcc != wanted:
+            log.warning("Camera '%s' gives %s, not %s.", name, self.fourcc or "another format", wanted)
+
+    def _format(self) -> str:
+        code = max(0, int(self.video.get(cv2.CAP_PROP_FOURCC)))
+        return code.to_bytes(4, "little").decode("ascii", "replace").strip("\0")
+
+    def _gives(self, fourcc: str, settings: CameraSettings) -> bool:
+        sizes = ((cv2.CAP_PROP_FRAME_WIDTH, settings.width), (cv2.CAP_PROP_FRAME_HEIGHT, settings.height))
+        return self._format() == fourcc and all(size in (None, self.video.get(key)) for key, size in sizes)
+
+    def _request(self, fourcc: str, settings: CameraSettings) -> None:
+        # First, since the sizes and rates on offer depend on it.
+        self.video.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*fourcc))
         for key, value in (
             (cv2.CAP_PROP_FRAME_WIDTH, settings.width),
             (cv2.CAP_PROP_FRAME_HEIGHT, settings.height),

@@ -2,12 +2,14 @@ import logging
 import time
 from contextlib import closing
 
+import cv2
 import numpy as np
 import pytest
 
 from hw.cameras import settings
 from hw.cameras.capture import Frame
 from hw.cameras.matching import Matcher
+from hw.cameras.sources import Live
 from hw.surroundings import Surroundings
 from robot.cli.config import compose, to_plain
 from robot.errors import BackendFault, ConfigError
@@ -176,3 +178,40 @@ def test_cameras_are_added_on_the_command_line():
         "side": {"path": "/x", "fps": 15, "rotate": 90},
         "top": {"path": "3", "width": 64},
     }
+
+
+class Device:
+    """Like a Video4Linux driver, it ignores a format that it lacks and picks the nearest width."""
+
+    def __init__(self, widths):
+        self._widths = {cv2.VideoWriter.fourcc(*name): offered for name, offered in widths.items()}
+        self._format, self._width = next(iter(self._widths)), 640
+
+    def isOpened(self):
+        return True
+
+    def set(self, key, value):
+        if key == cv2.CAP_PROP_FOURCC and value in self._widths:
+            self._format = value
+        wanted = value if key == cv2.CAP_PROP_FRAME_WIDTH else self._width
+        self._width = min(self._widths[self._format], key=lambda width: abs(width - wanted))
+
+    def get(self, key):
+        return float(self._format if key == cv2.CAP_PROP_FOURCC else self._width)
+
+
+@pytest.mark.parametrize(
+    ("widths", "keys", "chosen", "warns"),
+    [
+        ({"YUYV": [640], "MJPG": [640]}, {}, "MJPG", False),
+        ({"YUYV": [640]}, {}, "YUYV", False),
+        ({"YUYV": [320, 640], "MJPG": [640]}, {"width": 320}, "YUYV", False),
+        ({"YUYV": [640], "MJPG": [640]}, {"fourcc": "yuyv"}, "YUYV", False),
+        ({"YUYV": [640]}, {"fourcc": "MJPG"}, "YUYV", True),
+    ],
+)
+def test_a_device_is_asked_for_mjpg_first(monkeypatch, caplog, widths, keys, chosen, warns):
+    monkeypatch.setattr(cv2, "VideoCapture", lambda *_: Device(widths))
+    source = Live("front", settings.CameraSettings("/dev/null", **keys))
+    assert (source.fourcc, source.video.get(cv2.CAP_PROP_FRAME_WIDTH)) == (chosen, keys.get("width", 640))
+    assert ("gives YUYV, not MJPG" in caplog.text) == warns
