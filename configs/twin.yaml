@@ -15,6 +15,7 @@ silence: null  # A joint whose servo neither hears nor answers
 overload: null  # A joint whose servo reports an overload
 overheat: null  # A joint whose servo overheats and loses its torque
 brown_out: null  # A joint whose servo restarts
+old_firmware: null  # A joint whose Feetech servo has an older firmware than the others
 freeze: null  # A camera whose picture stops changing
 unplug: false  # Pull the USB cable
 after_s: null  # Begin the faults this long after the torque first comes on, and not at once

@@ -1,14 +1,20 @@
 """What all physical backends share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
 
 from hw.surroundings import Surroundings
+from hw.units import check_position
 from robot.backend import Backend
-from robot.errors import ConfigError, unknown_name
+from robot.errors import BackendFault, ConfigError, unknown_name
 from robot.spec import RobotSpec
+
+NOT_GIVEN: Mapping[str, float] = MappingProxyType({})
+"""The default of a pose. None is the user's request to have no such pose."""
 
 
 class Arm(Backend):
@@ -34,6 +40,27 @@ class Arm(Backend):
     def close(self) -> None:
         self.surroundings.close()
 
+    def _set_poses(
+        self,
+        start: Mapping[str, Any] | None,
+        raised: Mapping[str, Any] | None,
+        park: Mapping[str, Any] | None,
+    ) -> None:
+        """Take the configured poses, once `spec` is known."""
+        self.start_pose = read_pose("start_pose", start, self.spec)
+        self.starts_as_trained = start is not None
+        self.raised_pose = read_pose("raised_pose", raised, self.spec)
+        self.park_pose = read_pose("park_pose", park, self.spec)
+
+
+@contextmanager
+def before_any_motion() -> Iterator[None]:
+    """A fault that is found before the arm is powered is a mistake in the set-up."""
+    try:
+        yield
+    except BackendFault as error:
+        raise ConfigError(str(error)) from error
+
 
 def read_pose(key: str, pose: Mapping[str, Any] | None, spec: RobotSpec) -> dict[str, float]:
     """A configured pose, checked against the arm's joints and their ranges."""
@@ -47,5 +74,6 @@ def read_pose(key: str, pose: Mapping[str, Any] | None, spec: RobotSpec) -> dict
             raise unknown_name(f"joint of {key}", name, channels)
         low, high = channels[name].low, channels[name].high
         if low is not None and high is not None and not low <= value <= high:
+            check_position(f"{key}.{name}", value, channels[name].unit)
             raise ConfigError(f"{key}.{name} must be from {low:.3f} to {high:.3f}, not {value}.")
     return values

@@ -9,8 +9,9 @@ from typing import Any, Literal
 import numpy as np
 import trossen_arm
 
-from hw.arm import Arm, read_pose
+from hw.arm import NOT_GIVEN, Arm, before_any_motion
 from hw.surroundings import Surroundings
+from hw.units import check_rates
 from robot.backend import Observation
 from robot.errors import BackendFault, ConfigError, PolicyLoopError
 from robot.spec import OPENING, Array, Channel, RobotSpec, require_positive
@@ -32,12 +33,14 @@ class WidowXAI(Arm):
         clear_error: bool = False,
         cameras: Mapping[str, Any] | None = None,
         latency_ms: float = 0.0,
-        start_pose: Mapping[str, float] | None = None,
+        start_pose: Mapping[str, float] | None = NOT_GIVEN,
         park_pose: Mapping[str, float] | None = None,
+        raised_pose: Mapping[str, float] | None = None,
     ) -> None:
         for key, value in {"max_speed": max_speed, "timeout_s": timeout_s}.items():
             require_positive(key, value)
         require_positive("max_acceleration", max_acceleration)
+        check_rates("the arm", max_speed, max_acceleration)
         try:
             self._address = str(ipaddress.IPv4Address(address))
         except ValueError as error:
@@ -61,9 +64,12 @@ class WidowXAI(Arm):
                 action=channels,
                 cameras=surroundings.cameras,
             )
-            self.start_pose = read_pose("start_pose", start_pose, self.spec)
-            self.park_pose = read_pose("park_pose", park_pose, self.spec)
+            self._set_poses(start_pose, raised_pose, park_pose)
             self._opened = opened.pop_all()
+
+    def require_ready(self) -> None:
+        with before_any_motion():
+            self._read()
 
     def engage(self) -> None:
         if not self._engaged:

@@ -16,7 +16,9 @@ from tests.compatibility.test_stored_files import STORED
 
 ARM = describe("so101")
 ENTRY = {"drive_mode": 0, "homing_offset": -12, "range_min": 900, "range_max": 3000}
-CALIBRATION = json.dumps({name: {"id": joint.id, **ENTRY} for name, joint in ARM.joints.items()}, indent=1)
+ENTRIES = {name: {"id": joint.id, **ENTRY} for name, joint in ARM.joints.items()}
+ENTRIES["gripper"]["range_max"] = 2300
+CALIBRATION = json.dumps(ENTRIES, indent=1)
 FILES = {
     "arm.json": (CALIBRATION, lambda path: calibration.load(path, ARM)),
     "so101.yaml": ((SHIPPED / "so101.yaml").read_text(), lambda path: describe(str(path))),
@@ -95,7 +97,7 @@ def test_text_that_looks_like_a_number_survives_saving(tmp_path):
         ("arm.json", '"id": 3,', '"id": "three",', "'elbow_flex'.*id"),
         (layout.INFO, '"fps": 30', '"fps": Infinity', "fps"),
         (layout.INFO, '"dtype": "video"', '"dtype": 5', r"features\['observation.images.front'\]\.dtype"),
-        ("so101.yaml", "wrist_flex: 1.25", "wrist_flex: low", r"park_pose\['wrist_flex'\]"),
+        ("so101.yaml", "wrist_flex: 1.25", "wrist_flex: down", r"park_pose\['wrist_flex'\]"),
         ("so101.yaml", "id: 5", "id: 5\n    ID: 7", "'id' appears twice"),
         ("mine.yaml", "strategy: sync", "seed: 1\nSeed: 2", "'seed' appears twice"),
         ("mine.yaml", "_s: 3", "_s: 3\n  Stale_Limit_S: 4", "'stale_limit_s' appears twice"),

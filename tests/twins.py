@@ -11,10 +11,11 @@
         twin.silence("elbow_flex"), twin.overload("elbow_flex"), twin.overheat("elbow_flex")
         twin.move("elbow_flex", 0.5)         # by hand, without torque; also ("all", "low"), ("all", "high")
         twin.let_go(), twin.power_cycle(), twin.brown_out("elbow_flex")
+        twin.old_firmware("gripper")
         wait_until(lambda: twin.joints[2] > 0.4)
 
 An event's register is "goal_position" or "torque_enable".
-The arm starts folded and without torque. Its physics follows the wall clock, so wait for a pose.
+The arm starts folded, on its shoulder's stop, and without torque. Its physics follows the wall clock, so wait for a pose.
 """
 
 import time

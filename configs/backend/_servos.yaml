@@ -4,7 +4,8 @@ port: ???  # The serial port, such as /dev/ttyACM0
 calibration: null  # A LeRobot calibration file; null is PORT.json, which a twin writes
 id: null  # Instead of calibration: the id under which LeRobot keeps this arm's file
 joints: {}  # Changes to the arm's description, such as joints.elbow_flex.sign=-1
-start_pose: {}  # Changes to where episodes start, by joint; null starts wherever the arm is
+start_pose: {}  # Where episodes start, by joint. Other joints start as in the policy's training; null starts wherever the arm is
+raised_pose: {}  # Changes to the waypoint on the way to park_pose
 park_pose: {}  # Changes to where the arm can rest without torque; null if nowhere
 rate_hz: 30  # Ticks a second
 cameras: {}  # By name, such as cameras.front=/dev/video0

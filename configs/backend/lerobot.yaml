@@ -11,5 +11,6 @@ power_on_connect: false  # Accept that a robot without a serial servo bus may be
 cameras: {}  # NAME: PATH, or NAME: {path, width, height, fps, ...}; see docs/cameras.md
 feed: null  # A twin's cameras and outcome. With no cameras, PORT.feed is used if it exists
 latency_ms: 0.0  # How late the joint readings are
-start_pose: {}  # JOINT: radians, reached slowly before each episode
+start_pose: {}  # JOINT: radians, reached slowly before each episode. Other joints start as in the policy's training; null starts wherever the arm is
+raised_pose: {}  # JOINT: radians, a waypoint on the way to park_pose
 park_pose: {}  # JOINT: radians, where the arm can rest without torque

@@ -3,18 +3,20 @@ format: 1
 bus: feetech
 baud: 1000000
 lerobot_folders: [robots/so_follower, robots/so101_follower]
-joints:
-  shoulder_pan: &joint
+joints:  # The calibration's sweep gives the limits. Each travel is typical of published calibrations
+  shoulder_pan:
+    <<: &joint
+      model: sts3215
+      max_speed: 4
+      max_acceleration: 90
+      settings: &gains {p_gain: 16, i_gain: 0, d_gain: 32, acceleration_limit: 254, acceleration: 254}
     id: 1
-    model: sts3215
-    range: [-1.91986, 1.91986]
-    max_speed: 4
-    max_acceleration: 90
+    travel: 4.18
+    offset: 0
     positive: clockwise as seen from above
-    settings: &gains {p_gain: 16, i_gain: 0, d_gain: 32, acceleration_limit: 254, acceleration: 254}
-  shoulder_lift: {<<: *joint, id: 2, range: [-1.74533, 1.74533], positive: forwards}
-  elbow_flex: {<<: *joint, id: 3, range: [-1.69, 1.69], positive: downwards}
-  wrist_flex: {<<: *joint, id: 4, range: [-1.65806, 1.65806], positive: downwards}
+  shoulder_lift: {<<: *joint, id: 2, travel: 3.68, offset: 0, positive: forwards}
+  elbow_flex: {<<: *joint, id: 3, travel: 3.39, offset: 0, positive: downwards}
+  wrist_flex: {<<: *joint, id: 4, travel: 3.59, offset: 0, positive: downwards}
   wrist_roll:
     <<: *joint
     id: 5
@@ -25,6 +27,7 @@ joints:
     id: 6
     model: sts3215
     gripper: true
+    travel: 2.25
     max_speed: 2.08348  # The other joints' limits, over the jaw's 1.92 rad
     max_acceleration: 46.8784
     positive: open
@@ -33,7 +36,8 @@ joints:
 zero_pose: >-
   facing forwards, the upper arm upright, the forearm and the hand level, and the jaws closed with the
   moving one on top
-start_pose:  # The middle of where pick_place starts
-  {shoulder_pan: 0, shoulder_lift: -0.902, elbow_flex: 0.615, wrist_flex: 1.546, wrist_roll: -1.522, gripper: 0.25}
-park_pose:  # Folded, with the fingertips just above the table
-  {shoulder_pan: 0, shoulder_lift: -1.74, elbow_flex: 1.57, wrist_flex: 1.25, wrist_roll: -1.522}
+# No pose turns wrist_roll, since LeRobot's calibration leaves its zero wherever the hand happened to be
+raised_pose:  # Half folded, with the hand clear of the table
+  {shoulder_pan: 0, shoulder_lift: -0.902, elbow_flex: 0.615, wrist_flex: 1.546}
+park_pose:  # Folded, with the upper arm on its stop and the fingertips just above the table
+  {shoulder_pan: 0, shoulder_lift: low, elbow_flex: 1.6, wrist_flex: 1.25}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hw.arm import Arm, read_pose
+from hw.arm import NOT_GIVEN, Arm, before_any_motion
 from hw.lerobot_adapter.connection import Connection
 from hw.lerobot_adapter.joints import read_joints
 from hw.lerobot_adapter.robots import make_robot, reporting
@@ -36,8 +36,9 @@ class LeRobotArm(Arm):
         cameras: Mapping[str, Any] | None = None,
         feed: str | None = None,
         latency_ms: float = 0.0,
-        start_pose: Mapping[str, float] | None = None,
+        start_pose: Mapping[str, float] | None = NOT_GIVEN,
         park_pose: Mapping[str, float] | None = None,
+        raised_pose: Mapping[str, float] | None = None,
     ) -> None:
         for key, value in {"robot": robot, "joints": joints, "fixed": fixed}.items():
             if not isinstance(value, Mapping | None):
@@ -49,6 +50,7 @@ class LeRobotArm(Arm):
         self._own_cameras = _own_cameras(self._robot.observation_features, driven)
         self._connection = Connection(self._robot)
         self._connection.require_units({joint.channel.name: joint.unit for joint in self._joints})
+        self._connection.check_sweeps({joint.channel.name: joint.travel for joint in self._joints})
         self._engaged, self._retries = False, 0
         with ExitStack() as opened:
             surroundings = Surroundings(cameras, feed, rate_hz, (robot or {}).get("port"), latency_ms)
@@ -59,12 +61,16 @@ class LeRobotArm(Arm):
             self.spec = RobotSpec(
                 name=type, rate_hz=rate_hz, state=channels, action=channels, cameras=seen_by
             )
-            self.start_pose = read_pose("start_pose", start_pose, self.spec)
-            self.park_pose = read_pose("park_pose", park_pose, self.spec)
+            self._set_poses(start_pose, raised_pose, park_pose)
             opened.callback(self._connection.close)
             with reporting(f"connect to {type}", ConfigError):
                 self._connection.open(power_on_connect)
             self._opened = opened.pop_all()
+
+    def require_ready(self) -> None:
+        if not self._engaged:
+            with before_any_motion(), reporting("read the robot (check its power and cables)"):
+                self._connection.read_poses_in_range()
 
     def engage(self) -> None:
         if not self._engaged:

@@ -7,11 +7,15 @@ it. So where the robot has serial servo buses, those are opened alone until the 
 import fcntl
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
+from msgspec.structs import replace
+
 from hw.lerobot_adapter.robots import parts_of
+from hw.servos.description import shipped_for
+from hw.servos.travel import WHOLE_ENCODER, check_sweep
 from robot.errors import BackendFault, ConfigError
 
 log = logging.getLogger(__name__)
@@ -41,12 +45,29 @@ class Connection:
 
     def require_units(self, units: Mapping[str, str]) -> None:
         """Degrees and -100..100 look alike, so check the declared units where a bus tells its own."""
-        for part in parts_of(self._robot):
-            prefix = next((f"{key[:-4]}_" for key, item in vars(self._robot).items() if item is part), "")
-            for name, motor in part.bus.motors.items() if getattr(part, "bus", None) in self._buses else ():
+        for prefix, part in self._parts_with_a_bus():
+            for name, motor in part.bus.motors.items():
                 used = _UNITS[motor.norm_mode.name]
                 if (declared := units.get(prefix + name, used)) != used:
                     raise ConfigError(f"LeRobot gives '{prefix}{name}' in the unit {used}, not {declared}.")
+
+    def check_sweeps(self, travels: Mapping[str, float | None]) -> None:
+        """Check the calibration of each part that is one of our arms too, since its stops are known."""
+        for prefix, part in self._parts_with_a_bus():
+            arm = shipped_for(f"robots/{part.name}")
+            for name, entry in part.bus.calibration.items():
+                if arm is not None and name in arm.joints:
+                    joint = arm.joints[name]
+                    joint = replace(joint, travel=travels.get(prefix + name) or joint.travel)
+                    ends = entry.range_min, entry.range_max
+                    if warning := check_sweep(prefix + name, joint, *ends, str(part.calibration_fpath)):
+                        log.warning("%s", warning)
+                elif prefix + name in travels and entry.range_max - entry.range_min >= WHOLE_ENCODER:
+                    log.warning(
+                        "In %s, '%s' spans the whole encoder. If that joint has stops, calibrate again.",
+                        part.calibration_fpath,
+                        prefix + name,
+                    )
 
     def open(self, may_power: bool) -> None:
         for bus in self._buses:
@@ -68,12 +89,19 @@ class Connection:
                 "Check backend.robot.id, or run lerobot-calibrate."
             )
 
-    def engage(self) -> None:
+    def read_poses_in_range(self) -> list[dict[str, int]]:
+        """Each bus's present ticks. A pose from which the arm would jump is a fault."""
         if self._whole:
-            return
+            return []
         poses = [bus.sync_read("Present_Position", normalize=False, num_retry=2) for bus in self._buses]
         for bus, pose in zip(self._buses, poses, strict=True):
             _require_in_range(bus.calibration, pose)
+        return poses
+
+    def engage(self) -> None:
+        if self._whole:
+            return
+        poses = self.read_poses_in_range()
         # connect() drops the torque for a moment, which would let a raised arm sag.
         if all(
             all(bus.sync_read("Torque_Enable", normalize=False, num_retry=2).values()) for bus in self._buses
@@ -98,6 +126,15 @@ class Connection:
             if self._whole and self._robot.is_connected:
                 self._robot.disconnect()
             self._close_devices()
+
+    def _parts_with_a_bus(self) -> Iterator[tuple[str, Any]]:
+        """Each with the prefix of its joints' names, such as "left_" for `left_arm`."""
+        for part in parts_of(self._robot):
+            if getattr(part, "bus", None) in self._buses:
+                yield (
+                    next((f"{key[:-4]}_" for key, item in vars(self._robot).items() if item is part), ""),
+                    part,
+                )
 
     def _close_devices(self) -> None:
         with ExitStack() as pending:

@@ -8,8 +8,9 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from hw.settings import parse
+from hw.units import check_position, check_rates
 from robot.errors import ConfigError, unknown_name
-from robot.spec import OPENING, Channel
+from robot.spec import OPENING, Channel, require_positive
 
 _ENDS = {"centered": (-100.0, 100.0), "percent": (0.0, 100.0)}
 _UNITS = ("deg", "rad", "m", *_ENDS)
@@ -26,6 +27,8 @@ class Declared(Struct, frozen=True):
     offset: float = 0.0
     max_speed: float | None = None
     max_acceleration: float | None = None
+    travel: float | None = None
+    """Radians between its stops, where an SO or Koch arm has been modified."""
 
     def __post_init__(self) -> None:
         if self.unit not in _UNITS:
@@ -34,6 +37,8 @@ class Declared(Struct, frozen=True):
             raise ConfigError("range and offset must be finite.")
         if self.range and self.range[0] == self.range[1]:
             raise ConfigError("The two ends of range must differ.")
+        if self.travel is not None:
+            require_positive("travel", self.travel)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +50,7 @@ class Joint:
     channel: Channel
     scale: float
     shift: float
+    travel: float | None
 
 
 def read_joints(
@@ -86,6 +92,11 @@ def _joint(name: str, feature: str, given: Declared, max_speed: float, max_accel
         raise ConfigError(f"Joint '{name}' is in metres, so it needs a max_speed of its own.")
     speed = max_speed if given.max_speed is None else given.max_speed
     acceleration = max_acceleration if given.max_acceleration is None else given.max_acceleration
+    check_rates(f"'{name}'", speed, acceleration, unit)
+    check_position(f"The offset of '{name}'", given.offset, unit)
+    check_position(f"The travel of '{name}'", given.travel)
+    if given.unit == "rad":
+        check_position(f"The range of '{name}'", span)
     scale = (ours[1] - ours[0]) / (theirs[1] - theirs[0])
     channel = Channel(name, unit, min(ours), max(ours), speed, acceleration)
-    return Joint(feature, given.unit, channel, scale, ours[0] - scale * theirs[0])
+    return Joint(feature, given.unit, channel, scale, ours[0] - scale * theirs[0], given.travel)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from hw.arm import Arm
+from hw.arm import NOT_GIVEN, Arm, before_any_motion
 from hw.servos import torque
-from hw.servos.description import describe
+from hw.servos.description import End, describe
 from hw.servos.goals import Goals
 from hw.servos.port import Unplugged
 from hw.servos.servos import Servos
@@ -20,8 +20,6 @@ from robot.errors import BackendFault
 from robot.spec import Array, RobotSpec
 
 log = logging.getLogger(__name__)
-
-_AS_DESCRIBED: Mapping[str, float] = {}
 
 
 class ServoArm(Arm):
@@ -35,8 +33,9 @@ class ServoArm(Arm):
         id: str | None = None,
         *,
         joints: Mapping[str, Any] | None = None,
-        start_pose: Mapping[str, float] | None = _AS_DESCRIBED,
-        park_pose: Mapping[str, float] | None = _AS_DESCRIBED,
+        start_pose: Mapping[str, float] | None = NOT_GIVEN,
+        raised_pose: Mapping[str, float] | None = NOT_GIVEN,
+        park_pose: Mapping[str, float | End] | None = NOT_GIVEN,
         rate_hz: float = 30.0,
         cameras: Mapping[str, Any] | None = None,
         feed: str | None = None,
@@ -45,7 +44,9 @@ class ServoArm(Arm):
         fault_after_ticks: int = 15,
         max_temperature_c: float = 65.0,
     ) -> None:
-        description = describe(arm, joints=joints, start_pose=start_pose, park_pose=park_pose)
+        description = describe(
+            arm, joints=joints, start_pose=start_pose, raised_pose=raised_pose, park_pose=park_pose
+        )
         self._engaged = False
         self._watchdog_trips = 0
         self._heard_at = time.monotonic()
@@ -62,6 +63,8 @@ class ServoArm(Arm):
             )
             opened.callback(servos.bus.port.close)
             self.start_pose = servos.scale.start_pose(description.start_pose)
+            self.starts_as_trained = description.start_pose is not None
+            self.raised_pose = servos.scale.raised_pose(description.raised_pose)
             self.park_pose = servos.scale.park_pose(description.park_pose)
             super().__init__(Surroundings(cameras, feed, rate_hz, port, latency_ms), servos.details)
             opened.callback(self.surroundings.close)
@@ -71,6 +74,10 @@ class ServoArm(Arm):
             )
             servos.find_pose()  # Cameras are slow to start, and the first reading may have to stand in.
             self._opened = opened.pop_all()
+
+    def require_ready(self) -> None:
+        with before_any_motion():
+            torque.require_ready(self._servos)
 
     def engage(self) -> None:
         """A later call changes only servos that have since tripped their watchdog, or lost a setting."""

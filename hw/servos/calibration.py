@@ -12,6 +12,7 @@ from msgspec import Struct
 from hw.servos.bus import Bus
 from hw.servos.description import Description
 from hw.servos.registers import TURN
+from hw.servos.travel import check_sweep
 from robot.errors import ConfigError
 from robot.files import read_json, write_atomically
 from robot.spelling import fold_fields, fold_names
@@ -72,11 +73,18 @@ def load(path: Path, arm: Description) -> Calibration:
             )
         if entry.drive_mode not in (0, 1) or entry.homing_offset not in arm.family["homing_offset"].values:
             raise ConfigError(f"{path} gives '{name}' a drive_mode or homing_offset that no servo can hold.")
+        if warning := check_sweep(name, arm.joints[name], entry.range_min, entry.range_max, str(path)):
+            log.warning("%s", warning)
     return {name: entries[name] for name in arm.joints}
 
 
 def _joints(path: Path, arm: Description) -> dict[str, object]:
     content = read_json(path, dict[str, object])
+    if any(key.lower() == "homing_offset" and isinstance(value, list) for key, value in content.items()):
+        raise ConfigError(
+            f"{path} is in LeRobot's older format, with one list for each field. It records no joint ranges, "
+            "so it cannot be converted. Calibrate again with `policyloop calibrate` or `lerobot-calibrate`."
+        )
     try:
         return fold_names(content, arm.joints)
     except ConfigError as error:

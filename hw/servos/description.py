@@ -1,25 +1,32 @@
 """What an arm is made of, as its YAML file says."""
 
+import logging
 import math
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
 from hw.servos.registers import FAMILIES, Family
+from hw.units import MOST_RAD, check_position, check_rates
 from robot.errors import ConfigError, unknown_name
 from robot.files import read_text
 from robot.lenient import to_type
-from robot.spec import OPENING, Channel
+from robot.spec import OPENING, Channel, require_positive
 from robot.spelling import fold_fields, fold_names
 from robot.yaml_files import parse_yaml
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 SHIPPED = Path(__file__).resolve().parents[1] / "arms"
 _TEXT_KEYS = ("name", "positive", "zero_pose")
+_POSES = ("start_pose", "raised_pose", "park_pose")
 T = TypeVar("T", bound=Struct)
+End = Literal["low", "high"]
+"""An end of a joint's calibrated sweep."""
 
 
 class Joint(Struct, frozen=True, omit_defaults=True):
@@ -30,6 +37,9 @@ class Joint(Struct, frozen=True, omit_defaults=True):
     max_speed: float
     max_acceleration: float
     range: tuple[float, float] | None = None
+    """Narrows the limits that the calibration's sweep gives."""
+    travel: float | None = None
+    """The usual angle between its stops, in radians for a gripper too. A sweep is checked against it."""
     sign: int = 1
     offset: float | None = None
     """The angle at the middle of the calibration's sweep. By default it is the middle of `range`."""
@@ -44,10 +54,13 @@ class Joint(Struct, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "model", self.model.lower())
 
+    @property
+    def unit(self) -> str:
+        return OPENING if self.gripper else "rad"
+
     def channel(self, name: str) -> Channel:
         low, high = self.range or (None, None)
-        unit = OPENING if self.gripper else "rad"
-        return Channel(name, unit, low, high, self.max_speed, self.max_acceleration)
+        return Channel(name, self.unit, low, high, self.max_speed, self.max_acceleration)
 
 
 class Description(Struct, frozen=True, omit_defaults=True):
@@ -56,8 +69,10 @@ class Description(Struct, frozen=True, omit_defaults=True):
     bus: str
     baud: Annotated[int, Meta(gt=0)]
     joints: Annotated[dict[str, Joint], Meta(min_length=1)]
-    start_pose: dict[str, float] | None = None
-    park_pose: dict[str, float] | None = None
+    start_pose: dict[str, float] | None = {}
+    """Joints that are left out start where the policy's training did. None starts wherever the arm is."""
+    raised_pose: dict[str, float] | None = None
+    park_pose: dict[str, float | End] | None = None
     zero_pose: str = "the pose in which every joint of its model is at zero"
     lerobot_folders: tuple[str, ...] = ()
 
@@ -81,7 +96,9 @@ def describe(arm: str, **changes: Any) -> Description:
             raise ConfigError("'joints' must name each joint, with its id, model and limits.")
         for name in joints.keys() - content["joints"].keys():
             raise unknown_name("joint", name, content["joints"])
-        content = _changed(content, {**changes, "joints": joints})
+        given = {key: value for key, value in changes.items() if value != {}}  # It must not undo a null.
+        content = _changed(content, {**given, "joints": joints})
+        content["park_pose"] = _read_ends(content.get("park_pose"))
         content["joints"] = {name: _convert(item, Joint, name) for name, item in content["joints"].items()}
         content["bus"] = str(content.get("bus", "")).lower()
         description = _convert(content, Description, "the arm")
@@ -89,6 +106,26 @@ def describe(arm: str, **changes: Any) -> Description:
     except ConfigError as error:
         raise ConfigError(f"In the arm '{arm}': {error}") from error
     return description
+
+
+def shipped_for(lerobot_folder: str) -> Description | None:
+    """The shipped arm whose calibrations LeRobot keeps in this folder."""
+    arms = (describe(path.stem) for path in sorted(SHIPPED.glob("*.yaml")))
+    return next((arm for arm in arms if lerobot_folder in arm.lerobot_folders), None)
+
+
+def _read_ends(pose: Any) -> Any:
+    """Tell the words for a sweep's ends, in any letter case, from numbers that are written as text."""
+    if not isinstance(pose, Mapping):
+        return pose
+    read: dict[str, str | float] = {}
+    for name, value in pose.items():
+        word = str(value).strip().lower()
+        try:
+            read[name] = word if word in ("low", "high") else to_type(value, float)
+        except msgspec.ValidationError as error:
+            raise ConfigError(f"park_pose[{name!r}] must be a number, low or high, not {value!r}.") from error
+    return read
 
 
 def _read(arm: str) -> dict[str, Any]:
@@ -129,7 +166,7 @@ def _fold_names(content: dict[str, Any], inherited: list[str]) -> None:
     joints = {}
     if isinstance(content.get("joints"), dict):
         joints = content["joints"] = fold_names(content["joints"], inherited)
-    for key in ("start_pose", "park_pose"):
+    for key in _POSES:
         if isinstance(content.get(key), dict):
             content[key] = fold_names(content[key], [*inherited, *joints])
     for joint in joints.values():
@@ -170,11 +207,16 @@ def _check(arm: Description) -> None:
         raise ConfigError(f"Each joint needs an id of its own, not {ids}.")
     for name, joint in arm.joints.items():
         _check_joint(name, joint, arm.family)
-    for key, pose in (("start_pose", arm.start_pose), ("park_pose", arm.park_pose)):
-        for name, value in (pose or {}).items():
+    for key in _POSES:
+        for name, value in (getattr(arm, key) or {}).items():
             if name not in arm.joints:
                 raise unknown_name(f"joint of {key}", name, arm.joints)
-            if not math.isfinite(value):
+            if isinstance(value, str):
+                if arm.joints[name].full_turn:
+                    raise ConfigError(f"{key}.{name} must be a number, since that joint has no stops.")
+            elif math.isfinite(value):
+                check_position(f"{key}.{name}", value, arm.joints[name].unit)
+            else:
                 raise ConfigError(f"{key}.{name} must be a number, not {value}.")
 
 
@@ -184,6 +226,7 @@ def _check_joint(name: str, joint: Joint, family: Family) -> None:
         raise ConfigError(f"The sign of '{name}' must be 1 or -1, not {joint.sign}.")
     if joint.offset is not None and (joint.gripper or not math.isfinite(joint.offset)):
         raise ConfigError(f"The offset of '{name}' must be a finite angle, and a gripper has none.")
+    _check_units(name, joint)
     if joint.model not in family.models:
         raise unknown_name(f"model of {name}", joint.model, family.models)
     for key, value in joint.settings.items():
@@ -194,3 +237,16 @@ def _check_joint(name: str, joint: Joint, family: Family) -> None:
                 f"{values[0]} to {values[-1]}" if isinstance(values, range) else f"one of {list(values)}"
             )
             raise ConfigError(f"{key} of '{name}' must be {allowed}, not {value}.")
+
+
+def _check_units(name: str, joint: Joint) -> None:
+    if joint.travel is not None:
+        require_positive(f"The travel of '{name}'", joint.travel)
+    check_position(f"The range of '{name}'", joint.range, joint.unit)
+    check_position(f"The offset of '{name}'", joint.offset)
+    check_position(f"The travel of '{name}'", joint.travel)
+    check_rates(f"'{name}'", joint.max_speed, joint.max_acceleration, joint.unit)
+    if joint.range and joint.range[1] - joint.range[0] > MOST_RAD:
+        log.warning(
+            "The range of '%s', %g to %g radians, is over a turn. Is it in degrees?", name, *joint.range
+        )

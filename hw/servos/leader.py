@@ -64,7 +64,8 @@ class LeaderArm(Pilot):
 
     def steer(self, observation: Observation) -> Array:
         if self._offset is None:
-            self.take(observation.state[self._measured])
+            newest = observation.state if observation.newest_state is None else observation.newest_state
+            self.take(newest[self._measured])
         assert self._offset is not None
         with self._as_leader():
             self._servos.watch.poll()

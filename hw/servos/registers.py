@@ -1,9 +1,11 @@
 """The control tables of Feetech STS and Dynamixel X servos, under names that both share."""
 
+import math
 from dataclasses import dataclass
 
 TURN = 4096
 """Encoder ticks in one turn."""
+RAD_PER_TICK = 2 * math.pi / TURN
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class Family:
 FEETECH = Family(
     models={"sts3215": 777, "sts3250": 2825},
     own={
+        "firmware_major": Register(0),
+        "firmware_minor": Register(1),
         "model": Register(3, 2),
         "range_min": Register(9, 2),
         "range_max": Register(11, 2),

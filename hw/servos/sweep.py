@@ -1,7 +1,5 @@
 """Measuring a calibration: the middle pose, and then each joint's two stops."""
 
-import math
-
 from rich.table import Table
 
 from hw.servos.bus import Bus
@@ -9,13 +7,10 @@ from hw.servos.calibration import Calibration, Entry
 from hw.servos.description import Description
 from hw.servos.dialogue import Dialogue
 from hw.servos.registers import TURN
-from hw.servos.scale import RAD_PER_TICK
+from hw.servos.travel import check_sweep, least_ticks
 from robot.errors import ConfigError
 
 _MIDDLE = 2047
-_LEAST_TICKS = 200
-"""A joint that moved less, about 18 degrees, was only nudged."""
-_FULL_SHARE = 0.85
 
 
 def measure(bus: Bus, arm: Description, dialogue: Dialogue) -> Calibration:
@@ -27,7 +22,9 @@ def measure(bus: Bus, arm: Description, dialogue: Dialogue) -> Calibration:
         for joint in arm.joints.values():
             bus.set("drive_mode", joint.id, int(joint.reversed))
     offsets = _centre(bus)
-    sweep = _Sweep(bus, [joint.id for joint in arm.joints.values() if not joint.full_turn])
+    sweep = _Sweep(
+        bus, {joint.id: least_ticks(joint) for joint in arm.joints.values() if not joint.full_turn}
+    )
     request = f"Move each of these slowly to both of its stops: {bus.label(sweep.ids)}."
     while sweep.unswept:
         dialogue.ask(request, sweep.sample)
@@ -36,13 +33,8 @@ def measure(bus: Bus, arm: Description, dialogue: Dialogue) -> Calibration:
     for name, joint in arm.joints.items():
         low, high = sweep.ranges.get(joint.id, (0, TURN - 1))
         calibration[name] = Entry(joint.id, int(joint.reversed), offsets[joint.id], low, high)
-        if joint.range and not joint.gripper:
-            swept, whole = (high - low) * RAD_PER_TICK, joint.range[1] - joint.range[0]
-            if swept < _FULL_SHARE * whole:
-                dialogue.say(
-                    f"Warning: {name} swept {math.degrees(swept):.0f} of its {math.degrees(whole):.0f} "
-                    "degrees. If it missed a stop, its zero is off: calibrate again."
-                )
+        if warning := check_sweep(name, joint, low, high, "this calibration"):
+            dialogue.say(f"Warning: {warning}")
     return calibration
 
 
@@ -61,15 +53,16 @@ def _centre(bus: Bus) -> dict[int, int]:
 
 
 class _Sweep:
-    def __init__(self, bus: Bus, ids: list[int]) -> None:
+    def __init__(self, bus: Bus, least_ticks: dict[int, float]) -> None:
         self._bus = bus
-        self.ids = ids
+        self._least_ticks = least_ticks
+        self.ids = ids = list(least_ticks)
         self._last = bus.get("position", ids) if ids else {}
         self.ranges = {id: (tick, tick) for id, tick in self._last.items()}
 
     @property
     def unswept(self) -> list[int]:
-        return [id for id, (low, high) in self.ranges.items() if high - low < _LEAST_TICKS]
+        return [id for id, (low, high) in self.ranges.items() if high - low < self._least_ticks[id]]
 
     def sample(self) -> Table:
         table = Table("joint", "min", "now", "max", "degrees swept", box=None)

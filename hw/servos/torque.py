@@ -7,7 +7,8 @@ import numpy as np
 
 from hw.servos.bus import Bus
 from hw.servos.port import Unplugged
-from hw.servos.scale import RAD_PER_TICK, SLACK
+from hw.servos.registers import RAD_PER_TICK
+from hw.servos.scale import SLACK
 from hw.servos.servos import Servos
 from robot.errors import BackendFault
 
@@ -21,8 +22,7 @@ WATCHDOG_S = _WATCHDOG_STEPS * 0.02
 def configure(servos: Servos) -> None:
     """Write those of the description's settings that the servos do not hold yet."""
     bus = servos.bus
-    servos.find_pose()
-    _refuse_a_jump(servos)  # Before any torque is dropped.
+    require_ready(servos)  # Before any torque is dropped.
     for name, register in bus.family.settings.items():
         wanted = servos.arm.settings(name)
         for id, held in bus.get(name, list(wanted)).items() if wanted else ():
@@ -55,8 +55,7 @@ def power(servos: Servos) -> None:
     """Have each limp servo hold where it is. One that is holding already is left alone."""
     bus = servos.bus
     if limp := [id for id, on in bus.get("torque").items() if not on]:
-        servos.find_pose()
-        _refuse_a_jump(servos)
+        require_ready(servos)
         goals = servos.goals(servos.pose)
         for id in limp:
             bus.set("goal", id, goals[id])
@@ -99,7 +98,9 @@ def _watchdogs(bus: Bus) -> dict[int, int]:
     return bus.get("watchdog") if "watchdog" in bus.family.own else {}
 
 
-def _refuse_a_jump(servos: Servos) -> None:
+def require_ready(servos: Servos) -> None:
+    """Refuse servos that are silent or ill, and a pose from which the arm would jump. It only reads."""
+    servos.find_pose()
     ticks, scale = servos.ticks, servos.scale
     beyond = np.abs(ticks - np.clip(ticks, scale.lowest, scale.highest)) * RAD_PER_TICK
     if far := [(id, angle) for id, angle in zip(servos.bus.ids, beyond, strict=True) if angle > SLACK]:

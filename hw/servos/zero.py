@@ -5,7 +5,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from hw.servos.dialogue import Dialogue
-from hw.servos.scale import RAD_PER_TICK
+from hw.servos.registers import RAD_PER_TICK
 from hw.servos.servos import Servos
 from robot.spec import Array
 from robot.yaml_files import dump_yaml

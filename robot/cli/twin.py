@@ -35,6 +35,7 @@ class _Faults(Struct):
     overload: str | None
     overheat: str | None
     brown_out: str | None
+    old_firmware: str | None
     freeze: str | None
     unplug: bool
     after_s: Annotated[float, Meta(ge=0, le=86_400)] | None

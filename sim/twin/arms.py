@@ -1,5 +1,6 @@
 """The arms that have a twin, and the calibration that each comes with."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from sim.twin.dynamixel import XL330, XL430, DynamixelServo
@@ -19,9 +20,15 @@ class Arm(NamedTuple):
     full_turn: tuple[str, ...]
     """Joints whose sweep LeRobot records as a whole turn."""
     rest: tuple[float, ...]
+    travel_ticks: Mapping[str, int]
+    """Between the stops, for the joints that go further on a real arm than in the model."""
+
+    @property
+    def travels_rad(self) -> dict[str, float]:
+        return {name: ticks / TICKS_PER_RAD for name, ticks in self.travel_ticks.items()}
 
     def calibration(self, world: LiveWorld) -> dict[str, Sweep]:
-        """Each sweep is the joint's range in the model, and ticks rise with the model's angle."""
+        """Each sweep runs from stop to stop, and ticks rise with the model's angle."""
         sweeps = {}
         for joint, channel in enumerate(world.spec.state):
             low_rad, high_rad = world.ranges_rad[joint]
@@ -38,7 +45,9 @@ _SO101 = Arm(
     servo_models=(777,) * 6,
     homing_offsets=(-1470, 157, 1203, -688, -35, 1391),
     full_turn=("wrist_roll",),
-    rest=(0.0, -1.72, 1.6, 1.2, 0.0, 0.02),
+    rest=(0.0, -1.92, 1.64, 1.25, 0.0, 0.02),
+    # As in published calibrations. That of shoulder_lift, 110 degrees each way, is the longest among them.
+    travel_ticks={"shoulder_pan": 2728, "shoulder_lift": 2504, "elbow_flex": 2212, "wrist_flex": 2344},
 )
 _KOCH = Arm(
     model="koch.xml",
@@ -47,5 +56,6 @@ _KOCH = Arm(
     homing_offsets=(-41, 612, -498, 377, 23, -854),
     full_turn=("shoulder_pan", "wrist_roll"),
     rest=(0.0, -0.6, 1.45, -0.2, 0.0, 0.02),
+    travel_ticks={},
 )
 ARMS = {"so101": _SO101, "so100": _SO101, "koch": _KOCH}

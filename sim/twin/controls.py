@@ -14,6 +14,7 @@ _USAGE = {
     "overload": "JOINT",
     "overheat": "JOINT",
     "brown_out": "JOINT",
+    "old_firmware": "JOINT",
     "freeze": "CAMERA",
     "unplug": "",
     "mend": "",
@@ -66,6 +67,15 @@ class Controls:
         self._check("JOINT", joint)
         with self._bus.now():
             self._bus.servos[joint].restart()
+
+    def old_firmware(self, joint: str) -> None:
+        """A Feetech servo reports version 3.9, where the others have 3.10. `mend` does not update it."""
+        self._check("JOINT", joint)
+        with self._bus.now():
+            servo = self._bus.servos[joint]
+            if "firmware_minor" not in servo.TABLE:
+                raise ConfigError("old_firmware needs an arm of Feetech servos, such as so101.")
+            servo.flash("firmware_minor", 9)
 
     def freeze(self, camera: str) -> None:
         """The camera's picture and its time stop changing."""

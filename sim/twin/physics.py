@@ -2,12 +2,13 @@
 
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import mujoco
 import numpy as np
+from msgspec.structs import replace
 
 from robot.errors import BackendFault
 from robot.spec import Array
@@ -24,15 +25,24 @@ class LiveWorld(World):
     """`task`'s scene around the arm in the file `model`, which starts limp at `rest`.
 
     A joint is given by its index. With `stays_put`, a joint without torque keeps its angle and does not fall.
+    `travels_rad` moves the named joints' stops that far apart, about the middle of their range.
     """
 
-    def __init__(self, task: Task, model: str, rest: Sequence[float], stays_put: bool) -> None:
+    def __init__(
+        self,
+        task: Task,
+        model: str,
+        rest: Sequence[float],
+        stays_put: bool,
+        travels_rad: Mapping[str, float] | None = None,
+    ) -> None:
         with TemporaryDirectory() as folder:
             super().__init__(_scene_with(model, task.scene, Path(folder)))
         self._task = task
         self._blueprint = World(task.scene)
         self._stays_put = stays_put
         joints = self.model.actuator_trnid[:, 0]
+        self._move_stops(travels_rad or {})
         self.ranges_rad: Array = self.model.jnt_range[joints]
         self._dofs = self.model.jnt_dofadr[joints]
         self._gains = self.model.actuator_gainprm.copy(), self.model.actuator_biasprm.copy()
@@ -100,6 +110,16 @@ class LiveWorld(World):
     def let_go(self) -> None:
         if not self._stays_put:
             self._held_rad.clear()
+
+    def _move_stops(self, travels_rad: Mapping[str, float]) -> None:
+        channels = list(self.spec.state)
+        for index, channel in enumerate(channels):
+            if channel.name in travels_rad:
+                stops = self.model.jnt_range[self.model.actuator_trnid[index, 0]]
+                stops[:] = stops.mean() + np.array([-0.5, 0.5]) * travels_rad[channel.name]
+                self.model.actuator_ctrlrange[index] = stops
+                channels[index] = replace(channel, low=float(stops[0]), high=float(stops[1]))
+        self.spec = replace(self.spec, state=tuple(channels), action=tuple(channels))
 
     def _run(self, steps: int) -> None:
         expected_time = self.data.time + steps * self.model.opt.timestep

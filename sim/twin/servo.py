@@ -103,6 +103,12 @@ class Servo(ABC):
         self._memory[: self.EEPROM_BYTES] = self._stored
         self._load_defaults(self.EEPROM_BYTES)
 
+    def flash(self, name: str, value: int) -> None:
+        """Change a register in EEPROM for good, as the maker's tool does."""
+        self[name] = value
+        start, size = self.TABLE[name][:2]
+        self._stored[start : start + size] = self._memory[start : start + size]
+
     def steer(self) -> None:
         """Make the motor do what the registers say."""
         goal = self._goal() if self["torque_enable"] else None

@@ -51,7 +51,7 @@ class Twin(Controls):
         self._stopping = threading.Event()
         self._failure: Exception | None = None
         design = ARMS[arm]
-        world = LiveWorld(task, design.model, design.rest, stays_put=leader)
+        world = LiveWorld(task, design.model, design.rest, leader, design.travels_rad)
         chosen = choose_cameras(world, cameras, image_size)
         sweeps = design.calibration(world)
         servos = [

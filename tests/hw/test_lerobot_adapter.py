@@ -43,6 +43,9 @@ def test_units(keys, theirs, ours, limits):
         ({"sign": 0}, "sign"),
         ({"max_speed": 0}, "positive"),
         ({"unit": "m"}, "max_speed of its own"),
+        ({"unit": "rad"}, r"range of 'elbow'.*degrees.*\[-1.571, 1.571\]"),
+        ({"offset": 90}, "offset of 'elbow'.*1.571"),
+        ({"max_speed": 180}, "max_speed of 'elbow'.*3.142"),
     ],
 )
 def test_bad_declarations(keys, message):

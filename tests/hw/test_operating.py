@@ -72,12 +72,13 @@ def test_nothing_is_powered_without_a_confirmation(twin, arm, still):
 
 def test_a_hang_up_parks_the_arm(twin, arm, still):
     keys = ["confirm=false", "motion.on_exit=park", "motion.approach_speed=0.4", "record=false"]
+    keys.append("backend.start_pose.shoulder_lift=-0.9")
     with started("run", *arm, still, *keys) as child:
         wait_until(lambda: child.poll() is not None or (powered(twin) and twin.joints[1] > -1.2))
         child.send_signal(signal.SIGHUP)
         assert child.wait(120) == 130, child.communicate()
     assert not any(twin.registers("torque_enable").values())
-    assert twin.joints[1:3] == pytest.approx([-1.74, 1.57], abs=0.15)
+    assert twin.joints[1:3] == pytest.approx([-1.92, 1.6], abs=0.1)
 
 
 def test_the_terminal_is_restored_after_a_signal(tmp_path):

@@ -70,6 +70,8 @@ def test_limits_modes_and_faults():
             assert arm.spec.action[2].high == pytest.approx(2.356, abs=1e-3)
             assert arm.spec.action[2].max_speed == pytest.approx(3.14)
             pose = arm.observe().state.copy()
+            arm.require_ready()
+            assert arm.starts_as_trained
             assert "POSITION" not in log()
             arm.engage()
             pose[-1] = 0.5

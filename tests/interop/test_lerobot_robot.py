@@ -1,6 +1,7 @@
 """backend=lerobot, with LeRobot's own drivers, against the twins."""
 
 import gc
+import json
 import shutil
 import textwrap
 
@@ -103,6 +104,25 @@ def test_bad_input_is_refused_without_a_prompt_or_torque(twin, keys, message):
     assert not twin.log
     with connect(twin), pytest.raises(ConfigError, match="in use by another"):
         connect(twin)
+
+
+def test_a_sweep_across_the_wrap_is_refused(twin):
+    content = json.loads(twin.calibration.read_text())
+    content["shoulder_lift"] |= {"range_min": 0, "range_max": 4095}
+    twin.calibration.write_text(json.dumps(content))
+    with pytest.raises(ConfigError, match=r"'shoulder_lift'.*whole encoder"):
+        connect(twin)
+    assert not twin.log
+
+
+def test_an_arm_outside_its_calibration_is_not_ready(twin):
+    content = json.loads(twin.calibration.read_text())
+    content["shoulder_lift"]["range_min"] += 150
+    twin.calibration.write_text(json.dumps(content))
+    twin.set_register("shoulder_lift", "min_position", content["shoulder_lift"]["range_min"])
+    with connect(twin) as arm, pytest.raises(ConfigError, match="'shoulder_lift' is outside"):
+        arm.require_ready()
+    assert not twin.log
 
 
 def test_a_robot_of_two_arms(twin, tmp_path):

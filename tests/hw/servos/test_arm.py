@@ -1,6 +1,7 @@
 """The backend and the leader, against the twins."""
 
 import hashlib
+import json
 import math
 from contextlib import contextmanager
 
@@ -110,9 +111,87 @@ def test_a_pose_outside_the_calibration_is_not_engaged(name):
         twin.move("all", "middle")
         twin.move("wrist_flex", "high")
         refusal = pytest.raises(BackendFault, match=r"would jump.* wrist_flex \(id 4\) by 13 degrees")
-        with ServoArm(name, twin.port, start_pose=None) as arm, refusal:
-            arm.engage()
+        with ServoArm(name, twin.port, start_pose=None) as arm:
+            with pytest.raises(ConfigError, match=r"would jump.* wrist_flex \(id 4\) by 13 degrees"):
+                arm.require_ready()
+            with refusal:
+                arm.engage()
         assert not twin.log
+
+
+@both
+@pytest.mark.parametrize(("trouble", "words"), [("overheat", "82 C"), ("overload", "overload")])
+def test_an_ill_servo_is_not_ready(name, trouble, words):
+    with connected(name) as (twin, arm):
+        arm.require_ready()
+        getattr(twin, trouble)("elbow_flex")
+        with pytest.raises(ConfigError, match=f"elbow_flex.*{words}"):
+            arm.require_ready()
+        assert not twin.log
+
+
+def recalibrate(twin, joint, low, high):
+    content = json.loads(twin.calibration.read_text())
+    content[joint] |= {"range_min": low, "range_max": high}
+    twin.calibration.write_text(json.dumps(content))
+    twin.set_register(joint, "min_position", low), twin.set_register(joint, "max_position", high)
+
+
+@pytest.mark.parametrize(("kind", "name"), [(ServoArm, "so101"), (LeaderArm, "so101_leader")])
+def test_a_sweep_across_the_wrap_is_refused_before_any_torque(kind, name):
+    with running_twin() as twin:
+        recalibrate(twin, "shoulder_lift", 0, 4095)
+        with pytest.raises(ConfigError, match=r"'shoulder_lift'.*whole encoder"):
+            kind(name, twin.port)
+        assert not twin.log
+
+
+@pytest.mark.parametrize(("name", "beyond"), [("koch", 40), ("so101", 0)])
+def test_a_joint_just_beyond_its_sweep_is_held_there_if_its_servo_allows(name, beyond):
+    with running_twin(name) as twin:
+        twin.move("all", "middle"), twin.move("wrist_flex", "high")
+        high = twin.registers("max_position")["wrist_flex"] - 40
+        recalibrate(twin, "wrist_flex", twin.registers("min_position")["wrist_flex"], high)
+        with ServoArm(name, twin.port, **PATIENT) as arm:
+            pose = arm.observe().state
+            arm.engage()
+            for ticks in (0, 100, -10, 100):
+                arm.act(pose + ticks * math.tau / 4096 * np.eye(6)[3])
+        goals = [event.value - high for event in twin.log if event[:2] == ("wrist_flex", "goal_position")]
+        assert goals == [beyond] * 3 + [max(0, beyond - 10)] * 2
+
+
+def test_the_so101_rests_on_its_stop_which_is_its_limit_and_its_park_pose():
+    with running_twin() as twin, ServoArm("so101", twin.port, **PATIENT) as arm:
+        stop = -math.radians(110)
+        assert (twin.joints[1], arm.observe().state[1]) == pytest.approx((stop, stop), abs=0.004)
+        assert arm.park_pose["shoulder_lift"] == arm.spec.action[1].low == pytest.approx(stop, abs=0.001)
+        assert twin.joints[:4] == pytest.approx(list(arm.park_pose.values()), abs=0.06)
+        arm.require_ready()
+
+
+@pytest.mark.parametrize(
+    ("keys", "pose", "as_trained"),
+    [
+        ({}, {}, True),
+        ({"start_pose": {"gripper": 1}}, {"gripper": 1}, True),
+        ({"start_pose": None}, {}, False),
+    ],
+)
+def test_an_arm_starts_as_trained_unless_its_start_pose_is_null(keys, pose, as_trained):
+    with connected("so101", **keys) as (_, arm):
+        assert (arm.start_pose, arm.starts_as_trained) == (pose, as_trained)
+
+
+def test_mixed_firmware_is_named(caplog):
+    with connected("so101") as (twin, arm):
+        assert arm.details["firmware"] == "3.10" and not caplog.records
+        arm.close()
+        twin.old_firmware("elbow_flex"), twin.power_cycle()
+        with ServoArm("so101", twin.port, **PATIENT) as mixed:
+            assert mixed.details["firmware"].startswith("mixed: 3.10 in shoulder_pan")
+            assert "3.9 in elbow_flex (id 3)" in mixed.details["firmware"]
+        assert "mixed firmware" in caplog.text and "3.9 in elbow_flex (id 3)" in caplog.text
 
 
 @both

@@ -62,7 +62,8 @@ def test_a_new_calibration_reads_the_true_angles_and_survives_a_power_cut(name):
 @both
 def test_an_unswept_joint_is_refused_and_stopping_restores_the_servos(name, tmp_path):
     with running_twin(name) as twin:
-        before, moves = stored(twin), [(joint, "high") for joint in JOINTS if joint != "wrist_flex"]
+        before, places = stored(twin), ("low", "middle", "high")
+        moves = [(joint, place) for place in places for joint in JOINTS if joint != "wrist_flex"]
         user = User(twin, [], MIDDLE, moves)
         with pytest.raises(KeyboardInterrupt):
             calibrate("sweep", name, twin.port, str(tmp_path / "new.json"), dialogue=user)
@@ -90,6 +91,25 @@ def test_a_file_is_written_back_to_the_servos(name):
         assert twin.registers("homing_offset")["elbow_flex"] == wanted
 
 
+def test_a_joint_that_reached_one_stop_only_is_asked_for_again():
+    with running_twin() as twin:
+        user = User(twin, [], MIDDLE, [("all", "high")], SWEEP[::-1])
+        calibrate("sweep", "so101", twin.port, dialogue=user)
+        assert "Not swept yet: shoulder_pan (id 1), shoulder_lift (id 2)" in user.heard
+        lift = json.loads(twin.calibration.read_text())["shoulder_lift"]
+        assert lift["range_max"] - lift["range_min"] == pytest.approx(2504, abs=1)
+
+
+def test_a_bad_file_is_not_written_to_the_servos():
+    with running_twin() as twin:
+        before, content = stored(twin), json.loads(twin.calibration.read_text())
+        content["shoulder_lift"] |= {"range_min": 0, "range_max": 4095}
+        twin.calibration.write_text(json.dumps(content))
+        with pytest.raises(ConfigError, match=r"'shoulder_lift'.*whole encoder"):
+            calibrate("write", "so101", twin.port, dialogue=User(twin, []))
+        assert stored(twin) == before
+
+
 def test_measuring_signs_and_offsets():
     with running_twin("so101") as twin:
         # This user's zero pose has the elbow at the twin's 0.3, and their elbow turns the other way.
@@ -99,6 +119,7 @@ def test_measuring_signs_and_offsets():
         assert "shoulder_pan has hardly moved" in user.heard
         with ServoArm(f"{twin.port}.arm.yaml", twin.port, reply_timeout_ms=100) as arm:
             assert arm.observe().state == pytest.approx([0.5, 0.5, 0.6, 0.5, 0.5, 0.5], abs=0.004)
+            assert arm.starts_as_trained and arm.park_pose["shoulder_lift"] == pytest.approx(-1.92, abs=0.003)
 
 
 def test_the_command_stops_when_its_input_ends(tmp_path):

@@ -51,6 +51,15 @@ def test_the_dynamics_are_those_of_the_simulator(monkeypatch):
     assert live.data.qpos == pytest.approx(sim.world.data.qpos, abs=1e-6)
 
 
+def test_the_stops_are_where_the_calibration_says_and_the_simulators_stay():
+    design = ARMS["so101"]
+    live = LiveWorld(PickPlace(), design.model, design.rest, False, design.travels_rad)
+    sweep = design.calibration(live)["shoulder_lift"]
+    assert sweep.range_max - sweep.range_min == 2504
+    assert live.joints[1] == pytest.approx(-1.9205, abs=0.003)
+    assert SimBackend(PickPlace(), cameras=()).spec.action[1].low == pytest.approx(-1.74533)
+
+
 def test_a_reset_gives_the_simulators_scene_and_leaves_the_arm():
     sim = SimBackend(PickPlace())
     with running_twin(cameras=("front", "wrist")) as twin, closing(FeedClient(twin.feed)) as client:
@@ -131,6 +140,7 @@ def test_a_users_file_is_never_replaced(tmp_path, name):
         ("arm=so11", "Did you mean 'so101'"),
         ("silence=elbow", "Did you mean 'elbow_flex'"),
         ("freeze=top", "Unknown camera 'top'"),
+        ("old_firmware=elbow", "Did you mean 'elbow_flex'"),
         ("drop=2", "drop"),
     ],
 )
