@@ -15,7 +15,8 @@
         wait_until(lambda: twin.joints[2] > 0.4)
 
 An event's register is "goal_position" or "torque_enable".
-The arm starts folded, on its shoulder's stop, and without torque. Its physics follows the wall clock, so wait for a pose.
+The arm starts folded, on its shoulder's stop, and without torque.
+Its physics follows the wall clock, so wait for a pose.
 """
 
 import time

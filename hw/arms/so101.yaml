@@ -40,4 +40,4 @@ zero_pose: >-
 raised_pose:  # Half folded, with the hand clear of the table
   {shoulder_pan: 0, shoulder_lift: -0.902, elbow_flex: 0.615, wrist_flex: 1.546}
 park_pose:  # Folded, with the upper arm on its stop and the fingertips just above the table
-  {shoulder_pan: 0, shoulder_lift: low, elbow_flex: 1.6, wrist_flex: 1.25}
+  {shoulder_pan: 0, shoulder_lift: low, elbow_flex: 1.58, wrist_flex: 1.25}

@@ -72,7 +72,7 @@ def test_nothing_is_powered_without_a_confirmation(twin, arm, still):
 
 def test_a_hang_up_parks_the_arm(twin, arm, still):
     keys = ["confirm=false", "motion.on_exit=park", "motion.approach_speed=0.4", "record=false"]
-    keys.append("backend.start_pose.shoulder_lift=-0.9")
+    keys += ["backend.start_pose.shoulder_lift=-0.9", "backend.start_pose.elbow_flex=0.6"]
     with started("run", *arm, still, *keys) as child:
         wait_until(lambda: child.poll() is not None or (powered(twin) and twin.joints[1] > -1.2))
         child.send_signal(signal.SIGHUP)

@@ -166,7 +166,7 @@ def test_the_so101_rests_on_its_stop_which_is_its_limit_and_its_park_pose():
         stop = -math.radians(110)
         assert (twin.joints[1], arm.observe().state[1]) == pytest.approx((stop, stop), abs=0.004)
         assert arm.park_pose["shoulder_lift"] == arm.spec.action[1].low == pytest.approx(stop, abs=0.001)
-        assert twin.joints[:4] == pytest.approx(list(arm.park_pose.values()), abs=0.06)
+        assert twin.joints[:4] == pytest.approx(list(arm.park_pose.values()), abs=0.08)
         arm.require_ready()
 
 

@@ -48,6 +48,7 @@ def test_the_calibration_file_turns_ticks_into_the_models_angles(twin, line):
     sweeps = json.loads(twin.calibration.read_text())
     ends = np.array([(sweep["range_min"], sweep["range_max"]) for sweep in sweeps.values()])
     ranges = World(MODELS / "so101.xml").model.jnt_range
+    ranges[:4] = np.outer([2.0923, 1.9205, 1.6966, 1.7978], [-1, 1])  # A real arm's stops.
     assert list(sweeps) == list(JOINTS)
     assert ends[4].tolist() == [0, 4095]
     for place, angles in (("low", ranges[:, 0]), ("middle", ranges.mean(1)), ("high", ranges[:, 1])):
