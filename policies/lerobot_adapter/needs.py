@@ -31,7 +31,8 @@ class Needs:
     action_width: int
     views: Mapping[str, View]
     """By the camera's name in the training dataset."""
-    cameras_optional: bool
+    is_vla: bool
+    """Whether it reads an instruction. Such a model can also do without some of its cameras."""
 
     @classmethod
     def of(cls, config: Any, processors: Processors, cameras: Sequence[str] | None) -> "Needs":
@@ -91,7 +92,7 @@ class Needs:
     def _cameras(self, robot: RobotSpec) -> tuple[Camera, ...]:
         offered = {camera.name: camera for camera in robot.cameras}
         if missing := [name for name in self.views if name not in offered]:
-            fewer = " To do without some, list the rest in policy.cameras." if self.cameras_optional else ""
+            fewer = " To do without some, list the rest in policy.cameras." if self.is_vla else ""
             raise ConfigError(
                 f"'{self.name}' reads the cameras [{', '.join(self.views)}], but the robot has "
                 f"[{', '.join(offered)}]. Name each of them, as in mapping.cameras.{missing[0]}=YOURS.{fewer}"

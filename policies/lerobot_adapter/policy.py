@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NoReturn
 
+from policies.instruction import warn_without_instruction
 from policies.lerobot_adapter import checkpoint
 from robot.errors import ConfigError
 from robot.policy import AdaptivePolicy, Request
@@ -62,6 +63,8 @@ class LeRobotPolicy(AdaptivePolicy):
         )
 
     def plan(self, request: Request) -> Array:
+        if self._needs.is_vla:
+            warn_without_instruction(request, f"The policy '{self.name}'")
         return self._model.plan(request, self._needs.views)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from policies.instruction import warn_without_instruction
 from robot.errors import ConfigError
 from robot.policy import AdaptivePolicy, Frame, Request
 from robot.spec import Array, Camera, Channel, PolicySpec, RobotSpec, names
@@ -48,6 +49,8 @@ class GrootPolicy(AdaptivePolicy):
         )
 
     def plan(self, request: Request) -> Array:
+        if self._wants["language"].modality_keys:
+            warn_without_instruction(request, self.server.title)
         observation = self._observation(request)
         with self.server.planning() as timeout_s:
             if not self._batched:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from policies.remote.presets import PRESETS
-from robot.errors import unknown_name
+from robot.errors import PolicyFault, unknown_name
 from robot.policy import AdaptivePolicy, Request
 from robot.spec import Array, PolicySpec, RobotSpec, require_positive
 from robot.transport.foreign.fields import entry, rows
@@ -34,9 +34,19 @@ class OpenPiPolicy(AdaptivePolicy):
         return replace(spec, rate_hz=self._rate_hz or spec.rate_hz)
 
     def plan(self, request: Request) -> Array:
-        observation = {**self._preset.observation(request), "prompt": request.instruction}
+        observation = self._preset.observation(request)
+        if request.instruction.strip():  # The server's default prompt applies only if the key is absent.
+            observation["prompt"] = request.instruction
         if EXTRAS in self.server.metadata:
             observation |= {"tick": request.tick, "seed": request.seed}
         with self.server.planning() as timeout_s:
-            reply = self.server.call(observation, timeout_s)
-            return self._preset.actions(rows(entry(reply, "actions"), "actions", len(self.spec.action)))
+            try:
+                reply = self.server.call(observation, timeout_s)
+            except PolicyFault as fault:
+                if "prompt" in observation or "prompt" not in str(fault).splitlines()[-1].lower():
+                    raise
+                raise PolicyFault(
+                    f"{fault}\nNo prompt was sent. Set instruction, or give the server a default prompt."
+                ) from fault
+            chunk = rows(entry(reply, "actions"), "actions", len(self.spec.action))
+        return self._preset.actions(chunk, request.state)

@@ -6,11 +6,16 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from robot.errors import ConfigError
+from robot.errors import ConfigError, PolicyFault
 from robot.policy import Request
 from robot.spec import ActionKind, Array, Camera, PolicySpec, names
 
 _SIDE = 224
+_DROID_NEAR_RAD = 0.7
+"""DROID's position targets lead the measured joints by about 0.2 rad at most. This leaves a wide margin."""
+_DROID_OVERSHOOT = 1.2
+"""DROID's speeds lie within 1, which a model's output may exceed a little."""
+_DROID_IMPLAUSIBLE_SPEED = 2.0
 
 
 class Plain:
@@ -23,8 +28,9 @@ class Plain:
         images = {name: image.transpose(2, 0, 1) for name, image in request.images.items()}
         return {"state": request.state, "images": images}
 
-    def actions(self, rows: Array) -> Array:
-        return rows
+    def actions(self, chunk: Array, state: Array) -> Array:
+        """The server's `chunk` as the robot's actions. `state` is the one that it was predicted from."""
+        return chunk
 
 
 class Flat(Plain):
@@ -43,19 +49,52 @@ class Aloha(Plain):
 
 
 class Droid(Plain):
-    """Its gripper is 1 when closed. As openpi's own client does, it clips speeds and rounds the gripper."""
+    """Joint speeds, clipped as in openpi's own client. The gripper is 1 when closed, and is rounded.
+
+    Checkpoints that return positions have the same layout, and the server does not say which it runs. The
+    numbers do: a Franka at work bends its elbow by well over 1 rad, and a speed stays within 1.
+    """
+
+    _name, _kind = "droid", ActionKind.JOINT_VELOCITY
 
     def declare(self, spec: PolicySpec) -> PolicySpec:
-        _require_shape("droid", spec, state=8, action=8, grippers=[7])
+        _require_shape(self._name, spec, state=8, action=8, grippers=[7])
         cameras = _padded("exterior_image_1_left", "wrist_image_left")
-        return replace(spec, cameras=cameras, rate_hz=15.0, action_kind=ActionKind.JOINT_VELOCITY)
+        return replace(spec, cameras=cameras, rate_hz=15.0, action_kind=self._kind)
 
     def observation(self, request: Request) -> dict[str, Any]:
         joints, opening = request.state[:7], request.state[7:]
         return _flat({"joint_position": joints, "gripper_position": 1 - opening, **request.images})
 
-    def actions(self, rows: Array) -> Array:
-        return np.column_stack([rows[:, :7].clip(-1, 1), rows[:, 7] <= 0.5])
+    def actions(self, chunk: Array, state: Array) -> Array:
+        return np.column_stack([self._joint_actions(chunk[:, :7], state[:7]), chunk[:, 7] <= 0.5])
+
+    def _joint_actions(self, chunk: Array, joints: Array) -> Array:
+        # This comes before the clip, after which a position would pass for a speed in every later check.
+        largest, gap = np.abs(chunk[0]).max(), np.abs(chunk[0] - joints).max()
+        if largest > _DROID_IMPLAUSIBLE_SPEED or (largest > _DROID_OVERSHOOT and gap < _DROID_NEAR_RAD):
+            raise PolicyFault(
+                f"policy.preset=droid takes joint speeds from -1 to 1, but {_described(chunk, joints)}. "
+                "For a checkpoint that returns joint positions, such as pi05_droid_jointpos_polaris, "
+                "use policy.preset=droid_position action_space=native."
+            )
+        return np.asarray(chunk.clip(-1, 1))
+
+
+class DroidPosition(Droid):
+    """Absolute joint positions in radians. The server has added the state to the model's offsets."""
+
+    _name, _kind = "droid_position", ActionKind.JOINT_POSITION
+
+    def _joint_actions(self, chunk: Array, joints: Array) -> Array:
+        largest, gap = np.abs(chunk[0]).max(), np.abs(chunk[0] - joints).max()
+        if largest <= _DROID_OVERSHOOT and gap >= _DROID_NEAR_RAD:
+            raise PolicyFault(
+                f"policy.preset=droid_position takes joint positions, but {_described(chunk, joints)}. "
+                "For a checkpoint that returns joint speeds, such as pi05_droid, "
+                "use policy.preset=droid action_space=joint_velocity."
+            )
+        return chunk
 
 
 class Libero(Plain):
@@ -70,7 +109,19 @@ class Libero(Plain):
         return _flat({"state": request.state, **turned})
 
 
-PRESETS = {"plain": Plain(), "flat": Flat(), "aloha": Aloha(), "droid": Droid(), "libero": Libero()}
+PRESETS = {
+    "plain": Plain(),
+    "flat": Flat(),
+    "aloha": Aloha(),
+    "droid": Droid(),
+    "droid_position": DroidPosition(),
+    "libero": Libero(),
+}
+
+
+def _described(chunk: Array, joints: Array) -> str:
+    action, pose = (", ".join(f"{value:.2f}" for value in values) for values in (chunk[0], joints))
+    return f"the server's first action is [{action}], with the joints at [{pose}]"
 
 
 def _flat(values: dict[str, Array]) -> dict[str, Any]:

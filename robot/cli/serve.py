@@ -45,6 +45,7 @@ class _Keys(Struct):
     insecure: bool
     keys: str | None
     cameras: dict[str, str]
+    instruction: str | None
     generation: Generation
     robot: _Robot
 
@@ -55,6 +56,8 @@ def main(config: DictConfig) -> None:
         raise ConfigError("There is nothing to serve. Choose a local policy, such as policy=flow.")
     if keys.cameras and keys.protocol == "policyloop":
         raise ConfigError("cameras is for protocol=openpi or groot. Give the client mapping.cameras instead.")
+    if keys.instruction is not None and keys.protocol == "policyloop":
+        raise ConfigError("instruction is for protocol=openpi or groot. Give it to the client instead.")
     if keys.keys is not None and keys.protocol != "policyloop":
         raise ConfigError(f"The {keys.protocol} protocol has no CURVE keys. Reach it through an SSH tunnel.")
     policy = build(config.policy)
@@ -70,7 +73,7 @@ def _listen(policy: Policy, keys: _Keys) -> PolicyServer | OpenPiServer | GrootS
     bind = keys.bind or f"127.0.0.1:{8000 if keys.protocol == 'openpi' else 5555}"
     if keys.protocol == "policyloop":
         return PolicyServer(policy, bind, insecure=keys.insecure, keys=keys.keys)
-    host = Host(policy, keys.robot.spec(), keys.cameras)
+    host = Host(policy, keys.robot.spec(), keys.cameras, keys.instruction or "")
     if keys.protocol == "openpi":
         return OpenPiServer(host, bind, insecure=keys.insecure)
     return GrootServer(host, bind, keys.generation, insecure=keys.insecure)

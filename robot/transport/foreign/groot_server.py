@@ -135,7 +135,9 @@ def _text(observation: dict[Any, Any], place: int) -> object:
     """Clients differ in their language key, and in how many lists they wrap the text in."""
     flat = {key: text for key, text in observation.items() if str(key).startswith(("annotation.", "task"))}
     language = observation.get("language", flat)
-    text = next(iter(language.values()), "") if isinstance(language, dict) else language
-    while isinstance(text, list) and text:
-        text = text[min(place, len(text) - 1)]
-    return text
+    for text in language.values() if isinstance(language, dict) else [language]:
+        while isinstance(text, list) and text:
+            text = text[min(place, len(text) - 1)]
+        if not isinstance(text, str | list | None) or text:  # A client may fill in only one of its keys.
+            return text
+    return None

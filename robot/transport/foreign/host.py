@@ -43,11 +43,19 @@ class Visit:
 
 
 class Host:
-    """`robot` is for a policy that adapts to one. `cameras` gives the client's name for a policy's camera."""
+    """`robot` is for a policy that adapts to one. `cameras` gives the client's name for a policy's camera.
+
+    `instruction` is used when a client sends none, or an empty one.
+    """
 
     def __init__(
-        self, policy: Policy, robot: RobotSpec | None = None, cameras: Mapping[str, str] | None = None
+        self,
+        policy: Policy,
+        robot: RobotSpec | None = None,
+        cameras: Mapping[str, str] | None = None,
+        instruction: str = "",
     ) -> None:
+        self._instruction = instruction
         self._policy, self._robot, self._busy = policy, robot, threading.Lock()
         self.spec = self._adapted({}).spec
         if self.spec.privileged:
@@ -65,7 +73,7 @@ class Host:
         self, visit: Visit, states: Sequence[Any], images: Mapping[str, Sequence[Any]], instruction: object
     ) -> Array:
         """Absolute rows. Each sequence has an item for each entry of the policy's history, or only one."""
-        if not isinstance(instruction, str):
+        if not isinstance(instruction, str | None):
             raise WireError(f"the instruction is a {type(instruction).__name__}, not text")
         joints = [self._state(state) for state in self._history("state", states)]
         seen = {name: [_image(name, each) for each in self._history(name, images[name])] for name in images}
@@ -81,7 +89,7 @@ class Host:
                 state=joints[-1],
                 history=history,
                 seed=visit.seed,
-                instruction=instruction,
+                instruction=instruction if instruction and instruction.strip() else self._instruction,
                 memory=visit.memory,
             )
             chunk = np.array(policy.plan(request))

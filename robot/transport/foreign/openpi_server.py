@@ -90,7 +90,7 @@ class OpenPiServer:
         state = _state(observation)
         images = {name: [_picture(observation, theirs)] for name, theirs in self._host.cameras.items()}
         visit.advance(observation)
-        actions = self._host.plan(visit, [state], images, observation.get("prompt", ""))
+        actions = self._host.plan(visit, [state], images, observation.get("prompt"))
         timing = {"infer_ms": (time.monotonic() - started) * 1000}
         return pack({"actions": actions, "policy_timing": timing, "server_timing": timing}, Form.PI)
 

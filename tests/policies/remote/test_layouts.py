@@ -11,6 +11,7 @@ from policies.remote.openpi import OpenPiPolicy
 from policies.remote.starvla import StarVlaPolicy
 from robot import ActionKind, Channel, ConfigError, run_episode
 from robot.control.mapping import Mapping
+from robot.errors import PolicyFault
 from robot.policy import Frame, Request
 from tests.fakes import SPEC, PointRobot
 from tests.peers import groot_peer, modality_config, websocket_peer
@@ -63,7 +64,7 @@ def test_openpi_layouts(preset, robot, cameras, sent):
 def test_droid_has_a_reversed_gripper_and_clipped_speeds():
     robot = robot_of([JOINT] * 7 + [HAND], rate_hz=15, action_kind=ActionKind.JOINT_VELOCITY)
     cameras = {"exterior_image_1_left": "eye", "wrist_image_left": "eye"}
-    with websocket_peer(lambda _: {"actions": [[3, -0.5, 0, 0, 0, 0, 0, 0.2]]}) as (address, requests):
+    with websocket_peer(lambda _: {"actions": [[1.1, -0.5, 0, 0, 0, 0, 0, 0.2]]}) as (address, requests):
         assert play(OpenPiPolicy(address, "DROID"), robot, cameras=cameras) == [1, -0.5, 0, 0, 0, 0, 0, 1]
         with pytest.raises(ConfigError, match=r"action_space=joint_velocity.*15 Hz"):
             play(OpenPiPolicy(address, "droid"), robot_of([JOINT] * 7 + [HAND]), cameras=cameras)
@@ -76,6 +77,46 @@ def test_droid_has_a_reversed_gripper_and_clipped_speeds():
         **{f"observation/{name}": "uint8[224, 224, 3]" for name in cameras},
         "prompt": "go",
     }
+
+
+FRANKA = np.array([0, -0.63, 0, -2.51, 0, 1.88, 0, 1], np.float32)
+"""DROID's reset pose, with the gripper open."""
+POSITIONS = [0.02, -0.6, 0.01, -2.45, 0, 1.9, 0.05, 0.9]
+SPEEDS = [0.1, -0.7, 0, -1.05, 0, 0.9, 0.2, 0.1]
+
+
+def ask_droid(preset, action, state=FRANKA):
+    images = dict.fromkeys(["exterior_image_1_left", "wrist_image_left"], np.zeros((224, 224, 3), np.uint8))
+    with websocket_peer(lambda _: {"actions": [action]}) as (address, _):
+        policy = OpenPiPolicy(address, preset).adapted_to(robot_of([JOINT] * 7 + [HAND]))
+        with closing(policy.server):
+            chunk = policy.plan(Request(tick=0, state=state, history=(Frame(0, state, images),)))
+    return policy.spec.action_kind, chunk[0].tolist()
+
+
+def test_droid_positions_are_not_clipped_and_speeds_are():
+    assert ask_droid("droid_position", POSITIONS) == ("joint_position", [*POSITIONS[:7], 0])
+    assert ask_droid("droid", SPEEDS) == ("joint_velocity", [0.1, -0.7, 0, -1, 0, 0.9, 0.2, 1])
+
+
+def test_the_wrong_droid_preset_is_refused_and_the_right_one_is_named():
+    with pytest.raises(PolicyFault, match=r"-2\.45.*policy.preset=droid_position action_space=native"):
+        ask_droid("droid", POSITIONS)
+    stretched = np.array([0, 0.2, 0, -1.3, 0, 1.4, 0, 1], np.float32)
+    with pytest.raises(PolicyFault, match="preset=droid_position action"):
+        ask_droid("droid", stretched.tolist(), stretched)
+    with pytest.raises(PolicyFault, match=r"policy\.preset=droid action_space=joint_velocity"):
+        ask_droid("droid_position", SPEEDS)
+
+
+def test_positions_taken_for_speeds_stop_the_run_before_any_command():
+    backend = PointRobot(robot_of([JOINT] * 7 + [HAND], rate_hz=15, action_kind=ActionKind.JOINT_VELOCITY))
+    mapping = Mapping(cameras={"exterior_image_1_left": "eye", "wrist_image_left": "eye"})
+    with websocket_peer(lambda _: {"actions": [POSITIONS]}) as (address, _):
+        policy = OpenPiPolicy(address, "droid")
+        with closing(policy.server), pytest.raises(PolicyFault, match="droid_position"):
+            run_episode(backend, policy, mapping=mapping, max_ticks=3)
+    assert not len(backend.commands)
 
 
 def test_libero_images_are_turned():
@@ -142,7 +183,10 @@ def test_starvla_gets_its_image_size_and_statistics():
     metadata = {"available_unnorm_keys": ["franka", "so101"], "training_obs_image_size": [4, 6]}
     reply = {"ok": True, "data": {"actions": np.full((1, 8, 3), 0.5)}}
     with websocket_peer(lambda _: reply, metadata) as (address, requests):
-        assert play(StarVlaPolicy(address, "so101", options={"use_ddim": True})) == [0.5] * 3
+        assert (
+            play(StarVlaPolicy(address, "so101", options={"use_ddim": True}, normalization="none"))
+            == [0.5] * 3
+        )
         with pytest.raises(ConfigError, match=r"policy.unnorm_key to one of \['franka', 'so101'\]"):
             StarVlaPolicy(address)
     example = {"image": ["uint8[4, 6, 3]"], "lang": "go", "state": "float32[1, 3]"}

@@ -152,3 +152,22 @@ def test_an_open_or_taken_address_is_refused(server):
 def test_a_policy_that_needs_the_simulators_state_is_refused():
     with pytest.raises(ConfigError, match="true state"):
         Host(creeping(privileged=True))
+
+
+def test_the_servers_instruction_is_used_only_when_a_client_sends_none():
+    heard = []
+
+    def plan(request):
+        heard.append(request.instruction)
+        return request.state[None]
+
+    policy, keys = FunctionPolicy(plan, "plan", (0,), ""), {"robot": SPEC, "instruction": "default"}
+    with hosting(OpenPiServer, policy, **keys) as address:
+        for prompt in ({}, {"prompt": ""}, {"prompt": None}, {"prompt": "wipe"}):
+            ask_openpi(address, {"state": STATE, "images": {"eye": EYE}, **prompt})
+    state = {"single_arm": STATE[None, None, :2], "gripper": STATE[None, None, 2:]}
+    with hosting(GrootServer, policy, **keys) as address:
+        for language in ({}, {"task": [[""]]}, {"task": [[""]], "annotation.task": [["wipe"]]}):
+            observation = {"video": {"eye": EYE[None, None]}, "state": state, "language": language}
+            ask_groot(address, {"data": {"observation": observation}})
+    assert heard == [*["default"] * 3, "wipe", *["default"] * 2, "wipe"]
