@@ -18,13 +18,19 @@ _ADVICE = (
 def load_mujoco() -> None:
     """Import MuJoCo with the user's MUJOCO_GL, or else with the backend that suits this machine."""
     if find_spec("mujoco") is None:
-        raise ConfigError("Simulation needs MuJoCo. Run `pip install 'policyloop[sim]'`.")
+        raise ConfigError(
+            "MuJoCo is not installed. A workspace, an end-effector action space and the keep-out monitor use "
+            "its kinematics, and no OpenGL: in a clone of policyloop, run pip install '.[kinematics]'. "
+            "For simulation, run pip install '.[sim]'."
+        )
     if not os.environ.get("MUJOCO_GL"):
         os.environ["MUJOCO_GL"] = _best_backend()
     try:
         import_module("mujoco")
     except Exception as error:  # PyOpenGL reports a missing library with all sorts of exceptions.
-        raise _unusable(error) from error
+        raise ConfigError(
+            f"{_unusable(error)} If nothing is rendered, as on a physical arm, set MUJOCO_GL=disable instead."
+        ) from error
 
 
 def open_context() -> Any:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from robot.errors import ConfigError
 
 _EXTRAS = {
-    "mujoco": "sim",
-    "mink": "sim",
+    "mujoco": "kinematics",
+    "mink": "kinematics",
     "gymnasium": "sim",
     "serial": "hw",
     "dynamixel_sdk": "hw",
