@@ -133,7 +133,7 @@ def test_a_robot_of_two_arms(twin, tmp_path):
         robot = {f"{side}_arm_config": {"port": each.port} for side, each in sides.items()}
         robot |= {"id": "pair", "calibration_dir": str(tmp_path)}
         with pytest.raises(ConfigError, match="'left_shoulder_pan' in the unit deg"):
-            LeRobotArm("bi_so_follower", robot, joints("rad", ("left_", "right_")))
+            LeRobotArm("bi_so_follower", robot, joints("centered", ("left_", "right_")))
         with LeRobotArm("bi_so_follower", robot, joints("deg", ("left_", "right_"))) as pair:
             assert pair.observe().state.shape == (12,) and not other.log
             pair.engage()
