@@ -30,13 +30,14 @@ motion:
   speed_scale: 1  # Below 1 stretches time: the same path, more slowly
   servo_rate_hz: null  # Interpolate commands at this rate; null is the policy's rate
   action_latency_ms: 0  # How much later the arm obeys than in the training data
-  approach_speed: 0.2  # Towards the start and park poses, as a share of the speed limits
+  approach_speed: 0.2  # Towards the start and park poses and back into range, as a share of the speed limits
   on_exit: hold  # hold keeps torque on; park goes to backend.park_pose and turns it off
 safety:
   _target_: robot.control.safety.SafetySettings
   stale_after_ms: 250  # An observation older than this holds the arm
   stale_limit_s: 2  # Holding for that reason this long stops the run
   max_first_step: 1  # A policy whose first action is further from the pose, in radians, is refused
+  outage_after_s: 1  # An arm that was kept waiting this long, by a freeze or an outage, needs a go-ahead
 link:
   connect_timeout_s: 5  # For the server's first answer
   warm_up_timeout_s: 120  # For loading the policy, and for its first plan

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from robot.api import run_episode
     from robot.backend import Backend, Observation
+    from robot.control.controller import Controller
     from robot.control.monitors import Finding, Monitor, Scene, Verdict
     from robot.control.monitors.latent import LatentMonitor
     from robot.control.result import EpisodeResult
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "robot.api": "run_episode",
     "robot.backend": "Backend Observation",
+    "robot.control.controller": "Controller",
     "robot.control.monitors": "Finding Monitor Scene Verdict",
     "robot.control.monitors.latent": "LatentMonitor",
     "robot.control.result": "EpisodeResult",
@@ -53,6 +55,7 @@ __all__ = [
     "Camera",
     "Channel",
     "ConfigError",
+    "Controller",
     "Dataset",
     "EpisodeResult",
     "Fault",

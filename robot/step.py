@@ -20,7 +20,7 @@ class Step:
     """The action that reached the safety stage; on a stall, the one that holds the arm."""
     sent: Array
     """The action that left it."""
-    command: Array | None = None
+    command: Array = None  # type: ignore[assignment]  # Only a step that is made by hand has none.
     """`sent` in the backend's own terms. The two differ under an action space."""
     chunk: int = -1
     """Which of the episode's requests, counted from 0, planned this action; -1 if none did."""
@@ -40,5 +40,7 @@ class Step:
     intervention: bool = False
     """A pilot drove the arm, and not the policy."""
     alarm: bool = False
+    alarm_cause: str = ""
+    """The monitor's verdict and its reason, if there was an alarm."""
     success: bool = False
     """The observation after this action showed the task done."""

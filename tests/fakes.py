@@ -1,14 +1,14 @@
 """A tiny robot and policies whose right behaviour can be worked out by hand."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 
 from robot import ActionKind, Backend, Camera, Channel, Observation, Policy, PolicySpec, RobotSpec
 from robot.control.episode import Episode
-from robot.control.loop import ControlLoop
+from robot.control.loop import ControlLoop, take_robot
 from robot.control.operator import Operator
-from robot.control.strategies import named_strategy
 from robot.link import Reply
 from robot.spec import names
 
@@ -95,11 +95,10 @@ class DirectLink:
         return self.replies.pop(0) if self.replies else None
 
 
-def make_loop(policy, strategy="sync", backend=None, max_ticks=40, **keys):
-    strategy = named_strategy(strategy) if isinstance(strategy, str) else strategy
-    return ControlLoop(
-        backend or PointRobot(), DirectLink(policy), strategy=strategy, max_ticks=max_ticks, **keys
-    )
+def make_loop(policy, strategy="sync", backend=None, max_ticks=40, robot=None, **keys):
+    own = {key: keys.pop(key) for key in ("clock", "motion", "safety", "workspace", "stop") if key in keys}
+    robot = robot or take_robot(backend or PointRobot(), **{"clock": getattr(backend, "time", None), **own})
+    return ControlLoop(robot, policy and DirectLink(policy), strategy=strategy, max_ticks=max_ticks, **keys)
 
 
 def play(policy, strategy="sync", seed=0, **keys):
@@ -115,15 +114,32 @@ LIMITED = (
 ARM = RobotSpec(name="arm", rate_hz=30, state=LIMITED, action=LIMITED)
 
 
+class FakeTime:
+    """Passes only in `sleep`, so that the wall clock takes no time and has no jitter."""
+
+    def __init__(self):
+        self.now_ns = 10**12
+
+    def monotonic_ns(self):
+        return self.now_ns
+
+    def sleep(self, seconds):
+        self.now_ns += round(1e9 * seconds)
+        time.sleep(0)  # Lets a thread that stores an episode run.
+
+
 class PointArm(PointRobot):
     """A physical one: it stays where it is between episodes, and moves only while powered."""
 
     simulated = False
 
     def __init__(self, spec=ARM, **attributes):
-        self.spec, self.powered = spec, False
+        self.spec, self.powered, self.time = spec, False, FakeTime()
         self.state, self.commands = np.array([1.0, -0.5, 0.3]), []
         vars(self).update(attributes)
+
+    def observe(self):
+        return replace(super().observe(), capture_ns=self.time.monotonic_ns())
 
     def engage(self):
         self.powered = True

@@ -12,7 +12,7 @@ from benchmarks.performance.rig import served
 from policies.flow.policy import FlowPolicy
 from robot import Frame, Request
 from robot.control.episode import Episode
-from robot.control.loop import ControlLoop
+from robot.control.loop import ControlLoop, take_robot
 from robot.control.strategies import named_strategy
 from robot.evaluation.folder import open_log
 from robot.evaluation.runner import Runner, describe
@@ -27,7 +27,7 @@ HORIZON = 8
 def measure(quick: bool) -> list[Figure]:
     policy = FlowPolicy(task="pick_place")
     with served() as address, PolicyClient(address) as client, SimBackend(PickPlace()) as backend:
-        loop = ControlLoop(backend, client, strategy=named_strategy("sync"), horizon=HORIZON)
+        loop = ControlLoop(take_robot(backend), client, strategy=named_strategy("sync"), horizon=HORIZON)
         pairs = [(_bare(backend, policy, seed), _ours(loop, seed)) for seed in range(3 if quick else 60)]
         loop.max_ticks = 10
         pauses_s = _pauses(loop, 30 if quick else 1020)

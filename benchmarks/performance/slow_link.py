@@ -13,7 +13,7 @@ from benchmarks.results.bench import FIRST_SEED
 from robot import Request
 from robot.control.binding import Binding
 from robot.control.episode import Episode
-from robot.control.loop import ControlLoop
+from robot.control.loop import ControlLoop, take_robot
 from robot.control.strategies import named_strategy
 from robot.evaluation.stored import StoredRun
 from robot.transport.client import PolicyClient
@@ -58,7 +58,7 @@ def _round_trip_s(rig: Rig, client: PolicyClient) -> float:
 def _play(rig: Rig, client: PolicyClient, ticks: int) -> Figure:
     """With a horizon of 2, a request goes out whenever none is in flight. A backlog would age the plans."""
     ages: list[int] = []
-    loop = ControlLoop(rig, client, strategy=named_strategy("async"), horizon=2, max_ticks=ticks)
+    loop = ControlLoop(take_robot(rig), client, strategy=named_strategy("async"), horizon=2, max_ticks=ticks)
     result = Episode(loop, 0, lambda step: ages.append(step.observation_age)).run()
     early, late = (median(part) for part in (ages[: ticks // 4], ages[-ticks // 4 :]))
     return Figure(

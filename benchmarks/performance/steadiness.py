@@ -17,7 +17,7 @@ from benchmarks.performance.figures import Figure, spread_ms
 from benchmarks.performance.rig import COMMAND, Rig, Sway, node, served
 from robot import Dataset
 from robot.control.episode import Episode
-from robot.control.loop import ControlLoop
+from robot.control.loop import ControlLoop, take_robot
 from robot.control.result import EpisodeResult
 from robot.control.strategies import named_strategy
 from robot.spec import Array
@@ -120,6 +120,6 @@ def _joints_only(seconds: int) -> list[Figure]:
 def _play(rate_hz: int, seconds: int) -> tuple[EpisodeResult, float]:
     with served(node("policy", Sway, rate_hz=rate_hz, joints=14)) as address, PolicyClient(address) as client:
         strategy, ticks = named_strategy("auto"), rate_hz * seconds
-        loop = ControlLoop(Rig(rate_hz, joints=14), client, strategy=strategy, max_ticks=ticks)
+        loop = ControlLoop(take_robot(Rig(rate_hz, joints=14)), client, strategy=strategy, max_ticks=ticks)
         start_s = time.thread_time()
         return Episode(loop, 0).run(), time.thread_time() - start_s

@@ -17,15 +17,13 @@ from omegaconf import DictConfig
 from rich.table import Table
 
 from robot.backend import Backend
-from robot.cli.config import build, is_given, settings
+from robot.cli.config import is_given, settings
 from robot.cli.display import console
-from robot.cli.episodes import choose_out
-from robot.cli.wiring import Ends, make_loop, open_ends
-from robot.control.clocks import WallClock
-from robot.control.drive import Drive
+from robot.cli.episodes import RunKeys, choose_out, require_operator
+from robot.cli.wiring import make_loop, make_robot, open_ends
 from robot.control.loop import ControlLoop
-from robot.control.preflight import Survey, require_fresh, survey
-from robot.control.safety import Safety
+from robot.control.preflight import Survey, survey
+from robot.data.recorder import require_recordable
 from robot.errors import ConfigError
 from robot.evaluation.snapshots import save_snapshots
 
@@ -49,21 +47,16 @@ def main(config: DictConfig) -> None:
             console.print("\n".join([*findings, f"Snapshots: {out}"]))
         elif keys.dataset is not None:
             raise ConfigError("dataset= compares cameras, and there are none. Add backend.cameras.NAME=PATH.")
+        robot = make_robot(config, ends)
         if ends.link is not None or ends.pilot is not None:
-            _show_policy(make_loop(config, ends))
-        else:
-            _check_without_policy(config, ends, found)
+            loop = make_loop(config, ends, robot)
+            require_operator(loop, scored=False)
+            _show_policy(loop)
+        if settings(config, RunKeys).record:
+            require_recordable(backend.spec)
         if ends.link is None and not is_given(config, "policy"):
             console.print("No policy was named, so none was checked.")
     console.print("The check passed.")
-
-
-def _check_without_policy(config: DictConfig, ends: Ends, found: Survey) -> None:
-    robot, safety = ends.backend.spec, build(config.safety)
-    stage = Safety(robot, safety, build(config.workspace))
-    # Constructing it checks the limits, the poses and the stop input.
-    Drive(ends.backend, stage, WallClock(robot.rate_hz), build(config.motion), ends.stop)
-    require_fresh(found, robot.rate_hz, safety)
 
 
 def _show_robot(backend: Backend, found: Survey) -> None:
@@ -87,9 +80,13 @@ def _show_robot(backend: Backend, found: Survey) -> None:
 
 
 def _show_policy(loop: ControlLoop) -> None:
-    if loop.round_trip_s is not None:
-        policy = loop.policy
+    if loop.robot.start_pose and not loop.pilot_only:
+        pose = ", ".join(f"{name} {position:.2f}" for name, position in loop.robot.start_pose.items())
+        console.print(f"Before each episode the arm goes slowly to: {pose}.")
+    if loop.controller.round_trip_s is not None:
+        policy = loop.controller.policy_spec
+        lasts_ms = 1000 * policy.chunk_rows / loop.clock.rate_hz
         console.print(
-            f"The policy '{policy.name}' fits. A reply takes {1000 * loop.round_trip_s:.0f} ms, and a chunk "
-            f"lasts {1000 * policy.chunk_rows / loop.clock.rate_hz:.0f} ms."
+            f"The policy '{policy.name}' fits. A reply takes {1000 * loop.controller.round_trip_s:.0f} ms, "
+            f"and a chunk lasts {lasts_ms:.0f} ms."
         )

@@ -42,7 +42,7 @@ def main(config: DictConfig) -> None:
         desk = Desk(keys.heartbeat_s)
         rig = running.enter_context(open_rig(config, out, desk))
         # A simulator has no stop input unless it is given one, and must not set that of the arms.
-        stop = rig.loop.drive.stop = rig.loop.drive.stop or StopInput(scratch / "STOP")
+        stop = rig.loop.robot.safety.stop = rig.loop.robot.safety.stop or StopInput(scratch / "STOP")
         # The server outlasts the rig, so that the stop button works while the arm parks.
         channel = serving.enter_context(
             open_channel(listener, scratch, stop.file, _runs_folder(keys, out), keys.heartbeat_s)
@@ -53,7 +53,7 @@ def main(config: DictConfig) -> None:
         say(f"Runs go to {out}. Ctrl-C ends the console.")
         if not rig.loop.backend.simulated:
             say(f"To stop the arm from another terminal: touch {stop.file}")
-        with deferred_interrupts() as desk.interrupted:
+        with rig.loop.robot, deferred_interrupts() as desk.interrupted:
             console.run()
 
 

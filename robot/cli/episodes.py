@@ -101,14 +101,14 @@ def attend(
     if not loop.backend.simulated:
         _announce(loop, ends, ask, driver or f"'{loop.link.spec.name}'")
     # The virtual clock does not keep a person's pace, so it reads no keys.
-    nobody = loop.clock.waits_for_replies
+    nobody = loop.clock.is_virtual
     with nullcontext(loop.operator) if nobody else terminal_operator(loop.pilot, milestones) as loop.operator:
         yield
 
 
 def require_operator(loop: ControlLoop, scored: bool) -> None:
     if loop.pilot is not None and loop.pilot.needs_keys:
-        if loop.clock.waits_for_replies or not has_terminal():
+        if loop.clock.is_virtual or not has_terminal():
             raise ConfigError("teleop=keyboard needs a terminal, and clock=wall.")
     elif scored and needs_attendance(loop.backend) and not has_terminal():
         raise ConfigError(
@@ -123,7 +123,8 @@ def _announce(loop: ControlLoop, ends: Ends, ask: bool, driver: str) -> None:
     if ask:
         confirm(
             f"'{loop.spec.name}' is about to move under {driver}, at "
-            f"{loop.motion.speed_scale:.0%} speed. Is the area clear, and the power switch within reach?"
+            f"{loop.robot.motion.speed_scale:.0%} speed. "
+            "Is the area clear, and the power switch within reach?"
         )
 
 
@@ -147,11 +148,16 @@ def play(
         open_log(out, shown.setup, loop.spec, keys.record) as run_log,
     ):
         store_config(out, stored_config(config, out))  # Only now is a resume known to be accepted.
-        results, brisk = run_log.results, scored and loop.clock.waits_for_replies
+        results, brisk = run_log.results, scored and loop.clock.is_virtual
         if watch:
             watch(out, results)
         try:
-            with deferred_interrupts() as should_stop, progress_bar(brisk and not watch) as progress:
+            # It parks at once, not after standing still while the dataset is closed.
+            with (
+                loop.robot,
+                deferred_interrupts() as should_stop,
+                progress_bar(brisk and not watch) as progress,
+            ):
                 bar = progress.add_task(out.name, total=keys.episodes, completed=len(results.episodes))
                 for episode in Runner(loop, run_log, scored, should_stop, on_step).play(
                     keys.seed, keys.episodes

@@ -1,6 +1,5 @@
 """The loops that the console plays with, and the folders that it stores their runs in."""
 
-import copy
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -42,12 +41,14 @@ class ConfiguredRig:
         self.seed, self.episodes = self._keys.seed, self._keys.episodes
         self.candidates = [config.trial[key] or "as configured" for key in "ab"] if candidates else []
         self.strategies = list(catalog_of(config).choices("strategy"))
-        self.loop = copy.copy(loop)  # A trial changes its own loops' instruction.
+        # A trial's candidates must not change with the settings of the other views.
+        self.loop = make_loop(self._config, ends, loop.robot) if candidates else loop
+        self.loop.operator = loop.operator
         self.chosen = _chosen(self._config)
         self.arms: Sequence[Arm] = _arms(config.console.kinematics, loop)
         self.teleop: ControlLoop | None = None
         if ends.pilot is not None:
-            self.teleop = make_loop(self._config, replace(ends, link=None), beside=loop)
+            self.teleop = make_loop(self._config, replace(ends, link=None), loop.robot)
             self.teleop.operator = loop.operator
 
     def configure(self, change: Configure) -> None:
@@ -57,7 +58,10 @@ class ConfiguredRig:
         config = amended(
             self._config, [f"{key}={value}" for key, value in given.items() if value is not None]
         )
-        self.loop = self.loop.tuned(build(config.strategy), config.horizon, config.instruction)
+        self.loop.controller.configure(build(config.strategy), config.horizon)
+        self.loop.instruction = (
+            self.loop.backend.instruction if config.instruction is None else config.instruction
+        )
         self._config, self.chosen = config, _chosen(config)
         if self.teleop is not None:
             self.teleop.instruction = self.loop.instruction
@@ -123,7 +127,7 @@ def _arms(node: DictConfig | None, loop: ControlLoop) -> list[Arm]:
     automatic = node.get("model", "") is None
     try:
         if automatic and find_spec("mujoco") is None:
-            raise ConfigError("A model of the arm needs the 'sim' extra.")
+            raise ConfigError("A model of the arm needs the 'kinematics' extra.")
         return list(build(node).arms(loop.backend.spec, "console.kinematics"))
     except ConfigError as error:
         if not automatic:

@@ -53,19 +53,20 @@ def run_trial(config: DictConfig) -> None:
     out, keys = choose_out(config, "trial"), settings(config, RunKeys)
     require_usable(out, stored_config(config, out), keys.resume)
     milestones = settings(config.trial, TrialSettings).milestones
+    should_stop: Callable[[], bool]
     with open_candidates(config) as candidates:
         first, second = candidates.loops.values()
         require_operator(first, scored=True)
-        if milestones and (first.clock.waits_for_replies or not has_terminal()):
+        if milestones and (first.clock.is_virtual or not has_terminal()):
             raise ConfigError("trial.milestones are marked by hand, which needs a terminal and clock=wall.")
         with (
             attend(first, candidates.ends, keys.confirm, milestones, driver="two candidates"),
-            deferred_interrupts() as should_stop,
-            open_trial(config, candidates, out, should_stop) as trial,
+            open_trial(config, candidates, out, lambda: should_stop()) as trial,
         ):
             second.operator = first.operator
             try:
-                _take_turns(trial, should_stop, by_hand=first.operator.present)
+                with first.robot, deferred_interrupts() as should_stop:
+                    _take_turns(trial, should_stop, by_hand=first.operator.present)
             finally:
                 _conclude(config, trial, out)
 
@@ -90,7 +91,7 @@ def open_candidates(config: DictConfig) -> Iterator[Candidates]:
         if ends.link is None or link is None:
             raise ConfigError("A trial compares two policies, so neither can be policy=none.")
         first = stack.enter_context(make_loop(configs["A"], ends))
-        second = make_loop(configs["B"], replace(ends, link=link), beside=first)
+        second = make_loop(configs["B"], replace(ends, link=link), first.robot)
         for policy in loaded.values():
             policy.mute()  # What one prints during a turn would give it away.
         yield Candidates(ends, configs, {"A": first, "B": second})

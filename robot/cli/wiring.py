@@ -14,8 +14,9 @@ from omegaconf import DictConfig
 from robot.backend import Backend
 from robot.cli.child import PolicyProcess
 from robot.cli.config import build, is_given, settings, to_plain
-from robot.control.loop import ControlLoop
+from robot.control.loop import ControlLoop, take_robot
 from robot.control.pilot import Pilot
+from robot.control.robot_controller import RobotController
 from robot.control.stop import DEFAULT_FILE, StopInput, Switch
 from robot.errors import ConfigError
 from robot.link import PolicyLink
@@ -34,10 +35,13 @@ class LinkKeys(Struct):
     shared_memory: bool
 
 
+class _ClockKey(Struct):
+    clock: str | None
+
+
 class _LoopKeys(Struct):
     horizon: int | None
     latency_ms: float | str
-    clock: str | None
     instruction: str | None
     max_ticks: Annotated[int, Meta(ge=1)] | None
 
@@ -127,18 +131,22 @@ def open_link(
         yield client
 
 
-def make_loop(config: DictConfig, ends: Ends, beside: ControlLoop | None = None) -> ControlLoop:
-    parts = ("strategy", "monitor", "corrector", "action_space", "mapping", "safety", "workspace", "motion")
+def make_robot(config: DictConfig, ends: Ends) -> RobotController:
+    parts = {part: build(config[part]) for part in ("safety", "workspace", "motion")}
+    return take_robot(ends.backend, clock=settings(config, _ClockKey).clock, stop=ends.stop, **parts)
+
+
+def make_loop(config: DictConfig, ends: Ends, robot: RobotController | None = None) -> ControlLoop:
+    """Loops that take turns on one arm share its `robot`."""
+    parts = ("strategy", "monitor", "corrector", "action_space", "mapping")
     loop = ControlLoop(
-        ends.backend,
+        robot or make_robot(config, ends),
         ends.link,
         pilot=ends.pilot,
-        stop=ends.stop,
-        beside=beside,
         **{part: build(config[part]) for part in parts},
         **msgspec.structs.asdict(settings(config, _LoopKeys)),
     )
-    if not loop.clock.waits_for_replies:
+    if not loop.clock.is_virtual:
         _freeze_start_up_objects()
     return loop
 
@@ -170,7 +178,4 @@ def _wants_policy(config: DictConfig, backend: Backend, optional: bool) -> bool:
 def _stop_input(file: str | None, pedal: Switch | None, backend: Backend) -> StopInput | None:
     if backend.simulated and file is None and pedal is None:
         return None
-    try:
-        return StopInput(file or DEFAULT_FILE, pedal)
-    except OSError as error:
-        raise ConfigError(f"Cannot use {error.filename} for stop_file: {error.strerror}.") from error
+    return StopInput(file or DEFAULT_FILE, pedal)

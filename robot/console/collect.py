@@ -76,7 +76,7 @@ class Collect:
         self._desk.start("collect", Phase.RUNNING, partial(self._record, loop))
 
     def _record(self, loop: ControlLoop) -> None:
-        take = Take(loop, self._shelf.open(loop))
+        take = Take(loop, loop.robot.hold_during(lambda: self._shelf.open(loop)))
 
         def note(step: Step) -> None:
             take.add(step)
@@ -103,8 +103,12 @@ class Collect:
             result.success = keep.success
             result.stop_reason = StopReason.SUCCESS if keep.success else StopReason.FAILURE
         self.pending = None
-        take.keep(result)
-        self._kept.setdefault(self._shelf.folder, []).append(row | {"outcome": result.stop_reason})
+
+        def store() -> None:
+            take.keep(result)
+            self._kept.setdefault(self._shelf.folder, []).append(row | {"outcome": result.stop_reason})
+
+        self._station.rig.loop.robot.hold_during(store)
 
     def _discard(self, _: commands.Discard) -> None:
         take, result, _row = self._under_review()

@@ -27,7 +27,7 @@ class Console:
 
     def __init__(self, rig: Rig, desk: Desk, channel: Channel, confirmed: bool, stack: ExitStack) -> None:
         self._station = station = Station(rig, desk, Telemetry(rig.loop, rig.arms))
-        self._desk, self._channel, self._drive = desk, channel, rig.loop.drive
+        self._desk, self._channel, self._robot = desk, channel, rig.loop.robot
         self._controls = Controls(station, confirmed)
         self._debug, self._collect, self._evaluate = Debug(station), Collect(station), Evaluate(station)
         parts = self._controls, self._debug, self._collect, self._evaluate
@@ -48,10 +48,11 @@ class Console:
                 self._desk.notice = str(refusal)
         while not self._desk.interrupted():
             try:
+                self._robot.safety.go_ahead()  # Only a fresh command starts a job.
                 (self._desk.next_job() or self._rest)()
             except ServerFault as fault:
-                self._drive.may_park = False
-                self._drive.halt(fault)
+                self._robot.may_park = False
+                self._robot.halt(fault)
                 raise
             except Fault as fault:
                 self._controls.halt(fault)
@@ -61,11 +62,11 @@ class Console:
 
     def _rest(self) -> None:
         self._desk.should_stop()
-        may_send = self._drive.engaged and self._controls.fault is None
+        may_send = self._robot.is_engaged and self._controls.fault is None
         if may_send or self._station.rig.loop.backend.simulated:
-            self._drive.idle()
+            self._robot.idle()
         else:
-            self._drive.sense()
+            self._robot.observe()
 
     def _serve(self) -> None:
         desk = self._desk
@@ -125,7 +126,7 @@ class Console:
 
     def _show(self, look: Look) -> None:
         answer = Answer(look.id, state=self._state(), ticks=self._station.telemetry.ticks(look.since))
-        seen, images = self._drive.seen, {}
+        seen, images = self._robot.observation, {}
         if seen is not None and look.pictured_ns not in (None, seen.capture_ns):
             images = dict(seen.images)
             answer.pictures = {camera: image.shape for camera, image in images.items()}
@@ -140,7 +141,7 @@ class Console:
             "phase": self._phase(),
             "activity": desk.activity,
             "notice": desk.notice,
-            "engaged": self._drive.engaged,
+            "engaged": self._robot.is_engaged,
             "blind": station.blind,
             "steered": desk.steered,
             "piloted": desk.steered or bool(step and step.intervention),

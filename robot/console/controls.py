@@ -23,8 +23,8 @@ class Controls:
     def __init__(self, station: Station, confirmed: bool) -> None:
         self.fault: Fault | None = None
         self._station, self._desk, self._loop = station, station.desk, station.rig.loop
-        assert self._loop.drive.stop is not None
-        self._stop_file = self._loop.drive.stop.file
+        assert self._loop.robot.safety.stop is not None
+        self._stop_file = self._loop.robot.safety.stop.file
         self._confirmed = confirmed
         self.handlers: dict[type, Callable[[Any], None]] = {
             commands.Stop: self._stop,
@@ -56,10 +56,10 @@ class Controls:
     def halt(self, fault: Fault) -> None:
         """The first fault stays on show, unless a worse one follows."""
         if self.fault is None:
-            self._loop.drive.halt(fault)
+            self._loop.robot.halt(fault)
         elif self._is_clearable(fault) or not self._is_clearable(self.fault):
             return
-        self.fault, self._loop.drive.may_park = fault, False
+        self.fault, self._loop.robot.may_park = fault, False
         self._desk.end()
         log.warning(self._cause(fault) if isinstance(fault, Stopped) else _in_full(fault))
 
@@ -94,7 +94,7 @@ class Controls:
             self._stop_file.unlink(missing_ok=True)
         except OSError as error:
             raise ConfigError(f"Cannot remove {self._stop_file}: {error.strerror}.") from error
-        self.fault, self._loop.drive.may_park = None, True
+        self.fault, self._loop.robot.may_park = None, True
 
     def _confirm(self, _: commands.Confirm) -> None:
         self._confirmed = True
@@ -124,7 +124,7 @@ class Controls:
             raise ConfigError("Only the simulator has a cube to shove.")
         if self._desk.activity == "evaluate":
             self._desk.require(Phase.IDLE)
-        self._loop.drive.seen = backend.shove()
+        self._loop.robot.observation = backend.shove()
 
 
 def _in_full(fault: Fault) -> str:

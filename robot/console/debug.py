@@ -11,7 +11,6 @@ from robot.console.desk import Job, Phase
 from robot.console.station import Shelf, Station
 from robot.console.stepper import Plan, Stepper
 from robot.control.episode import Episode
-from robot.control.loop import ControlLoop
 from robot.control.operator import Signal
 from robot.control.result import EpisodeResult
 from robot.errors import ConfigError, Fault, RecordingFault, StopReason, unknown_name
@@ -23,11 +22,11 @@ from robot.step import Step
 class Debug:
     def __init__(self, station: Station) -> None:
         self.stepper, self.shelf = Stepper(station), Shelf("debug", station.rig)
-        self._station, self._desk, self._drive = station, station.desk, station.rig.loop.drive
+        self._station, self._desk, self._robot = station, station.desk, station.rig.loop.robot
         self._seed = station.rig.seed
         self._seeds = itertools.count(self._seed)
-        self._home: Mapping[str, float] = station.rig.loop.backend.start_pose
-        self._playing: ControlLoop | None = None
+        self._home: Mapping[str, float] = self._robot.start_pose
+        self._playing_with: commands.Configure | None = None
         self.handlers: dict[type, Callable[[Any], None]] = {
             commands.Run: lambda _: self.run(),
             commands.Reset: lambda _: self._move(self.stage),
@@ -47,14 +46,16 @@ class Debug:
     def stage(self) -> None:
         robot, self._seed = self._station.rig.loop.backend, next(self._seeds)
         self.stepper.forget()
-        self._drive.prepare(self._seed, True, self._desk.should_halt)
+        self._robot.engage()
+        self._robot.prepare(self._seed, True, self._desk.should_halt)
+        self._end_after_outage()
         self._station.staged = robot.simulated or not self._desk.should_halt()
         if robot.simulated and robot.spec.action_kind is ActionKind.JOINT_POSITION:
             self._home = self._targets()
 
     def run(self) -> None:
         self._require_held()
-        if self._desk.phase is Phase.PAUSED and self._playing is self._station.rig.loop:
+        if self._desk.phase is Phase.PAUSED and self._playing_with is self._station.rig.chosen:
             self._desk.signal(Signal.GO)
         else:
             self.stepper.forget()
@@ -65,8 +66,8 @@ class Debug:
             self.stage()
         if self._desk.should_halt():
             return
-        loop = self._playing = self._station.rig.loop
-        log = self.shelf.open(loop)
+        loop, self._playing_with = self._station.rig.loop, self._station.rig.chosen
+        log = self._robot.hold_during(lambda: self.shelf.open(loop))
 
         def keep(step: Step) -> None:
             if log.recorder is not None:
@@ -78,15 +79,13 @@ class Debug:
         try:
             self._conclude(episode.run(in_place=True))
         except Fault as fault:
-            if episode.result.ticks and not isinstance(fault, RecordingFault):
-                log.add(episode.result)
-            else:
-                log.add_fault(episode.result)
+            store = (
+                log.add if episode.result.ticks and not isinstance(fault, RecordingFault) else log.add_fault
+            )
+            self._robot.hold_during(lambda: store(episode.result))
             raise
-        if episode.result.ticks and not _redone(episode.result):
-            log.add(episode.result)
-        else:
-            log.drop(episode.result)
+        store = log.add if episode.result.ticks and not _redone(episode.result) else log.drop
+        self._robot.hold_during(lambda: store(episode.result))
 
     def _conclude(self, result: EpisodeResult) -> None:
         if is_decided(result) or _redone(result):
@@ -98,8 +97,14 @@ class Debug:
         self._desk.start("debug", Phase.MOVING, job)
 
     def _move_to(self, pose: Callable[[], Mapping[str, float]]) -> None:
-        self._drive.engage()
-        self._drive.move_to(pose(), self._desk.should_halt)
+        self._robot.engage()
+        self._robot.move_to(pose(), self._desk.should_halt)
+        self._end_after_outage()
+
+    def _end_after_outage(self) -> None:
+        if (outage := self._robot.safety.outage) is not None:
+            self._desk.explain_pause(str(outage))
+            self._desk.end()
 
     def _go_home(self, _: commands.Home) -> None:
         if not self._home:
@@ -125,7 +130,7 @@ class Debug:
 
     def _targets(self) -> dict[str, float]:
         action = self._station.rig.loop.backend.spec.action
-        return dict(zip(names(action), self._drive.holding.tolist(), strict=True))
+        return dict(zip(names(action), self._robot.safety.held.tolist(), strict=True))
 
     def _preview(self, _: commands.Preview) -> None:
         self._require_held()

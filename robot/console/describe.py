@@ -13,7 +13,7 @@ def describe_robot(rig: Rig) -> dict[str, Any]:
         "name": loop.backend.spec.name,
         "simulated": loop.backend.simulated,
         "rate_hz": loop.clock.rate_hz,
-        "speed_scale": loop.motion.speed_scale,
+        "speed_scale": loop.robot.motion.speed_scale,
         "state": names(loop.spec.state),
         "cameras": names(loop.spec.cameras),
         "shoves": isinstance(loop.backend, Shovable),
@@ -26,11 +26,11 @@ def describe_settings(rig: Rig) -> dict[str, Any]:
     loop = rig.loop
     return {
         "policy": loop.link.spec.name,
-        "strategy": loop.strategy.name,
-        "horizon": loop.horizon,
+        "strategy": loop.controller.strategy.name,
+        "horizon": loop.controller.horizon,
         "instruction": loop.instruction,
-        "chunk_rows": loop.policy.chunk_rows,
-        "monitored": loop.monitor is not None,
+        "chunk_rows": loop.controller.policy_spec.chunk_rows,
+        "monitored": loop.controller.monitor is not None,
         "chosen": rig.chosen,
         "strategies": rig.strategies,
     }

@@ -1,6 +1,5 @@
 """The Evaluate view: a blinded trial of two candidates, or else the one policy's score."""
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -31,8 +30,7 @@ class Solo:
         return None if self._episodes is not None and done >= self._episodes else self._turn(done)
 
     def play(self, turn: Turn) -> EpisodeResult | None:
-        self._runner.loop.instruction = turn.instruction
-        return next(self._runner.play(self._seed, turn.pair + 1), None)
+        return next(self._runner.play(self._seed, turn.pair + 1, turn.instruction), None)
 
     def history(self) -> Iterator[tuple[Turn, EpisodeResult]]:
         for number, result in enumerate(self._runner.log.results.episodes):
@@ -57,7 +55,7 @@ class Evaluate:
 
     def describe(self) -> dict[str, Any]:
         board = self._board | {"milestone": self._desk.milestone}
-        if not self._rig.candidates and self._scored_with is not self._rig.loop:
+        if not self._rig.candidates and self._scored_with is not self._rig.chosen:
             instruction = (self._rig.trial.instructions or [self._rig.loop.instruction])[0]
             board |= self._make_board(None, Turn(0, False, instruction), [])
         return board
@@ -86,7 +84,7 @@ class Evaluate:
 
     def _play(self) -> None:
         self._station.staged, self._desk.steered = False, self._rig.loop.pilot_only
-        self._update(turns := self._open())
+        self._update(turns := self._rig.loop.robot.hold_during(self._open))
         if (turn := turns.next_turn()) is not None:
             turns.play(turn)
         self._update(turns)
@@ -102,11 +100,10 @@ class Evaluate:
 
     def _open_solo(self) -> Solo:
         rig = self._rig
-        if self._scored_with is not rig.loop:  # Even another instruction is another experiment.
+        if self._scored_with is not rig.chosen:  # Even another instruction is another experiment.
             self._shelf.close()
-        loop = copy.copy(rig.loop)
-        runner = Runner(loop, self._shelf.open(loop), True, on_step=self._note)
-        self._scored_with = rig.loop
+        runner = Runner(rig.loop, self._shelf.open(rig.loop), True, on_step=self._note)
+        self._scored_with = rig.chosen
         return Solo(runner, rig.trial.instructions, rig.seed, rig.episodes)
 
     def _note(self, step: Step) -> None:

@@ -66,13 +66,13 @@ class Shelf:
     _stack: ExitStack = field(default_factory=ExitStack)
 
     def fits(self, loop: ControlLoop) -> bool:
-        return self._settings == (loop.strategy.name, loop.horizon)
+        return self._settings == (loop.controller.strategy.name, loop.controller.horizon)
 
     def open(self, loop: ControlLoop) -> RunLog:
         if self.log is None or not self.fits(loop):
             self.close()
             self.folder, self.log = self._stack.enter_context(self.rig.open_run(self.name, loop))
-            self._settings = loop.strategy.name, loop.horizon
+            self._settings = loop.controller.strategy.name, loop.controller.horizon
         return self.log
 
     def close(self) -> None:

@@ -59,15 +59,18 @@ class Telemetry:
         return [tick for tick in self._ticks if tick.serial > since]
 
     def measured(self) -> dict[str, float]:
-        seen = self._loop.drive.seen
+        seen = self._loop.robot.observation
         return {} if seen is None else _named(self._loop.backend.spec.state, seen.state)
 
     def joints(self) -> list[dict[str, Any]]:
-        robot, drive, measured = self._loop.backend.spec, self._loop.drive, self.measured()
-        placed = _named(robot.action, drive.holding) if robot.action_kind is ActionKind.JOINT_POSITION else {}
+        robot, measured, held = self._loop.backend.spec, self.measured(), self._loop.robot.safety.held
+        placed = _named(robot.action, held) if robot.action_kind is ActionKind.JOINT_POSITION else {}
         return [
             {"name": c.name, "unit": c.unit, "low": c.low, "high": c.high, "jogs": c.name in placed}
-            | {"measured": measured.get(c.name), "sent": placed.get(c.name) if drive.engaged else None}
+            | {
+                "measured": measured.get(c.name),
+                "sent": placed.get(c.name) if self._loop.robot.is_engaged else None,
+            }
             for c in robot.state
         ]
 

@@ -51,6 +51,7 @@ class Binding:
         self._state_index, self._state_scale, self._state_offset = _route(
             robot.state, view.state, model.state
         )
+        self._state_names = [robot.state[index].name for index in self._state_index]
         self._action_index, self._action_scale, offsets = _route(robot.action, view.action, model.action)
         self._relative_actions = [names(model.action).index(name) for name in relative]
         self._relative_states = [names(robot.state).index(view.action[name].source) for name in relative]
@@ -78,6 +79,13 @@ class Binding:
         return np.asarray(
             (robot_state[self._state_index] - self._state_offset) / self._state_scale, np.float32
         )
+
+    def start_pose(self) -> dict[str, float]:
+        """Where the model's training episodes began, in the robot's names and units. Empty if unknown."""
+        if not self._model.start_state:
+            return {}
+        pose = np.array(self._model.start_state) * self._state_scale + self._state_offset
+        return dict(zip(self._state_names, pose.tolist(), strict=True))
 
     def to_robot(self, chunk: Array, anchor: Array) -> Array:
         """The model's rows as absolute robot actions. `anchor` is the robot state they were planned from."""

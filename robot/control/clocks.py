@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Protocol
 
 from robot.errors import ConfigError, unknown_name
 from robot.priority import wake_promptly
@@ -12,66 +13,75 @@ _MARGIN_S = 0.002
 """A socket's timeout is rounded up to whole milliseconds."""
 
 
+class TimeSource(Protocol):
+    """Where real time comes from: the `time` module, or a test's stand-in for it."""
+
+    def monotonic_ns(self) -> int: ...
+
+    def sleep(self, seconds: float, /) -> None: ...
+
+
 class Clock:
     """The virtual clock. It runs as fast as it can and counts only injected latency, so runs repeat."""
 
-    waits_for_replies = True
+    is_virtual = True
     overruns = 0
-    """Ticks that began a whole period or more late."""
+    """Deadlines that were missed by a whole period or more."""
 
-    def __init__(self, rate_hz: float) -> None:
-        self.rate_hz = rate_hz
+    def __init__(self, rate_hz: float, speed_scale: float = 1.0, source: TimeSource = time) -> None:
+        self.rate_hz = rate_hz * speed_scale
+        """Ticks a second."""
+        self.source = source
+        self._period_s = 1 / rate_hz
+
+    def now_s(self) -> float:
+        return self.source.monotonic_ns() / 1e9
 
     def restart(self) -> None:
-        """Make the next tick due at once."""
+        """Make the next deadline due at once."""
 
-    def await_tick(self, meanwhile: Meanwhile | None = None) -> None:
-        """Return when the next tick is due."""
-
-    def await_share(self, share: float, meanwhile: Meanwhile | None = None) -> None:
-        """Return when this share of the present tick has passed."""
+    def advance(self, duration_s: float, meanwhile: Meanwhile | None = None) -> None:
+        """Return `duration_s` after the last deadline."""
 
 
 class WallClock(Clock):
     """Paces on absolute deadlines, so that one tick's lateness does not add to the next."""
 
-    waits_for_replies = False
-    _tick_s: float | None = None
-
-    def __init__(self, rate_hz: float) -> None:
-        super().__init__(rate_hz)
-        wake_promptly()
+    is_virtual = False
+    _deadline_s: float | None = None
 
     def restart(self) -> None:
-        self._tick_s = None
+        self._deadline_s = None
 
-    def await_tick(self, meanwhile: Meanwhile | None = None) -> None:
-        now_s, period_s = time.monotonic(), 1 / self.rate_hz
-        self._tick_s = now_s if self._tick_s is None else self._tick_s + period_s
-        if now_s < self._tick_s:
-            _wait_until(self._tick_s, meanwhile)
-        elif now_s - self._tick_s >= period_s:
+    def advance(self, duration_s: float, meanwhile: Meanwhile | None = None) -> None:
+        now_s = self.now_s()
+        if self._deadline_s is None:
+            wake_promptly()
+            self._deadline_s = now_s
+            return
+        deadline_s = self._deadline_s + duration_s
+        if (spare_s := deadline_s - now_s) > 0:
+            if meanwhile is not None and spare_s > _MARGIN_S:
+                meanwhile(spare_s - _MARGIN_S)
+            self.source.sleep(max(0.0, deadline_s - self.now_s()))
+            now_s = self.now_s()
+        if now_s - deadline_s >= self._period_s:
             # Catching up would send a burst of commands, faster than the speed limits assume.
-            self._tick_s = now_s
+            deadline_s = now_s
             self.overruns += 1
-
-    def await_share(self, share: float, meanwhile: Meanwhile | None = None) -> None:
-        if self._tick_s is not None:
-            _wait_until(self._tick_s + share / self.rate_hz, meanwhile)
+        self._deadline_s = deadline_s  # Not sooner, so that a wait which was interrupted is taken up again.
 
 
-def _wait_until(deadline_s: float, meanwhile: Meanwhile | None) -> None:
-    if meanwhile is not None and (spare_s := deadline_s - time.monotonic() - _MARGIN_S) > 0:
-        meanwhile(spare_s)
-    time.sleep(max(0.0, deadline_s - time.monotonic()))
-
-
-def make_clock(name: str | None, rate_hz: float, simulated: bool) -> Clock:
+def make_clock(clock: str | TimeSource | None, rate_hz: float, speed_scale: float, simulated: bool) -> Clock:
     """The named clock; by default the virtual one in simulation and the wall clock elsewhere."""
-    if name == "wall" or (name is None and not simulated):
-        return WallClock(rate_hz)
-    if name not in ("virtual", None):
-        raise unknown_name("clock", name, ["virtual", "wall"])
+    if clock == "wall" or (clock is None and not simulated):
+        return WallClock(rate_hz, speed_scale)
+    if clock is not None and hasattr(clock, "monotonic_ns") and not isinstance(clock, str):
+        return WallClock(rate_hz, speed_scale, clock)
+    if clock not in ("virtual", None):
+        raise unknown_name("clock", clock, ["virtual", "wall"])
     if not simulated:
         raise ConfigError("clock=virtual needs a simulator: a physical arm does not wait. Use clock=wall.")
+    if speed_scale < 1:
+        raise ConfigError("motion.speed_scale stretches the wall clock. Add clock=wall.")
     return Clock(rate_hz)

@@ -12,8 +12,10 @@ from robot.spec import ActionKind, Array, RobotSpec, names, require_positive
 
 _EXITS = ("hold", "park")
 _FASTEST_HZ = 1000
+_START_SLACK = 0.25
+"""In radians or opening. Two arms of one kind have sweeps that differ by about this much."""
 _BLOCKED = 0.08
-"""A slow or resting joint this far from its command, as a share of its range, is taken to be blocked."""
+"""A slow joint this far from its command, as a share of its range, is taken to be blocked."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class MotionSettings:
     action_latency_ms: float = 0.0
     """How much later than in the training data the arm obeys. Rows are played that much ahead."""
     approach_speed: float = 0.2
-    """The top speed towards the start and park poses, as a share of each joint's limit."""
+    """The top speed towards the start and park poses, and back into range, as a share of the limit."""
     on_exit: Literal["hold", "park"] = "hold"
 
     def __post_init__(self) -> None:
@@ -74,6 +76,21 @@ def find_lag(robot: RobotSpec, command: Array, state: Array) -> str | None:
         if not channel.is_gripper and gap > _BLOCKED * span:
             return f"'{channel.name}' is {gap:.2f} {channel.unit} behind"
     return None
+
+
+def fit_start(pose: Mapping[str, float], robot: RobotSpec) -> dict[str, float]:
+    """The joints of a policy's start that this arm is sent positions for, each within its range."""
+    fitted = {}
+    for channel in robot.action if robot.action_kind is ActionKind.JOINT_POSITION else ():
+        if (position := pose.get(channel.name)) is not None:
+            fitted[channel.name] = float(np.clip(position, channel.low, channel.high))
+            if abs(fitted[channel.name] - position) > _START_SLACK:
+                raise ConfigError(
+                    f"The policy's episodes began with '{channel.name}' at {position:.3g} {channel.unit}, "
+                    f"and this arm has {channel.low:.3g} to {channel.high:.3g}. Check the calibration and "
+                    f"the policy's units, or set backend.start_pose.{channel.name}."
+                )
+    return fitted
 
 
 def check_pose(key: str, pose: Mapping[str, float], robot: RobotSpec) -> None:

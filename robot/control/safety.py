@@ -1,19 +1,32 @@
-"""The last stage before the backend. It is always on."""
+"""The last stage before the backend. It is always on, and lasts from power-on to exit.
+
+`Limiter` bounds each tick's step. This stage adds real time: how old a reading is, whether the arm has
+stood still meanwhile, and how it comes to rest without pushing on.
+"""
 
 import math
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from robot.backend import Observation
-from robot.control.fence import Fence
+from robot.control.clocks import Clock, TimeSource, make_clock
+from robot.control.limits import Limiter, require_limits
+from robot.control.motion import MotionSettings
+from robot.control.stop import DEFAULT_FILE, StopInput
 from robot.control.workspace import Workspace
-from robot.errors import BackendFault, ConfigError, PolicyFault
-from robot.spec import ActionKind, Array, Channel, RobotSpec, names, require_positive
+from robot.errors import BackendFault, Fault
+from robot.spec import Array, RobotSpec, require_positive
 
-_UNLIMITED = 1e12  # Finite, so that the braking formula needs no special case.
+SETTLE_S = 0.3
+"""How long an arm may take to catch up with its last command."""
+EXIT_TOLERANCE = 0.005
+"""How far a joint may be left from its command, as a share of its range."""
+_LONGEST_RELIEF_S = 5.0
+_STILL = 0.02
+"""A joint that is slower than this share of its speed limit is taken to stand still."""
 
 
 @dataclass(frozen=True)
@@ -24,200 +37,249 @@ class SafetySettings:
     """Holding for stale observations this long stops the run."""
     max_first_step: float = 1.0
     """In radians. A policy whose first action is further from the pose is taken to mean other units."""
+    outage_after_s: float = 1.0
+    """A physical arm that was kept waiting this much longer than expected needs a go-ahead to move again."""
 
     def __post_init__(self) -> None:
-        require_positive("safety.stale_after_ms", self.stale_after_ms)
-        require_positive("safety.stale_limit_s", self.stale_limit_s)
-        require_positive("safety.max_first_step", self.max_first_step)
+        for key, value in vars(self).items():
+            require_positive(f"safety.{key}", value)
 
 
 class Safety:
-    """Keeps each command finite, and each joint within its range, speed and acceleration.
+    """Call `observe`, and then `limit` or `stall`, once each a tick.
 
-    A velocity or a delta is bounded by its own channel's `low` and `high`. The joint's range is then that
-    of the state channel with the same name, and is kept by braking on the measured position. With a
-    `workspace`, no command takes a tool further outside it.
+    A `simulated` robot's time passes only with its commands, so it cannot have stood still between two.
     """
 
-    def __init__(self, spec: RobotSpec, settings: SafetySettings, workspace: Workspace | None = None) -> None:
-        self._spec = spec
-        self._settings = settings
-        self._absolute = ~spec.arm_mask | (not spec.action_kind.is_incremental)
-        self._measured, self._state_index = _measurements(spec, self._absolute)
-        self._low, self._high = _ranges(spec.action)
-        self._floor, self._ceiling = _ranges(_joints(spec))
-        self._max_step = _limits(spec.action, "max_speed", _UNLIMITED) * spec.period_s
-        self._max_change = _limits(spec.action, "max_acceleration", _UNLIMITED) * spec.period_s**2
-        self._step_per_unit = spec.period_s if spec.action_kind is ActionKind.JOINT_VELOCITY else 1.0
-        self._state: list[float] = [0.0] * len(spec.state)
-        self._sent = self._target = self._step = np.zeros(len(spec.action))
-        self._all_absolute = bool(self._absolute.all())
-        self._bounds = np.transpose([self._low, self._high, self._max_step, self._max_change]).tolist()
-        self._stale_ticks = 0
-        self._fences: list[Fence] = []
-        if workspace is not None:
-            limits = workspace.low, workspace.high, self._max_change, self._limited_step
-            self._fences = [Fence(arm, *limits) for arm in workspace.arms(spec)]
+    def __init__(
+        self,
+        spec: RobotSpec,
+        clock: Clock,
+        simulated: bool,
+        settings: SafetySettings | None = None,
+        workspace: Workspace | None = None,
+        stop: StopInput | None = None,
+        approach_speed: float = 1.0,
+    ) -> None:
+        if not simulated:
+            require_limits(spec)
+        self.spec, self.clock, self.simulated, self.stop = spec, clock, simulated, stop
+        self.settings = settings or SafetySettings()
+        self.is_stale = False
+        """Whether this tick's observation, or the plan from before a freeze, is too old to act on."""
+        self.outage: Fault | None = None
+        """Why the arm may not move before `go_ahead`. Someone may have reached for it as it stood still."""
+        self.outages = 0
+        self.freezes = 0
+        """How often the program has been away for longer than an observation may be old."""
+        self.command: Array = np.zeros(len(spec.action))
+        """The last one that left this stage."""
+        self._limiter = Limiter(spec, workspace, 1.0 if simulated else approach_speed)
+        self.inject_error: Callable[[Array], Array] = lambda command: command
+        """For studies: it changes each command before the limits see it."""
+        self._commands = 0
+        self.delivered = self.command
+        """The last one that reached the arm, which may be a part of `command`."""
+        self._due_s = math.inf
+        self._stale_since_s: float | None = None
+        self._joints_s = -math.inf
+        self._earlier_joints: tuple[float, list[float]] | None = None
 
-    def start(self, observation: Observation) -> None:
-        """Begin an episode at rest, at the measured pose."""
-        self._read(observation)
-        self._sent = self._target = np.where(self._absolute, self._pose, 0.0)
-        self._step = np.zeros_like(self._sent)
-        self._stale_ticks = 0
+    @property
+    def held(self) -> Array:
+        """The command that keeps the arm where it was last sent."""
+        return self._limiter.held
 
-    def is_stale(self, observation: Observation, now_ns: int) -> bool:
-        """Take this tick's observation, and say whether the arm must hold. For too long, that is a fault."""
-        self._read(observation)
-        age_ms = (now_ns - observation.capture_ns) / 1e6
-        self._stale_ticks = self._stale_ticks + 1 if age_ms > self._settings.stale_after_ms else 0
-        if self._stale_ticks * self._spec.period_s > self._settings.stale_limit_s:
+    @property
+    def is_moving(self) -> bool:
+        return self._limiter.is_moving
+
+    @property
+    def is_late(self) -> bool:
+        """Whether the next command is a whole period overdue, so that the arm has come to rest."""
+        return self.clock.now_s() - self._due_s >= self.spec.period_s
+
+    def resting_at(self, observation: Observation) -> Array:
+        """The command that would hold the arm where `observation` shows it."""
+        return self._limiter.resting_at(np.asarray(observation.state).tolist())
+
+    def start(self, observation: Observation, keep_grip: bool = False) -> None:
+        """Take the arm to be at rest, at the measured pose."""
+        self.read(observation)
+        before = self.held
+        self._limiter.start(self._limiter.state)
+        if keep_grip:
+            self._limiter.jump(np.where(self.spec.arm_mask, self.held, before))
+        self.command = self.delivered = self.held
+        self.is_stale, self._stale_since_s = False, None
+        self.note_delivered(self.command, 1 / self.clock.rate_hz)
+
+    def read(self, observation: Observation) -> None:
+        """Take in the newest joints. A malformed observation is a fault."""
+        state, name = self._checked(observation.state), self.spec.name
+        if observation.capture_ns > self.clock.source.monotonic_ns():
+            raise BackendFault(f"'{name}' stamped an observation in the future. Use time.monotonic_ns().")
+        if observation.newest_state is not None:
+            state = self._checked(observation.newest_state)
+        joints_s = (observation.capture_ns if observation.state_ns is None else observation.state_ns) / 1e9
+        if joints_s > self._joints_s > -math.inf:
+            self._earlier_joints = self._joints_s, self._limiter.state
+        self._limiter.state, self._joints_s = state, joints_s
+
+    def observe(self, observation: Observation) -> None:
+        """Take this tick's observation. One that stays stale is a fault, and so is the stop input."""
+        self.read(observation)
+        age_ms = 1000 * self.clock.now_s() - observation.capture_ns / 1e6
+        self.is_stale = age_ms > self.settings.stale_after_ms
+        now_s = self._commands * self.spec.period_s if self.simulated else self.clock.now_s()
+        since_s = self._stale_since_s
+        if not self.is_stale:
+            self._stale_since_s = None
+            if since_s is not None and (stale_s := now_s - since_s) > self.settings.outage_after_s:
+                self.report_outage(BackendFault(f"Observations are fresh again after {stale_s:.1f} s."))
+        elif since_s is None:
+            self._stale_since_s = now_s
+        elif now_s - since_s + self.spec.period_s > self.settings.stale_limit_s:
             raise BackendFault(
-                f"The newest observation of '{self._spec.name}' is {age_ms:.0f} ms old and none has "
+                f"The newest observation of '{self.spec.name}' is {age_ms:.0f} ms old and none has "
                 "followed. Check the cameras and their cables."
             )
-        return self._stale_ticks > 0
-
-    def hold(self) -> Array:
-        """The action to request on a stall: the last target sent, or zero for increments."""
-        return self._by_kind(self._sent, 0.0)
-
-    @property
-    def is_drifting(self) -> bool:
-        """Whether the arm would go on moving if no more commands came."""
-        return not np.array_equal(self._sent, self.hold())
+        self.note_time()
+        self.check_stop()
 
     def limit(self, requested: Array) -> Array:
-        """The command nearest to `requested` that the limits allow. It counts as sent."""
-        if self._is_well_within_limits(requested):
-            self._step = requested - self._sent
-            self._sent = self._target = requested.astype(float)
-            return self._sent
-        if not np.isfinite(requested).all():
-            raise PolicyFault(f"The safety stage refused an action that is not finite: {requested.tolist()}.")
-        target = _clip(requested, self._low, self._high)
-        for fence in self._fences:
-            target = fence.project(target, self._sent)
-        # Move with the target, and close any gap to it no faster than can be braked without overshoot.
-        gap = self._target - self._sent
-        following = target - self._target + np.sign(gap) * self._brakable(np.abs(gap))
-        wanted = self._by_kind(following, target * self._step_per_unit)
-        step = self._limited_step(wanted, self._by_kind(self._sent, self._pose), self._step)
-        for fence in self._fences:
-            step = fence.restrain(step, self._sent, self._step)
-        self._step = step
-        command = self._by_kind(self._sent + self._step, self._step / self._step_per_unit)
-        self._sent = np.where(np.abs(command - target) < 1e-9, target, command)
-        self._target = target
-        return self._sent
+        """As much of `requested` as is safe. It counts as sent."""
+        self.note_time()
+        if self.is_stale or self.outage is not None:
+            return self.stall()
+        return self._count(self._limiter.limit(self.inject_error(requested)))
 
-    def latch(self) -> Array:
-        """The one command after a fault: the measured pose, so that the arm does not push on.
+    def stall(self) -> Array:
+        """The command for a tick without an action. An arm at speed brakes within its limits."""
+        self.note_time()
+        if self.simulated:
+            return self._count(self._limiter.limit(self.inject_error(self.held)))
+        return self._count(self._limiter.brake())
 
-        Grippers keep their target, so that the load is not dropped. A stale pose is not returned to.
+    def stopping(self, tolerance: float) -> Iterator[Array]:
+        """The commands that bring the arm to rest without pushing. `read` the joints before each next one.
+
+        After braking, a joint that stays further from its command than `tolerance`, as a share of its
+        range, is taken to be blocked, and its command goes back to where it is. Grippers keep their target,
+        so that the load is not dropped.
         """
-        usable = self._absolute & self._spec.arm_mask & (self._stale_ticks == 0)
-        lowest, highest = np.minimum(self._low, self._sent), np.maximum(self._high, self._sent)
-        pose = np.where(usable, np.clip(self._pose, lowest, highest), self.hold())
-        for fence in self._fences:
-            pose = fence.settle(pose, self._sent)
-        self._sent = self._target = pose
-        self._step = np.zeros_like(self._sent)
-        return self._sent
+        limiter, rate_hz = self._limiter, self.spec.rate_hz
+        if self.simulated:
+            while limiter.is_drifting:
+                yield self.stall()
+            limiter.jump(self.held)
+            return
+        self.note_time()
+        was_fresh = self.clock.now_s() - self._joints_s <= self.settings.stale_after_ms / 1000
+        braked_s = -math.inf
+        while limiter.is_moving:
+            braked_s = self.clock.now_s()
+            yield self.stall()
+        for _ in range(round(SETTLE_S * rate_hz)):
+            if not (self._lagging(tolerance) & self._moving()).any():
+                break
+            yield self.stall()
+        # Without a new reading, a joint that was last seen moving has probably arrived since.
+        is_current = self._joints_s >= max(braked_s, self.clock.now_s() - SETTLE_S)
+        blocked = self._lagging(tolerance) & (is_current | (was_fresh & ~self._moving()))
+        target = limiter.measured_target(blocked)
+        for _ in range(round(_LONGEST_RELIEF_S * rate_hz)):
+            if np.array_equal(target, self.held):
+                break
+            self.note_time()
+            yield self._count(limiter.follow(target))
+        while limiter.is_moving:
+            yield self.stall()
 
-    def _is_well_within_limits(self, requested: Array) -> bool:
-        """The usual case, which the limits leave as it is. Plain floats check it far faster than NumPy."""
-        sent = self._sent.tolist()
-        if self._fences or not self._all_absolute or sent != self._target.tolist():
-            return False
-        for target, position, last, (low, high, max_step, max_change) in zip(
-            requested.tolist(), sent, self._step.tolist(), self._bounds, strict=True
-        ):
-            step = target - position
-            braking = step * step / (2 * max_change)
-            in_range = low + braking <= target <= high - braking  # False for NaN too.
-            if not (in_range and abs(step) <= max_step and abs(step - last) <= max_change):
-                return False
-        return True
+    def freeze_simulation(self) -> Array:
+        """A simulator's time stops with its episode, so it is sent the measured pose in one command."""
+        assert self.simulated
+        self._limiter.jump(self._limiter.measured_target(self._limiter.positioned & (not self.is_stale)))
+        return self._count(self.held)
 
-    @property
-    def _pose(self) -> Array:
-        """The measured position of each action channel, or 0."""
-        pose = np.zeros(len(self._measured))
-        pose[self._measured] = np.take(self._state, self._state_index)
-        return pose
+    def note_delivered(self, command: Array, duration_s: float) -> None:
+        """`command`, which is all or part of this tick's, has reached the arm. The next is due after that."""
+        if not self.simulated:
+            self.delivered, self._due_s = command, self.clock.now_s() + duration_s
 
-    def _by_kind(self, absolute: Array, incremental: Array | float) -> Array:
-        return absolute if self._all_absolute else np.where(self._absolute, absolute, incremental)
+    def cut_tick_short(self, speed_scale: float) -> None:
+        """The rest of this tick's command is not sent, and the ticks that follow are not stretched."""
+        self._limiter.rewind(self.delivered, speed_scale)
 
-    def _limited_step(self, step: Array, position: Array, last: Array) -> Array:
-        step = _clip(step, last - self._max_change, last + self._max_change)
-        room = np.array((position - self._floor, self._ceiling - position))
-        down, up = np.minimum(self._max_step, self._brakable(room))
-        return _clip(step, -down, up)
+    def note_time(self) -> None:
+        """Account for any time by which the next command is overdue."""
+        now_s = self.clock.now_s()
+        if (away_s := now_s - self._due_s) < self.spec.period_s:
+            return
+        self._due_s = now_s
+        self._limiter.coast(self.delivered)
+        if away_s > self.settings.stale_after_ms / 1000:
+            self.is_stale = True
+            self.freezes += 1
+        if away_s > self.settings.outage_after_s:
+            self.report_outage(BackendFault(f"The control loop was frozen for {away_s:.1f} s."))
 
-    def _brakable(self, distance: Array) -> Array:
-        """The largest step after which steps that shrink by the acceleration limit end within `distance`."""
-        distance = np.maximum(distance, 0.0)
-        ticks = np.floor((np.sqrt(1 + 8 * distance / self._max_change) - 1) / 2)
-        return np.asarray(distance / (ticks + 1) + self._max_change * ticks / 2)
+    def expect_wait(self, duration_s: float) -> None:
+        """The arm is at rest, and its next command is due this much later."""
+        self._due_s += duration_s
 
-    def _read(self, observation: Observation) -> None:
-        state, name = self._checked(observation.state), self._spec.name
-        if observation.capture_ns > time.monotonic_ns():
-            raise BackendFault(f"'{name}' stamped an observation in the future. Use time.monotonic_ns().")
-        self._state = state if observation.newest_state is None else self._checked(observation.newest_state)
+    def report_outage(self, cause: Fault) -> None:
+        if not self.simulated:
+            self.outage, self.outages = self.outage or cause, self.outages + 1
+
+    def go_ahead(self) -> None:
+        """Someone who can see the arm has just asked for motion."""
+        self.note_time()
+        self.outage = None
+
+    def check_stop(self) -> None:
+        if self.stop is not None:
+            self.stop.check()
+
+    def _count(self, command: Array) -> Array:
+        self.command = command
+        self._commands += 1
+        if not self.simulated:
+            self._due_s = self.clock.now_s() + 1 / self.clock.rate_hz
+        return command.copy()
+
+    def _lagging(self, tolerance: float) -> Array:
+        limiter = self._limiter
+        return np.asarray(limiter.positioned & (np.abs(limiter.pose - self.held) > tolerance * limiter.spans))
+
+    def _moving(self) -> Array:
+        """Which joints moved between the last two readings."""
+        limiter = self._limiter
+        then_s, state = self._earlier_joints or (-math.inf, limiter.state)
+        reach = _STILL * limiter.max_speeds * min(self._joints_s - then_s, SETTLE_S)
+        return np.asarray(np.abs(limiter.pose - limiter.positions(state)) > reach)
 
     def _checked(self, state: Array) -> list[float]:
-        """A latch sends these to the motors as they are."""
-        name, count = self._spec.name, len(self._spec.state)
-        if np.shape(state) != (count,) or not all(map(math.isfinite, values := state.tolist())):
+        """A blocked arm is sent these as they are."""
+        name, count = self.spec.name, len(self.spec.state)
+        if np.shape(state) != (count,) or not all(map(math.isfinite, values := np.asarray(state).tolist())):
             raise BackendFault(f"'{name}' must measure {count} finite numbers, not {state}.")
         return list(values)
 
 
-def require_limits(spec: RobotSpec) -> None:
-    """A physical arm without limits would have a safety stage that stops nothing."""
-    bare = [
-        channel.name
-        for channel, joint in zip(spec.action, _joints(spec), strict=True)
-        if None in (joint.low, joint.high, channel.max_speed)
-    ]
-    if bare:
-        raise ConfigError(
-            f"'{spec.name}' is a physical robot, so declare low, high and max_speed for {bare}."
-        )
-
-
-def _clip(values: Array, low: Array, high: Array) -> Array:
-    """`np.clip` takes four times as long on arrays this short."""
-    clipped: Array = np.minimum(np.maximum(values, low), high)
-    return clipped
-
-
-def _joints(spec: RobotSpec) -> list[Channel]:
-    """For each action channel, the channel whose range bounds the position."""
-    state = {channel.name: channel for channel in spec.state}
-    if not spec.action_kind.is_incremental:
-        return list(spec.action)
-    return [c if c.is_gripper else state.get(c.name, Channel(c.name)) for c in spec.action]
-
-
-def _ranges(channels: Sequence[Channel]) -> tuple[Array, Array]:
-    return _limits(channels, "low", -_UNLIMITED), _limits(channels, "high", _UNLIMITED)
-
-
-def _limits(channels: Sequence[Channel], key: str, default: float) -> Array:
-    return np.array([default if (limit := getattr(channel, key)) is None else limit for channel in channels])
-
-
-def _measurements(spec: RobotSpec, absolute: Array) -> tuple[Array, Array]:
-    """Which action channels are measured, and where those are in the state."""
-    state, action = names(spec.state), np.array(names(spec.action))
-    measured = np.isin(action, state)
-    if missing := action[absolute & ~measured].tolist():
-        raise ConfigError(
-            f"'{spec.name}' takes targets for {missing} but does not measure them, so it could not be held "
-            f"still. Its state has {state}."
-        )
-    return measured, np.array([state.index(name) for name in action[measured]], int)
+def make_safety(
+    spec: RobotSpec,
+    simulated: bool,
+    clock: str | TimeSource | None,
+    motion: MotionSettings,
+    settings: SafetySettings | None,
+    workspace: Workspace | None,
+    stop: StopInput | Path | str | None,
+) -> Safety:
+    """A physical arm always has a stop input, by whatever route it is driven."""
+    if not isinstance(stop, StopInput) and not (simulated and stop is None):
+        stop = StopInput(stop or DEFAULT_FILE)
+    timer = make_clock(clock, spec.rate_hz, motion.speed_scale, simulated)
+    safety = Safety(spec, timer, simulated, settings, workspace, stop, motion.approach_speed)
+    safety.check_stop()
+    return safety

@@ -21,7 +21,10 @@ class StopInput:
         if self.file.is_dir():
             raise ConfigError(f"stop_file must name a file, and {self.file} is a folder.")
         self._pedal = pedal
-        self.file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(f"Cannot use {error.filename} for stop_file: {error.strerror}.") from error
 
     def check(self) -> None:
         if self._pedal is not None and self._pedal.pressed():

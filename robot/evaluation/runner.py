@@ -25,15 +25,15 @@ def describe(loop: ControlLoop) -> Setup:
         robot=loop.backend.spec.name,
         policy=loop.link.spec.name,
         fingerprint=loop.link.spec.fingerprint,
-        strategy=loop.strategy.name,
-        horizon=loop.horizon,
-        clock="virtual" if loop.clock.waits_for_replies else "wall",
-        monitored=loop.monitor is not None,
+        strategy=loop.controller.strategy.name,
+        horizon=loop.controller.horizon,
+        clock="virtual" if loop.clock.is_virtual else "wall",
+        monitored=loop.controller.monitor is not None,
         rate_hz=loop.spec.rate_hz,
-        chunk_rows=loop.policy.chunk_rows,
+        chunk_rows=loop.controller.policy_spec.chunk_rows,
         instruction=loop.instruction,
         versions=installed_versions(),
-        speed_scale=loop.motion.speed_scale,
+        speed_scale=loop.robot.motion.speed_scale,
         details=dict(loop.backend.details),
     )
 
@@ -66,8 +66,10 @@ def preview(loop: ControlLoop, record: bool) -> Preview:
         raise ConfigError("backend=dataset has no episodes to score. Use a plain `policyloop eval` for it.")
     if record:
         require_recordable(loop.spec)
-    stands_in = loop.clock.waits_for_replies and not loop.link.spec.privileged
-    return Preview(describe(loop), loop.spec, loop.latency.centre_ms if stands_in else None)
+    stands_in = loop.clock.is_virtual and not loop.link.spec.privileged
+    return Preview(
+        describe(loop), loop.spec, loop.controller.inference.latency.centre_ms if stands_in else None
+    )
 
 
 def needs_attendance(backend: Backend) -> bool:
@@ -84,37 +86,42 @@ class Runner:
     should_stop: Callable[[], bool] = lambda: False
     on_step: Callable[[Step], None] = lambda step: None
 
-    def play(self, first_seed: int, episodes: int | None) -> Iterator[EpisodeResult]:
+    def play(
+        self, first_seed: int, episodes: int | None, instruction: str | None = None
+    ) -> Iterator[EpisodeResult]:
         """Carry on from the episodes already in the log. Episode k uses the seed `first_seed + k`."""
         done, first = self.log.results.episodes, True
         while (episodes is None or len(done) < episodes) and not self.should_stop():
-            result = self._play_one(first_seed + len(done), first)
+            result = self._play_one(first_seed + len(done), first, instruction)
             first, interrupted = False, result.stop_reason is StopReason.INTERRUPTED
             if result.stop_reason is StopReason.REDO or not result.ticks or (self.scored and interrupted):
-                self.log.drop(result)
+                self._store(self.log.drop, result)
             else:
-                self.log.add(result)
+                self._store(self.log.add, result)
                 yield result
             if interrupted:
                 return
 
-    def _play_one(self, seed: int, first: bool) -> EpisodeResult:
+    def _play_one(self, seed: int, first: bool, instruction: str | None) -> EpisodeResult:
         loop = self.loop
         # An unscored run starts at once, since the operator has just confirmed it.
         attended = loop.operator.present and needs_attendance(loop.backend) and (self.scored or not first)
-        episode = Episode(loop, seed, self._keep, self.should_stop, attended)
+        episode = Episode(loop, seed, self._keep, self.should_stop, attended, instruction)
         self.log.begin(episode.result, self.scored)
         try:
             result = episode.run()
         except Fault as fault:
             if self.scored or isinstance(fault, RecordingFault) or not episode.result.ticks:
-                self.log.add_fault(episode.result)
+                self._store(self.log.add_fault, episode.result)
             else:
-                self.log.add(episode.result)
+                self._store(self.log.add, episode.result)
             raise
         if needs_attendance(loop.backend) and not (attended or self.scored):
             result.judged = result.stop_reason not in (StopReason.TIMEOUT, StopReason.MONITOR)
         return result
+
+    def _store(self, store: Callable[[EpisodeResult], None], result: EpisodeResult) -> None:
+        self.loop.robot.hold_during(lambda: store(result))
 
     def _keep(self, step: Step) -> None:
         if self.log.recorder is not None:

@@ -58,8 +58,8 @@ class Trial:
         seed: int,
         pairs: int | None,
     ) -> None:
-        if runners["A"].loop.drive is not runners["B"].loop.drive:
-            raise ConfigError("Both candidates must share one safety stage. Build the second with `beside=`.")
+        if runners["A"].loop.robot is not runners["B"].loop.robot:
+            raise ConfigError("Both candidates must share one safety stage. Build both loops on one robot.")
         self.settings, self.pairs = settings, pairs
         self._path, self._runners, self._seed = root / TRIAL, runners, seed
         self._instructions = settings.instructions or [runners["A"].loop.instruction]
@@ -92,9 +92,8 @@ class Trial:
     def play(self, turn: Turn) -> EpisodeResult | None:
         """Play `next_turn()`, again if the operator asks. Returns None if the run was stopped instead."""
         runner = self._runners[self._side(turn)]
-        runner.loop.instruction = turn.instruction
         try:
-            result = next(runner.play(self._seed, turn.pair + 1), None)
+            result = next(runner.play(self._seed, turn.pair + 1, turn.instruction), None)
         except (PolicyFault, LinkFault) as fault:
             # Its own words name the policy, and a resume gives this turn to the same one.
             fault.args = (
@@ -102,7 +101,7 @@ class Trial:
                 f"under `faults` in a results.json within {self._path.parent}.",
             )
             raise
-        self._store()
+        runner.loop.robot.hold_during(self._store)
         return result
 
     def history(self) -> Iterator[tuple[Turn, EpisodeResult]]:

@@ -3,15 +3,15 @@
 import itertools
 import math
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 from robot.errors import ConfigError, LinkFault, PolicyFault
-from robot.link import Reply
-from robot.policy import Request
+from robot.link import PolicyLink, Reply
+from robot.policy import Policy, Request
 from robot.spec import PolicySpec, RobotSpec, require_positive
 from robot.transport import messages as wire
 from robot.transport.address import connect_endpoint
@@ -20,6 +20,7 @@ from robot.transport.codec import encode, encode_request
 from robot.transport.exchanges import Exchange, Exchanges
 from robot.transport.handshake import Peer
 from robot.transport.keys import read_client_keys
+from robot.transport.server import serving
 from robot.transport.session import Session
 from robot.transport.shapes import check_chunk
 from robot.transport.shared import new_outbox
@@ -178,3 +179,16 @@ class PolicyClient:
         except wire.WireError as error:
             raise PolicyFault(f"{policy} sent a reply that cannot be played: {error}.") from error
         return Reply(exchange.id, chunk, exchange.round_trip_s, answer.queue_s, answer.model_s)
+
+
+@contextmanager
+def connect(policy: Policy | PolicyLink | str) -> Iterator[PolicyLink]:
+    """A link to an address, or to an object that is served from a thread. A link is used as it is."""
+    with ExitStack() as stack:
+        if not isinstance(policy, Policy | str) and hasattr(policy, "receive"):
+            yield policy
+        else:
+            address = (
+                policy if isinstance(policy, str) else stack.enter_context(serving(cast(Policy, policy)))
+            )
+            yield stack.enter_context(PolicyClient(address))

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from robot.control.safety import Safety, SafetySettings
+from robot.control.limits import Limiter
 from robot.errors import unknown_name
 from robot.spec import Array, RobotSpec
 from sim.backend import SimBackend
@@ -41,7 +41,7 @@ class TaskEnv(gymnasium.Env[Readings, Array]):
         self.backend = SimBackend(task, disturbance, cameras, image_size)
         robot = self.backend.spec
         self.metadata = {**self.metadata, "policyloop": _description(robot, task.instruction)}
-        self._safety = Safety(robot, SafetySettings())
+        self._limiter = Limiter(robot)
         low, high = np.array([(channel.low, channel.high) for channel in robot.action]).T
         self.action_space = spaces.Box(low, high, dtype=np.float64)
         slack = (high - low) / 2  # MuJoCo's limits are soft, so a joint can be pushed past them.
@@ -58,14 +58,14 @@ class TaskEnv(gymnasium.Env[Readings, Array]):
     def reset(self, *, seed: int | None = None, options: Readings | None = None) -> tuple[Readings, Readings]:
         super().reset(seed=seed)
         self.backend.reset(int(self.np_random.integers(2**53)) if seed is None else seed)
-        self._safety.start(self.backend.observe())
+        self._limiter.start(self.backend.observe().state.tolist())
         readings, *_, info = self._observe()
         return readings, info
 
     def step(self, action: Array) -> tuple[Readings, float, bool, bool, Readings]:
         if np.shape(action) != self.action_space.shape:
             raise ValueError(f"An action has the shape {self.action_space.shape}, not {np.shape(action)}.")
-        self.backend.act(self._safety.limit(np.asarray(action, np.float64)))
+        self.backend.act(self._limiter.limit(np.asarray(action, np.float64)))
         return self._observe()
 
     def render(self) -> Any:

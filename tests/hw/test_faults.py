@@ -9,7 +9,7 @@ import pytest
 
 from hw.servos.arm import ServoArm
 from robot import BackendFault, Dataset, LinkFault, PolicyClient, PolicyServer
-from robot.control.loop import ControlLoop
+from robot.control.loop import ControlLoop, take_robot
 from robot.control.strategies import named_strategy
 from robot.evaluation.folder import open_log
 from robot.evaluation.runner import Runner, describe
@@ -51,7 +51,7 @@ def rigged(arm, cameras=()):
 
 def ticks_until_held(backend, link, folder, strike, expected, message):
     """Also checks the message, and that the first episode is intact."""
-    loop = ControlLoop(backend, link, strategy=named_strategy("async"), max_ticks=FIRST_TICKS)
+    loop = ControlLoop(take_robot(backend), link, strategy=named_strategy("async"), max_ticks=FIRST_TICKS)
     struck = []
 
     def on_step(step):

@@ -82,6 +82,10 @@ class Monitor(ABC):
     def reset(self) -> None:  # noqa: B027 - optional hook
         """Called before each episode."""
 
+    def resume(self) -> None:
+        """Called after a pause, a takeover or stale observations. By default it forgets all that it saw."""
+        self.reset()
+
     @abstractmethod
     def check(self, scene: Scene) -> Finding:
         """Called before each tick's action is chosen, unless the observation is stale.

@@ -20,7 +20,7 @@ class Supervisor(Monitor):
         self._recovery = recovery or Recovery()
         self.guides = any(monitor.guides for monitor in self._monitors)
         self.cautions = any(monitor.cautions for monitor in self._monitors)
-        self._recoveries = self._recovering_until = self._next_tick = 0
+        self._recoveries = self._recovering_until = 0
 
     def attach(self, robot: RobotSpec) -> None:
         self._recovery.attach(robot)
@@ -28,15 +28,19 @@ class Supervisor(Monitor):
             monitor.attach(robot)
 
     def reset(self) -> None:
-        self._recoveries = self._recovering_until = self._next_tick = 0
+        self._recoveries = self._recovering_until = 0
         self._recovery.reset()
         for monitor in self._monitors:
             monitor.reset()
 
+    def resume(self) -> None:
+        """A recovery that was under way has been dropped, and still counts towards the limit."""
+        self._recovering_until = 0
+        self._recovery.reset()
+        for monitor in self._monitors:
+            monitor.resume()
+
     def check(self, scene: Scene) -> Finding:
-        if scene.tick != self._next_tick:  # A stale observation cuts whatever is playing.
-            self._recovering_until = 0
-        self._next_tick = scene.tick + 1
         if scene.tick > self._recovering_until:
             self._recovery.note(scene.executed)
         finding = _merge([monitor.check(scene) for monitor in self._monitors])

@@ -1,11 +1,9 @@
 """Branches that leave an episode with one slightly wrong command."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
 
 import numpy as np
 
-from robot.control.drive import Drive
 from robot.control.episode import Episode
 from robot.control.loop import ControlLoop
 from robot.control.result import EpisodeResult
@@ -16,19 +14,6 @@ from robot.spec import Array
 from robot.step import Step
 
 
-class _ErringDrive:
-    """The loop's drive, with an error added to one command before the safety stage sees it."""
-
-    def __init__(self, drive: Drive, error: Callable[[Array], Array]) -> None:
-        self._drive, self._error = drive, error
-
-    def send(self, command: Array) -> Array:
-        return self._drive.send(command + self._error(command))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._drive, name)
-
-
 class Probe:
     """Takes over `loop`, whose backend is `rewinder`. The errors move the tools of `arms`."""
 
@@ -36,7 +21,7 @@ class Probe:
         self._loop, self._rewinder, self._arms = loop, rewinder, arms
         self._seed, self._shift = 0, np.zeros(3)
         self._steps: list[Step] = []
-        loop.drive = cast(Drive, _ErringDrive(loop.drive, self._error))
+        loop.robot.safety.inject_error = lambda command: command + self._error(command)
 
     def play(self, seed: int) -> EpisodeResult:
         """Play the episode that later branches leave."""
@@ -71,13 +56,13 @@ class Probe:
 
     def _replay(self, end: int) -> None:
         """Actions are replayed in the policy's own space, so that a delta does not undo the error."""
-        drive, space = self._loop.drive, self._loop.space
+        robot, space = self._loop.robot, self._loop.controller.action_space
         space.restart()
-        drive.prepare(self._seed, True, lambda: False)
+        robot.prepare(self._seed, True, lambda: False)
         for step in self._steps[:end]:
-            space.view(drive.sense())
-            command = None if step.stalled else space.to_command(step.requested, drive.holding)
-            drive.send(drive.holding if command is None else command)
+            space.view(robot.observe())
+            command = None if step.stalled else space.to_command(step.requested, robot.safety.held)
+            robot.act(robot.safety.stall() if command is None else robot.safety.limit(command))
 
     def _error(self, command: Array) -> Array:
         error, branch = np.zeros_like(command), self._rewinder.branch

@@ -8,7 +8,7 @@ import pytest
 
 from robot import run_episode
 from robot.control.episode import Episode
-from robot.control.loop import ControlLoop
+from robot.control.loop import ControlLoop, take_robot
 from robot.control.motion import MotionSettings
 from robot.control.strategies import Async
 from robot.control.timing import Timing
@@ -44,9 +44,8 @@ def test_a_slow_first_call_is_left_out_of_the_expected_delay():
             return replace(super().warm_up(request), round_trip_s=next(durations_s))
 
     durations_s = iter([20.0, 9.0, 0.09, 0.09])
-    assert (
-        ControlLoop(PointRobot(), Compiling(creeping()), strategy=Async(), clock="wall").expected_delay == 3
-    )
+    loop = ControlLoop(take_robot(PointRobot(), clock="wall"), Compiling(creeping()), strategy=Async())
+    assert loop.controller.expected_delay == 3
 
 
 def test_what_warm_up_leaves_in_the_server_is_gone_before_the_episode():
@@ -67,8 +66,10 @@ def test_a_policy_slower_than_its_chunk_is_warned_of_with_a_speed_that_fits(capl
     assert not robot.commands and Episode(loop, 0).run().stalled_ticks
     caplog.clear()
     slower = make_loop(creeping(), "async", latency_ms=700, clock="wall", motion=MotionSettings(scale))
-    result, _ = play(creeping(), "async", latency_ms=int(1000 * slower.expected_delay / 30), max_ticks=80)
-    assert (slower.expected_delay, result.stalled_ticks, caplog.text) == (8, 0, "")
+    result, _ = play(
+        creeping(), "async", latency_ms=int(1000 * slower.controller.expected_delay / 30), max_ticks=80
+    )
+    assert (slower.controller.expected_delay, result.stalled_ticks, caplog.text) == (8, 0, "")
 
 
 @pytest.mark.parametrize("name", EVERY)

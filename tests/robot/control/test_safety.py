@@ -4,7 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robot import ActionKind, BackendFault, Channel, ConfigError, Observation, PolicyFault, RobotSpec
-from robot.control.safety import Safety, SafetySettings
+from robot.control.clocks import Clock
+from robot.control.limits import Limiter
+from robot.control.safety import Safety
 
 ARM = (Channel("joint", "rad", -1, 1, max_speed=3, max_acceleration=20), Channel("grip", "opening", 0, 1))
 MAX_STEP, MAX_CHANGE = 3 / 30, 20 / 30**2
@@ -15,9 +17,15 @@ def at(*state):
 
 
 def started(state=(0, 0.5), action=ARM, kind=ActionKind.JOINT_POSITION):
-    safety = Safety(
-        RobotSpec(name="arm", rate_hz=30, state=ARM, action=action, action_kind=kind), SafetySettings()
+    limiter = Limiter(
+        RobotSpec(name="arm", rate_hz=30, state=ARM, action=action, action_kind=kind), None, 0.2
     )
+    limiter.start(state)
+    return limiter
+
+
+def stage(*state):
+    safety = Safety(RobotSpec(name="arm", rate_hz=30, state=ARM, action=ARM), Clock(30), simulated=True)
     safety.start(at(*state))
     return safety
 
@@ -28,7 +36,7 @@ def test_no_requests_can_break_a_limit(targets, repeats):
     safety = started()
     sent = [0.0, 0.0]
     for target in np.repeat(np.array(targets, object), repeats):
-        sent.append(safety.limit(safety.hold() if target is None else np.array([target, 0.5]))[0])
+        sent.append(safety.limit(safety.held if target is None else np.array([target, 0.5]))[0])
     assert np.abs(sent).max() <= 1 + 1e-8
     assert np.abs(np.diff(sent)).max() <= MAX_STEP + 1e-8
     assert np.abs(np.diff(sent, 2)).max(initial=0) <= MAX_CHANGE + 1e-8
@@ -63,8 +71,8 @@ def test_a_jump_is_reached_without_overshoot():
 
 def test_an_arm_that_starts_out_of_range_comes_back_gently():
     safety = started((1.5, 0.5))
-    sent = [1.5] + [safety.limit(safety.hold())[0] for _ in range(30)]
-    assert np.abs(np.diff(sent)).max() <= MAX_STEP + 1e-8
+    sent = [1.5] + [safety.limit(safety.held)[0] for _ in range(40)]
+    assert np.abs(np.diff(sent)).max() <= 0.2 * MAX_STEP + 1e-8
     assert sent[-1] == 1
 
 
@@ -75,24 +83,24 @@ def test_non_finite_actions_are_refused(bad):
 
 
 def test_a_fault_latches_the_measured_pose_and_keeps_the_grip():
-    safety = started()
+    safety = stage(0, 0.5)
     safety.limit(np.array([0.02, 0.1]))
-    safety.is_stale(at(0.005, 0.3), 0)
-    assert safety.latch().tolist() == [0.005, 0.1]
+    safety.read(at(0.005, 0.3))
+    assert safety.freeze_simulation().tolist() == [0.005, 0.1]
 
 
 @pytest.mark.parametrize("newest", [[np.nan, 0.5], []])
 def test_a_bad_newest_reading_is_a_fault_and_is_never_latched(newest):
-    safety = started((0.2, 0.5))
+    safety = stage(0.2, 0.5)
     with pytest.raises(BackendFault, match="2 finite numbers"):
-        safety.is_stale(Observation(np.array([0.2, 0.5]), {}, 0, newest_state=np.array(newest)), 0)
-    assert safety.latch().tolist() == [0.2, 0.5]
+        safety.read(Observation(np.array([0.2, 0.5]), {}, 0, newest_state=np.array(newest)))
+    assert safety.freeze_simulation().tolist() == [0.2, 0.5]
 
 
 def test_increments_hold_at_zero_while_the_gripper_keeps_its_target():
     safety = started((0.4, 0.5), (Channel("joint"), ARM[1]), ActionKind.JOINT_DELTA)
     safety.limit(np.array([0.05, 0.2]))
-    assert safety.hold().tolist() == [0, 0.2]
+    assert safety.held.tolist() == [0, 0.2]
 
 
 @pytest.mark.parametrize("limits", [{"max_speed": 0}, {"max_acceleration": np.nan}, {"low": 1, "high": -1}])

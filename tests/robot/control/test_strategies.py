@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from robot import ActionKind, ConfigError, Finding, Monitor, PolicySpec, Verdict, run_episode
 from robot.control.latency import DelayForecast
-from robot.control.planner import Planner
+from robot.control.scheduler import Scheduler
 from robot.control.strategies import Async, Ensemble, Outlook, Progress, Stream, named_strategy
 from robot.control.timeline import Chunk, Timeline
 from tests.fakes import SPEC, Planned, PointRobot, creeping, make_loop, play, ticking
@@ -37,31 +37,31 @@ def test_rows_play_when_meant_and_never_from_an_old_epoch(name, seed, horizon, s
     """A row holds its epoch and its place along the path, which advances by one for each row played."""
     rng, state = np.random.default_rng(seed), progress(horizon)
     strategy, _ = named_strategy(name).prepare(Outlook(state.policy, 0, horizon))
-    planner, network, epoch, place = Planner(strategy, state), [], 0, 0
+    scheduler, network, epoch, place = Scheduler(strategy, state, 30), [], 0, 0
 
     def deliver(tick):
         rng.shuffle(network)
-        for due, ticket, rows in network:
+        for due, asked, rows in network:
             if due == tick:
-                planner.deliver(ticket, rows)
+                scheduler.deliver(asked, rows)
 
     for tick in range(120):
-        planner.begin_tick(tick, np.zeros(3))
+        scheduler.begin_tick(tick, np.zeros(3))
         if rng.random() < cuts:
             epoch += 1
             if rng.random() < 0.5:
-                planner.cut()
+                scheduler.cut()
             else:  # A reset: the old episode's replies are still on their way.
-                planner = Planner(strategy, progress(horizon))
-                planner.begin_tick(tick, np.zeros(3))
+                scheduler = Scheduler(strategy, progress(horizon), 30)
+                scheduler.begin_tick(tick, np.zeros(3))
         deliver(tick)
-        if ticket := planner.ask():
-            rows = np.array([[place + ticket.order.lead + row, epoch, 0.0] for row in range(ROWS)])
+        if asked := scheduler.next_request():
+            rows = np.array([[place + asked.options.lead + row, epoch, 0.0] for row in range(ROWS)])
             due = tick + rng.integers(slowest + 1)
-            network.append((due, ticket, None if rng.random() < loss else rows))
-            network.append((due + rng.integers(1, 30), ticket, rows))  # A late duplicate.
+            network.append((due, asked, None if rng.random() < loss else rows))
+            network.append((due + rng.integers(1, 30), asked, rows))  # A late duplicate.
             deliver(tick)
-        if row := planner.next_row():
+        if row := scheduler.next_action():
             np.testing.assert_allclose(row.action[:2], [place, epoch], atol=1e-9)
             place += 1
     assert place > 0 or cuts or loss
@@ -167,7 +167,7 @@ def test_a_delay_beyond_the_training_is_refused():
 def test_auto_chooses_and_says_why(abilities, latency_ms, choice, caplog):
     with caplog.at_level(logging.INFO, "robot"):
         loop = make_loop(ticking(32, **abilities), "auto", latency_ms=latency_ms)
-    assert (loop.strategy.name, loop.horizon) == choice
+    assert (loop.controller.strategy.name, loop.controller.horizon) == choice
     assert f"chose {choice[0]}" in caplog.text
 
 
@@ -184,15 +184,15 @@ def test_after_an_alarm_no_request_leans_on_the_rejected_plan(name):
 
 
 def answered_after(name, ticks, planned=ROWS):
-    """A planner that expects a delay of 2, plays zeros, and gets ones after `ticks`."""
-    planner = Planner(named_strategy(name), progress(horizon=1, delay=2))
-    planner.timeline.splice(Chunk(np.zeros((planned, 3)), 0, 0, 0), 0)
-    ticket = planner.ask()
+    """A scheduler that expects a delay of 2, plays zeros, and gets ones after `ticks`."""
+    scheduler = Scheduler(named_strategy(name), progress(horizon=1, delay=2), 30)
+    scheduler.timeline.splice(Chunk(np.zeros((planned, 3)), 0, 0, 0), 0)
+    asked = scheduler.next_request()
     for tick in range(1, ticks + 1):
-        planner.next_row()
-        planner.begin_tick(tick, np.zeros(3))
-    planner.deliver(ticket, np.ones((ROWS, 3)))
-    return planner
+        scheduler.next_action()
+        scheduler.begin_tick(tick, np.zeros(3))
+    scheduler.deliver(asked, np.ones((ROWS, 3)))
+    return scheduler
 
 
 @pytest.mark.parametrize("name", ABLE["methods"][:3])

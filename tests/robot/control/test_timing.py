@@ -39,18 +39,17 @@ def test_the_forecast_forgets_a_spike():
 class Watch:
     now = 0.0
 
-    def monotonic(self):
-        return self.now
+    def monotonic_ns(self):
+        return round(1e9 * self.now)
 
     def sleep(self, seconds):
         self.now += seconds + 0.004
 
 
-def test_the_wall_clock_neither_drifts_nor_bursts(monkeypatch):
-    monkeypatch.setattr(clocks, "time", watch := Watch())
-    clock, starts = clocks.WallClock(10), []
+def test_the_wall_clock_neither_drifts_nor_bursts():
+    clock, starts = clocks.WallClock(10, source=(watch := Watch())), []
     for tick in range(104):
-        clock.await_tick()
+        clock.advance(0.1)
         starts.append(watch.now)
         watch.now += 0.55 if tick == 100 else 0.03
     assert starts[100] == pytest.approx(10.004)

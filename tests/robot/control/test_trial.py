@@ -13,8 +13,6 @@ from tests.commands import results
 from tests.fakes import ARM, Planned, PointArm, Scripted, creeping, make_loop
 from tests.toys import toy_keys
 
-pytestmark = pytest.mark.usefixtures("no_waiting")
-
 
 class Judge(Scripted):
     """Sees only the arm. Every episode fails, and one that ends on the way up has reached a milestone."""
@@ -36,7 +34,7 @@ def trial_on(arm, root, pairs, **settings):
         return Planned(lambda request: request.state + np.outer(np.arange(1, 17), [step, 0, 0]), robot=ARM)
 
     first = make_loop(towards(-0.02), backend=arm, max_ticks=10)
-    loops = {"A": first, "B": make_loop(towards(0.02), backend=arm, max_ticks=10, beside=first)}
+    loops = {"A": first, "B": make_loop(towards(0.02), max_ticks=10, robot=first.robot)}
     with ExitStack() as stack:
         runners = {}
         for side, loop in loops.items():
@@ -94,7 +92,7 @@ def test_a_fault_does_not_name_the_candidate_and_its_turn_is_played_again(tmp_pa
 
     with trial_on(PointArm(), tmp_path, 1) as trial:
         turn = trial.next_turn()
-        monkeypatch.setattr("robot.control.exchange.Exchange.send", refuse)
+        monkeypatch.setattr("robot.control.inference.Inference.send", refuse)
         with pytest.raises(PolicyFault, match="policy_fault") as raised:
             trial.play(turn)
     assert "newer" not in str(raised.value) and trial.next_turn() == turn

@@ -2,11 +2,14 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from robot import ActionKind, ConfigError, Observation
-from robot.control.safety import Safety, SafetySettings
+from robot import ActionKind, ConfigError, SafetySettings, run_episode
+from robot.control.limits import Limiter
 from robot.control.workspace import Workspace
+from sim.backend import SimBackend
 from sim.kinematics import MujocoModels
+from sim.tasks.pick_place import PickPlace
 from tests.arms import PAIR, READY, SO101, tool, with_channels
+from tests.fakes import Planned
 
 LOW, HIGH = np.array([0.12, -0.15, 0.03]), np.array([0.33, 0.12, 0.25])
 BELOW = np.array([0.1, 0.4, 0.3, 0.8, -1.4, 0.5])
@@ -15,8 +18,8 @@ BELOW = np.array([0.1, 0.4, 0.3, 0.8, -1.4, 0.5])
 def started(joints, acceleration=90.0, robot=None, **box):
     robot = robot or with_channels([replace(c, max_acceleration=acceleration) for c in SO101.action])
     workspace = Workspace(MujocoModels("so101"), **(box or {"low": LOW, "high": HIGH}))
-    safety = Safety(robot, SafetySettings(), workspace)
-    safety.start(Observation(joints, {}, 0))
+    safety = Limiter(robot, workspace)
+    safety.start(joints)
     return safety
 
 
@@ -36,7 +39,7 @@ def test_no_requests_take_the_tool_further_out_or_break_a_joint_limit(seed, acce
     safety, sent = started(start, acceleration), [start, start]
     while len(sent) < 120:
         target, stalls = rng.uniform(1.2 * low, 1.2 * high), rng.random() < 0.2
-        sent += [safety.limit(safety.hold() if stalls else target) for _ in range(rng.integers(1, 20))]
+        sent += [safety.limit(safety.held if stalls else target) for _ in range(rng.integers(1, 20))]
     excess, arm = np.array([beyond(joints) for joints in sent]), np.array(sent)[:, :5]
     assert np.diff(excess, axis=0).max() <= 1e-8
     assert ((low[:5] - 1e-8 <= arm) & (arm <= high[:5] + 1e-8)).all()
@@ -64,14 +67,16 @@ def test_a_motion_inside_passes_unchanged():
 
 def test_an_arm_that_starts_outside_can_hold_and_can_come_in():
     safety = started(BELOW)
-    assert np.array_equal(safety.limit(safety.hold()), BELOW)
+    assert np.array_equal(safety.limit(safety.held), BELOW)
     assert np.array_equal([safety.limit(READY) for _ in range(20)][-1], READY)
 
 
 def test_a_fault_does_not_latch_a_pose_that_sagged_outside():
     safety = started(READY)
-    safety.is_stale(Observation(BELOW, {}, 0), 0)
-    assert tool(safety.latch())[0] == pytest.approx([*tool(BELOW)[0][:2], 0.031], abs=3e-4)
+    safety.state = BELOW
+    assert tool(safety.measured_target(safety.positioned))[0] == pytest.approx(
+        [*tool(BELOW)[0][:2], 0.031], abs=3e-4
+    )
 
 
 def test_each_arm_has_its_own_floor():
@@ -97,3 +102,11 @@ def test_each_arm_has_its_own_floor():
 def test_nonsensical_limits_are_refused(box):
     with pytest.raises(ConfigError, match="workspace"):
         started(READY, **box)
+
+
+def test_run_episode_takes_a_workspace():
+    steps, diving = [], Planned(lambda request: np.tile(BELOW, (16, 1)), SO101)
+    options = {"safety": SafetySettings(max_first_step=9), "max_ticks": 40, "on_step": steps.append}
+    with SimBackend(PickPlace()) as backend:
+        run_episode(backend, diving, workspace=Workspace(MujocoModels(), floor=0.03), **options)
+    assert min(tool(step.command)[0][2] for step in steps) == pytest.approx(0.031, abs=1e-3)

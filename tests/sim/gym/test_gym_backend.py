@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from robot import ActionKind
-from robot.control.safety import Safety, SafetySettings
+from robot.control.limits import Limiter
 from robot.errors import BackendFault, ConfigError
 from robot.spec import names
 from robot.testing import BackendContract
@@ -78,11 +78,11 @@ def test_units_limits_and_images_are_translated():
 
 def test_a_stall_stops_the_motion_and_keeps_the_grip():
     backend = slide()
-    safety = Safety(backend.spec, SafetySettings())
-    safety.start(backend.observe())
+    safety = Limiter(backend.spec)
+    safety.start(backend.observe().state)
     backend.act(safety.limit(np.array([9.0, 0.1])))
     moved = backend.observe().state
-    backend.act(safety.limit(safety.hold()))
+    backend.act(safety.limit(safety.held))
     assert backend.observe().state == pytest.approx([moved[0], 0.1])
 
 

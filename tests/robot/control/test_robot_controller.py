@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from robot import ActionKind, BackendFault, ConfigError, PolicyFault, StopReason
+from robot import ActionKind, BackendFault, ConfigError, PolicyFault, SafetySettings, StopReason, run_episode
 from robot.control.episode import Episode
 from robot.control.motion import MotionSettings
 from robot.control.operator import Signal
 from robot.control.stop import StopInput
 from robot.errors import Stopped
-from tests.fakes import ARM, Planned, PointArm, Scripted, creeping, make_loop, play, ticking
+from tests.fakes import ARM, DirectLink, Planned, PointArm, Scripted, creeping, make_loop, play, ticking
+from tests.robot.control.test_episode import AlarmAt
 
-pytestmark = pytest.mark.usefixtures("no_waiting")
 START, PARK = {"a": -1.0, "b": 0.5}, {"a": 0.2, "b": -1.5}
 
 
@@ -60,7 +60,7 @@ def test_interpolation_divides_each_tick_and_leaves_the_steps_at_the_policys_rat
     sent = np.array([[1.0, -0.5, 0.3], *(step.sent for step in steps)])
     expected = np.interp(np.arange(1, 41) / 4, np.arange(11), sent[:, 0])
     assert len(steps) == 10
-    assert np.array(arm.commands)[:, 0] == pytest.approx(expected)
+    assert np.array(arm.commands)[:, 0] == pytest.approx([*expected, *[expected[-1]] * 4])
 
 
 def test_a_speed_scale_keeps_the_path_and_the_command_rate():
@@ -69,7 +69,7 @@ def test_a_speed_scale_keeps_the_path_and_the_command_rate():
     loop = loop_on(slow, motion=MotionSettings(speed_scale=0.25))
     Episode(loop, 0).run()
     assert loop.clock.rate_hz == 7.5
-    assert np.array(slow.commands[3::4]) == pytest.approx(np.array(fast.commands))
+    assert np.array(slow.commands[3::4]) == pytest.approx(np.array(fast.commands[:10]))
 
 
 @pytest.mark.parametrize(("kind", "each"), [("joint_velocity", 0.5), ("joint_delta", 0.25)])
@@ -132,7 +132,44 @@ def test_the_stop_input_acts_at_the_next_tick_and_latches_until_cleared(tmp_path
 @pytest.mark.parametrize("strategy", ["sync", "async"])
 def test_an_action_latency_plays_each_row_that_much_ahead(strategy):
     _, steps = play(ticking(), strategy, motion=MotionSettings(action_latency_ms=66), horizon=4)
-    assert [step.requested[0] for step in steps] == [step.tick + 2 for step in steps]
+    assert [step.requested[0] for step in steps[:4]] == [0, 1, 2, 3]  # Nothing was on its way at the start.
+    assert [step.requested[0] for step in steps[8:]] == [step.tick + 2 for step in steps[8:]]
+
+
+def test_after_standing_still_an_arm_that_obeys_late_skips_no_action():
+    _, steps = play(
+        creeping(), motion=MotionSettings(action_latency_ms=66), latency_ms=100, monitor=AlarmAt(1)
+    )
+    assert next(step.requested[0] for step in steps if not step.stalled) == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "start"),
+    [
+        ({}, [1.0, -0.5, 0.3]),
+        ({"starts_as_trained": True}, [0.5, 2.0, 0.3]),
+        ({"starts_as_trained": True, "start_pose": {"a": 0.8}}, [0.8, 2.0, 0.3]),
+    ],
+)
+def test_an_arm_starts_where_the_policys_episodes_did_unless_told_otherwise(attributes, start):
+    joints = tuple(replace(channel, unit="deg", low=None, high=None) for channel in ARM.state[:2])
+    policy = Planned(lambda request: np.zeros((16, 3)), ARM, state=joints, start_state=(28.648, 120.0))
+    loop, steps = loop_on(PointArm(**attributes), policy, safety=SafetySettings(max_first_step=99)), []
+    Episode(loop, 0, steps.append).run()
+    assert steps[0].observation.state == pytest.approx(start, abs=1e-4)
+
+
+def test_a_trained_start_that_the_arm_cannot_reach_is_refused():
+    with pytest.raises(ConfigError, match=r"began with 'b' at 90 rad.*backend.start_pose.b"):
+        loop_on(PointArm(starts_as_trained=True), creeping(robot=ARM, start_state=(0, 90, 0)))
+
+
+def test_run_episode_obeys_the_default_stop_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    arm, stop_file = PointArm(), tmp_path / ".cache/policyloop/STOP"
+    with pytest.raises(Stopped):
+        run_episode(arm, DirectLink(creeping(robot=ARM)), clock=arm.time, on_step=lambda _: stop_file.touch())
+    assert len(arm.commands) == 3
 
 
 def test_commands_on_their_way_to_the_arm_count_as_committed():

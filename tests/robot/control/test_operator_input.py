@@ -1,23 +1,22 @@
 import os
+import threading
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from hw.keyboard import Keyboard
-from robot import Dataset, LinkFault, StopReason
+from robot import Dataset, Finding, LinkFault, Monitor, StopReason
 from robot.cli.terminal import TerminalOperator
 from robot.control.episode import Episode
-from robot.control.loop import ControlLoop
+from robot.control.monitors.supervisor import Supervisor
 from robot.control.motion import MotionSettings
 from robot.control.operator import Operator, Question, Signal
-from robot.control.strategies import named_strategy
+from robot.errors import Stopped
 from robot.evaluation.folder import open_log
 from robot.evaluation.runner import Runner, describe
 from robot.link import Reply
 from tests.fakes import ARM, PointArm, Scripted, creeping, make_loop
-
-pytestmark = pytest.mark.usefixtures("no_waiting")
 
 
 class Leaning(Keyboard):
@@ -86,7 +85,7 @@ def test_a_deployment_that_nobody_judges_is_no_failure(tmp_path):
 
 
 def test_teleoperation_needs_no_policy(tmp_path):
-    loop = ControlLoop(PointArm(), None, strategy=named_strategy("auto"), pilot=Leaning())
+    loop = make_loop(None, backend=PointArm(), pilot=Leaning())
     loop.operator = Scripted({8: Signal.SUCCESS}, [Signal.GO])
     (episode,) = evaluate(loop, tmp_path, 1).episodes
     assert (episode.success, episode.ticks, episode.intervention_ticks, episode.policy_calls) == (1, 9, 9, 0)
@@ -94,7 +93,8 @@ def test_teleoperation_needs_no_policy(tmp_path):
 
 
 def test_taking_over_with_nothing_leaves_a_paused_arm_paused():
-    loop = operated(operator := Scripted({3: Signal.PAUSE}, [Signal.TAKE_OVER, Signal.STOP]))
+    loop = operated(operator := Scripted({3: Signal.PAUSE}))
+    operator.ask = lambda question: operator.queue.extend([Signal.TAKE_OVER, None, None, Signal.STOP])
     assert Episode(loop, 0, operator.see).run().ticks == 4
 
 
@@ -105,8 +105,8 @@ def test_a_key_ends_the_move_to_the_start_pose_and_after_a_pause_nothing_moves(s
         loop.operator = Scripted()
         loop.operator.queue = [None] * 5 + [signal]
         assert Episode(loop, 0).run().ticks == 0
-        assert len(arm.commands) == 5
-    assert (arm.powered, len(arm.commands) > 5) == (not parks, parks)
+        assert len(arm.commands) == 6 and (arm.commands[5] == arm.commands[4]).all()  # It brakes.
+    assert (arm.powered, len(arm.commands) > 6) == (not parks, parks)
 
 
 def test_a_held_space_bar_does_not_end_a_pause(monkeypatch):
@@ -152,3 +152,50 @@ def test_with_nobody_to_ask_an_outage_ends_the_run_before_the_arm_moves_again():
     with pytest.raises(LinkFault, match="go-ahead"):
         Episode(loop, 0).run()
     assert np.ptp(loop.backend.commands[-30:], axis=0).max() == 0
+
+
+def test_neither_the_policy_nor_a_monitor_sees_history_from_before_a_pause():
+    class Remembering(Monitor):
+        def reset(self):
+            self.ticks = []
+
+        def check(self, scene):
+            self.ticks.append(scene.tick)
+            return Finding()
+
+    policy, monitor = creeping(robot=ARM, history=(-3, 0)), Remembering()
+    loop = make_loop(policy, backend=PointArm(), max_ticks=12, horizon=2, monitor=Supervisor(own=monitor))
+    loop.operator = Scripted({5: Signal.PAUSE}, [Signal.GO])
+    Episode(loop, 0, loop.operator.see).run()
+    assert [[frame.tick for frame in request.history] for request in policy.requests[2:]] == [
+        [1, 4],
+        [6, 6],
+        [6, 8],
+        [7, 10],
+    ]
+    assert monitor.ticks == list(range(6, 12))
+
+
+@pytest.mark.parametrize(("frozen_s", "questions"), [(0.1, []), (0.6, []), (3, [Question.PAUSED])])
+def test_after_a_freeze_the_old_chunk_is_dropped_and_a_long_one_needs_a_go_ahead(frozen_s, questions):
+    loop = operated(operator := Scripted(answers=[Signal.GO]), horizon=16)
+
+    def see(step):
+        operator.see(step)
+        loop.backend.time.sleep(frozen_s * (step.tick == 3))
+
+    Episode(loop, 0, see).run()
+    assert operator.questions == questions
+    assert operator.steps[7].chunk == (frozen_s > 0.25)
+
+
+def test_the_stop_input_is_heeded_while_an_episode_is_stored(tmp_path):
+    loop, is_halted = operated(Operator(), stop=tmp_path / "STOP"), threading.Event()
+    halt = loop.robot.halt
+    loop.robot.halt = lambda error: (halt(error), is_halted.set())
+    with open_log(tmp_path, describe(loop), loop.spec, record=False) as log:
+        add = log.add
+        log.add = lambda result: ((tmp_path / "STOP").touch(), is_halted.wait(60) and add(result))
+        with pytest.raises(Stopped):
+            list(Runner(loop, log, scored=False).play(0, 2))
+    assert [episode.ticks for episode in log.results.episodes] == [20]

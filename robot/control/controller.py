@@ -1,0 +1,440 @@
+"""The monitor, the chunk scheduler and the safety stage as one object, which takes one step a tick."""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from robot.backend import Observation
+from robot.control.binding import Binding
+from robot.control.clocks import TimeSource
+from robot.control.corrector import ResidualCorrector
+from robot.control.guard import LoopGuard
+from robot.control.inference import Inference
+from robot.control.latency import DelayForecast, Latency, to_ticks
+from robot.control.mapping import Mapping
+from robot.control.monitors import Finding, Monitor, Scene, Verdict
+from robot.control.monitors.after_alarm import AfterAlarm
+from robot.control.motion import MotionSettings
+from robot.control.preflight import blank_observation, require_plausible
+from robot.control.safety import Safety, SafetySettings, make_safety
+from robot.control.scheduler import Scheduler
+from robot.control.spaces import ActionSpace
+from robot.control.strategies import Order, Outlook, Progress, Strategy, Sync, named_strategy
+from robot.control.timeline import Chunk, Row, Timeline
+from robot.control.workspace import Workspace
+from robot.errors import ConfigError, LinkFault
+from robot.link import NoLink, PolicyLink
+from robot.policy import Policy
+from robot.spec import Array, RobotSpec
+from robot.step import Step
+from robot.transport.client import connect
+
+log = logging.getLogger(__name__)
+_NO_FINDING = Finding()
+
+
+class Controller:
+    """Executes a policy's chunks in your own loop: call `reset`, and then `step` once a tick.
+
+    It touches no backend and never sleeps. On the wall clock `step` never waits. On the virtual clock it
+    waits for each reply and delivers it `latency_ms` later, so that a seed repeats exactly.
+
+    `policy` is an object, served from a thread, or the address of a server. `simulated` says that the
+    robot's time passes only with its commands, which is the default for `clock="virtual"` alone. The other
+    options are those of `run_episode`.
+    """
+
+    def __init__(
+        self,
+        spec: RobotSpec,
+        policy: Policy | PolicyLink | str | None,
+        *,
+        strategy: Strategy | str = "auto",
+        horizon: int | None = None,
+        monitor: Monitor | None = None,
+        corrector: ResidualCorrector | None = None,
+        mapping: Mapping | None = None,
+        action_space: ActionSpace | None = None,
+        motion: MotionSettings | None = None,
+        latency_ms: float | str = 0,
+        clock: str | TimeSource | None = None,
+        safety: SafetySettings | Safety | None = None,
+        workspace: Workspace | None = None,
+        stop_file: Path | str | None = None,
+        instruction: str | None = None,
+        simulated: bool | None = None,
+    ) -> None:
+        if monitor is not None and not isinstance(monitor, Monitor):
+            raise ConfigError(f"monitor must be a Monitor, such as LatentMonitor(folder), not {monitor!r}.")
+        motion = motion or MotionSettings()
+        if isinstance(safety, Safety):  # The rollout loop's, which outlasts any one controller.
+            self._safety, self._guard = safety, None
+        else:
+            simulated = clock == "virtual" if simulated is None else simulated
+            self._safety = make_safety(spec, simulated, clock, motion, safety, workspace, stop_file)
+            self._guard = LoopGuard(self._safety, motion, self._holding_step)
+        self.monitor, self.corrector, self.instruction = monitor, corrector, instruction or ""
+        self.action_space = action_space or ActionSpace()
+        self.spec = self.action_space.attach(spec)
+        """The robot as the policy, the monitor and a dataset see it."""
+        if (self.spec.action, self.spec.action_kind) != (spec.action, spec.action_kind):
+            self.spec = replace(self.spec, command=spec.action)
+        self.round_trip_s: float | None = None
+        """How long a reply took in the warm-up, on the wall clock."""
+        self._clock, self._has_policy = self._safety.clock, policy is not None
+        self._is_warm = self._is_plausible = policy is None
+        self._seed: int | None = None
+        self._is_paused = self._is_taken_over = False
+        self._next_tick = 0
+        self._driven_s: float | None = None
+        self._last_step: Step | None = None
+        self.stop_cause = ""
+        """What the monitor gave as its reason, once it has said stop."""
+        with ExitStack() as opened:
+            link = NoLink(self.spec) if policy is None else opened.enter_context(connect(policy))
+            self._attach(link, mapping or Mapping(), Latency.parse(latency_ms), motion)
+            self._requested = strategy, horizon
+            self._choose(announce=False)
+            self._opened = opened.pop_all()
+
+    @property
+    def hold_reason(self) -> str:
+        """Why the arm only holds until `resume` or `reset`: a pause, an outage or a monitor's stop."""
+        return self.stop_cause or str(self._safety.outage or ("It was paused." if self._is_paused else ""))
+
+    def warm_up(self, observation: Observation, start_pose: dict[str, float] | None = None) -> None:
+        """Try the policy without motion, to measure its latency and to check the units of its first action.
+
+        That action may be near `start_pose`, if the arm is to go there first. This call is optional, and
+        waits for the policy. Without it the wall clock warms up in `reset`, on blank images.
+        """
+        self._safety.read(observation)
+        state = self.action_space.view(observation).state
+        self._require_plausible(self._try_policy(observation)[0], state, start_pose or {})
+        if self._seed is not None:
+            self._restart(self._seed)
+
+    def configure(self, strategy: Strategy | str = "auto", horizon: int | None = None) -> None:
+        """Use these from the next `reset` on. If they raise `ConfigError`, nothing changes."""
+        before, self._requested = self._requested, (strategy, horizon)
+        try:
+            self._choose(announce=self._is_warm)
+        except ConfigError:
+            self._requested = before
+            raise
+
+    def reset(self, seed: int = 0, instruction: str | None = None) -> None:
+        """Begin an episode. It waits until the server has emptied its memory of the last one."""
+        if seed < 0:
+            raise ConfigError(f"The seed must be 0 or more, not {seed}.")
+        link = self.inference.link
+        if self._guard is not None:
+            self._guard.reset()
+        if not (self._is_warm or self._clock.is_virtual or link.spec.privileged):
+            self._try_policy(blank_observation(self._safety.spec, self._clock.source))
+        self._instruction = self.instruction if instruction is None else instruction
+        self._restart(seed)
+
+    def schedule(self, actions: Array) -> None:
+        """Execute these actions open loop, and ask the policy for nothing until the next `reset`."""
+        if self._seed is None:
+            raise ConfigError("Call reset() before schedule().")
+        self._drop_actions()
+        self._begin(_OpenLoop(), corrector=None)
+        self.scheduler.timeline.splice(Chunk(np.asarray(actions, float), 0, 0, 0), 0)
+
+    def step(self, observation: Observation, takeover: Array | None = None) -> Step:
+        """One tick. Send the robot the result's `command`, which has passed the safety stage.
+
+        `takeover` is a teleoperator's command, which is sent in place of the policy's. After a `Fault`, a
+        physical arm's next commands bring it to rest, and only then is the fault raised.
+        """
+        if self._seed is None:
+            raise ConfigError("Call reset() before the first step().")
+        if self._guard is None:
+            return self._tick(observation, takeover)
+        return self._guard.step(observation, lambda sensed: self._tick(sensed, takeover))
+
+    def pause(self) -> None:
+        """Drop the chunk. Until `resume`, each step only brakes and holds."""
+        self.note_outage()
+        self._is_paused, self._driven_s = True, None
+        if self._seed is not None:
+            self._drop_actions()
+
+    def resume(self) -> None:
+        """Give the go-ahead after a hold or a pause. The policy and the monitor start from fresh history."""
+        if self._guard is not None:
+            self._guard.resume()
+        self._safety.go_ahead()
+        self._is_paused, self.stop_cause = False, ""
+        self._interrupt()
+
+    def stop(self, observation: Observation) -> Array | None:
+        """The next command that brings the arm to rest without pushing, or None once it is at rest.
+
+        Call it once a tick when your loop ends, in place of `step`.
+        """
+        assert self._guard is not None, "The rollout loop stops its own arm."
+        self.pause()
+        return self._guard.stop(observation)
+
+    def close(self) -> None:
+        """Disconnect. Raises a fault that `step` was still braking for."""
+        with self._opened:
+            if self._guard is not None:
+                self._guard.raise_fault()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # One tick
+
+    def _tick(self, sensed: Observation, takeover: Array | None) -> Step:
+        if not self._is_warm:
+            self.warm_up(sensed)
+        if self._safety.freezes != self._freezes:
+            self._interrupt()
+        if (takeover is not None) != self._is_taken_over:
+            self._is_taken_over = takeover is not None
+            self._drop_actions()
+        self._sensed, observation = sensed, self.action_space.view(sensed)
+        self.scheduler.begin_tick(self._next_tick, observation.state)
+        if self._driven_s is None:
+            self._driven_s = self._clock.now_s()
+        last, held = self._last_step, self._safety.held
+        self._executed = self.action_space.to_action(held, held) if last is None else last.sent
+        self.inference.note(observation, self._executed, was_stall=last is None or last.stalled)
+        if self._corrector is not None:
+            self._corrector.note(observation)
+        if self._safety.is_stale or self.hold_reason:
+            self._drop_actions()
+            self._monitor_missed_ticks = True
+            step = self._command(observation, None)
+        elif takeover is not None:
+            self._monitor_missed_ticks, self._driven_s = True, self._clock.now_s()
+            step = self._command(observation, np.asarray(takeover, float))
+            step.intervention = True
+        else:
+            step = self._follow_policy(observation)
+        self._last_step, self._next_tick = step, self._next_tick + 1
+        return step
+
+    def _follow_policy(self, observation: Observation) -> Step:
+        finding, calls = self._check(observation), self.scheduler.calls
+        if finding.verdict is Verdict.STOP:
+            step = self._stop_for(finding, observation)
+        else:
+            if self.scheduler.is_alarmed_by(finding):
+                self._replan(finding)
+            self._collect()
+            if (request := self.scheduler.next_request()) is not None:
+                self.inference.send(request)
+                self._collect()  # Without latency, the virtual clock has the answer already.
+            step = self._execute(observation, self.scheduler.next_action())
+        step.asked, step.alarm = self.scheduler.calls > calls, finding.verdict is not Verdict.CONTINUE
+        step.monitor_score, step.monitor_threshold = finding.score, finding.threshold
+        step.alarm_cause = f"{finding.verdict.name.lower()}: {finding.cause}" if step.alarm else ""
+        return step
+
+    def _check(self, observation: Observation) -> Finding:
+        if self.monitor is None:
+            return _NO_FINDING
+        if self._monitor_missed_ticks and self._next_tick:
+            self.monitor.resume()
+        self._monitor_missed_ticks = False
+        upcoming = self.scheduler.timeline.upcoming()
+        return self.monitor.check(Scene(self._next_tick, observation, self._executed, upcoming))
+
+    def _replan(self, finding: Finding) -> None:
+        self._drop_actions()
+        self._after_alarm.note(finding, self._next_tick)
+        if finding.verdict is Verdict.RECOVER and finding.motion is not None:
+            self.scheduler.recover(finding.motion)
+
+    def _collect(self) -> None:
+        if (request := self.scheduler.in_flight) is None or not self.inference.poll(request):
+            return
+        if (actions := self.inference.actions(request)) is not None:
+            if not self._is_plausible and len(actions):
+                self._require_plausible(actions[0], self.scheduler.state.state, {})
+            actions = self.action_space.align(actions, self._safety.held)
+        self.scheduler.deliver(request, actions)
+        if self.scheduler.overdue_ticks:
+            self._report_outage(self.scheduler.overdue_ticks / self._clock.rate_hz)
+
+    def _execute(self, observation: Observation, planned: Row | None) -> Step:
+        if planned is not None:
+            self.note_outage()
+            self._driven_s = self._clock.now_s()
+        if planned is None or self._safety.outage is not None:
+            return self._command(observation, None)
+        action, chunk = planned.action, planned.chunk
+        if self._corrector is not None and chunk.number >= 0:
+            action = self._corrector.adjust(action)
+        command = self.action_space.to_command(action, self._safety.held)
+        step = self._command(observation, command)
+        step.requested, step.stalled, step.unreachable = action, False, command is None
+        step.chunk, step.row, step.observation_age = chunk.number, planned.index, step.tick - chunk.observed
+        return step
+
+    def _stop_for(self, finding: Finding, observation: Observation) -> Step:
+        self.stop_cause = finding.cause or "The monitor said stop."
+        if self._guard is not None:
+            self._guard.begin_stop()
+        if not self._safety.simulated:
+            return self._command(observation, None)
+        previous = self._safety.held
+        return self._holding_step(self._sensed, self._safety.freeze_simulation(), previous)
+
+    def _command(self, observation: Observation, command: Array | None) -> Step:
+        """Pass a command in the backend's terms through the safety stage. None is a stall."""
+        previous, space = self._safety.held, self.action_space
+        wanted = previous if command is None else command
+        sent = self._safety.stall() if command is None else self._safety.limit(command)
+        return Step(
+            tick=self._next_tick,
+            observation=observation,
+            requested=space.to_action(wanted, previous),
+            sent=space.to_action(sent, previous),
+            command=sent,
+            stalled=command is None,
+            clipped=wanted.tolist() != sent.tolist(),
+        )
+
+    def _holding_step(self, sensed: Observation, command: Array, previous: Array) -> Step:
+        observation, command = self.action_space.view(sensed), command.copy()
+        sent = self.action_space.to_action(command, previous)
+        return Step(
+            tick=self._next_tick,
+            observation=observation,
+            requested=sent,
+            sent=sent,
+            command=command,
+            stalled=True,
+        )
+
+    # Interruptions
+
+    def _drop_actions(self) -> None:
+        self.inference.cancel(self.scheduler.cut())
+        self.action_space.restart()
+
+    def _interrupt(self) -> None:
+        """Time has passed without ticks, so neither the chunk nor any history holds."""
+        self._freezes, self._driven_s = self._safety.freezes, None
+        if self._seed is not None:
+            self._drop_actions()
+            self.inference.forget_history()
+            self._monitor_missed_ticks, self._last_step = True, None
+            if self._corrector is not None:
+                self._corrector.reset()
+
+    def note_outage(self) -> None:
+        """Report an outage if the arm has been without an action for much longer than a reply takes."""
+        if self._driven_s is not None:
+            overdue_s = self._clock.now_s() - self._driven_s - (self.expected_delay + 2) / self._clock.rate_hz
+            if overdue_s > self._safety.settings.outage_after_s:
+                self._report_outage(overdue_s)
+
+    def _report_outage(self, overdue_s: float) -> None:
+        self._safety.report_outage(LinkFault(f"The policy had an outage of {overdue_s:.1f} s."))
+
+    # Setting up
+
+    def _attach(self, link: PolicyLink, mapping: Mapping, latency: Latency, motion: MotionSettings) -> None:
+        link.meet(mapping.present(self.spec).spec)
+        binding = Binding(self.spec, link.spec, mapping=mapping)
+        lead = round(motion.action_latency_ms / 1000 * self._clock.rate_hz)
+        self.inference = Inference(link, binding, self._clock, latency, lead)
+        self.policy_spec = self.inference.usable(link.spec)
+        self.expected_delay = to_ticks(latency.p90_s, self._clock.rate_hz) * self._has_policy
+        """The ticks that a reply is expected to take."""
+        if self.corrector is not None:
+            self.corrector.attach(self.spec, link.spec)
+        if self.monitor is not None:
+            self.monitor.attach(self.spec)
+            if self.monitor.guides and "guided" not in link.spec.methods:
+                raise ConfigError(f"The policy '{link.spec.name}' cannot be guided. Use monitor.guidance=0.")
+
+    def _choose(self, announce: bool) -> None:
+        strategy, horizon = self._requested if self._has_policy else (Sync(), 1)
+        strategy, policy = (
+            named_strategy(strategy) if isinstance(strategy, str) else strategy,
+            self.policy_spec,
+        )
+        if horizon is not None and (not isinstance(horizon, int) or not 1 <= horizon <= policy.chunk_rows):
+            raise ConfigError(
+                f"horizon={horizon} is not possible: '{policy.name}' predicts {policy.chunk_rows} actions a "
+                f"chunk. Valid choices: 1 to {policy.chunk_rows}."
+            )
+        if not announce and self._has_policy:  # The choice depends on the latency that warm-up measures.
+            self.strategy, self.horizon = strategy, horizon or 1
+            return
+        cautions = self.monitor is not None and self.monitor.cautions
+        context = Outlook(policy, self.expected_delay, horizon, self.corrector is not None, cautions)
+        self.strategy, self.horizon = strategy.prepare(context)
+        for warning in self.strategy.doubts(context):
+            log.warning(warning)
+
+    def _try_policy(self, sensed: Observation) -> Array:
+        """Measure the policy's latency, and choose the strategy by it. Returns a chunk."""
+        inference, link, space = self.inference, self.inference.link, self.action_space
+        if link.spec.privileged and not sensed.privileged:
+            raise ConfigError(
+                f"The policy '{link.spec.name}' reads a simulator's true state, which "
+                f"'{self.spec.name}' does not have. Choose a policy that uses cameras and joints."
+            )
+        observation, held = space.view(sensed), self._safety.resting_at(sensed)
+        inference.restart(0, self.instruction)
+        inference.note(observation, space.to_action(held, held), True)
+        request = inference.request(Order())
+        actions = inference.binding.to_robot(np.asarray(link.warm_up(request).chunk), observation.state)
+        if link.spec.rows_vary:
+            self.policy_spec = inference.usable(replace(link.spec, chunk_rows=len(actions)))
+        if not self._clock.is_virtual:
+            # Only calls after the first show the model's steady speed.
+            self.round_trip_s = sorted(link.warm_up(request).round_trip_s for _ in range(3))[1]
+        expected_s = max(inference.latency.p90_s, self.round_trip_s or 0.0)
+        self.expected_delay = to_ticks(expected_s, self._clock.rate_hz)
+        self._choose(announce=True)
+        self._is_warm = True
+        return actions
+
+    def _restart(self, seed: int) -> None:
+        self._safety.expect_wait(self.expected_delay / self._clock.rate_hz)  # The model may still be busy.
+        self.inference.link.reset(seed)
+        self._seed = seed
+        self.inference.restart(seed, self._instruction, self.strategy.lookback)
+        self._begin(self.strategy, self.corrector)
+
+    def _require_plausible(self, action: Array, state: Array, start_pose: dict[str, float]) -> None:
+        require_plausible(self.spec, action, state, start_pose, self._safety.settings.max_first_step)
+        self._is_plausible = True
+
+    def _begin(self, strategy: Strategy, corrector: ResidualCorrector | None) -> None:
+        self.action_space.restart()
+        for part in (self.monitor, corrector):
+            if part is not None:
+                part.reset()
+        timeline, joints = Timeline(len(self.spec.action)), np.zeros(len(self.spec.state))
+        forecast = DelayForecast(self.expected_delay)
+        state = Progress(self.spec, self.policy_spec, timeline, forecast, self.horizon, joints)
+        self._after_alarm = AfterAlarm(strategy, self.horizon, self.inference.binding)
+        rate_hz = self.spec.rate_hz if self._safety.simulated else self._clock.rate_hz
+        self.scheduler = Scheduler(self._after_alarm, state, self._safety.settings.outage_after_s * rate_hz)
+        self._corrector, self._next_tick, self.stop_cause = corrector, 0, ""
+        self._freezes, self._driven_s, self._last_step = self._safety.freezes, None, None
+        self._is_taken_over = self._is_paused = self._monitor_missed_ticks = False
+
+
+class _OpenLoop(Strategy):
+    def ask(self, progress: Progress) -> None:
+        return None

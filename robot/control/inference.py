@@ -1,0 +1,148 @@
+"""From observations to a request, and from its reply to the robot's actions.
+
+This is where history is kept, units are converted and latency is injected. For an arm that obeys `lead`
+ticks late, the commands on their way to it take the place of a chunk's first actions (latency matching,
+UMI, arXiv 2402.10329).
+"""
+
+import time
+from collections import deque
+
+import numpy as np
+from msgspec.structs import replace
+
+from robot.backend import Observation
+from robot.control.binding import Binding
+from robot.control.clocks import Clock
+from robot.control.latency import Latency, to_ticks
+from robot.control.scheduler import InFlight
+from robot.control.strategies import Order
+from robot.control.timing import Timing
+from robot.errors import ConfigError
+from robot.link import PolicyLink, Reply
+from robot.policy import Request
+from robot.spec import Array, PolicySpec
+
+_LATENCY_STREAM = 0x1A7  # Keeps these draws apart from everything else that uses the episode's seed.
+_WAIT_SLICE_S = 0.2
+_KEEP_THEIR_OWN_TIME = ("future_state", "stream")
+
+
+class Inference:
+    """A reply is handed over no sooner than the injected latency allows."""
+
+    def __init__(self, link: PolicyLink, binding: Binding, clock: Clock, latency: Latency, lead: int) -> None:
+        self.link, self.binding, self.latency = link, binding, latency
+        self._clock, self._lead = clock, lead
+        self.restart(0, "")
+
+    def restart(self, seed: int, instruction: str, lookback: int = 0) -> None:
+        """Begin an episode. `lookback` is the largest `image_age` that will be asked for."""
+        self.timings: deque[Timing] = deque(maxlen=1000)
+        self._seed, self._instruction = seed, instruction
+        self._rng = np.random.default_rng([seed, _LATENCY_STREAM, 1])
+        self._history: deque[Observation] = deque(maxlen=1 + lookback - self.link.spec.history[0])
+        self._on_their_way: deque[tuple[Array, bool]] = deque(maxlen=self._lead)
+        self._tick = -1
+
+    def forget_history(self) -> None:
+        """After a pause, earlier observations would not have the spacing that the policy was trained on."""
+        self._history.clear()
+        self._on_their_way.clear()
+
+    def note(self, observation: Observation, executed: Array, was_stall: bool) -> None:
+        """Call once a tick, requests or not, with the last tick's action."""
+        if self._history:
+            self._on_their_way.append((executed, was_stall))
+        else:
+            self._on_their_way.extend([(executed, True)] * self._lead)
+        self._history.append(observation)
+        self._tick += 1
+
+    def request(self, options: Order) -> Request:
+        binding, anchor, first = self.binding, self._anchor(options), self._tick + 1 - len(self._history)
+        # Before there is enough history, the first observation stands in.
+        ticks = [max(first, self._tick - options.image_age + offset) for offset in self.link.spec.history]
+        frames = (binding.frame(tick, self._history[tick - first], options.with_images) for tick in ticks)
+        committed = options.committed
+        if committed is not None:
+            committed = np.vstack([*(action for action, _ in self._on_their_way), committed])
+        return Request(
+            tick=self._tick + options.lead,
+            state=binding.state(anchor),
+            history=tuple(frames),
+            seed=self._seed,
+            instruction=self._instruction,
+            privileged=self._history[-1].privileged if self.link.spec.privileged else {},
+            method=options.method,
+            committed=None if committed is None else binding.to_model(committed, anchor),
+            delay=options.delay + (0 if committed is None else self._lead),
+            options=dict(options.options),
+            realtime=not self._clock.is_virtual,
+        )
+
+    def send(self, pending: InFlight) -> None:
+        now, options, source = self._history[-1], pending.options, self._clock.source
+        if options.with_images and not options.image_age:
+            self.binding.fetch_images(now)
+        captured_ns, began_ns = source.monotonic_ns(), time.monotonic_ns()
+        request = self.request(options)
+        pending.id, pending.anchor = self.link.send(request), self._anchor(options)
+        pending.capture_s = (captured_ns - now.capture_ns) / 1e9
+        pending.encode_s = (time.monotonic_ns() - began_ns) / 1e9
+        pending.due_tick = self._tick + to_ticks(self.latency.draw_s(self._rng), self._clock.rate_hz)
+        # A command that only held the arm takes it nowhere, unless the policy was told to start with it.
+        told = options.committed is not None
+        pending.skipped = sum(told or not was_stall for _, was_stall in self._on_their_way)
+        if self._clock.is_virtual:
+            pending.reply = self._await_reply(request)
+
+    def poll(self, pending: InFlight, timeout_s: float = 0.0) -> bool:
+        """Take the reply in if it comes in time, and say whether it lands at this tick."""
+        if pending.reply is None:
+            reply = self.link.receive(timeout_s)
+            pending.reply = reply if reply and reply.request_id == pending.id else None
+        return pending.reply is not None and self._tick >= pending.due_tick
+
+    def actions(self, landed: InFlight) -> Array | None:
+        """The chunk in the robot's terms, or None if the request was lost."""
+        assert landed.reply is not None and landed.anchor is not None
+        if landed.reply.chunk is None:
+            return None
+        self.timings.append(Timing.of(landed.capture_s, landed.encode_s, landed.reply))
+        return self.binding.to_robot(landed.reply.chunk, landed.anchor)[landed.skipped :]
+
+    def cancel(self, pending: InFlight | None) -> None:
+        if pending is not None and pending.reply is None:
+            self.link.cancel(pending.id)
+
+    def usable(self, policy: PolicySpec) -> PolicySpec:
+        """What a strategy can count on, when the first `lead` actions of a chunk are already spent."""
+        if not (lead := self._lead):
+            return policy
+        if lead >= policy.chunk_rows:
+            raise ConfigError(
+                f"motion.action_latency_ms is {lead} ticks, and a chunk has only {policy.chunk_rows} actions."
+            )
+        room = None if policy.max_delay is None else policy.max_delay - lead
+        has_room = room is None or room > 0
+        methods = tuple(method for method in policy.methods if method not in _KEEP_THEIR_OWN_TIME)
+        return replace(
+            policy,
+            chunk_rows=policy.chunk_rows - lead,
+            max_delay=room if has_room else None,
+            methods=methods if has_room else (),
+        )
+
+    def _anchor(self, options: Order) -> Array:
+        return self._history[-1].state if options.state is None else options.state
+
+    def _await_reply(self, request: Request) -> Reply:
+        """Repeats a lost request, so that a hiccup cannot change a result. The link ends this by a fault."""
+        while True:
+            reply = self.link.receive(_WAIT_SLICE_S)
+            if reply is None:
+                continue
+            if reply.chunk is not None:
+                return reply
+            self.link.send(request)

@@ -1,0 +1,132 @@
+"""`Controller` in a caller's own loop."""
+
+import threading
+
+import numpy as np
+import pytest
+
+from robot import ConfigError, Controller, Finding, Monitor, PolicyFault, Verdict, run_episode
+from robot.control.motion import MotionSettings
+from robot.errors import Stopped
+from tests.fakes import ARM, SPEC, DirectLink, Planned, PointArm, creeping
+from tests.golden.rollouts import STRATEGIES
+from tests.golden.stand_ins import Alarms, Arm, Nudger, Waver
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_its_commands_are_those_of_run_episode(strategy):
+    def options():
+        return {"strategy": strategy, "latency_ms": "30..190", "monitor": Alarms(), "corrector": Nudger()}
+
+    arm = Arm()
+    with Controller(arm.spec, Waver(), clock="virtual", instruction="wave", **options()) as controller:
+        for seed in (3, 4):
+            expected, commands = [], []
+            run_episode(arm, Waver(), seed=seed, on_step=expected.append, **options())
+            arm.reset(seed), controller.reset(seed)
+            for _ in expected:
+                commands.append(controller.step(arm.observe()).command)
+                arm.act(commands[-1])
+            assert np.array_equal(commands, [step.command for step in expected])
+
+
+@pytest.fixture
+def arm(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    return PointArm(powered=True)
+
+
+def started(arm, policy=None, **options):
+    controller = Controller(ARM, DirectLink(policy or creeping(robot=ARM)), clock=arm.time, **options)
+    controller.reset()
+    return controller
+
+
+def loop(controller, arm, ticks, period_s=1 / 30, **options):
+    steps = []
+    for _ in range(ticks):
+        steps.append(controller.step(arm.observe(), **options))
+        arm.act(steps[-1].command)
+        arm.time.sleep(period_s)
+    return steps
+
+
+def test_on_the_wall_clock_a_step_does_not_wait_for_the_policy(arm):
+    def plan(request):
+        assert not request.seed or may_answer.wait(60)
+        return np.tile(request.state, (16, 1))
+
+    may_answer = threading.Event()
+    with Controller(ARM, Planned(plan, ARM), clock=arm.time) as controller:
+        controller.reset(seed=1)
+        assert all(step.stalled for step in loop(controller, arm, 10))
+        may_answer.set()
+
+
+def test_a_loop_that_runs_too_fast_does_not_speed_the_arm_up(arm, caplog):
+    loop(started(arm), arm, 300, period_s=1 / 300)
+    assert arm.state[0] - 1 == pytest.approx(0.01 * 31, abs=1e-4)
+    assert caplog.text.count("faster than 30 Hz") == 1
+
+
+def test_a_fault_is_raised_only_once_the_arm_has_braked(arm):
+    def plan(request):
+        return request.state - [0.1, 0, 0] * np.arange(1, 9)[:, None] * (np.nan if request.tick else 1)
+
+    controller = started(arm, Planned(plan, ARM, rows=8), horizon=8)
+    with pytest.raises(PolicyFault, match="nan"):
+        loop(controller, arm, 20)
+    assert len(arm.commands) == 9 and (arm.commands[8] == arm.commands[7]).all()
+    controller.close()
+
+
+def test_a_fault_is_not_lost_when_the_loop_ends_first(arm, tmp_path):
+    controller = started(arm)
+    loop(controller, arm, 3)
+    (tmp_path / ".cache/policyloop/STOP").touch()
+    loop(controller, arm, 1)
+    with pytest.raises(Stopped):
+        controller.close()
+
+
+def test_after_a_freeze_it_holds_where_the_arm_now_is_until_it_is_resumed(arm, caplog):
+    controller = started(arm)
+    loop(controller, arm, 3)
+    arm.time.sleep(3)
+    arm.state = arm.state - [0.7, 0, 0]
+    assert {round(step.command[0], 6) for step in loop(controller, arm, 5)} == {0.33}
+    assert "frozen for 3.0 s" in controller.hold_reason and "resume()" in caplog.text
+    controller.resume()
+    assert loop(controller, arm, 1)[0].command[0] == pytest.approx(0.34)
+
+
+def test_a_monitors_stop_holds_until_the_next_episode(arm):
+    class Stop(Monitor):
+        def check(self, scene):
+            return Finding(Verdict.STOP, cause="Enough.") if scene.tick == 2 else Finding()
+
+    controller = started(arm, monitor=Stop())
+    assert [step.stalled for step in loop(controller, arm, 6)] == [False] * 2 + [True] * 4
+    assert controller.hold_reason == "Enough."
+    controller.reset()
+    assert not loop(controller, arm, 1)[0].stalled
+
+
+def test_a_takeover_passes_the_safety_stage(arm):
+    (step,) = loop(started(arm), arm, 1, takeover=np.array([9, -0.5, 0.3]))
+    assert step.intervention and step.command[0] == pytest.approx(1.1)
+
+
+def test_other_units_are_refused_before_the_first_motion(arm):
+    with pytest.raises(ConfigError, match="implausible"):
+        loop(started(arm, Planned(lambda request: np.full((16, 3), 45.0), ARM)), arm, 3)
+    assert not arm.commands
+
+
+def test_mistakes_in_the_call_are_named(arm):
+    with pytest.raises(ConfigError, match=r"reset\(\)"), Controller(ARM, creeping(robot=ARM)) as controller:
+        controller.step(arm.observe())
+    with pytest.raises(ConfigError, match="declare low, high and max_speed"):
+        Controller(SPEC, creeping())
+    with pytest.raises(ConfigError, match="cannot interpolate"):
+        Controller(ARM, creeping(robot=ARM), motion=MotionSettings(servo_rate_hz=120))
