@@ -264,7 +264,7 @@ def an_arm_snaps_into_range(patch):
         (a_freeze_goes_unnoticed, "after a freeze|after an outage between"),
         (outages_are_counted_in_ticks, "after an outage"),
         (run_episode_ignores_the_stop_file, "after stop"),
-        (two_arms_drop_their_newest_joints, "without a go-ahead|left pushing"),
+        (two_arms_drop_their_newest_joints, "without a go-ahead|left pushing|left the range"),
         (an_arm_snaps_into_range, "snapped into range"),
     ],
 )
