@@ -3,13 +3,13 @@
 import cv2
 import numpy as np
 
-from policies.flow.policy import FlowPolicy
-from policies.shipped import latent_monitor
-from robot import Step, run_episode
-from robot.evaluation.video import panel
-from sim.backend import SimBackend
-from sim.disturbances import Shove
-from sim.tasks.pick_place import PickPlace
+from policyloop import Step, run_episode
+from policyloop.policies.flow.policy import FlowPolicy
+from policyloop.policies.shipped import latent_monitor
+from policyloop.robot.evaluation.video import panel
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.disturbances import Shove
+from policyloop.sim.tasks.pick_place import PickPlace
 
 SEED, TICK = 1, 44
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from policies.shipped import SHIPPED
+from policyloop.policies.shipped import SHIPPED
 
 # Keys for `collect` and for `train`.
 RECIPES = {
@@ -24,7 +24,7 @@ WITH_CORRECTOR = {"conveyor": ["corrector_bound.joints=0.3", "corrector_bound.gr
 def policyloop(command: str, out: Path, *keys: str) -> None:
     arguments = [command, *keys, f"out={out}", "resume=true"]
     print("policyloop", *arguments, flush=True)
-    subprocess.run([sys.executable, "-P", "-m", "robot.cli", *arguments], check=True)
+    subprocess.run([sys.executable, "-P", "-m", "policyloop.robot.cli", *arguments], check=True)
 
 
 def rebuild(task: str) -> None:

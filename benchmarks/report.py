@@ -12,13 +12,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from robot.data.copying import copy_episodes
-from robot.data.reader import Dataset
-from robot.evaluation.folder import CONFIG, DATASET, RESULTS
-from robot.evaluation.report import write_report
-from robot.evaluation.results import summarise
-from robot.evaluation.stored import StoredRun
-from robot.files import write_json
+from policyloop.robot.data.copying import copy_episodes
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.evaluation.folder import CONFIG, DATASET, RESULTS
+from policyloop.robot.evaluation.report import write_report
+from policyloop.robot.evaluation.results import summarise
+from policyloop.robot.evaluation.stored import StoredRun
+from policyloop.robot.files import write_json
 from tests.browser import LAPTOP, launch
 
 PLAYED, COPIES, OPENINGS = 10, 100, 5
@@ -36,7 +36,9 @@ VIEWS = {
 def make_run(root: Path) -> Path:
     few, many = root / "few", root / "many"
     keys = f"episodes={PLAYED} disturbance=shove monitor=latent latency_ms=100"
-    subprocess.run([sys.executable, "-m", "robot.cli", "eval", *keys.split(), f"out={few}"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "policyloop.robot.cli", "eval", *keys.split(), f"out={few}"], check=True
+    )
     copy_episodes({Dataset(few): range(PLAYED) for _ in range(COPIES)}, many / DATASET)
     results = StoredRun(few).results
     results.episodes *= COPIES

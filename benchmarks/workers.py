@@ -16,7 +16,16 @@ from tempfile import TemporaryDirectory
 def run(workers: int, keys: list[str]) -> tuple[float, list[dict[str, object]]]:
     """The seconds that one command took, and its episodes without their measured times."""
     with TemporaryDirectory() as out:
-        command = [sys.executable, "-P", "-m", "robot.cli", "eval", *keys, f"workers={workers}", f"out={out}"]
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "policyloop.robot.cli",
+            "eval",
+            *keys,
+            f"workers={workers}",
+            f"out={out}",
+        ]
         start = time.perf_counter()
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         seconds = time.perf_counter() - start

@@ -5,4 +5,4 @@ step: sweep  # sweep makes a calibration, write copies a file to the servos, zer
 "task": unused
 "disturbance": unused
 guide:
-  _target_: hw.servos.calibrate.calibrate
+  _target_: policyloop.hw.servos.calibrate.calibrate

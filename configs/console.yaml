@@ -10,6 +10,6 @@ console:
   heartbeat_s: 2  # The arm holds when whoever started its motion has been silent this long
   runs: null  # The folder that Results lists; null is runs/, or `out` if that lies elsewhere
   kinematics:
-    _target_: sim.kinematics.MujocoModels
+    _target_: policyloop.sim.kinematics.MujocoModels
     model: null  # The arm that previews are drawn on: so101, koch or an MJCF file; null chooses by the robot's name
     site: gripperframe  # The tool in that model

@@ -26,14 +26,14 @@ resume: false  # Carry on in an existing folder
 confirm: true  # Ask before a physical arm moves; false is for scripts
 stop_file: null  # The arm stops while this file exists; null is ~/.cache/policyloop/STOP on an arm
 motion:
-  _target_: robot.control.motion.MotionSettings
+  _target_: policyloop.robot.control.motion.MotionSettings
   speed_scale: 1  # Below 1 stretches time: the same path, more slowly
   servo_rate_hz: null  # Interpolate commands at this rate; null is the policy's rate
   action_latency_ms: 0  # How much later the arm obeys than in the training data
   approach_speed: 0.2  # Towards the start and park poses and back into range, as a share of the speed limits
   on_exit: hold  # hold keeps torque on; park goes to backend.park_pose and turns it off
 safety:
-  _target_: robot.control.safety.SafetySettings
+  _target_: policyloop.robot.control.safety.SafetySettings
   stale_after_ms: 250  # An observation older than this holds the arm
   stale_limit_s: 2  # Holding for that reason this long stops the run
   max_first_step: 1  # A policy whose first action is further from the pose, in radians, is refused

@@ -20,7 +20,7 @@ training:
   device: cpu  # cpu, cuda or mps
   threads: null  # For the CPU; null is all cores
 starter:
-  _target_: policies.flow.starter.write_starter
+  _target_: policyloop.policies.flow.starter.write_starter
   _partial_: true
 
 error_mm: 3  # errors: how far the tool's target is moved, for one tick
@@ -28,6 +28,6 @@ directions: 8  # errors: branches at each state
 windows: [8, 24]  # errors: each K, the ticks over which a rate is fitted
 every: 7  # errors: ticks between probed states
 kinematics:
-  _target_: sim.kinematics.MujocoModels
+  _target_: policyloop.sim.kinematics.MujocoModels
   model: null  # errors: so101, koch or an MJCF file; null chooses by the robot's name
   site: gripperframe  # errors: the tool in that model

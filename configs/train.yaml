@@ -1,4 +1,4 @@
-_target_: policies.training.trainer.Trainer
+_target_: policyloop.policies.training.trainer.Trainer
 dataset: ???  # A LeRobot dataset or a run folder, or several as [a,b]
 out: null  # The folder to write; null makes a new one under runs/
 resume: false  # Carry on an interrupted run in that folder

@@ -2,7 +2,7 @@ defaults:
   - task: pick_place
   - _self_
 
-_target_: sim.twin.Twin
+_target_: policyloop.sim.twin.Twin
 arm: so101  # so101, so100 or koch
 port: ???  # Where the serial port appears. Its calibration goes to PORT.json
 cameras: [front, wrist]  # What the feed at PORT.feed shows

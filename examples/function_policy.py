@@ -5,7 +5,7 @@ policyloop eval policy=python policy.target=examples/function_policy.py:wave epi
 
 import numpy as np
 
-from robot import Request
+from policyloop import Request
 
 
 def wave(request: Request, swing: float = 0.3) -> np.ndarray:

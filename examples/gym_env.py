@@ -2,9 +2,9 @@
 
 import gymnasium
 
-from sim.tasks.pick_place import PickPlace
+from policyloop.sim.tasks.pick_place import PickPlace
 
-with gymnasium.make("sim.gym:policyloop/PickPlace-v0", cameras=["front"]) as env:
+with gymnasium.make("policyloop.sim.gym:policyloop/PickPlace-v0", cameras=["front"]) as env:
     observation, info = env.reset(seed=0)
     print("Joints:", observation["agent_pos"].shape, "Image:", observation["pixels"]["front"].shape)
     expert, world = PickPlace(), env.unwrapped.backend.world

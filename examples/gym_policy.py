@@ -7,7 +7,7 @@ policyloop eval backend=fetch policy=python policy.target=examples/gym_policy.py
 
 import numpy as np
 
-from robot import Request
+from policyloop import Request
 
 
 def rock(request: Request) -> np.ndarray:

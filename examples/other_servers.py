@@ -13,16 +13,16 @@ import threading
 import numpy as np
 from websockets.sync.server import ServerConnection, serve
 
-from policies.remote.groot import GrootPolicy
-from policies.remote.openpi import OpenPiPolicy
-from policies.remote.starvla import StarVlaPolicy
-from robot import AdaptivePolicy, Request, RobotSpec, run_episode
-from robot.transport.foreign.groot_server import GrootServer
-from robot.transport.foreign.host import Host
-from robot.transport.foreign.openpi_server import OpenPiServer
-from robot.transport.foreign.packing import Form, pack, unpack
-from sim.backend import SimBackend
-from sim.tasks.pick_place import PickPlace
+from policyloop import AdaptivePolicy, Request, RobotSpec, run_episode
+from policyloop.policies.remote.groot import GrootPolicy
+from policyloop.policies.remote.openpi import OpenPiPolicy
+from policyloop.policies.remote.starvla import StarVlaPolicy
+from policyloop.robot.transport.foreign.groot_server import GrootServer
+from policyloop.robot.transport.foreign.host import Host
+from policyloop.robot.transport.foreign.openpi_server import OpenPiServer
+from policyloop.robot.transport.foreign.packing import Form, pack, unpack
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.tasks.pick_place import PickPlace
 
 CLIENTS = {"openpi": OpenPiPolicy, "groot": GrootPolicy, "starvla": StarVlaPolicy}
 

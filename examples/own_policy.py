@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from robot import Policy, PolicySpec, Request, RobotSpec, run_episode
-from sim.backend import SimBackend
-from sim.tasks.pick_place import PickPlace
+from policyloop import Policy, PolicySpec, Request, RobotSpec, run_episode
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.tasks.pick_place import PickPlace
 
 
 class Swing(Policy):

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from sim.tasks import Task
-from sim.world import World
+from policyloop.sim.tasks import Task
+from policyloop.sim.world import World
 
 LINK_M = 0.15
 

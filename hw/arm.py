@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from hw.surroundings import Surroundings
-from hw.units import check_position
-from robot.backend import Backend
-from robot.errors import BackendFault, ConfigError, unknown_name
-from robot.spec import RobotSpec
+from policyloop.hw.surroundings import Surroundings
+from policyloop.hw.units import check_position
+from policyloop.robot.backend import Backend
+from policyloop.robot.errors import BackendFault, ConfigError, unknown_name
+from policyloop.robot.spec import RobotSpec
 
 NOT_GIVEN: Mapping[str, float] = MappingProxyType({})
 """The default of a pose. None is the user's request to have no such pose."""

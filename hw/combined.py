@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from hw.arm import Arm
-from hw.surroundings import Surroundings
-from robot.backend import Backend, Observation
-from robot.errors import BackendFault, ConfigError
-from robot.spec import Array, RobotSpec
+from policyloop.hw.arm import Arm
+from policyloop.hw.surroundings import Surroundings
+from policyloop.robot.backend import Backend, Observation
+from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.spec import Array, RobotSpec
 
 log = logging.getLogger(__name__)
 

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from robot.backend import Observation
-from robot.control.pilot import Pilot
-from robot.errors import ConfigError
-from robot.spec import ActionKind, Array, RobotSpec, require_positive
+from policyloop.robot.backend import Observation
+from policyloop.robot.control.teleoperator import Teleoperator
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import ActionKind, Array, RobotSpec, require_positive
 
 _LEAD_STEPS = 3
 """How far a target may run ahead, so that the arm stops soon after a held key is let go."""
 
 
-class Keyboard(Pilot):
+class Keyboard(Teleoperator):
     """`step` is one press, and `speed` a second, both as shares of a joint's range."""
 
     needs_keys = True

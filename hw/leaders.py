@@ -7,17 +7,17 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from robot.backend import Observation
-from robot.control.pilot import Pilot
-from robot.errors import ConfigError
-from robot.spec import Array, Channel, RobotSpec, names
+from policyloop.robot.backend import Observation
+from policyloop.robot.control.teleoperator import Teleoperator
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Array, Channel, RobotSpec, names
 
 
-class Leaders(Pilot):
+class Leaders(Teleoperator):
     """The leader named `left` drives the joints whose names start with `left_`, and so on."""
 
-    def __init__(self, arms: Mapping[str, Pilot]) -> None:
-        if not isinstance(arms, Mapping) or not all(isinstance(arm, Pilot) for arm in arms.values()):
+    def __init__(self, arms: Mapping[str, Teleoperator]) -> None:
+        if not isinstance(arms, Mapping) or not all(isinstance(arm, Teleoperator) for arm in arms.values()):
             raise ConfigError("teleop.arms must give a leader for each arm, with its _target_ and keys.")
         if any(arm.needs_keys for arm in arms.values()):
             raise ConfigError("The keyboard cannot be one of teleop.arms. teleop=keyboard jogs every arm.")

@@ -5,7 +5,7 @@ import os
 import struct
 from pathlib import Path
 
-from robot.errors import BackendFault, ConfigError
+from policyloop.robot.errors import BackendFault, ConfigError
 
 _EVENT = struct.Struct("llHHi")  # struct input_event: seconds, microseconds, type, code, value.
 _EV_KEY = 1

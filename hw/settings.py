@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from robot.errors import ConfigError, unknown_name
+from policyloop.robot.errors import ConfigError, unknown_name
 
 T = TypeVar("T", bound=msgspec.Struct)
 

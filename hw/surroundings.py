@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from hw.cameras.capture import Capture, Frame
-from hw.cameras.matching import Matcher
-from hw.cameras.settings import TIMEOUT_S, read_cameras, require_latency
-from robot.backend import Observation
-from robot.errors import BackendFault, ConfigError
-from robot.spec import Array, Camera, names, require_positive
-from robot.transport.feed import FeedClient, feed_path
+from policyloop.hw.cameras.capture import Capture, Frame
+from policyloop.hw.cameras.matching import Matcher
+from policyloop.hw.cameras.settings import TIMEOUT_S, read_cameras, require_latency
+from policyloop.robot.backend import Observation
+from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.spec import Array, Camera, names, require_positive
+from policyloop.robot.transport.feed import FeedClient, feed_path
 
 log = logging.getLogger(__name__)
 

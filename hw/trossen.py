@@ -9,12 +9,12 @@ from typing import Any, Literal
 import numpy as np
 import trossen_arm
 
-from hw.arm import NOT_GIVEN, Arm, before_any_motion
-from hw.surroundings import Surroundings
-from hw.units import check_rates
-from robot.backend import Observation
-from robot.errors import BackendFault, ConfigError, PolicyLoopError
-from robot.spec import OPENING, Array, Channel, RobotSpec, require_positive
+from policyloop.hw.arm import NOT_GIVEN, Arm, before_any_motion
+from policyloop.hw.surroundings import Surroundings
+from policyloop.hw.units import check_rates
+from policyloop.robot.backend import Observation
+from policyloop.robot.errors import BackendFault, ConfigError, PolicyLoopError
+from policyloop.robot.spec import OPENING, Array, Channel, RobotSpec, require_positive
 
 _CAUSES = "Check the controller's power, the network cable, and that no other program is connected."
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from robot.errors import ConfigError
-from robot.spec import OPENING
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import OPENING
 
 MOST_RAD = 6.3
 """A little over one turn, so that 2 pi may be rounded up."""

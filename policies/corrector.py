@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from policies.flow.network import state_to_action
-from policies.layers import ResidualMlp, Standardise
-from robot.spec import PolicySpec
+from policyloop.policies.flow.network import state_to_action
+from policyloop.policies.layers import ResidualMlp, Standardise
+from policyloop.robot.spec import PolicySpec
 
 
 class CorrectorHead(nn.Module):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from robot.errors import ConfigError
-from robot.spec import Array
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Array
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from robot.files import write_atomically
+from policyloop.robot.files import write_atomically
 
 
 def export(model: nn.Module, example: dict[str, Tensor], path: Path) -> None:

@@ -3,7 +3,7 @@
 import logging
 from functools import cache
 
-from robot.policy import Request
+from policyloop.robot.policy import Request
 
 log = logging.getLogger(__name__)
 

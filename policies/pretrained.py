@@ -14,7 +14,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 _GRID = 4
 _COMPONENTS = 8

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from robot.errors import ConfigError, PolicyFault
-from robot.policy import AdaptivePolicy, Policy, Request
-from robot.spec import Array, PolicySpec, RobotSpec
+from policyloop.robot.errors import ConfigError, PolicyFault
+from policyloop.robot.policy import AdaptivePolicy, Policy, Request
+from policyloop.robot.spec import Array, PolicySpec, RobotSpec
 
 log = logging.getLogger(__name__)
 

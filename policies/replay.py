@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from robot.data.columns import ACTION, STATE
-from robot.data.foreign import UNKNOWN_UNIT
-from robot.data.reader import Dataset
-from robot.errors import ConfigError
-from robot.policy import AdaptivePolicy, Request
-from robot.spec import ActionKind, Array, Channel, PolicySpec, RobotSpec, names
-from robot.starts import typical_start
+from policyloop.robot.data.columns import ACTION, STATE
+from policyloop.robot.data.foreign import UNKNOWN_UNIT
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.policy import AdaptivePolicy, Request
+from policyloop.robot.spec import ActionKind, Array, Channel, PolicySpec, RobotSpec, names
+from policyloop.robot.starts import typical_start
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from robot.control import corrector
-from robot.control.monitors import latent_model
-from robot.control.monitors.latent import LatentMonitor
-from robot.errors import ConfigError
+from policyloop.robot.control import corrector
+from policyloop.robot.control.monitors import latent_model
+from policyloop.robot.control.monitors.latent import LatentMonitor
+from policyloop.robot.errors import ConfigError
 
 SHIPPED = Path(__file__).parent / "checkpoints"
 

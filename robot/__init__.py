@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from robot.api import run_episode
-    from robot.backend import Backend, Observation
-    from robot.control.controller import Controller
-    from robot.control.monitors import Finding, Monitor, Scene, Verdict
-    from robot.control.monitors.latent import LatentMonitor
-    from robot.control.result import EpisodeResult
-    from robot.control.safety import SafetySettings
-    from robot.data.reader import Dataset
-    from robot.errors import (
+    from policyloop.robot.api import run_episode
+    from policyloop.robot.backend import Backend, Observation
+    from policyloop.robot.control.controller import Controller
+    from policyloop.robot.control.monitors import Finding, Monitor, Scene, Verdict
+    from policyloop.robot.control.monitors.latent import LatentMonitor
+    from policyloop.robot.control.result import EpisodeResult
+    from policyloop.robot.control.safety import SafetySettings
+    from policyloop.robot.data.reader import Dataset
+    from policyloop.robot.errors import (
         BackendFault,
         ConfigError,
         Fault,
@@ -22,29 +22,29 @@ if TYPE_CHECKING:
         RecordingFault,
         StopReason,
     )
-    from robot.policy import AdaptivePolicy, Frame, Policy, Request
-    from robot.spec import ActionKind, Camera, Channel, PolicySpec, RobotSpec
-    from robot.step import Step
-    from robot.transport.client import PolicyClient
-    from robot.transport.server import PolicyServer
+    from policyloop.robot.policy import AdaptivePolicy, Frame, Policy, Request
+    from policyloop.robot.spec import ActionKind, Camera, Channel, PolicySpec, RobotSpec
+    from policyloop.robot.step import Step
+    from policyloop.robot.transport.client import PolicyClient
+    from policyloop.robot.transport.server import PolicyServer
 
 # Imported on first use. Even NumPy would slow every `--help`, and Ctrl-C meanwhile would give a traceback.
 _HOMES = {
-    "robot.api": "run_episode",
-    "robot.backend": "Backend Observation",
-    "robot.control.controller": "Controller",
-    "robot.control.monitors": "Finding Monitor Scene Verdict",
-    "robot.control.monitors.latent": "LatentMonitor",
-    "robot.control.result": "EpisodeResult",
-    "robot.control.safety": "SafetySettings",
-    "robot.data.reader": "Dataset",
-    "robot.errors": "BackendFault ConfigError Fault LinkFault PolicyFault PolicyLoopError RecordingFault "
+    "policyloop.robot.api": "run_episode",
+    "policyloop.robot.backend": "Backend Observation",
+    "policyloop.robot.control.controller": "Controller",
+    "policyloop.robot.control.monitors": "Finding Monitor Scene Verdict",
+    "policyloop.robot.control.monitors.latent": "LatentMonitor",
+    "policyloop.robot.control.result": "EpisodeResult",
+    "policyloop.robot.control.safety": "SafetySettings",
+    "policyloop.robot.data.reader": "Dataset",
+    "policyloop.robot.errors": "BackendFault ConfigError Fault LinkFault PolicyFault PolicyLoopError RecordingFault "
     "StopReason",
-    "robot.policy": "AdaptivePolicy Frame Policy Request",
-    "robot.spec": "ActionKind Camera Channel PolicySpec RobotSpec",
-    "robot.step": "Step",
-    "robot.transport.client": "PolicyClient",
-    "robot.transport.server": "PolicyServer",
+    "policyloop.robot.policy": "AdaptivePolicy Frame Policy Request",
+    "policyloop.robot.spec": "ActionKind Camera Channel PolicySpec RobotSpec",
+    "policyloop.robot.step": "Step",
+    "policyloop.robot.transport.client": "PolicyClient",
+    "policyloop.robot.transport.server": "PolicyServer",
 }
 
 __all__ = [
@@ -87,7 +87,7 @@ def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names.split():
             return getattr(import_module(module), name)
-    raise AttributeError(f"module 'robot' has no attribute '{name}'")
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:

@@ -3,21 +3,21 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from robot.backend import Backend
-from robot.control.clocks import TimeSource
-from robot.control.corrector import ResidualCorrector
-from robot.control.episode import Episode
-from robot.control.loop import ControlLoop, take_robot
-from robot.control.mapping import Mapping
-from robot.control.monitors import Monitor
-from robot.control.motion import MotionSettings
-from robot.control.result import EpisodeResult
-from robot.control.safety import SafetySettings
-from robot.control.spaces import ActionSpace
-from robot.control.strategies import Strategy
-from robot.control.workspace import Workspace
-from robot.policy import Policy
-from robot.step import Step
+from policyloop.robot.backend import Backend
+from policyloop.robot.control.clocks import TimeSource
+from policyloop.robot.control.corrector import ResidualCorrector
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.mapping import Mapping
+from policyloop.robot.control.monitors import Monitor
+from policyloop.robot.control.motion import MotionSettings
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.control.safety import SafetySettings
+from policyloop.robot.control.spaces import ActionSpace
+from policyloop.robot.control.strategies import Strategy
+from policyloop.robot.control.workspace import Workspace
+from policyloop.robot.policy import Policy
+from policyloop.robot.step import Step
 
 
 def run_episode(

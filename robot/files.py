@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import msgspec
 
-from robot.errors import ConfigError
-from robot.lenient import to_type
-from robot.spelling import fold_fields
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.lenient import to_type
+from policyloop.robot.spelling import fold_fields
 
 T = TypeVar("T")
 

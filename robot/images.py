@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import PIL.Image
 
-from robot.spec import Camera, Image
+from policyloop.robot.spec import Camera, Image
 
 
 def fit(image: Image, camera: Camera) -> Image:

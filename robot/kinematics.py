@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from robot.errors import ConfigError
-from robot.spec import Array, RobotSpec, names
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Array, RobotSpec, names
 
 ORIENTATION_WEIGHT = 0.01
 """Metres for a radian. So light that the position comes first where an arm cannot have both."""

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from robot.errors import PolicyFault
-from robot.policy import Request
-from robot.spec import Array, PolicySpec, RobotSpec
+from policyloop.robot.errors import PolicyFault
+from policyloop.robot.policy import Request
+from policyloop.robot.spec import Array, PolicySpec, RobotSpec
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +47,7 @@ class PolicyLink(Protocol):
 
 
 class NoLink:
-    """Takes a policy's place while a pilot drives throughout, and is never asked for a plan."""
+    """Takes a policy's place while a teleoperator drives throughout, and is never asked for a plan."""
 
     def __init__(self, robot: RobotSpec) -> None:
         self.spec = PolicySpec.for_robot(robot, name="teleoperation", chunk_rows=1)

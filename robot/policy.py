@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from robot.spec import Array, Image, PolicySpec, RobotSpec
+from policyloop.robot.spec import Array, Image, PolicySpec, RobotSpec
 
 Option = bool | int | float | str | Array
 MAX_ROWS = 100_000

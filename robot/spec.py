@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 Array = NDArray[Any]
 Image = NDArray[np.uint8]

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import inspect
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 _type_info = cache(inspect.type_info)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from robot.spec import Array
+from policyloop.robot.spec import Array
 
 _MOST_EPISODES = 1000
 """Every pair of starts is compared, so a larger set is thinned evenly."""

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from robot.backend import Observation
-from robot.spec import Array
+from policyloop.robot.backend import Observation
+from policyloop.robot.spec import Array
 
 LARGEST = 3.4028234663852886e38
 """The largest float32. A step's numbers are recorded and summed up within this, so none can overflow."""
@@ -38,7 +38,7 @@ class Step:
     unreachable: bool = False
     """The action was out of reach, so the arm held."""
     intervention: bool = False
-    """A pilot drove the arm, and not the policy."""
+    """A teleoperator drove the arm, and not the policy."""
     alarm: bool = False
     alarm_cause: str = ""
     """The monitor's verdict and its reason, if there was an alarm."""

@@ -15,8 +15,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from robot.backend import Backend, Observation
-from robot.spec import OPENING, ActionKind, Array, Channel, RobotSpec, names
+from policyloop.robot.backend import Backend, Observation
+from policyloop.robot.spec import OPENING, ActionKind, Array, Channel, RobotSpec, names
 
 
 class BackendContract(ABC):

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 _TAG = "tag:yaml.org,2002:"
 _WHOLE = re.compile(r"[-+]?[0-9][0-9_]*$")

@@ -1,5 +1,5 @@
 """MuJoCo simulation: the backend, its tasks, their scripted experts and disturbances."""
 
-from sim.gl import load_mujoco
+from policyloop.sim.gl import load_mujoco
 
 load_mujoco()

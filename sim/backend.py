@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from robot.backend import Backend, Observation
-from robot.errors import BackendFault, ConfigError, unknown_name
-from robot.spec import Array, Camera, Image, names
-from sim.disturbances import Disturbance, Script
-from sim.disturbances.moves import shove_now
-from sim.gl import open_context
-from sim.landmarks import landmarks
-from sim.rendering import OVERVIEW, LazyImages, Renderer
-from sim.tasks import Task
-from sim.tasks.own import task_for_model
-from sim.world import World
+from policyloop.robot.backend import Backend, Observation
+from policyloop.robot.errors import BackendFault, ConfigError, unknown_name
+from policyloop.robot.spec import Array, Camera, Image, names
+from policyloop.sim.disturbances import Disturbance, Script
+from policyloop.sim.disturbances.moves import shove_now
+from policyloop.sim.gl import open_context
+from policyloop.sim.landmarks import landmarks
+from policyloop.sim.rendering import OVERVIEW, LazyImages, Renderer
+from policyloop.sim.tasks import Task
+from policyloop.sim.tasks.own import task_for_model
+from policyloop.sim.world import World
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from robot.spec import Array
-from sim.world import World
+from policyloop.robot.spec import Array
+from policyloop.sim.world import World
 
 SIZE = 0.025
 REST_HEIGHT = SIZE / 2

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from robot.errors import PolicyFault
-from robot.policy import Policy, Request
-from robot.spec import Array, PolicySpec
-from robot.starts import typical_start
-from sim.tasks import Task
-from sim.world import World
+from policyloop.robot.errors import PolicyFault
+from policyloop.robot.policy import Policy, Request
+from policyloop.robot.spec import Array, PolicySpec
+from policyloop.robot.starts import typical_start
+from policyloop.sim.tasks import Task
+from policyloop.sim.world import World
 
 _SAMPLED_STARTS = 100
 

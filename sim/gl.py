@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 _ADVICE = (
     "On Debian or Ubuntu, run `apt install libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri` (no GPU or display "

@@ -6,8 +6,8 @@ import mink
 import mujoco
 import numpy as np
 
-from robot.kinematics import ToolPose
-from robot.spec import Array
+from policyloop.robot.kinematics import ToolPose
+from policyloop.robot.spec import Array
 
 _MOST_STEPS = 30
 _LONGEST_STEP = 0.4

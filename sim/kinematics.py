@@ -6,10 +6,10 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-from robot.errors import ConfigError, unknown_name
-from robot.kinematics import Arm, ToolPose, matching_arms
-from robot.spec import Array, RobotSpec
-from sim.inverse import Solver
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.kinematics import Arm, ToolPose, matching_arms
+from policyloop.robot.spec import Array, RobotSpec
+from policyloop.sim.inverse import Solver
 
 _MODELS = {name: Path(__file__).parent / "models" / f"{name}.xml" for name in ("so101", "koch")}
 

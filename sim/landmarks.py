@@ -5,8 +5,8 @@ import math
 import mujoco
 import numpy as np
 
-from robot.spec import Array
-from sim.world import World
+from policyloop.robot.spec import Array
+from policyloop.sim.world import World
 
 
 def landmarks(world: World) -> Array:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import mujoco
 
-from robot.errors import ConfigError
-from robot.spec import OPENING, Channel
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import OPENING, Channel
 
 _LIMITS = {"rad": (4.0, 90.0), "m": (1.0, 20.0)}
 """Speed and acceleration by unit. MJCF has no place for them."""

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robot.errors import ConfigError
-from robot.policy import Request
-from robot.spec import Array
-from sim.cube import Cube
-from sim.expert import ExpertPolicy
-from sim.tasks import Task
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.policy import Request
+from policyloop.robot.spec import Array
+from policyloop.sim.cube import Cube
+from policyloop.sim.expert import ExpertPolicy
+from policyloop.sim.tasks import Task
 
 _NEAR = 0.04
 """Metres from the fingertips to the cube's centre."""

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from robot.spec import Array
-from sim.skills import GRIP_LEAD, limited, ramp, steer
+from policyloop.robot.spec import Array
+from policyloop.sim.skills import GRIP_LEAD, limited, ramp, steer
 
 _CONTACT = 0.028
 """From the block's centre to the middle of the fingertips when they touch."""

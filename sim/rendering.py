@@ -10,10 +10,10 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from robot.errors import BackendFault
-from robot.spec import Array, Image
-from sim.gl import open_context
-from sim.world import STATE
+from policyloop.robot.errors import BackendFault
+from policyloop.robot.spec import Array, Image
+from policyloop.sim.gl import open_context
+from policyloop.sim.world import STATE
 
 OVERVIEW = "overview"
 """A view that every scene has: the one that MuJoCo's viewer opens with."""

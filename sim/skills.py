@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
-from robot.spec import Array
-from sim import so101
-from sim.cube import REST_HEIGHT, SIZE, Cube
+from policyloop.robot.spec import Array
+from policyloop.sim import so101
+from policyloop.sim.cube import REST_HEIGHT, SIZE, Cube
 
 _CRUISE_HEIGHT = 0.042
 """Above the height of a grasp. The fingertips pass well over a resting cube."""

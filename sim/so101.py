@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robot.spec import Array
+from policyloop.robot.spec import Array
 
 _PAN_X = 0.0388353
 _SHOULDER_REACH, _SHOULDER_HEIGHT = 0.0303992, 0.1166

@@ -4,16 +4,16 @@ from collections import deque
 
 import numpy as np
 
-from robot.backend import Observation
-from robot.control.pilot import Pilot
-from robot.errors import BackendFault, ConfigError
-from robot.spec import Array, RobotSpec, names, require_positive
-from robot.step import Step
-from sim.tasks import Task
-from sim.world import World
+from policyloop.robot.backend import Observation
+from policyloop.robot.control.teleoperator import Teleoperator
+from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.spec import Array, RobotSpec, names, require_positive
+from policyloop.robot.step import Step
+from policyloop.sim.tasks import Task
+from policyloop.sim.world import World
 
 
-class ExpertTakeover(Pilot):
+class ExpertTakeover(Teleoperator):
     """The options are those of `configs/teleop/expert.yaml`."""
 
     def __init__(

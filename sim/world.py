@@ -5,9 +5,9 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-from robot.errors import BackendFault
-from robot.spec import Array, RobotSpec
-from sim import mjcf
+from policyloop.robot.errors import BackendFault
+from policyloop.robot.spec import Array, RobotSpec
+from policyloop.sim import mjcf
 
 MODELS = Path(__file__).with_name("models")
 RATE_HZ = 30.0

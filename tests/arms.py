@@ -6,10 +6,10 @@ import mujoco
 import numpy as np
 from msgspec.structs import replace
 
-from robot import Policy, PolicySpec
-from sim.expert import ExpertPolicy
-from sim.tasks.pick_place import PickPlace
-from sim.world import MODELS, World
+from policyloop import Policy, PolicySpec
+from policyloop.sim.expert import ExpertPolicy
+from policyloop.sim.tasks.pick_place import PickPlace
+from policyloop.sim.world import MODELS, World
 
 SO101 = World(PickPlace().scene).spec
 READY = np.array([0.1, -0.2, 0.3, 1.0, -1.4, 0.5])

@@ -10,9 +10,9 @@ import termios
 import time
 from contextlib import contextmanager
 
-from robot import Dataset
+from policyloop import Dataset
 
-COMMAND = [sys.executable, "-P", "-m", "robot.cli"]
+COMMAND = [sys.executable, "-P", "-m", "policyloop.robot.cli"]
 
 
 def policyloop(*arguments, cwd=None, status=0):

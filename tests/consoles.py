@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from robot import Backend, BackendFault, Camera, Channel, Observation, RobotSpec
+from policyloop import Backend, BackendFault, Camera, Channel, Observation, RobotSpec
 
 JOINTS = tuple(Channel(name, low=-2, high=2, max_speed=2) for name in "ab")
 SWAY = ["policy=python", f"policy.target={__file__}:sway"]

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from robot import ActionKind, Backend, Camera, Channel, Observation, Policy, PolicySpec, RobotSpec
-from robot.control.episode import Episode
-from robot.control.loop import ControlLoop, take_robot
-from robot.control.operator import Operator
-from robot.link import Reply
-from robot.spec import names
+from policyloop import ActionKind, Backend, Camera, Channel, Observation, Policy, PolicySpec, RobotSpec
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.operator import Operator
+from policyloop.robot.link import Reply
+from policyloop.robot.spec import names
 
 CHANNELS = (Channel("a"), Channel("b"), Channel("grip", "opening"))
 SPEC = RobotSpec(name="point", rate_hz=30, state=CHANNELS, action=CHANNELS, cameras=(Camera("eye", 8, 8),))

@@ -11,7 +11,7 @@ import zmq
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
-from robot.transport.foreign.host import Host
+from policyloop.robot.transport.foreign.host import Host
 
 HANG, DIE = object(), object()
 

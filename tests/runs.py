@@ -3,11 +3,11 @@
 import numpy as np
 from msgspec.structs import replace
 
-from robot import Camera, Observation, Step
-from robot.control.result import EpisodeResult, Tally
-from robot.errors import StopReason
-from robot.evaluation.folder import open_log, store_config
-from robot.evaluation.results import Setup
+from policyloop import Camera, Observation, Step
+from policyloop.robot.control.result import EpisodeResult, Tally
+from policyloop.robot.errors import StopReason
+from policyloop.robot.evaluation.folder import open_log, store_config
+from policyloop.robot.evaluation.results import Setup
 from tests.fakes import SPEC
 
 SETUP = Setup(

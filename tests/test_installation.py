@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
-from robot import Dataset
+from policyloop import Dataset
 from tests.commands import COMMAND
 from tests.toys import toy_keys
 
@@ -28,10 +28,14 @@ for name in sys.argv[1:]:
     importlib.import_module(name)
     assert state() == before, name
 for name, logger in logging.root.manager.loggerDict.items():
-    if name.split(".")[0] in ("robot", "hw", "sim", "policies") and isinstance(logger, logging.Logger):
+    if name.split(".")[0] == "policyloop" and isinstance(logger, logging.Logger):
         assert (logger.handlers, logger.level, logger.propagate) == ([], 0, True), name
 """
-UNINSTALLED = ("policies.lerobot_adapter", "policies.pretrained", "hw.lerobot_adapter")
+UNINSTALLED = (
+    "policyloop.policies.lerobot_adapter",
+    "policyloop.policies.pretrained",
+    "policyloop.hw.lerobot_adapter",
+)
 
 
 def files_in(root, *packages):
@@ -50,7 +54,7 @@ def installed(tmp_path_factory):
 
 def test_the_wheel_holds_every_config_page_model_and_checkpoint(installed):
     packages = ("robot", "policies", "sim", "hw", "configs")
-    shipped = files_in(installed, *packages)
+    shipped = files_in(installed / "policyloop", *packages)
     assert shipped == files_in(ROOT, *packages)
     assert {".yaml", ".js", ".xml", ".onnx", ".safetensors"} <= {path.suffix for path in shipped}
 
@@ -66,7 +70,7 @@ def test_the_client_installs_plays_and_records_without_a_framework(installed, tm
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, env=small, capture_output=True, text=True, timeout=300)
 
-    probe = run(sys.executable, "-P", "-c", "import robot; print(robot.__file__); import torch")
+    probe = run(sys.executable, "-P", "-c", "import policyloop; print(policyloop.__file__); import torch")
     assert probe.stdout.startswith(str(installed)) and "ModuleNotFoundError" in probe.stderr
     done = run(*COMMAND, "eval", *toy_keys(tmp_path), "episodes=1", "out=run")
     assert done.returncode == 0, done.stderr
@@ -75,7 +79,9 @@ def test_the_client_installs_plays_and_records_without_a_framework(installed, tm
 
 def test_imports_leave_global_logging_alone():
     paths = sorted(path for path in files_in(ROOT, "robot", "hw", "sim", "policies") if path.suffix == ".py")
-    names = [".".join(path.with_suffix("").parts).removesuffix(".__init__") for path in paths]
+    names = [
+        ".".join(["policyloop", *path.with_suffix("").parts]).removesuffix(".__init__") for path in paths
+    ]
     names = [name for name in names if not name.startswith(UNINSTALLED) and not name.endswith("__main__")]
     done = subprocess.run([sys.executable, "-P", "-c", IMPORT_ALL, *names], capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr.decode()

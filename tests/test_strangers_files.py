@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from robot import ConfigError, Dataset
-from robot.cli.main import main
-from robot.control.monitors.latent_model import ENCODER, LatentModel
-from robot.files import draft_of, write_json
+from policyloop import ConfigError, Dataset
+from policyloop.robot.cli.main import main
+from policyloop.robot.control.monitors.latent_model import ENCODER, LatentModel
+from policyloop.robot.files import draft_of, write_json
 from tests.compatibility.test_stored_files import copied, flow_policy  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("copied")

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from hw.servos import calibration
-from hw.servos.description import SHIPPED, describe
-from robot import ConfigError
-from robot.cli.config import compose, to_plain
-from robot.cli.configuration import userfile
-from robot.data import contents, layout
+from policyloop import ConfigError
+from policyloop.hw.servos import calibration
+from policyloop.hw.servos.description import SHIPPED, describe
+from policyloop.robot.cli.config import compose, to_plain
+from policyloop.robot.cli.configuration import userfile
+from policyloop.robot.data import contents, layout
 from tests.compatibility.test_stored_files import STORED
 
 ARM = describe("so101")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robot import Backend, Camera, Channel, Observation, Policy, PolicySpec, RobotSpec
+from policyloop import Backend, Camera, Channel, Observation, Policy, PolicySpec, RobotSpec
 
 JOINTS = (Channel("a"), Channel("b"))
 SPEC = RobotSpec(name="toy", rate_hz=30, state=JOINTS, action=JOINTS, cameras=(Camera("eye", 16, 16),))
@@ -88,7 +88,7 @@ def is_running(pid):
 
 def content(run):
     """All that a run stored, measured times aside."""
-    from robot import Dataset
+    from policyloop import Dataset
 
     def timeless(record):
         return {key: value for key, value in record.items() if key not in ("timing", "trace.capture_ns")}

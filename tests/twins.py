@@ -24,8 +24,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sim.tasks.pick_place import PickPlace
-from sim.twin import Twin
+from policyloop.sim.tasks.pick_place import PickPlace
+from policyloop.sim.twin import Twin
 
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from benchmarks.performance.figures import Figure, spread_ms
 from benchmarks.performance.rig import Sway, node, served
-from robot import Frame, Request
-from robot.transport.client import PolicyClient
+from policyloop import Frame, Request
+from policyloop.robot.transport.client import PolicyClient
 
 CLIENTS = 16
 COST_MS = 50

@@ -9,17 +9,17 @@ import numpy as np
 
 from benchmarks.performance.figures import Figure, spread_ms
 from benchmarks.performance.rig import served
-from policies.flow.policy import FlowPolicy
-from robot import Frame, Request
-from robot.control.episode import Episode
-from robot.control.loop import ControlLoop, take_robot
-from robot.control.strategies import named_strategy
-from robot.evaluation.folder import open_log
-from robot.evaluation.runner import Runner, describe
-from robot.step import Step
-from robot.transport.client import PolicyClient
-from sim.backend import SimBackend
-from sim.tasks.pick_place import PickPlace
+from policyloop import Frame, Request
+from policyloop.policies.flow.policy import FlowPolicy
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.strategies import named_strategy
+from policyloop.robot.evaluation.folder import open_log
+from policyloop.robot.evaluation.runner import Runner, describe
+from policyloop.robot.step import Step
+from policyloop.robot.transport.client import PolicyClient
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.tasks.pick_place import PickPlace
 
 HORIZON = 8
 

@@ -7,13 +7,13 @@ from statistics import median
 import numpy as np
 
 from benchmarks.performance.figures import Figure, spread_ms
-from policies.flow.policy import FlowPolicy
-from policies.shipped import locate
-from robot import Frame, LatentMonitor, Observation, Request, run_episode
-from robot.control.monitors import Scene, latent_model
-from robot.step import Step
-from sim.backend import SimBackend
-from sim.tasks.pick_place import PickPlace
+from policyloop import Frame, LatentMonitor, Observation, Request, run_episode
+from policyloop.policies.flow.policy import FlowPolicy
+from policyloop.policies.shipped import locate
+from policyloop.robot.control.monitors import Scene, latent_model
+from policyloop.robot.step import Step
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.tasks.pick_place import PickPlace
 
 
 def measure(quick: bool) -> list[Figure]:

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 
-from robot import Backend, Camera, Channel, Observation, Policy, PolicySpec, Request, RobotSpec
-from robot.spec import Array, Image
+from policyloop import Backend, Camera, Channel, Observation, Policy, PolicySpec, Request, RobotSpec
+from policyloop.robot.spec import Array, Image
 
-COMMAND = [sys.executable, "-P", "-m", "robot.cli"]
+COMMAND = [sys.executable, "-P", "-m", "policyloop.robot.cli"]
 HERE = Path(__file__)
 SO101 = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll")
 ROWS = 50

@@ -10,13 +10,13 @@ from benchmarks.performance.relay import relayed
 from benchmarks.performance.rig import Rig, Sway, node, run, served
 from benchmarks.results import markdown
 from benchmarks.results.bench import FIRST_SEED
-from robot import Request
-from robot.control.binding import Binding
-from robot.control.episode import Episode
-from robot.control.loop import ControlLoop, take_robot
-from robot.control.strategies import named_strategy
-from robot.evaluation.stored import StoredRun
-from robot.transport.client import PolicyClient
+from policyloop import Request
+from policyloop.robot.control.binding import Binding
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.strategies import named_strategy
+from policyloop.robot.evaluation.stored import StoredRun
+from policyloop.robot.transport.client import PolicyClient
 
 QUALITY = 70
 

@@ -15,13 +15,13 @@ import numpy as np
 
 from benchmarks.performance.figures import Figure, spread_ms
 from benchmarks.performance.rig import COMMAND, Rig, Sway, node, served
-from robot import Dataset
-from robot.control.episode import Episode
-from robot.control.loop import ControlLoop, take_robot
-from robot.control.result import EpisodeResult
-from robot.control.strategies import named_strategy
-from robot.spec import Array
-from robot.transport.client import PolicyClient
+from policyloop import Dataset
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.control.strategies import named_strategy
+from policyloop.robot.spec import Array
+from policyloop.robot.transport.client import PolicyClient
 from tests.browser import LAPTOP, launch
 
 RATE_HZ = 30

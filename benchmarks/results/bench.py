@@ -10,14 +10,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import Lock
 
-from robot.evaluation.results import Results
-from robot.files import read_json
+from policyloop.robot.evaluation.results import Results
+from policyloop.robot.files import read_json
 
 EPISODES = 200
 FIRST_SEED = 100_000
 """Training uses seeds from 1,000,000 on, and tuning used those below 200 and from 500,000 on."""
 RUNS = Path("runs/results")
-_COMMAND = [sys.executable, "-P", "-m", "robot.cli"]
+_COMMAND = [sys.executable, "-P", "-m", "policyloop.robot.cli"]
 
 
 class Bench:

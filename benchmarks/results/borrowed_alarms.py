@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from robot.control.monitors import Finding, Monitor, Scene, Verdict
+from policyloop.robot.control.monitors import Finding, Monitor, Scene, Verdict
 
 
 class BorrowedAlarms(Monitor):

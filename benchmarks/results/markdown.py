@@ -4,8 +4,8 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 
-from robot.evaluation.results import Results
-from robot.evaluation.statistics import wilson_interval
+from policyloop.robot.evaluation.results import Results
+from policyloop.robot.evaluation.statistics import wilson_interval
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks.results import markdown
 from benchmarks.results.bench import Bench, folder
 from benchmarks.results.plots import Curve
-from robot.evaluation.results import Results
+from policyloop.robot.evaluation.results import Results
 
 LONGEST = 32
 SHOVE = "strategy=sync disturbance=shove max_ticks=110"

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from robot.evaluation.results import Results
+from policyloop.robot.evaluation.results import Results
 
 _MARKERS = "osD^vP"
 

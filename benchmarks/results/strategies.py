@@ -3,7 +3,7 @@
 from benchmarks.results import markdown
 from benchmarks.results.bench import Bench
 from benchmarks.results.plots import Curve
-from robot.evaluation.results import Results
+from policyloop.robot.evaluation.results import Results
 
 LATENCIES_MS = (0, 100, 200, 300)
 STRATEGIES = {

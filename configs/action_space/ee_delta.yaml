@@ -1,11 +1,11 @@
 # The tool's motion over one tick, through inverse kinematics
-_target_: robot.control.spaces.delta.EeDelta
+_target_: policyloop.robot.control.spaces.delta.EeDelta
 frame: base  # Whose axes a delta is given on: base or tool
 rotation: rotvec  # quaternion (x, y, z, w), rotvec, 6d, euler (fixed x, y, z) or none
 position_tolerance: 0.002  # A target that is missed by more metres is out of reach
 orientation_tolerance: 0.35  # Likewise in radians
 orientation_weight: 0.01  # The metres of error that a radian counts as
 kinematics:
-  _target_: sim.kinematics.MujocoModels
+  _target_: policyloop.sim.kinematics.MujocoModels
   model: null  # so101, koch or an MJCF file; null chooses by the robot's name
   site: gripperframe  # The tool in that model

@@ -1,2 +1,2 @@
 # Each joint's change over one tick
-_target_: robot.control.spaces.joint.JointDelta
+_target_: policyloop.robot.control.spaces.joint.JointDelta

@@ -1,2 +1,2 @@
 # Each joint's change per second
-_target_: robot.control.spaces.joint.JointVelocity
+_target_: policyloop.robot.control.spaces.joint.JointVelocity

@@ -1,5 +1,5 @@
 # The keys that all arms of Feetech or Dynamixel servos share
-_target_: hw.servos.arm.ServoArm
+_target_: policyloop.hw.servos.arm.ServoArm
 port: ???  # The serial port, such as /dev/ttyACM0
 calibration: null  # A LeRobot calibration file; null is PORT.json, which a twin writes
 id: null  # Instead of calibration: the id under which LeRobot keeps this arm's file

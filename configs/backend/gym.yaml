@@ -1,5 +1,5 @@
 # Any Gymnasium environment with continuous actions
-_target_: sim.gym.backend.GymBackend
+_target_: policyloop.sim.gym.backend.GymBackend
 id: ???  # Such as Pendulum-v1. PACKAGE:ID or my_file.py:ID first runs what registers it
 options: {}  # Keyword arguments for gymnasium.make
 rate_hz: null  # Steps a second; null is the environment's own

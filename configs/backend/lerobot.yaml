@@ -1,5 +1,5 @@
 # Any robot that LeRobot drives, its plugins included
-_target_: hw.lerobot_adapter.backend.LeRobotArm
+_target_: policyloop.hw.lerobot_adapter.backend.LeRobotArm
 type: ???  # LeRobot's --robot.type, such as so101_follower
 robot: {}  # Its other --robot keys, such as port and id
 joints: {}  # NAME: {unit, range, sign, offset} for each joint; see docs/backends.md

@@ -1,5 +1,5 @@
 # An SO-101 in MuJoCo, or your own MJCF scene
-_target_: sim.backend.SimBackend
+_target_: policyloop.sim.backend.SimBackend
 task: ${task}
 disturbance: ${disturbance}
 model: null  # An MJCF file to load in place of the task's scene

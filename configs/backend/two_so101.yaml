@@ -3,5 +3,5 @@ defaults:
   - so101@arms.left
   - so101@arms.right
   - _self_
-_target_: hw.combined.Combined
+_target_: policyloop.hw.combined.Combined
 cameras: {}  # Shared by both arms. NAME: PATH; see docs/cameras.md

@@ -1,5 +1,5 @@
 # A Trossen WidowX AI, through its maker's driver
-_target_: hw.trossen.WidowXAI
+_target_: policyloop.hw.trossen.WidowXAI
 address: ???  # The IP address of its controller
 end_effector: follower  # follower, base or leader
 rate_hz: 30.0

@@ -1,2 +1,2 @@
 # A force pushes the arm sideways for four ticks
-_target_: sim.disturbances.Bump
+_target_: policyloop.sim.disturbances.Bump

@@ -1,4 +1,4 @@
 # One camera goes dark for a while
-_target_: sim.disturbances.Cover
+_target_: policyloop.sim.disturbances.Cover
 camera: front  # One of backend.cameras
 ticks: 15  # How long it stays covered

@@ -1,2 +1,2 @@
 # Shoves, nudges and drops, for demonstrations that show recovery
-_target_: sim.disturbances.Drill
+_target_: policyloop.sim.disturbances.Drill

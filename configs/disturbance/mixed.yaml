@@ -1,3 +1,3 @@
 # Half of the episodes are calm, and the others are disturbed
-_target_: sim.disturbances.Mixed
+_target_: policyloop.sim.disturbances.Mixed
 kinds: [shove]  # An episode gets one of these: shove, slip, bump, cover or drill

@@ -1,2 +1,2 @@
 # The held cube slips from the grip during the carry
-_target_: sim.disturbances.Slip
+_target_: policyloop.sim.disturbances.Slip

@@ -1,5 +1,5 @@
 # The policy takes the robot's own names, order and units, except as these keys say
-_target_: robot.control.mapping.Mapping
+_target_: policyloop.robot.control.mapping.Mapping
 cameras: {}  # The policy's name for each camera it gets, such as cameras.top=front; empty is all of them
 image_size: null  # [height,width] for a policy that declares none
 pad: false  # Resize with black padding, as openpi does, instead of stretching

@@ -4,12 +4,12 @@ defaults:
   - _self_
 
 keep_out:
-  _target_: robot.control.monitors.keep_out.KeepOut
+  _target_: policyloop.robot.control.monitors.keep_out.KeepOut
   low: ???  # One corner, as [x,y,z] in metres in the model's frame
   high: ???  # The opposite one
   verdict: stop  # For a plan that would enter. A tool that is inside always stops
   lookahead_s: 0.5  # How much of the plan is checked
   kinematics:
-    _target_: sim.kinematics.MujocoModels
+    _target_: policyloop.sim.kinematics.MujocoModels
     model: null  # so101, koch or an MJCF file; null chooses by the robot's name
     site: gripperframe  # The tool in that model

@@ -1,11 +1,11 @@
 # Your own function, which takes a Scene and returns a Verdict or a Finding
-_target_: robot.control.monitors.function.supervised
+_target_: policyloop.robot.control.monitors.function.supervised
 target: ???  # Such as my_file.py:check
 check:
   _target_: ${monitor.target}
   _partial_: true
 recovery:  # What the verdict recover plays
-  _target_: robot.control.monitors.recovery.Recovery
+  _target_: policyloop.robot.control.monitors.recovery.Recovery
   retrace: 15  # Go back along this many executed actions
   pose: null  # Or go to these positions instead, such as {shoulder_lift: -0.5}
   pose_s: 1.5  # The time that takes

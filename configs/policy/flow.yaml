@@ -1,5 +1,5 @@
 # The small flow-matching camera policy
-_target_: policies.flow.policy.FlowPolicy
+_target_: policyloop.policies.flow.policy.FlowPolicy
 path: null  # A folder written by train; null is the task's shipped checkpoint
 task: ${task_name}
 steps: 4  # Flow steps a chunk

@@ -1,5 +1,5 @@
 # A LeRobot checkpoint: ACT, Diffusion, SmolVLA, pi0 or pi0.5
-_target_: policies.lerobot_adapter.policy.LeRobotPolicy
+_target_: policyloop.policies.lerobot_adapter.policy.LeRobotPolicy
 path: ???  # lerobot-train's output folder, a pretrained_model folder, or a Hub id
 python: null  # The interpreter of LeRobot's environment; null is this one
 device: cpu  # cpu, cuda or mps

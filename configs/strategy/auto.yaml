@@ -1,2 +1,2 @@
 # Choose from what the policy can do and the measured latency, and say why
-_target_: robot.control.strategies.Auto
+_target_: policyloop.robot.control.strategies.Auto

@@ -1,2 +1,2 @@
 # Ask every horizon ticks, play on meanwhile, and switch without smoothing
-_target_: robot.control.strategies.Naive
+_target_: policyloop.robot.control.strategies.Naive

@@ -1,2 +1,2 @@
 # Tell a policy trained for it which actions will play while it thinks
-_target_: robot.control.strategies.Prefix
+_target_: policyloop.robot.control.strategies.Prefix

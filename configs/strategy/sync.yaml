@@ -1,2 +1,2 @@
 # Play horizon rows, then hold until the next chunk has come
-_target_: robot.control.strategies.Sync
+_target_: policyloop.robot.control.strategies.Sync

@@ -2,5 +2,5 @@
 # Push a block to a target
 task_name: push
 task:
-  _target_: sim.tasks.push.Push
+  _target_: policyloop.sim.tasks.push.Push
   varied_starts: false  # Start from awkward poses too

@@ -2,7 +2,7 @@
 # Your own subclass of sim.tasks.Task
 task_name: python
 task:
-  _target_: sim.tasks.own.python_task
+  _target_: policyloop.sim.tasks.own.python_task
   target: ???  # Such as my_file.py:MyTask
   options: {}  # Keyword arguments for the class
   model: ${oc.select:backend.model,null}

@@ -1,5 +1,5 @@
 # The keys that all leader arms share
-_target_: hw.servos.leader.LeaderArm
+_target_: policyloop.hw.servos.leader.LeaderArm
 port: ???  # The leader's serial port, such as /dev/ttyACM1
 calibration: null  # A LeRobot calibration file; null is PORT.json, which a twin writes
 id: null  # Instead of calibration: the id under which LeRobot keeps this arm's file

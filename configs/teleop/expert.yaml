@@ -1,5 +1,5 @@
 # In simulation, the task's expert takes over when the policy needs help
-_target_: sim.takeover.ExpertTakeover
+_target_: policyloop.sim.takeover.ExpertTakeover
 task: ${task}
 on_alarm: true  # When the monitor raises an alarm
 stall_s: 0.5  # When the arm gets nowhere for this long; null is never

@@ -3,4 +3,4 @@ defaults:
   - so101_leader@arms.left
   - so101_leader@arms.right
   - _self_
-_target_: hw.leaders.Leaders
+_target_: policyloop.hw.leaders.Leaders

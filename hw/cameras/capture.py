@@ -9,10 +9,10 @@ from typing import NamedTuple, cast
 import cv2
 import numpy as np
 
-from hw.cameras.settings import CameraSettings
-from hw.cameras.sources import Live, Replay
-from robot.errors import BackendFault, ConfigError
-from robot.spec import Camera, Image
+from policyloop.hw.cameras.settings import CameraSettings
+from policyloop.hw.cameras.sources import Live, Replay
+from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.spec import Camera, Image
 
 log = logging.getLogger(__name__)
 

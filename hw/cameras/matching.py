@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from hw.cameras.capture import Frame
-from robot.spec import Array
+from policyloop.hw.cameras.capture import Frame
+from policyloop.robot.spec import Array
 
 LONGEST_WAIT_NS = 250_000_000
 """A device further behind than this is frozen, not slow, and the others are not held back for it."""

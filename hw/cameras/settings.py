@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from hw.settings import parse
-from robot.errors import ConfigError
-from robot.spec import require_positive
+from policyloop.hw.settings import parse
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import require_positive
 
 log = logging.getLogger(__name__)
 

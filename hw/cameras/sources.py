@@ -6,8 +6,8 @@ import time
 
 import cv2
 
-from hw.cameras.settings import CameraSettings
-from robot.errors import ConfigError
+from policyloop.hw.cameras.settings import CameraSettings
+from policyloop.robot.errors import ConfigError
 
 log = logging.getLogger(__name__)
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from hw.arm import NOT_GIVEN, Arm, before_any_motion
-from hw.lerobot_adapter.connection import Connection
-from hw.lerobot_adapter.joints import read_joints
-from hw.lerobot_adapter.robots import make_robot, reporting
-from hw.surroundings import Surroundings
-from robot.backend import Observation
-from robot.errors import ConfigError, unknown_name
-from robot.spec import Array, Camera, RobotSpec
+from policyloop.hw.arm import NOT_GIVEN, Arm, before_any_motion
+from policyloop.hw.lerobot_adapter.connection import Connection
+from policyloop.hw.lerobot_adapter.joints import read_joints
+from policyloop.hw.lerobot_adapter.robots import make_robot, reporting
+from policyloop.hw.surroundings import Surroundings
+from policyloop.robot.backend import Observation
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spec import Array, Camera, RobotSpec
 
 _RETRIES = 2
 

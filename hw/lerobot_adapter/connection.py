@@ -13,10 +13,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from hw.lerobot_adapter.robots import parts_of
-from hw.servos.description import shipped_for
-from hw.servos.travel import WHOLE_ENCODER, check_sweep
-from robot.errors import BackendFault, ConfigError
+from policyloop.hw.lerobot_adapter.robots import parts_of
+from policyloop.hw.servos.description import shipped_for
+from policyloop.hw.servos.travel import WHOLE_ENCODER, check_sweep
+from policyloop.robot.errors import BackendFault, ConfigError
 
 log = logging.getLogger(__name__)
 

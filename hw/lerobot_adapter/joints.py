@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from hw.settings import parse
-from hw.units import check_position, check_rates
-from robot.errors import ConfigError, unknown_name
-from robot.spec import OPENING, Channel, require_positive
+from policyloop.hw.settings import parse
+from policyloop.hw.units import check_position, check_rates
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spec import OPENING, Channel, require_positive
 
 _ENDS = {"centered": (-100.0, 100.0), "percent": (0.0, 100.0)}
 _UNITS = ("deg", "rad", "m", *_ENDS)

@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from robot.errors import BackendFault, ConfigError, PolicyLoopError, unknown_name
+from policyloop.robot.errors import BackendFault, ConfigError, PolicyLoopError, unknown_name
 
 log = logging.getLogger(__name__)
 

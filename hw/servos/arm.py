@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from hw.arm import NOT_GIVEN, Arm, before_any_motion
-from hw.servos import torque
-from hw.servos.description import End, describe
-from hw.servos.goals import Goals
-from hw.servos.port import Unplugged
-from hw.servos.servos import Servos
-from hw.surroundings import Surroundings
-from robot.backend import Observation
-from robot.errors import BackendFault
-from robot.spec import Array, RobotSpec
+from policyloop.hw.arm import NOT_GIVEN, Arm, before_any_motion
+from policyloop.hw.servos import torque
+from policyloop.hw.servos.description import End, describe
+from policyloop.hw.servos.goals import Goals
+from policyloop.hw.servos.port import Unplugged
+from policyloop.hw.servos.servos import Servos
+from policyloop.hw.surroundings import Surroundings
+from policyloop.robot.backend import Observation
+from policyloop.robot.errors import BackendFault
+from policyloop.robot.spec import Array, RobotSpec
 
 log = logging.getLogger(__name__)
 

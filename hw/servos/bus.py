@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
-from hw.servos.port import Port
-from hw.servos.registers import Family
-from robot.errors import BackendFault
+from policyloop.hw.servos.port import Port
+from policyloop.hw.servos.registers import Family
+from policyloop.robot.errors import BackendFault
 
 PING, WRITE, SYNC_READ, SYNC_WRITE = 0x01, 0x03, 0x82, 0x83
 BROADCAST = 0xFE

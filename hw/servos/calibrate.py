@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from hw.servos import sweep, torque, zero
-from hw.servos.bus import Bus
-from hw.servos.calibration import (
+from policyloop.hw.servos import sweep, torque, zero
+from policyloop.hw.servos.bus import Bus
+from policyloop.hw.servos.calibration import (
     Calibration,
     differences,
     load,
@@ -18,10 +18,10 @@ from hw.servos.calibration import (
     save,
     stored_keys,
 )
-from hw.servos.description import Description, describe
-from hw.servos.dialogue import Dialogue
-from hw.servos.servos import Servos, connect
-from robot.errors import ConfigError
+from policyloop.hw.servos.description import Description, describe
+from policyloop.hw.servos.dialogue import Dialogue
+from policyloop.hw.servos.servos import Servos, connect
+from policyloop.robot.errors import ConfigError
 
 
 def calibrate(

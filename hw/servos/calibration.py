@@ -9,13 +9,13 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from hw.servos.bus import Bus
-from hw.servos.description import Description
-from hw.servos.registers import TURN
-from hw.servos.travel import check_sweep
-from robot.errors import ConfigError
-from robot.files import read_json, write_atomically
-from robot.spelling import fold_fields, fold_names
+from policyloop.hw.servos.bus import Bus
+from policyloop.hw.servos.description import Description
+from policyloop.hw.servos.registers import TURN
+from policyloop.hw.servos.travel import check_sweep
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import read_json, write_atomically
+from policyloop.robot.spelling import fold_fields, fold_names
 
 log = logging.getLogger(__name__)
 

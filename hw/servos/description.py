@@ -9,14 +9,14 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from hw.servos.registers import FAMILIES, Family
-from hw.units import MOST_RAD, check_position, check_rates
-from robot.errors import ConfigError, unknown_name
-from robot.files import read_text
-from robot.lenient import to_type
-from robot.spec import OPENING, Channel, require_positive
-from robot.spelling import fold_fields, fold_names
-from robot.yaml_files import parse_yaml
+from policyloop.hw.servos.registers import FAMILIES, Family
+from policyloop.hw.units import MOST_RAD, check_position, check_rates
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.files import read_text
+from policyloop.robot.lenient import to_type
+from policyloop.robot.spec import OPENING, Channel, require_positive
+from policyloop.robot.spelling import fold_fields, fold_names
+from policyloop.robot.yaml_files import parse_yaml
 
 log = logging.getLogger(__name__)
 

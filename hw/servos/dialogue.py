@@ -10,7 +10,7 @@ from collections.abc import Callable
 from rich.console import Console, RenderableType
 from rich.live import Live
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 _POLL_S = 0.02
 _SCRIPT_TIMEOUT_S = 60.0

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from dynamixel_sdk import COMM_SUCCESS, Protocol2PacketHandler
 
-from hw.servos.bus import Bus, Packet
-from hw.servos.port import Port
-from hw.servos.registers import DYNAMIXEL
+from policyloop.hw.servos.bus import Bus, Packet
+from policyloop.hw.servos.port import Port
+from policyloop.hw.servos.registers import DYNAMIXEL
 
 _ALERT = 0x80
 _ERRORS = {1: "a wrong voltage", 4: "overheating", 8: "an encoder fault", 16: "overcurrent", 32: "overload"}

@@ -2,8 +2,8 @@
 
 import re
 
-from hw.servos.bus import Bus, Packet
-from hw.servos.registers import FEETECH
+from policyloop.hw.servos.bus import Bus, Packet
+from policyloop.hw.servos.registers import FEETECH
 
 _ERRORS = {1: "a wrong voltage", 2: "an encoder fault", 4: "overheating", 8: "overcurrent", 32: "overload"}
 _EEPROM_END = 40

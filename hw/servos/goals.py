@@ -4,8 +4,8 @@ import time
 
 import numpy as np
 
-from hw.servos.servos import Servos
-from robot.spec import Array
+from policyloop.hw.servos.servos import Servos
+from policyloop.robot.spec import Array
 
 
 class Goals:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from hw.servos import torque
-from hw.servos.description import describe
-from hw.servos.port import Unplugged
-from hw.servos.servos import Servos
-from robot.backend import Observation
-from robot.control.pilot import Pilot
-from robot.errors import BackendFault, ConfigError
-from robot.spec import ActionKind, Array, RobotSpec, names
+from policyloop.hw.servos import torque
+from policyloop.hw.servos.description import describe
+from policyloop.hw.servos.port import Unplugged
+from policyloop.hw.servos.servos import Servos
+from policyloop.robot.backend import Observation
+from policyloop.robot.control.teleoperator import Teleoperator
+from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.spec import ActionKind, Array, RobotSpec, names
 
 _MELT = 0.5
 """The offset shrinks by this share of the leader's motion. Below 1, the follower never goes the other way."""
@@ -21,7 +21,7 @@ _PLAY = 0.005
 """Motion within this band is the encoder's jitter, and melts nothing."""
 
 
-class LeaderArm(Pilot):
+class LeaderArm(Teleoperator):
     """Each of the follower's joints copies the leader's joint of the same name."""
 
     def __init__(

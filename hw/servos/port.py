@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import serial
 from serial.tools.list_ports import comports
 
-from robot.errors import BackendFault, ConfigError
+from policyloop.robot.errors import BackendFault, ConfigError
 
 
 class Unplugged(BackendFault):

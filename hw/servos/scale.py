@@ -10,11 +10,11 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec.structs import replace
 
-from hw.servos.calibration import Calibration
-from hw.servos.description import Description, End, Joint
-from hw.servos.registers import RAD_PER_TICK
-from robot.errors import ConfigError
-from robot.spec import Array, Channel
+from policyloop.hw.servos.calibration import Calibration
+from policyloop.hw.servos.description import Description, End, Joint
+from policyloop.hw.servos.registers import RAD_PER_TICK
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Array, Channel
 
 log = logging.getLogger(__name__)
 

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from hw.arm import before_any_motion
-from hw.servos.bus import Bus
-from hw.servos.calibration import differences, load, locate
-from hw.servos.description import Description
-from hw.servos.dynamixel import DynamixelBus
-from hw.servos.feetech import FeetechBus
-from hw.servos.port import Port
-from hw.servos.registers import RAD_PER_TICK, TURN
-from hw.servos.scale import SLACK, Scale
-from hw.servos.watch import Watch
-from robot.errors import BackendFault, ConfigError
-from robot.spec import Array
+from policyloop.hw.arm import before_any_motion
+from policyloop.hw.servos.bus import Bus
+from policyloop.hw.servos.calibration import differences, load, locate
+from policyloop.hw.servos.description import Description
+from policyloop.hw.servos.dynamixel import DynamixelBus
+from policyloop.hw.servos.feetech import FeetechBus
+from policyloop.hw.servos.port import Port
+from policyloop.hw.servos.registers import RAD_PER_TICK, TURN
+from policyloop.hw.servos.scale import SLACK, Scale
+from policyloop.hw.servos.watch import Watch
+from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.spec import Array
 
 log = logging.getLogger(__name__)
 

@@ -2,13 +2,13 @@
 
 from rich.table import Table
 
-from hw.servos.bus import Bus
-from hw.servos.calibration import Calibration, Entry
-from hw.servos.description import Description
-from hw.servos.dialogue import Dialogue
-from hw.servos.registers import TURN
-from hw.servos.travel import check_sweep, least_ticks
-from robot.errors import ConfigError
+from policyloop.hw.servos.bus import Bus
+from policyloop.hw.servos.calibration import Calibration, Entry
+from policyloop.hw.servos.description import Description
+from policyloop.hw.servos.dialogue import Dialogue
+from policyloop.hw.servos.registers import TURN
+from policyloop.hw.servos.travel import check_sweep, least_ticks
+from policyloop.robot.errors import ConfigError
 
 _MIDDLE = 2047
 

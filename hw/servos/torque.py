@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from hw.servos.bus import Bus
-from hw.servos.port import Unplugged
-from hw.servos.registers import RAD_PER_TICK
-from hw.servos.scale import SLACK
-from hw.servos.servos import Servos
-from robot.errors import BackendFault
+from policyloop.hw.servos.bus import Bus
+from policyloop.hw.servos.port import Unplugged
+from policyloop.hw.servos.registers import RAD_PER_TICK
+from policyloop.hw.servos.scale import SLACK
+from policyloop.hw.servos.servos import Servos
+from policyloop.robot.errors import BackendFault
 
 log = logging.getLogger(__name__)
 

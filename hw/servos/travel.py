@@ -7,9 +7,9 @@ half of what it missed.
 
 import math
 
-from hw.servos.description import Joint
-from hw.servos.registers import RAD_PER_TICK, TURN
-from robot.errors import ConfigError
+from policyloop.hw.servos.description import Joint
+from policyloop.hw.servos.registers import RAD_PER_TICK, TURN
+from policyloop.robot.errors import ConfigError
 
 WHOLE_ENCODER = TURN - 128
 """A joint that crosses the encoder's wrap is recorded from about 0 to about 4095."""

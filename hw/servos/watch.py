@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hw.servos.bus import Bus, Reading
-from hw.servos.description import Description
-from robot.errors import BackendFault, ConfigError
-from robot.spec import require_positive
+from policyloop.hw.servos.bus import Bus, Reading
+from policyloop.hw.servos.description import Description
+from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.spec import require_positive
 
 log = logging.getLogger(__name__)
 

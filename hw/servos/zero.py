@@ -4,11 +4,11 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from hw.servos.dialogue import Dialogue
-from hw.servos.registers import RAD_PER_TICK
-from hw.servos.servos import Servos
-from robot.spec import Array
-from robot.yaml_files import dump_yaml
+from policyloop.hw.servos.dialogue import Dialogue
+from policyloop.hw.servos.registers import RAD_PER_TICK
+from policyloop.hw.servos.servos import Servos
+from policyloop.robot.spec import Array
+from policyloop.robot.yaml_files import dump_yaml
 
 _LEAST_RAD = 0.2
 

@@ -7,10 +7,10 @@ import msgspec
 import safetensors.torch
 from safetensors import SafetensorError
 
-from policies.flow.network import FlowNetwork, Shape
-from robot.errors import ConfigError
-from robot.files import read_versioned_json, write_atomically, write_json
-from robot.spec import PolicySpec
+from policyloop.policies.flow.network import FlowNetwork, Shape
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import read_versioned_json, write_atomically, write_json
+from policyloop.robot.spec import PolicySpec
 
 CARD = "policy.json"
 WEIGHTS = "policy.safetensors"

@@ -11,9 +11,9 @@ import torch
 from msgspec import Struct
 from torch import Tensor, nn
 
-from policies.encoder import KeypointEncoder
-from policies.layers import ResidualMlp, Standardise
-from robot.spec import PolicySpec, names
+from policyloop.policies.encoder import KeypointEncoder
+from policyloop.policies.layers import ResidualMlp, Standardise
+from policyloop.robot.spec import PolicySpec, names
 
 
 class Shape(Struct, frozen=True):

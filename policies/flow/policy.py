@@ -9,14 +9,14 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from policies.devices import Accelerator, pick_device
-from policies.flow import checkpoint, guidance, stream
-from policies.flow.network import Situation
-from policies.flow.sampler import Inputs, OnnxSampler, TorchSampler
-from policies.shipped import locate
-from robot.errors import ConfigError, PolicyFault
-from robot.policy import Policy, Request
-from robot.spec import Array, require_positive
+from policyloop.policies.devices import Accelerator, pick_device
+from policyloop.policies.flow import checkpoint, guidance, stream
+from policyloop.policies.flow.network import Situation
+from policyloop.policies.flow.sampler import Inputs, OnnxSampler, TorchSampler
+from policyloop.policies.shipped import locate
+from policyloop.robot.errors import ConfigError, PolicyFault
+from policyloop.robot.policy import Policy, Request
+from policyloop.robot.spec import Array, require_positive
 
 
 class FlowPolicy(Policy):

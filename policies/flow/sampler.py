@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from policies.devices import Accelerator
-from policies.export import to_onnx
-from policies.flow.network import FlowNetwork, Situation
-from robot.control.onnx_graph import OnnxGraph
-from robot.spec import Array
+from policyloop.policies.devices import Accelerator
+from policyloop.policies.export import to_onnx
+from policyloop.policies.flow.network import FlowNetwork, Situation
+from policyloop.robot.control.onnx_graph import OnnxGraph
+from policyloop.robot.spec import Array
 
 
 class Inputs(NamedTuple):

@@ -7,11 +7,11 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from policies.flow import checkpoint as stored
-from policies.flow.network import FlowNetwork
-from policies.shipped import locate
-from robot.data.reader import Dataset
-from robot.images import fit
+from policyloop.policies.flow import checkpoint as stored
+from policyloop.policies.flow.network import FlowNetwork
+from policyloop.policies.shipped import locate
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.images import fit
 
 _SCALE_EPISODES = 16
 

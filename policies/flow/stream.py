@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from policies.flow.network import staggered_times
+from policyloop.policies.flow.network import staggered_times
 
 
 @dataclass(frozen=True)

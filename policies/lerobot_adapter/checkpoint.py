@@ -8,11 +8,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from robot.data.foreign import spec_from_info
-from robot.data.layout import INFO, SIDECAR, Info, read_sidecar
-from robot.errors import ConfigError
-from robot.files import read_json
-from robot.spec import RobotSpec
+from policyloop.robot.data.foreign import spec_from_info
+from policyloop.robot.data.layout import INFO, SIDECAR, Info, read_sidecar
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import read_json
+from policyloop.robot.spec import RobotSpec
 
 log = logging.getLogger(__name__)
 

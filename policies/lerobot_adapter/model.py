@@ -15,13 +15,13 @@ from lerobot.policies import make_pre_post_processors
 from lerobot.policies.rtc import RTCConfig
 from lerobot.policies.utils import prepare_observation_for_inference
 
-from policies.lerobot_adapter.needs import View
-from policies.lerobot_adapter.processors import Processors
-from policies.lerobot_adapter.weights import load_network
-from robot.data.columns import ACTION, STATE
-from robot.errors import PolicyFault
-from robot.policy import Frame, Request
-from robot.spec import Array
+from policyloop.policies.lerobot_adapter.needs import View
+from policyloop.policies.lerobot_adapter.processors import Processors
+from policyloop.policies.lerobot_adapter.weights import load_network
+from policyloop.robot.data.columns import ACTION, STATE
+from policyloop.robot.errors import PolicyFault
+from policyloop.robot.policy import Frame, Request
+from policyloop.robot.spec import Array
 
 _ONE_AT_A_TIME = threading.Lock()
 """LeRobot draws its noise from PyTorch's global generator."""

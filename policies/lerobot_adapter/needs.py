@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from policies.lerobot_adapter.processors import Processors
-from robot.data.columns import ACTION, STATE
-from robot.data.foreign import UNKNOWN_UNIT
-from robot.data.layout import CAMERA_PREFIX
-from robot.errors import ConfigError, unknown_name
-from robot.spec import Camera, Channel, PolicySpec, RobotSpec, names
+from policyloop.policies.lerobot_adapter.processors import Processors
+from policyloop.robot.data.columns import ACTION, STATE
+from policyloop.robot.data.foreign import UNKNOWN_UNIT
+from policyloop.robot.data.layout import CAMERA_PREFIX
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spec import Camera, Channel, PolicySpec, RobotSpec, names
 
 log = logging.getLogger(__name__)
 

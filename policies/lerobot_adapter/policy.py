@@ -8,11 +8,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NoReturn
 
-from policies.instruction import warn_without_instruction
-from policies.lerobot_adapter import checkpoint
-from robot.errors import ConfigError
-from robot.policy import AdaptivePolicy, Request
-from robot.spec import Array, PolicySpec, RobotSpec, require_positive
+from policyloop.policies.instruction import warn_without_instruction
+from policyloop.policies.lerobot_adapter import checkpoint
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.policy import AdaptivePolicy, Request
+from policyloop.robot.spec import Array, PolicySpec, RobotSpec, require_positive
 
 
 class LeRobotPolicy(AdaptivePolicy):
@@ -35,11 +35,11 @@ class LeRobotPolicy(AdaptivePolicy):
             # These take many seconds to import, and need LeRobot's environment.
             from lerobot.utils.constants import HF_LEROBOT_HOME
 
-            from policies.devices import pick_device
-            from policies.lerobot_adapter.model import Model
-            from policies.lerobot_adapter.needs import Needs
-            from policies.lerobot_adapter.processors import Processors
-            from policies.lerobot_adapter.weights import decode_config
+            from policyloop.policies.devices import pick_device
+            from policyloop.policies.lerobot_adapter.model import Model
+            from policyloop.policies.lerobot_adapter.needs import Needs
+            from policyloop.policies.lerobot_adapter.processors import Processors
+            from policyloop.policies.lerobot_adapter.weights import decode_config
 
             _never_offer_remote_code()
             processors = Processors(folder)

@@ -8,9 +8,9 @@ import numpy as np
 import safetensors.numpy
 from msgspec import Struct
 
-from robot.errors import ConfigError
-from robot.files import read_json, write_json
-from robot.spec import Array
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import read_json, write_json
+from policyloop.robot.spec import Array
 
 _BEFORE, _AFTER = "policy_preprocessor.json", "policy_postprocessor.json"
 _NORMALISER, _UNNORMALISER = "normalizer_processor", "unnormalizer_processor"

@@ -8,7 +8,7 @@ import safetensors.torch
 from lerobot.configs import PreTrainedConfig
 from lerobot.policies import get_policy_class
 
-from policies.lerobot_adapter.checkpoint import WEIGHTS
+from policyloop.policies.lerobot_adapter.checkpoint import WEIGHTS
 
 _SERVING = {
     # The checkpoint replaces these backbones' weights, which would be downloaded and perhaps unpickled.

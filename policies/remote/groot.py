@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from policies.instruction import warn_without_instruction
-from robot.errors import ConfigError
-from robot.policy import AdaptivePolicy, Frame, Request
-from robot.spec import Array, Camera, Channel, PolicySpec, RobotSpec, names
-from robot.transport.foreign.fields import entry, numbers, rows
-from robot.transport.foreign.groot import Generation, groups
-from robot.transport.foreign.groot_client import GrootPeer
-from robot.transport.foreign.host import EXTRAS
-from robot.transport.foreign.peer import Timeouts
-from robot.transport.messages import WireError
+from policyloop.policies.instruction import warn_without_instruction
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.policy import AdaptivePolicy, Frame, Request
+from policyloop.robot.spec import Array, Camera, Channel, PolicySpec, RobotSpec, names
+from policyloop.robot.transport.foreign.fields import entry, numbers, rows
+from policyloop.robot.transport.foreign.groot import Generation, groups
+from policyloop.robot.transport.foreign.groot_client import GrootPeer
+from policyloop.robot.transport.foreign.host import EXTRAS
+from policyloop.robot.transport.foreign.peer import Timeouts
+from policyloop.robot.transport.messages import WireError
 
 
 class GrootPolicy(AdaptivePolicy):

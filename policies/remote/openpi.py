@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from policies.remote.presets import PRESETS
-from robot.errors import PolicyFault, unknown_name
-from robot.policy import AdaptivePolicy, Request
-from robot.spec import Array, PolicySpec, RobotSpec, require_positive
-from robot.transport.foreign.fields import entry, rows
-from robot.transport.foreign.host import EXTRAS
-from robot.transport.foreign.peer import Timeouts
-from robot.transport.foreign.websocket import WebSocketPeer
+from policyloop.policies.remote.presets import PRESETS
+from policyloop.robot.errors import PolicyFault, unknown_name
+from policyloop.robot.policy import AdaptivePolicy, Request
+from policyloop.robot.spec import Array, PolicySpec, RobotSpec, require_positive
+from policyloop.robot.transport.foreign.fields import entry, rows
+from policyloop.robot.transport.foreign.host import EXTRAS
+from policyloop.robot.transport.foreign.peer import Timeouts
+from policyloop.robot.transport.foreign.websocket import WebSocketPeer
 
 
 class OpenPiPolicy(AdaptivePolicy):

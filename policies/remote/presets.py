@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from robot.errors import ConfigError, PolicyFault
-from robot.policy import Request
-from robot.spec import ActionKind, Array, Camera, PolicySpec, names
+from policyloop.robot.errors import ConfigError, PolicyFault
+from policyloop.robot.policy import Request
+from policyloop.robot.spec import ActionKind, Array, Camera, PolicySpec, names
 
 _SIDE = 224
 _DROID_NEAR_RAD = 0.7

@@ -14,14 +14,14 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from policies.instruction import warn_without_instruction
-from robot.errors import ConfigError, unknown_name
-from robot.files import read_json
-from robot.policy import AdaptivePolicy, Request
-from robot.spec import ActionKind, Array, Channel, PolicySpec, RobotSpec, names
-from robot.transport.foreign.fields import entry, rows
-from robot.transport.foreign.peer import Timeouts
-from robot.transport.foreign.websocket import WebSocketPeer
+from policyloop.policies.instruction import warn_without_instruction
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.files import read_json
+from policyloop.robot.policy import AdaptivePolicy, Request
+from policyloop.robot.spec import ActionKind, Array, Channel, PolicySpec, RobotSpec, names
+from policyloop.robot.transport.foreign.fields import entry, rows
+from policyloop.robot.transport.foreign.peer import Timeouts
+from policyloop.robot.transport.foreign.websocket import WebSocketPeer
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from rich.progress import Progress
 
-from policies.training.labels import Table, calm_since, corrections, good_until
-from policies.training.settings import Settings
-from robot.data.reader import Dataset
-from robot.errors import ConfigError, unknown_name
-from robot.images import fit
-from robot.spec import Array, Camera, RobotSpec, names
+from policyloop.policies.training.labels import Table, calm_since, corrections, good_until
+from policyloop.policies.training.settings import Settings
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.images import fit
+from policyloop.robot.spec import Array, Camera, RobotSpec, names
 
 
 @dataclass(frozen=True)

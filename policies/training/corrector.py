@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from policies.corrector import CorrectorHead
-from policies.export import export
-from policies.flow.network import FlowNetwork
-from policies.training.corpus import Corpus
-from policies.training.examples import Examples
-from policies.training.fit import Stage, Workshop
-from policies.training.settings import Settings
-from robot.control import corrector
-from robot.files import write_json
-from robot.spec import Array
+from policyloop.policies.corrector import CorrectorHead
+from policyloop.policies.export import export
+from policyloop.policies.flow.network import FlowNetwork
+from policyloop.policies.training.corpus import Corpus
+from policyloop.policies.training.examples import Examples
+from policyloop.policies.training.fit import Stage, Workshop
+from policyloop.policies.training.settings import Settings
+from policyloop.robot.control import corrector
+from policyloop.robot.files import write_json
+from policyloop.robot.spec import Array
 
 
 def fit_corrector(

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from policies.encoder import KeypointEncoder
-from policies.flow.network import state_to_action
-from policies.layers import ResidualMlp, Standardise
-from policies.training.corpus import Corpus
-from policies.training.fit import Stage, Workshop
-from policies.training.settings import Settings
-from robot.errors import ConfigError
-from robot.spec import Array, PolicySpec
+from policyloop.policies.encoder import KeypointEncoder
+from policyloop.policies.flow.network import state_to_action
+from policyloop.policies.layers import ResidualMlp, Standardise
+from policyloop.policies.training.corpus import Corpus
+from policyloop.policies.training.fit import Stage, Workshop
+from policyloop.policies.training.settings import Settings
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Array, PolicySpec
 
 if TYPE_CHECKING:
-    from policies.pretrained import PretrainedEncoder
+    from policyloop.policies.pretrained import PretrainedEncoder
 
 Recipe = Callable[[Corpus, Workshop], nn.Module]
 """Makes an encoder from a corpus."""
@@ -36,7 +36,7 @@ def encoder_recipe(name: str, spec: PolicySpec, settings: Settings) -> Recipe:
             f"Unknown encoder '{name}'. Valid choices: policy, small, a pretrained model such as "
             "facebook/dinov2-small or timm/resnet18.a1_in1k, or a folder that holds one, such as ./my_model."
         )
-    from policies.pretrained import PretrainedEncoder  # Its libraries are an optional extra.
+    from policyloop.policies.pretrained import PretrainedEncoder  # Its libraries are an optional extra.
 
     return partial(_reduce, PretrainedEncoder(name, spec.cameras[0].height))
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from policies.flow.network import FlowNetwork, Situation, staggered_times
-from policies.training.corpus import Corpus
-from robot.spec import Array
+from policyloop.policies.flow.network import FlowNetwork, Situation, staggered_times
+from policyloop.policies.training.corpus import Corpus
+from policyloop.robot.spec import Array
 
 _METHOD_SHARES = {"plain": 0.4, "prefix": 0.3, "future_state": 0.1, "stream": 0.2}
 

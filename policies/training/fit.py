@@ -12,9 +12,9 @@ import torch
 from rich.progress import Progress
 from torch import Tensor, nn
 
-from policies.devices import Accelerator
-from robot.files import write_atomically
-from robot.spec import Array
+from policyloop.policies.devices import Accelerator
+from policyloop.robot.files import write_atomically
+from policyloop.robot.spec import Array
 
 Loss = Callable[[Array, np.random.Generator], Tensor]
 """The mean loss on the frames with these indices."""

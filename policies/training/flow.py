@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from policies.flow.network import FlowNetwork
-from policies.layers import ResidualMlp
-from policies.training.corpus import Corpus
-from policies.training.examples import Batch, Examples
-from policies.training.fit import Stage, Workshop
-from robot.spec import Array
+from policyloop.policies.flow.network import FlowNetwork
+from policyloop.policies.layers import ResidualMlp
+from policyloop.policies.training.corpus import Corpus
+from policyloop.policies.training.examples import Batch, Examples
+from policyloop.policies.training.fit import Stage, Workshop
+from policyloop.robot.spec import Array
 
 _SCALE_SAMPLES = 8192
 

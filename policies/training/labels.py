@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from robot.spec import Array
+from policyloop.robot.spec import Array
 
 Table = dict[str, Array]
 """An episode's columns."""
@@ -14,7 +14,7 @@ def calm_since(table: Table) -> Array:
 
 
 def corrections(table: Table) -> Array:
-    """The frames at which a pilot had taken the arm from a policy. Plain teleoperation has none."""
+    """The frames at which a teleoperator had taken the arm from a policy. Plain teleoperation has none."""
     piloted = _flag(table, "intervention")
     return np.asarray(piloted & np.any(~piloted & ~_flag(table, "trace.stalled")))
 

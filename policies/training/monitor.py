@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from policies.export import export
-from policies.predictor import Predictor
-from policies.training.corpus import Corpus
-from policies.training.fit import Stage, Workshop
-from robot.control.monitors import latent_model
-from robot.errors import ConfigError
-from robot.files import write_json
-from robot.spec import Array, PolicySpec
+from policyloop.policies.export import export
+from policyloop.policies.predictor import Predictor
+from policyloop.policies.training.corpus import Corpus
+from policyloop.policies.training.fit import Stage, Workshop
+from policyloop.robot.control.monitors import latent_model
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import write_json
+from policyloop.robot.spec import Array, PolicySpec
 
 
 def fit_monitor(

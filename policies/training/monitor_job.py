@@ -7,15 +7,15 @@ from pathlib import Path
 from msgspec.structs import replace
 from torch import Tensor, nn
 
-from policies.training.corpus import Corpus, held_out_count
-from policies.training.encoders import Recipe, encoder_recipe
-from policies.training.fit import Workshop
-from policies.training.flow import encode_all
-from policies.training.monitor import fit_monitor
-from policies.training.settings import Settings
-from robot.control.monitors.conformal import DEFAULT_RATE, episodes_needed
-from robot.errors import ConfigError
-from robot.spec import PolicySpec
+from policyloop.policies.training.corpus import Corpus, held_out_count
+from policyloop.policies.training.encoders import Recipe, encoder_recipe
+from policyloop.policies.training.fit import Workshop
+from policyloop.policies.training.flow import encode_all
+from policyloop.policies.training.monitor import fit_monitor
+from policyloop.policies.training.settings import Settings
+from policyloop.robot.control.monitors.conformal import DEFAULT_RATE, episodes_needed
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import PolicySpec
 
 
 class MonitorJob:

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from robot.control.monitors.conformal import DEFAULT_RATE
-from robot.errors import ConfigError
+from policyloop.robot.control.monitors.conformal import DEFAULT_RATE
+from policyloop.robot.errors import ConfigError
 
 Count = Annotated[int, Meta(ge=1)]
 

@@ -12,23 +12,23 @@ import torch
 from rich.progress import Progress
 from torch import Tensor
 
-from policies.devices import pick_device
-from policies.flow import checkpoint
-from policies.flow.network import FlowNetwork, Shape
-from policies.shipped import locate
-from policies.training.corpus import Corpus, choose_cameras, good_episodes, load_corpus
-from policies.training.corrector import fit_corrector
-from policies.training.fit import Workshop
-from policies.training.flow import encode_all, fit_encoder, fit_head
-from policies.training.labels import corrections
-from policies.training.monitor_job import MonitorJob
-from policies.training.settings import Settings
-from robot.control.binding import Binding
-from robot.data.foreign import UNKNOWN_UNIT, with_units
-from robot.data.reader import Dataset
-from robot.errors import ConfigError
-from robot.spec import PolicySpec, RobotSpec, names
-from robot.starts import typical_start
+from policyloop.policies.devices import pick_device
+from policyloop.policies.flow import checkpoint
+from policyloop.policies.flow.network import FlowNetwork, Shape
+from policyloop.policies.shipped import locate
+from policyloop.policies.training.corpus import Corpus, choose_cameras, good_episodes, load_corpus
+from policyloop.policies.training.corrector import fit_corrector
+from policyloop.policies.training.fit import Workshop
+from policyloop.policies.training.flow import encode_all, fit_encoder, fit_head
+from policyloop.policies.training.labels import corrections
+from policyloop.policies.training.monitor_job import MonitorJob
+from policyloop.policies.training.settings import Settings
+from policyloop.robot.control.binding import Binding
+from policyloop.robot.data.foreign import UNKNOWN_UNIT, with_units
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import PolicySpec, RobotSpec, names
+from policyloop.robot.starts import typical_start
 
 
 class Trainer:

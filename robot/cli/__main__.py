@@ -1,6 +1,6 @@
-"""`python -P -m robot.cli` is the `policyloop` command."""
+"""`python -m robot.cli`, as released, is the `policyloop` command."""
 
-from robot.cli.main import main
+from policyloop.robot.cli.main import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -11,8 +11,8 @@ from typing import Literal
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from robot.cli.config import build, settings, to_plain
-from robot.errors import ConfigError
+from policyloop.robot.cli.config import build, settings, to_plain
+from policyloop.robot.errors import ConfigError
 
 
 class _Keys(Struct):

@@ -16,16 +16,16 @@ from msgspec import Meta, Struct
 from omegaconf import DictConfig
 from rich.table import Table
 
-from robot.backend import Backend
-from robot.cli.config import is_given, settings
-from robot.cli.display import console
-from robot.cli.episodes import RunKeys, choose_out, require_operator
-from robot.cli.wiring import make_loop, make_robot, open_ends
-from robot.control.loop import ControlLoop
-from robot.control.preflight import Survey, survey
-from robot.data.recorder import require_recordable
-from robot.errors import ConfigError
-from robot.evaluation.snapshots import save_snapshots
+from policyloop.robot.backend import Backend
+from policyloop.robot.cli.config import is_given, settings
+from policyloop.robot.cli.display import console
+from policyloop.robot.cli.episodes import RunKeys, choose_out, require_operator
+from policyloop.robot.cli.wiring import make_loop, make_robot, open_ends
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.preflight import Survey, survey
+from policyloop.robot.data.recorder import require_recordable
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.snapshots import save_snapshots
 
 
 class _Keys(Struct):
@@ -48,7 +48,7 @@ def main(config: DictConfig) -> None:
         elif keys.dataset is not None:
             raise ConfigError("dataset= compares cameras, and there are none. Add backend.cameras.NAME=PATH.")
         robot = make_robot(config, ends)
-        if ends.link is not None or ends.pilot is not None:
+        if ends.link is not None or ends.teleoperator is not None:
             loop = make_loop(config, ends, robot)
             require_operator(loop, scored=False)
             _show_policy(loop)
@@ -80,7 +80,7 @@ def _show_robot(backend: Backend, found: Survey) -> None:
 
 
 def _show_policy(loop: ControlLoop) -> None:
-    if loop.robot.start_pose and not loop.pilot_only:
+    if loop.robot.start_pose and not loop.teleoperation_only:
         pose = ", ".join(f"{name} {position:.2f}" for name, position in loop.robot.start_pose.items())
         console.print(f"Before each episode the arm goes slowly to: {pose}.")
     if loop.controller.round_trip_s is not None:

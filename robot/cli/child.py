@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from robot.cli.configuration.targets import instantiate
-from robot.errors import ConfigError, LinkFault, PolicyFault, PolicyLoopError
-from robot.transport.server import PolicyServer
+from policyloop.robot.cli.configuration.targets import instantiate
+from policyloop.robot.errors import ConfigError, LinkFault, PolicyFault, PolicyLoopError
+from policyloop.robot.transport.server import PolicyServer
 
 _MUTE = b"m"
 _EXIT_GRACE_S = 1.0

@@ -10,8 +10,8 @@ Examples:
 
 from omegaconf import DictConfig
 
-from robot.cli.config import is_given
-from robot.cli.episodes import run_command
+from policyloop.robot.cli.config import is_given
+from policyloop.robot.cli.episodes import run_command
 
 
 def main(config: DictConfig) -> None:

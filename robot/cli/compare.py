@@ -19,14 +19,14 @@ from msgspec import Meta, Struct
 from omegaconf import DictConfig
 from rich.table import Table
 
-from robot.cli.config import settings
-from robot.cli.display import console
-from robot.errors import ConfigError
-from robot.evaluation.betting import SIDES, Side
-from robot.evaluation.comparison import Comparison, Measure, compare
-from robot.evaluation.results import Results
-from robot.evaluation.statistics import share
-from robot.evaluation.stored import StoredRun
+from policyloop.robot.cli.config import settings
+from policyloop.robot.cli.display import console
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.betting import SIDES, Side
+from policyloop.robot.evaluation.comparison import Comparison, Measure, compare
+from policyloop.robot.evaluation.results import Results
+from policyloop.robot.evaluation.statistics import share
+from policyloop.robot.evaluation.stored import StoredRun
 
 NOT_PROMOTED = 3
 _TASK_KEYS = ("task", "backend", "disturbance", "max_ticks", "teleop")

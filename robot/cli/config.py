@@ -10,16 +10,16 @@ import msgspec
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from robot.cli.configuration import userfile
-from robot.cli.configuration.catalog import MISSING, WORDS, Catalog
-from robot.cli.configuration.convert import convert
-from robot.cli.configuration.draft import Draft
-from robot.cli.configuration.groups import choose
-from robot.cli.configuration.overrides import CommandLine, parse_arguments, parse_value
-from robot.cli.configuration.saved import reconnect, with_later_keys
-from robot.cli.configuration.targets import instantiate
-from robot.cli.configuration.text import escape, join, map_scalars, tidy
-from robot.errors import ConfigError
+from policyloop.robot.cli.configuration import userfile
+from policyloop.robot.cli.configuration.catalog import MISSING, WORDS, Catalog
+from policyloop.robot.cli.configuration.convert import convert
+from policyloop.robot.cli.configuration.draft import Draft
+from policyloop.robot.cli.configuration.groups import choose
+from policyloop.robot.cli.configuration.overrides import CommandLine, parse_arguments, parse_value
+from policyloop.robot.cli.configuration.saved import reconnect, with_later_keys
+from policyloop.robot.cli.configuration.targets import instantiate
+from policyloop.robot.cli.configuration.text import escape, join, map_scalars, tidy
+from policyloop.robot.errors import ConfigError
 
 Node = DictConfig | Mapping[str, Any]
 Settings = TypeVar("Settings", bound=msgspec.Struct)

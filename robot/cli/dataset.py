@@ -20,15 +20,15 @@ from pathlib import Path
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from robot.cli.config import settings
-from robot.cli.dataset_info import describe, ranges
-from robot.cli.display import console, progress_bar
-from robot.data import layout
-from robot.data.audit import audit
-from robot.data.copying import copy_episodes
-from robot.data.reader import Dataset, find_root
-from robot.data.selection import Criteria, select
-from robot.errors import ConfigError, PolicyLoopError, unknown_name
+from policyloop.robot.cli.config import settings
+from policyloop.robot.cli.dataset_info import describe, ranges
+from policyloop.robot.cli.display import console, progress_bar
+from policyloop.robot.data import layout
+from policyloop.robot.data.audit import audit
+from policyloop.robot.data.copying import copy_episodes
+from policyloop.robot.data.reader import Dataset, find_root
+from policyloop.robot.data.selection import Criteria, select
+from policyloop.robot.errors import ConfigError, PolicyLoopError, unknown_name
 
 _USAGES = {
     "info": "PATH",

@@ -6,11 +6,11 @@ from itertools import groupby
 
 from rich.table import Table
 
-from robot.cli.display import console
-from robot.data.quality import FLAGS
-from robot.data.reader import Dataset
-from robot.data.selection import Traits, traits_of
-from robot.spec import Channel
+from policyloop.robot.cli.display import console
+from policyloop.robot.data.quality import FLAGS
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.data.selection import Traits, traits_of
+from policyloop.robot.spec import Channel
 
 MOST_ROWS = 30
 MOST_TASKS = 5

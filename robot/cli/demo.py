@@ -14,13 +14,13 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
-from robot.cli.config import settings
-from robot.cli.display import console, results_table
-from robot.cli.episodes import choose_out, offer_report, play, stored_config
-from robot.cli.wiring import make_loop, open_ends
-from robot.errors import ConfigError
-from robot.evaluation.folder import DATASET, claim, require_usable
-from robot.evaluation.video import Reel, Spectated, write_side_by_side
+from policyloop.robot.cli.config import settings
+from policyloop.robot.cli.display import console, results_table
+from policyloop.robot.cli.episodes import choose_out, offer_report, play, stored_config
+from policyloop.robot.cli.wiring import make_loop, open_ends
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.folder import DATASET, claim, require_usable
+from policyloop.robot.evaluation.video import Reel, Spectated, write_side_by_side
 
 
 class _Keys(Struct):

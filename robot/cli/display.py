@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from robot.control.result import EpisodeResult
-from robot.evaluation.results import DETECTION_TICKS, Results
-from robot.evaluation.statistics import share
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.evaluation.results import DETECTION_TICKS, Results
+from policyloop.robot.evaluation.statistics import share
 
 console = Console(markup=False, highlight=False, soft_wrap=True, emoji=False)
 
@@ -26,7 +26,7 @@ class _ConsoleHandler(logging.Handler):
 
 def show_log() -> None:
     """Print the stack's own notices. Logging is otherwise left alone."""
-    for package in ("robot", "policies", "sim", "hw"):
+    for package in ("policyloop",):
         logger = logging.getLogger(package)
         logger.handlers = [_ConsoleHandler()]
         logger.setLevel(logging.INFO)

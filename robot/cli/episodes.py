@@ -12,16 +12,16 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
-from robot.cli.config import at_default, settings, to_plain, to_yaml
-from robot.cli.configuration.text import join
-from robot.cli.display import console, episode_line, progress_bar, results_table
-from robot.cli.interrupts import deferred_interrupts
-from robot.cli.terminal import confirm, has_terminal, terminal_operator
-from robot.cli.wiring import Ends, make_loop, open_ends
-from robot.control.loop import ControlLoop
-from robot.data.playback import DatasetBackend
-from robot.errors import ConfigError
-from robot.evaluation.folder import (
+from policyloop.robot.cli.config import at_default, settings, to_plain, to_yaml
+from policyloop.robot.cli.configuration.text import join
+from policyloop.robot.cli.display import console, episode_line, progress_bar, results_table
+from policyloop.robot.cli.interrupts import deferred_interrupts
+from policyloop.robot.cli.terminal import confirm, has_terminal, terminal_operator
+from policyloop.robot.cli.wiring import Ends, make_loop, open_ends
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.data.playback import DatasetBackend
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.folder import (
     CONFIG,
     DATASET,
     RESULTS,
@@ -31,9 +31,9 @@ from robot.evaluation.folder import (
     require_usable,
     store_config,
 )
-from robot.evaluation.results import Results
-from robot.evaluation.runner import Runner, needs_attendance, preview
-from robot.step import Step
+from policyloop.robot.evaluation.results import Results
+from policyloop.robot.evaluation.runner import Runner, needs_attendance, preview
+from policyloop.robot.step import Step
 
 log = logging.getLogger(__name__)
 Watcher = Callable[[Path, Results], None]
@@ -83,7 +83,7 @@ def run_command(config: DictConfig, command: str, scored: bool) -> None:
     require_usable(out, stored_config(config, out), keys.resume)
     with open_ends(config) as ends, make_loop(config, ends) as loop:
         if isinstance(ends.backend, DatasetBackend):
-            from robot.cli.rehearse import compare_actions  # Matplotlib is slow to import.
+            from policyloop.robot.cli.rehearse import compare_actions  # Matplotlib is slow to import.
 
             with claim(out, stored_config(config, out), resume=False):
                 compare_actions(config, loop, ends.backend, out)
@@ -102,12 +102,16 @@ def attend(
         _announce(loop, ends, ask, driver or f"'{loop.link.spec.name}'")
     # The virtual clock does not keep a person's pace, so it reads no keys.
     nobody = loop.clock.is_virtual
-    with nullcontext(loop.operator) if nobody else terminal_operator(loop.pilot, milestones) as loop.operator:
+    with (
+        nullcontext(loop.operator)
+        if nobody
+        else terminal_operator(loop.teleoperator, milestones) as loop.operator
+    ):
         yield
 
 
 def require_operator(loop: ControlLoop, scored: bool) -> None:
-    if loop.pilot is not None and loop.pilot.needs_keys:
+    if loop.teleoperator is not None and loop.teleoperator.needs_keys:
         if loop.clock.is_virtual or not has_terminal():
             raise ConfigError("teleop=keyboard needs a terminal, and clock=wall.")
     elif scored and needs_attendance(loop.backend) and not has_terminal():

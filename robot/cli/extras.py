@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 _EXTRAS = {
     "mujoco": "kinematics",

@@ -12,9 +12,9 @@ from pathlib import Path
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from robot.cli.config import settings
-from robot.cli.display import console
-from robot.transport.keys import add_clients
+from policyloop.robot.cli.config import settings
+from policyloop.robot.cli.display import console
+from policyloop.robot.transport.keys import add_clients
 
 
 class _Keys(Struct):

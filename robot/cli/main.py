@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
 
-from robot.cli.extras import explain_missing_extras
-from robot.cli.interrupts import hasten_exit, interruptible
-from robot.errors import ConfigError, PolicyLoopError, RecordingFault, unknown_name
+from policyloop.robot.cli.extras import explain_missing_extras
+from policyloop.robot.cli.interrupts import hasten_exit, interruptible
+from policyloop.robot.errors import ConfigError, PolicyLoopError, RecordingFault, unknown_name
 
 COMMANDS = {
     "demo": "See the whole loop in under a minute, on shipped parts",
@@ -70,20 +70,22 @@ def _dispatch(command: str = "--help", *arguments: str) -> int:
     elif command not in COMMANDS:
         raise unknown_name("command", command, COMMANDS)
     elif "-h" in arguments or "--help" in arguments:
-        from robot.cli.configuration.usage import command_help
+        from policyloop.robot.cli.configuration.usage import command_help
 
         print(command_help(command))
     else:
-        from robot.cli.config import compose
-        from robot.cli.configuration.overrides import SWEEP_OPTIONS
-        from robot.cli.display import show_log
+        from policyloop.robot.cli.config import compose
+        from policyloop.robot.cli.configuration.overrides import SWEEP_OPTIONS
+        from policyloop.robot.cli.display import show_log
 
         show_log()
         if command == "eval" and set(arguments) & set(SWEEP_OPTIONS):
-            import_module("robot.cli.sweep").main([word for word in arguments if word not in SWEEP_OPTIONS])
+            import_module("policyloop.robot.cli.sweep").main(
+                [word for word in arguments if word not in SWEEP_OPTIONS]
+            )
         else:
             config = compose(command, arguments)
-            return import_module(f"robot.cli.{command}").main(config) or 0
+            return import_module(f"policyloop.robot.cli.{command}").main(config) or 0
     return 0
 
 

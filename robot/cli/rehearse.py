@@ -5,12 +5,12 @@ from pathlib import Path
 from omegaconf import DictConfig
 from rich.table import Table
 
-from robot.cli.display import console, progress_bar
-from robot.control.loop import ControlLoop
-from robot.data.playback import DatasetBackend
-from robot.errors import ConfigError
-from robot.evaluation import rehearsal
-from robot.files import write_json
+from policyloop.robot.cli.display import console, progress_bar
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.data.playback import DatasetBackend
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation import rehearsal
+from policyloop.robot.files import write_json
 
 
 def compare_actions(config: DictConfig, loop: ControlLoop, backend: DatasetBackend, out: Path) -> None:

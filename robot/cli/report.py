@@ -13,8 +13,8 @@ from pathlib import Path
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from robot.cli.config import settings
-from robot.evaluation.report import write_report
+from policyloop.robot.cli.config import settings
+from policyloop.robot.evaluation.report import write_report
 
 
 class _Keys(Struct):

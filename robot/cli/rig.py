@@ -11,25 +11,25 @@ from pathlib import Path
 import msgspec
 from omegaconf import DictConfig
 
-from robot.cli.config import amended, build, catalog_of, settings
-from robot.cli.episodes import RunKeys, stored_config
-from robot.cli.trial import Candidates, open_candidates, open_trial, wants_trial
-from robot.cli.wiring import Ends, make_loop, open_ends
-from robot.console.commands import Configure
-from robot.control.loop import ControlLoop
-from robot.control.operator import Operator
-from robot.errors import ConfigError
-from robot.evaluation.folder import RunLog, claim, open_log
-from robot.evaluation.runner import describe, preview
-from robot.evaluation.trial import Trial, TrialSettings
-from robot.kinematics import Arm
-from robot.step import Step
+from policyloop.robot.cli.config import amended, build, catalog_of, settings
+from policyloop.robot.cli.episodes import RunKeys, stored_config
+from policyloop.robot.cli.trial import Candidates, open_candidates, open_trial, wants_trial
+from policyloop.robot.cli.wiring import Ends, make_loop, open_ends
+from policyloop.robot.console.commands import Configure
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.operator import Operator
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.folder import RunLog, claim, open_log
+from policyloop.robot.evaluation.runner import describe, preview
+from policyloop.robot.evaluation.trial import Trial, TrialSettings
+from policyloop.robot.kinematics import Arm
+from policyloop.robot.step import Step
 
 log = logging.getLogger(__name__)
 
 
 class ConfiguredRig:
-    """A `robot.console.station.Rig`. Outside a trial, it plays with candidate A's settings."""
+    """A `policyloop.robot.console.station.Rig`. Outside a trial, it plays with candidate A's settings."""
 
     def __init__(
         self, config: DictConfig, out: Path, ends: Ends, loop: ControlLoop, candidates: Candidates | None
@@ -47,7 +47,7 @@ class ConfiguredRig:
         self.chosen = _chosen(self._config)
         self.arms: Sequence[Arm] = _arms(config.console.kinematics, loop)
         self.teleop: ControlLoop | None = None
-        if ends.pilot is not None:
+        if ends.teleoperator is not None:
             self.teleop = make_loop(self._config, replace(ends, link=None), loop.robot)
             self.teleop.operator = loop.operator
 
@@ -71,7 +71,7 @@ class ConfiguredRig:
 
     @contextmanager
     def open_run(self, name: str, loop: ControlLoop) -> Iterator[tuple[Path, RunLog]]:
-        config = amended(self._config, ["policy=none"]) if loop.pilot_only else self._config
+        config = amended(self._config, ["policy=none"]) if loop.teleoperation_only else self._config
         folder = self._folder(name)
         with (
             claim(folder, stored_config(config, folder), resume=True),

@@ -9,7 +9,7 @@ Examples:
 
 from omegaconf import DictConfig
 
-from robot.cli.episodes import run_command
+from policyloop.robot.cli.episodes import run_command
 
 
 def main(config: DictConfig) -> None:

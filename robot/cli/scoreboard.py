@@ -9,13 +9,13 @@ from pathlib import Path
 
 from rich.table import Column, Table
 
-from robot.cli.configuration.grid import label
-from robot.cli.display import episode_line, progress_bar
-from robot.cli.episodes import offer_report, say
-from robot.evaluation.results import Results
-from robot.evaluation.runner import Preview
-from robot.evaluation.statistics import share
-from robot.evaluation.sweep import SWEEP, SWEEP_CSV, Sweep, write_sweep
+from policyloop.robot.cli.configuration.grid import label
+from policyloop.robot.cli.display import episode_line, progress_bar
+from policyloop.robot.cli.episodes import offer_report, say
+from policyloop.robot.evaluation.results import Results
+from policyloop.robot.evaluation.runner import Preview
+from policyloop.robot.evaluation.statistics import share
+from policyloop.robot.evaluation.sweep import SWEEP, SWEEP_CSV, Sweep, write_sweep
 
 log = logging.getLogger(__name__)
 _SAVE_EVERY_S = 2.0

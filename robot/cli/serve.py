@@ -13,16 +13,16 @@ from typing import Literal
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from robot.cli.config import build, settings
-from robot.cli.display import console
-from robot.errors import ConfigError
-from robot.policy import Policy, name_of
-from robot.spec import OPENING, Camera, Channel, RobotSpec
-from robot.transport.foreign.groot import Generation
-from robot.transport.foreign.groot_server import GrootServer
-from robot.transport.foreign.host import Host
-from robot.transport.foreign.openpi_server import OpenPiServer
-from robot.transport.server import PolicyServer
+from policyloop.robot.cli.config import build, settings
+from policyloop.robot.cli.display import console
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.policy import Policy, name_of
+from policyloop.robot.spec import OPENING, Camera, Channel, RobotSpec
+from policyloop.robot.transport.foreign.groot import Generation
+from policyloop.robot.transport.foreign.groot_server import GrootServer
+from policyloop.robot.transport.foreign.host import Host
+from policyloop.robot.transport.foreign.openpi_server import OpenPiServer
+from policyloop.robot.transport.server import PolicyServer
 
 _UNSEEN_SIDE = 224
 """A camera's size until the client sends an image."""

@@ -16,8 +16,8 @@ from importlib import import_module
 
 from omegaconf import DictConfig
 
-from robot.cli.config import compose
-from robot.errors import ConfigError, unknown_name
+from policyloop.robot.cli.config import compose
+from policyloop.robot.errors import ConfigError, unknown_name
 
 _OWN_KEYS = {
     "horizon": ("horizons", "retrain", "training"),
@@ -38,4 +38,4 @@ def main(config: DictConfig) -> None:
             )
     if config.policy is None or config.teleop is not None:
         raise ConfigError("A study measures a policy alone. Leave out policy=none and teleop=.")
-    import_module(f"robot.cli.studies.{study}").main(config)
+    import_module(f"policyloop.robot.cli.studies.{study}").main(config)

@@ -11,10 +11,10 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from robot.cli.display import console
-from robot.control.operator import Operator, Question, Signal
-from robot.control.pilot import Pilot
-from robot.errors import ConfigError
+from policyloop.robot.cli.display import console
+from policyloop.robot.control.operator import Operator, Question, Signal
+from policyloop.robot.control.teleoperator import Teleoperator
+from policyloop.robot.errors import ConfigError
 
 _SIGNALS = {
     "\n": Signal.GO,
@@ -38,14 +38,16 @@ _KEY = re.compile(r"\x1b[\[O][\d;]*[A-Za-z~]|.", re.DOTALL)
 
 
 class TerminalOperator(Operator):
-    """Keys that are no signal go to the pilot."""
+    """Keys that are no signal go to the teleoperator."""
 
     present = True
 
-    def __init__(self, descriptor: int, pilot: Pilot | None, milestones: Sequence[str] = ()) -> None:
+    def __init__(
+        self, descriptor: int, teleoperator: Teleoperator | None, milestones: Sequence[str] = ()
+    ) -> None:
         self._milestones = {str(number): name for number, name in enumerate(milestones, 1)}
         self._descriptor = descriptor
-        self._pilot = pilot
+        self._teleoperator = teleoperator
         self._signals: deque[Signal] = deque()
         self._paused = False
         self._space_s = 0.0
@@ -63,7 +65,7 @@ class TerminalOperator(Operator):
             elif key in self._milestones or (key == "0" and self._milestones):
                 self.milestone = int(key)
                 console.print(f"Milestone: {self._milestones.get(key, 'none')}")
-            elif self._pilot is not None and (news := self._pilot.press(key)):
+            elif self._teleoperator is not None and (news := self._teleoperator.press(key)):
                 console.print(news)
         return self._signals.popleft() if self._signals else None
 
@@ -105,7 +107,9 @@ def confirm(question: str) -> None:
 
 
 @contextmanager
-def terminal_operator(pilot: Pilot | None, milestones: Sequence[str] = ()) -> Iterator[Operator]:
+def terminal_operator(
+    teleoperator: Teleoperator | None, milestones: Sequence[str] = ()
+) -> Iterator[Operator]:
     """The operator at this terminal, or nobody if there is none. The terminal is restored on leaving."""
     if not has_terminal():
         yield Operator()
@@ -118,11 +122,11 @@ def terminal_operator(pilot: Pilot | None, milestones: Sequence[str] = ()) -> It
         mode[0] &= ~termios.IXON
         mode[6][termios.VSUSP] = bytes([os.fpathconf(0, "PC_VDISABLE")])
         termios.tcsetattr(0, termios.TCSANOW, mode)
-        console.print(" ".join([_HELP, pilot.help if pilot else ""]).strip())
+        console.print(" ".join([_HELP, teleoperator.help if teleoperator else ""]).strip())
         if milestones:
             keys = ", ".join(f"{number} {name}" for number, name in enumerate(milestones, 1))
             console.print(f"Mark each milestone as it is reached: {keys}. 0 clears it.")
-        yield TerminalOperator(0, pilot, milestones)
+        yield TerminalOperator(0, teleoperator, milestones)
     finally:
         with suppress(termios.error):  # After a hang-up there is nothing to restore.
             termios.tcsetattr(0, termios.TCSAFLUSH, before)

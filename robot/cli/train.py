@@ -12,12 +12,12 @@ Examples:
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from robot.cli.config import build, is_given, settings, to_plain
-from robot.cli.configuration.catalog import Catalog
-from robot.cli.display import console, progress_bar
-from robot.cli.episodes import choose_out, stored_config
-from robot.errors import ConfigError
-from robot.evaluation.folder import claim
+from policyloop.robot.cli.config import build, is_given, settings, to_plain
+from policyloop.robot.cli.configuration.catalog import Catalog
+from policyloop.robot.cli.display import console, progress_bar
+from policyloop.robot.cli.episodes import choose_out, stored_config
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.folder import claim
 
 _FIXED_BY_CHECKPOINT = ("cameras", "image_size", "chunk_rows", "history", "max_delay")
 _CARDS = ("policy.json", "monitor.json", "corrector.json")

@@ -8,19 +8,27 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from robot.cli.compare import show
-from robot.cli.config import amended, settings
-from robot.cli.episodes import RunKeys, attend, choose_out, offer_report, require_operator, say, stored_config
-from robot.cli.interrupts import deferred_interrupts
-from robot.cli.terminal import has_terminal
-from robot.cli.wiring import Ends, LoadedPolicy, make_loop, open_ends, open_link
-from robot.control.loop import ControlLoop
-from robot.errors import ConfigError
-from robot.evaluation.betting import SIDES, Side
-from robot.evaluation.folder import claim, open_log, require_usable
-from robot.evaluation.runner import Runner, describe
-from robot.evaluation.trial import Trial, TrialSettings, Turn
-from robot.step import Step
+from policyloop.robot.cli.compare import show
+from policyloop.robot.cli.config import amended, settings
+from policyloop.robot.cli.episodes import (
+    RunKeys,
+    attend,
+    choose_out,
+    offer_report,
+    require_operator,
+    say,
+    stored_config,
+)
+from policyloop.robot.cli.interrupts import deferred_interrupts
+from policyloop.robot.cli.terminal import has_terminal
+from policyloop.robot.cli.wiring import Ends, LoadedPolicy, make_loop, open_ends, open_link
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.betting import SIDES, Side
+from policyloop.robot.evaluation.folder import claim, open_log, require_usable
+from policyloop.robot.evaluation.runner import Runner, describe
+from policyloop.robot.evaluation.trial import Trial, TrialSettings, Turn
+from policyloop.robot.step import Step
 
 _MAY_DIFFER = (
     "policy",

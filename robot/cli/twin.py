@@ -19,9 +19,9 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, structs
 from omegaconf import DictConfig
 
-from robot.cli.config import build, settings, to_plain
-from robot.cli.display import console
-from robot.errors import ConfigError
+from policyloop.robot.cli.config import build, settings, to_plain
+from policyloop.robot.cli.display import console
+from policyloop.robot.errors import ConfigError
 
 Chance = Annotated[float, Meta(ge=0, le=1)]
 _POLL_S = 0.05

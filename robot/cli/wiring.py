@@ -11,16 +11,16 @@ import msgspec
 from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
-from robot.backend import Backend
-from robot.cli.child import PolicyProcess
-from robot.cli.config import build, is_given, settings, to_plain
-from robot.control.loop import ControlLoop, take_robot
-from robot.control.pilot import Pilot
-from robot.control.robot_controller import RobotController
-from robot.control.stop import DEFAULT_FILE, StopInput, Switch
-from robot.errors import ConfigError
-from robot.link import PolicyLink
-from robot.transport.client import PolicyClient
+from policyloop.robot.backend import Backend
+from policyloop.robot.cli.child import PolicyProcess
+from policyloop.robot.cli.config import build, is_given, settings, to_plain
+from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.robot_controller import RobotController
+from policyloop.robot.control.stop import DEFAULT_FILE, StopInput, Switch
+from policyloop.robot.control.teleoperator import Teleoperator
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.link import PolicyLink
+from policyloop.robot.transport.client import PolicyClient
 
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
@@ -52,7 +52,7 @@ class Ends:
 
     backend: Backend
     link: PolicyLink | None
-    pilot: Pilot | None
+    teleoperator: Teleoperator | None
     stop: StopInput | None
 
 
@@ -111,9 +111,9 @@ def open_ends(
         with build(config.backend) as backend, ExitStack() as devices:
             if is_given(config, "disturbance") and config.disturbance and "disturbance" not in config.backend:
                 raise ConfigError(f"'{backend.spec.name}' takes no disturbance. Leave that key out.")
-            pilot, pedal = (_open(devices, config[key]) for key in ("teleop", "pedal"))
+            teleoperator, pedal = (_open(devices, config[key]) for key in ("teleop", "pedal"))
             link = policy_side.enter_context(open_link(config, backend, loaded, policy_optional))
-            yield Ends(backend, link, pilot, _stop_input(config.stop_file, pedal, backend))
+            yield Ends(backend, link, teleoperator, _stop_input(config.stop_file, pedal, backend))
 
 
 @contextmanager
@@ -142,7 +142,7 @@ def make_loop(config: DictConfig, ends: Ends, robot: RobotController | None = No
     loop = ControlLoop(
         robot or make_robot(config, ends),
         ends.link,
-        pilot=ends.pilot,
+        teleoperator=ends.teleoperator,
         **{part: build(config[part]) for part in parts},
         **msgspec.structs.asdict(settings(config, _LoopKeys)),
     )

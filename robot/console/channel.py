@@ -14,9 +14,9 @@ from pathlib import Path
 import msgspec
 import zmq
 
-from robot.console.wire import Answer, Launch, Request
-from robot.errors import ConfigError, Fault, StopReason
-from robot.spec import Image
+from policyloop.robot.console.wire import Answer, Launch, Request
+from policyloop.robot.errors import ConfigError, Fault, StopReason
+from policyloop.robot.spec import Image
 
 _MOST_A_TICK = 32
 _START_S = 120.0
@@ -84,7 +84,7 @@ def open_channel(
 def _server(launch: Launch) -> Iterator[subprocess.Popen[bytes]]:
     # In a session of its own, Ctrl-C does not take the stop button away while the arm is being parked.
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "robot.console.server"],
+        [sys.executable, "-P", "-m", "policyloop.robot.console.server"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         pass_fds=[launch.listener],

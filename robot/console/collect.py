@@ -7,17 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robot.console import commands
-from robot.console.desk import Phase
-from robot.console.station import Shelf, Station
-from robot.console.take import Take
-from robot.control.episode import Episode
-from robot.control.loop import ControlLoop
-from robot.control.result import EpisodeResult
-from robot.errors import ConfigError, StopReason
-from robot.evaluation.results import is_decided
-from robot.evaluation.runner import needs_attendance
-from robot.step import Step
+from policyloop.robot.console import commands
+from policyloop.robot.console.desk import Phase
+from policyloop.robot.console.station import Shelf, Station
+from policyloop.robot.console.take import Take
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.errors import ConfigError, StopReason
+from policyloop.robot.evaluation.results import is_decided
+from policyloop.robot.evaluation.runner import needs_attendance
+from policyloop.robot.step import Step
 
 _LISTED = 100
 _UNUSABLE = (StopReason.REDO, StopReason.RECORDING_FAULT)
@@ -85,7 +85,7 @@ class Collect:
 
         seed = self._station.rig.seed + len(take.log.results.episodes)
         episode = Episode(loop, seed, note, attended=needs_attendance(loop.backend))
-        self._station.staged, self._desk.steered, result = False, loop.pilot_only, episode.result
+        self._station.staged, self._desk.steered, result = False, loop.teleoperation_only, episode.result
         try:
             episode.run()
         finally:

@@ -45,7 +45,7 @@ class Score(Motion):
 
 
 class Takeover(Motion):
-    """Hand the arm to the pilot, or back."""
+    """Hand the arm to the teleoperator, or back."""
 
 
 class Press(Command):

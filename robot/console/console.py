@@ -6,18 +6,18 @@ from typing import Any
 
 import msgspec
 
-from robot.console import commands
-from robot.console.channel import Channel, ServerFault
-from robot.console.collect import Collect
-from robot.console.controls import Controls
-from robot.console.debug import Debug
-from robot.console.describe import describe_robot, describe_settings
-from robot.console.desk import Desk, Phase
-from robot.console.evaluate import Evaluate
-from robot.console.station import Rig, Station
-from robot.console.telemetry import Telemetry
-from robot.console.wire import Answer, Look, Order, Presence
-from robot.errors import ConfigError, Fault, Stopped
+from policyloop.robot.console import commands
+from policyloop.robot.console.channel import Channel, ServerFault
+from policyloop.robot.console.collect import Collect
+from policyloop.robot.console.controls import Controls
+from policyloop.robot.console.debug import Debug
+from policyloop.robot.console.describe import describe_robot, describe_settings
+from policyloop.robot.console.desk import Desk, Phase
+from policyloop.robot.console.evaluate import Evaluate
+from policyloop.robot.console.station import Rig, Station
+from policyloop.robot.console.telemetry import Telemetry
+from policyloop.robot.console.wire import Answer, Look, Order, Presence
+from policyloop.robot.errors import ConfigError, Fault, Stopped
 
 FORMAT = 1
 

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable
 
-from robot.backend import Observation
-from robot.console import commands
-from robot.console.desk import IN_EPISODE, Phase
-from robot.console.station import Station
-from robot.control.operator import Signal
-from robot.errors import BackendFault, ConfigError, Fault, LinkFault, PolicyFault, Stopped
+from policyloop.robot.backend import Observation
+from policyloop.robot.console import commands
+from policyloop.robot.console.desk import IN_EPISODE, Phase
+from policyloop.robot.console.station import Station
+from policyloop.robot.control.operator import Signal
+from policyloop.robot.errors import BackendFault, ConfigError, Fault, LinkFault, PolicyFault, Stopped
 
 log = logging.getLogger(__name__)
 
@@ -109,15 +109,15 @@ class Controls:
 
     def _take_over(self, _: commands.Takeover) -> None:
         self._desk.require(Phase.RUNNING, Phase.PAUSED)
-        if self._loop.pilot is None or self._loop.pilot_only or self._desk.steered:
-            raise ConfigError("A takeover needs both a policy and a pilot, such as teleop=keyboard.")
+        if self._loop.teleoperator is None or self._loop.teleoperation_only or self._desk.steered:
+            raise ConfigError("A takeover needs both a policy and a teleoperator, such as teleop=keyboard.")
         self._desk.signal(Signal.TAKE_OVER)
 
     def _press(self, press: commands.Press) -> None:
         self._desk.require(*IN_EPISODE)
-        if self._loop.pilot is None or not self._loop.pilot.needs_keys:
+        if self._loop.teleoperator is None or not self._loop.teleoperator.needs_keys:
             raise ConfigError("Keys steer only with teleop=keyboard.")
-        self._desk.notice = self._loop.pilot.press(press.key) or self._desk.notice
+        self._desk.notice = self._loop.teleoperator.press(press.key) or self._desk.notice
 
     def _shove(self, _: commands.Shove) -> None:
         if not isinstance(backend := self._loop.backend, Shovable):

@@ -6,17 +6,17 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from robot.console import commands
-from robot.console.desk import Job, Phase
-from robot.console.station import Shelf, Station
-from robot.console.stepper import Plan, Stepper
-from robot.control.episode import Episode
-from robot.control.operator import Signal
-from robot.control.result import EpisodeResult
-from robot.errors import ConfigError, Fault, RecordingFault, StopReason, unknown_name
-from robot.evaluation.results import is_decided
-from robot.spec import ActionKind, names
-from robot.step import Step
+from policyloop.robot.console import commands
+from policyloop.robot.console.desk import Job, Phase
+from policyloop.robot.console.station import Shelf, Station
+from policyloop.robot.console.stepper import Plan, Stepper
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.operator import Signal
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.errors import ConfigError, Fault, RecordingFault, StopReason, unknown_name
+from policyloop.robot.evaluation.results import is_decided
+from policyloop.robot.spec import ActionKind, names
+from policyloop.robot.step import Step
 
 
 class Debug:
@@ -134,7 +134,7 @@ class Debug:
 
     def _preview(self, _: commands.Preview) -> None:
         self._require_held()
-        if self._station.rig.loop.pilot_only:
+        if self._station.rig.loop.teleoperation_only:
             raise ConfigError("With policy=none there is no chunk to preview.")
         self._desk.start("debug", Phase.PLANNING, self._plan)
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from robot.console.controls import Shovable
-from robot.console.station import Rig
-from robot.spec import names
+from policyloop.robot.console.controls import Shovable
+from policyloop.robot.console.station import Rig
+from policyloop.robot.spec import names
 
 
 def describe_robot(rig: Rig) -> dict[str, Any]:
-    loop, pilot = rig.loop, rig.loop.pilot
+    loop, teleoperator = rig.loop, rig.loop.teleoperator
     return {
         "name": loop.backend.spec.name,
         "simulated": loop.backend.simulated,
@@ -17,8 +17,8 @@ def describe_robot(rig: Rig) -> dict[str, Any]:
         "state": names(loop.spec.state),
         "cameras": names(loop.spec.cameras),
         "shoves": isinstance(loop.backend, Shovable),
-        "has_policy": not loop.pilot_only,
-        "teleop": None if pilot is None else "keys" if pilot.needs_keys else "device",
+        "has_policy": not loop.teleoperation_only,
+        "teleop": None if teleoperator is None else "keys" if teleoperator.needs_keys else "device",
     }
 
 

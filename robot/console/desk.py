@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Callable
 from enum import StrEnum
 
-from robot.control.operator import Operator, Question, Signal
-from robot.errors import ConfigError
+from policyloop.robot.control.operator import Operator, Question, Signal
+from policyloop.robot.errors import ConfigError
 
 Job = Callable[[], None]
 
@@ -42,7 +42,7 @@ class Desk(Operator):
         """The view that the last job belongs to."""
         self.notice = ""
         self.steered = False
-        """Whether a pilot drives the arm while the scene is made ready."""
+        """Whether a teleoperator drives the arm while the scene is made ready."""
         self.owner: str | None = None
         """The client that set the arm going."""
         self._heard_s = 0.0

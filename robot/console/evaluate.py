@@ -7,15 +7,15 @@ from typing import Any
 
 import msgspec
 
-from robot.console import commands
-from robot.console.desk import IN_EPISODE, Phase
-from robot.console.station import Shelf, Station
-from robot.control.result import EpisodeResult
-from robot.errors import ConfigError
-from robot.evaluation.runner import Runner
-from robot.evaluation.statistics import wilson_interval
-from robot.evaluation.trial import Trial, Turn
-from robot.step import Step
+from policyloop.robot.console import commands
+from policyloop.robot.console.desk import IN_EPISODE, Phase
+from policyloop.robot.console.station import Shelf, Station
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.runner import Runner
+from policyloop.robot.evaluation.statistics import wilson_interval
+from policyloop.robot.evaluation.trial import Trial, Turn
+from policyloop.robot.step import Step
 
 
 class Solo:
@@ -83,7 +83,7 @@ class Evaluate:
         self._desk.milestone = milestone.number
 
     def _play(self) -> None:
-        self._station.staged, self._desk.steered = False, self._rig.loop.pilot_only
+        self._station.staged, self._desk.steered = False, self._rig.loop.teleoperation_only
         self._update(turns := self._rig.loop.robot.hold_during(self._open))
         if (turn := turns.next_turn()) is not None:
             turns.play(turn)

@@ -6,21 +6,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from robot.console.commands import Configure
-from robot.console.desk import Desk
-from robot.console.telemetry import Telemetry
-from robot.control.loop import ControlLoop
-from robot.evaluation.folder import RunLog
-from robot.evaluation.trial import Trial, TrialSettings
-from robot.kinematics import Arm
-from robot.step import Step
+from policyloop.robot.console.commands import Configure
+from policyloop.robot.console.desk import Desk
+from policyloop.robot.console.telemetry import Telemetry
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.evaluation.folder import RunLog
+from policyloop.robot.evaluation.trial import Trial, TrialSettings
+from policyloop.robot.kinematics import Arm
+from policyloop.robot.step import Step
 
 
 class Rig(Protocol):
     loop: ControlLoop
     """With the settings as they now are."""
     teleop: ControlLoop | None
-    """One beside it, in which the pilot drives throughout."""
+    """One beside it, in which the teleoperator drives throughout."""
     arms: Sequence[Arm]
     """Empty without a model."""
     seed: int

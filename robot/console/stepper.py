@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from robot.backend import Observation
-from robot.console.station import Station
-from robot.control.episode import Episode
-from robot.control.loop import ControlLoop
-from robot.control.result import EpisodeResult
-from robot.control.scheduler import InFlight
-from robot.control.strategies import Order
-from robot.errors import ConfigError
-from robot.spec import ActionKind, Array, names
+from policyloop.robot.backend import Observation
+from policyloop.robot.console.station import Station
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.control.scheduler import InFlight
+from policyloop.robot.control.strategies import RequestOptions
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import ActionKind, Array, names
 
 _SETTLE_S = 0.3
 """An arm that has just played a step is still on its way."""
@@ -85,7 +85,7 @@ class Stepper:
             while not self._station.desk.should_stop():
                 inference.note(space.view(_seen(loop)), space.to_action(safety.held, safety.held), True)
                 if request is None and not safety.is_stale:
-                    inference.send(request := InFlight(Order(), 0, self._count))
+                    inference.send(request := InFlight(RequestOptions(), 0, self._count))
                 if request is not None and inference.poll(request):
                     if (rows := inference.actions(request)) is not None:
                         return rows

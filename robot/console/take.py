@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from robot.control.loop import ControlLoop
-from robot.control.result import EpisodeResult
-from robot.data.columns import REPEATED, RowFormat
-from robot.data.quality import assess
-from robot.evaluation.folder import RunLog
-from robot.step import Step
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.data.columns import REPEATED, RowFormat
+from policyloop.robot.data.quality import assess
+from policyloop.robot.evaluation.folder import RunLog
+from policyloop.robot.step import Step
 
 
 class Take:

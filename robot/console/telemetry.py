@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from robot.console.wire import KEPT_TICKS
-from robot.control.loop import ControlLoop
-from robot.control.timing import Timing
-from robot.kinematics import Arm
-from robot.spec import ActionKind, Array, names
-from robot.step import Step
+from policyloop.robot.console.wire import KEPT_TICKS
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.timing import Timing
+from policyloop.robot.kinematics import Arm
+from policyloop.robot.spec import ActionKind, Array, names
+from policyloop.robot.step import Step
 
 
 class Tick(Struct):

@@ -6,13 +6,23 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from robot.backend import Observation
-from robot.control.mapping import Mapping
-from robot.control.mapping.units import Mapped
-from robot.errors import ConfigError, PolicyFault
-from robot.images import fit
-from robot.policy import Frame
-from robot.spec import OPENING, ActionKind, Array, Camera, Channel, Image, PolicySpec, RobotSpec, names
+from policyloop.robot.backend import Observation
+from policyloop.robot.control.mapping import Mapping
+from policyloop.robot.control.mapping.units import Mapped
+from policyloop.robot.errors import ConfigError, PolicyFault
+from policyloop.robot.images import fit
+from policyloop.robot.policy import Frame
+from policyloop.robot.spec import (
+    OPENING,
+    ActionKind,
+    Array,
+    Camera,
+    Channel,
+    Image,
+    PolicySpec,
+    RobotSpec,
+    names,
+)
 
 _UNITS = {
     "rad": ("rad", 1.0),

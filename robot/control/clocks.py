@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from robot.errors import ConfigError, unknown_name
-from robot.priority import wake_promptly
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.priority import wake_promptly
 
 Meanwhile = Callable[[float], None]
 """Something to do while waiting, for at most this many seconds."""

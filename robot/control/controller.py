@@ -8,30 +8,37 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
-from robot.backend import Observation
-from robot.control.binding import Binding
-from robot.control.clocks import TimeSource
-from robot.control.corrector import ResidualCorrector
-from robot.control.guard import LoopGuard
-from robot.control.inference import Inference
-from robot.control.latency import DelayForecast, Latency, to_ticks
-from robot.control.mapping import Mapping
-from robot.control.monitors import Finding, Monitor, Scene, Verdict
-from robot.control.monitors.after_alarm import AfterAlarm
-from robot.control.motion import MotionSettings
-from robot.control.preflight import blank_observation, require_plausible
-from robot.control.safety import Safety, SafetySettings, make_safety
-from robot.control.scheduler import Scheduler
-from robot.control.spaces import ActionSpace
-from robot.control.strategies import Order, Outlook, Progress, Strategy, Sync, named_strategy
-from robot.control.timeline import Chunk, Row, Timeline
-from robot.control.workspace import Workspace
-from robot.errors import ConfigError, LinkFault
-from robot.link import NoLink, PolicyLink
-from robot.policy import Policy
-from robot.spec import Array, RobotSpec
-from robot.step import Step
-from robot.transport.client import connect
+from policyloop.robot.backend import Observation
+from policyloop.robot.control.binding import Binding
+from policyloop.robot.control.clocks import TimeSource
+from policyloop.robot.control.corrector import ResidualCorrector
+from policyloop.robot.control.guard import LoopGuard
+from policyloop.robot.control.inference import Inference
+from policyloop.robot.control.latency import DelayForecast, Latency, to_ticks
+from policyloop.robot.control.mapping import Mapping
+from policyloop.robot.control.monitors import Finding, Monitor, Scene, Verdict
+from policyloop.robot.control.monitors.after_alarm import AfterAlarm
+from policyloop.robot.control.motion import MotionSettings
+from policyloop.robot.control.preflight import blank_observation, require_plausible
+from policyloop.robot.control.safety import Safety, SafetySettings, make_safety
+from policyloop.robot.control.scheduler import Scheduler
+from policyloop.robot.control.spaces import ActionSpace
+from policyloop.robot.control.strategies import (
+    RequestOptions,
+    SchedulerState,
+    Strategy,
+    StrategyContext,
+    Sync,
+    named_strategy,
+)
+from policyloop.robot.control.timeline import Chunk, Row, Timeline
+from policyloop.robot.control.workspace import Workspace
+from policyloop.robot.errors import ConfigError, LinkFault
+from policyloop.robot.link import NoLink, PolicyLink
+from policyloop.robot.policy import Policy
+from policyloop.robot.spec import Array, RobotSpec
+from policyloop.robot.step import Step
+from policyloop.robot.transport.client import connect
 
 log = logging.getLogger(__name__)
 _NO_FINDING = Finding()
@@ -379,7 +386,7 @@ class Controller:
             self.strategy, self.horizon = strategy, horizon or 1
             return
         cautions = self.monitor is not None and self.monitor.cautions
-        context = Outlook(policy, self.expected_delay, horizon, self.corrector is not None, cautions)
+        context = StrategyContext(policy, self.expected_delay, horizon, self.corrector is not None, cautions)
         self.strategy, self.horizon = strategy.prepare(context)
         for warning in self.strategy.doubts(context):
             log.warning(warning)
@@ -395,7 +402,7 @@ class Controller:
         observation, held = space.view(sensed), self._safety.resting_at(sensed)
         inference.restart(0, self.instruction)
         inference.note(observation, space.to_action(held, held), True)
-        request = inference.request(Order())
+        request = inference.request(RequestOptions())
         actions = inference.binding.to_robot(np.asarray(link.warm_up(request).chunk), observation.state)
         if link.spec.rows_vary:
             self.policy_spec = inference.usable(replace(link.spec, chunk_rows=len(actions)))
@@ -426,7 +433,7 @@ class Controller:
                 part.reset()
         timeline, joints = Timeline(len(self.spec.action)), np.zeros(len(self.spec.state))
         forecast = DelayForecast(self.expected_delay)
-        state = Progress(self.spec, self.policy_spec, timeline, forecast, self.horizon, joints)
+        state = SchedulerState(self.spec, self.policy_spec, timeline, forecast, self.horizon, joints)
         self._after_alarm = AfterAlarm(strategy, self.horizon, self.inference.binding)
         rate_hz = self.spec.rate_hz if self._safety.simulated else self._clock.rate_hz
         self.scheduler = Scheduler(self._after_alarm, state, self._safety.settings.outage_after_s * rate_hz)
@@ -436,5 +443,5 @@ class Controller:
 
 
 class _OpenLoop(Strategy):
-    def ask(self, progress: Progress) -> None:
+    def ask(self, progress: SchedulerState) -> None:
         return None

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
-from robot.backend import Observation
-from robot.control.binding import Binding
-from robot.control.onnx_graph import OnnxGraph
-from robot.errors import ConfigError
-from robot.files import read_versioned_json
-from robot.spec import Array, PolicySpec, RobotSpec
+from policyloop.robot.backend import Observation
+from policyloop.robot.control.binding import Binding
+from policyloop.robot.control.onnx_graph import OnnxGraph
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import read_versioned_json
+from policyloop.robot.spec import Array, PolicySpec, RobotSpec
 
 CARD = "corrector.json"
 ENCODER = "corrector_encoder.onnx"

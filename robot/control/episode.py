@@ -9,14 +9,14 @@ Backend.observe -> Monitor -> Scheduler <-> policy server
 
 from collections.abc import Callable
 
-from robot.backend import Observation
-from robot.control.loop import ControlLoop
-from robot.control.operator_input import OperatorInput
-from robot.control.result import EpisodeResult, Tally
-from robot.control.timing import Timing
-from robot.errors import ConfigError, Fault, RecordingFault, StopReason
-from robot.spec import Array
-from robot.step import Step
+from policyloop.robot.backend import Observation
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.operator_input import OperatorInput
+from policyloop.robot.control.result import EpisodeResult, Tally
+from policyloop.robot.control.timing import Timing
+from policyloop.robot.errors import ConfigError, Fault, RecordingFault, StopReason
+from policyloop.robot.spec import Array
+from policyloop.robot.step import Step
 
 
 class Episode:
@@ -44,7 +44,7 @@ class Episode:
         self._loop, self._robot, self._controller = loop, loop.robot, loop.controller
         self._on_step, self._attended = on_step, attended
         self._actions = actions
-        self._operator = OperatorInput(loop, should_stop, loop.pilot if actions is None else None)
+        self._operator = OperatorInput(loop, should_stop, loop.teleoperator if actions is None else None)
         self._tally = Tally(self.result, loop.spec)
         self._last_step: Step | None = None
 

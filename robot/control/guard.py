@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from robot.backend import Observation
-from robot.control.motion import MotionSettings, find_lag
-from robot.control.safety import EXIT_TOLERANCE, Safety
-from robot.errors import BackendFault, ConfigError
-from robot.spec import ActionKind, Array
-from robot.step import Step
+from policyloop.robot.backend import Observation
+from policyloop.robot.control.motion import MotionSettings, find_lag
+from policyloop.robot.control.safety import EXIT_TOLERANCE, Safety
+from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.spec import ActionKind, Array
+from policyloop.robot.step import Step
 
 log = logging.getLogger(__name__)
 

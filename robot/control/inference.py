@@ -11,17 +11,17 @@ from collections import deque
 import numpy as np
 from msgspec.structs import replace
 
-from robot.backend import Observation
-from robot.control.binding import Binding
-from robot.control.clocks import Clock
-from robot.control.latency import Latency, to_ticks
-from robot.control.scheduler import InFlight
-from robot.control.strategies import Order
-from robot.control.timing import Timing
-from robot.errors import ConfigError
-from robot.link import PolicyLink, Reply
-from robot.policy import Request
-from robot.spec import Array, PolicySpec
+from policyloop.robot.backend import Observation
+from policyloop.robot.control.binding import Binding
+from policyloop.robot.control.clocks import Clock
+from policyloop.robot.control.latency import Latency, to_ticks
+from policyloop.robot.control.scheduler import InFlight
+from policyloop.robot.control.strategies import RequestOptions
+from policyloop.robot.control.timing import Timing
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.link import PolicyLink, Reply
+from policyloop.robot.policy import Request
+from policyloop.robot.spec import Array, PolicySpec
 
 _LATENCY_STREAM = 0x1A7  # Keeps these draws apart from everything else that uses the episode's seed.
 _WAIT_SLICE_S = 0.2
@@ -59,7 +59,7 @@ class Inference:
         self._history.append(observation)
         self._tick += 1
 
-    def request(self, options: Order) -> Request:
+    def request(self, options: RequestOptions) -> Request:
         binding, anchor, first = self.binding, self._anchor(options), self._tick + 1 - len(self._history)
         # Before there is enough history, the first observation stands in.
         ticks = [max(first, self._tick - options.image_age + offset) for offset in self.link.spec.history]
@@ -134,7 +134,7 @@ class Inference:
             methods=methods if has_room else (),
         )
 
-    def _anchor(self, options: Order) -> Array:
+    def _anchor(self, options: RequestOptions) -> Array:
         return self._history[-1].state if options.state is None else options.state
 
     def _await_reply(self, request: Request) -> Reply:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 _NUMBER = r"\s*(\d+(?:\.\d+)?)\s*"
 

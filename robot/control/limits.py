@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robot.control.workspace import Fence, Workspace
-from robot.errors import ConfigError, PolicyFault
-from robot.spec import ActionKind, Array, Channel, RobotSpec, names
+from policyloop.robot.control.workspace import Fence, Workspace
+from policyloop.robot.errors import ConfigError, PolicyFault
+from policyloop.robot.spec import ActionKind, Array, Channel, RobotSpec, names
 
 _UNLIMITED = 1e12  # Finite, so that the braking formula needs no special case.
 _ROUNDING = 1e-9

@@ -3,21 +3,21 @@
 from pathlib import Path
 from typing import Any, Self
 
-from robot.backend import Backend
-from robot.control.clocks import TimeSource
-from robot.control.controller import Controller
-from robot.control.motion import MotionSettings
-from robot.control.operator import Operator
-from robot.control.pilot import Pilot
-from robot.control.preflight import require_fresh, survey
-from robot.control.robot_controller import RobotController
-from robot.control.safety import SafetySettings, make_safety
-from robot.control.stop import StopInput
-from robot.control.workspace import Workspace
-from robot.errors import ConfigError
-from robot.link import PolicyLink
-from robot.policy import Policy
-from robot.spec import require_positive
+from policyloop.robot.backend import Backend
+from policyloop.robot.control.clocks import TimeSource
+from policyloop.robot.control.controller import Controller
+from policyloop.robot.control.motion import MotionSettings
+from policyloop.robot.control.operator import Operator
+from policyloop.robot.control.preflight import require_fresh, survey
+from policyloop.robot.control.robot_controller import RobotController
+from policyloop.robot.control.safety import SafetySettings, make_safety
+from policyloop.robot.control.stop import StopInput
+from policyloop.robot.control.teleoperator import Teleoperator
+from policyloop.robot.control.workspace import Workspace
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.link import PolicyLink
+from policyloop.robot.policy import Policy
+from policyloop.robot.spec import require_positive
 
 
 def take_robot(
@@ -50,21 +50,26 @@ class ControlLoop:
         robot: RobotController,
         policy: Policy | PolicyLink | str | None,
         *,
-        pilot: Pilot | None = None,
+        teleoperator: Teleoperator | None = None,
         instruction: str | None = None,
         max_ticks: int | None = None,
         **options: Any,
     ) -> None:
-        self.robot, self.backend, self.clock, self.pilot = robot, robot.backend, robot.clock, pilot
-        self.pilot_only = policy is None
+        self.robot, self.backend, self.clock, self.teleoperator = (
+            robot,
+            robot.backend,
+            robot.clock,
+            teleoperator,
+        )
+        self.teleoperation_only = policy is None
         self.operator = Operator()
         self.instruction = self.backend.instruction if instruction is None else instruction
         self.max_ticks = self.backend.max_ticks if max_ticks is None else max_ticks
         if self.max_ticks is not None:
             require_positive("max_ticks", self.max_ticks)
-        if pilot is not None:
-            pilot.attach(self.backend.spec)
-        elif self.pilot_only:
+        if teleoperator is not None:
+            teleoperator.attach(self.backend.spec)
+        elif self.teleoperation_only:
             raise ConfigError("With policy=none something else must drive, such as teleop=keyboard.")
         self.controller = Controller(
             self.backend.spec,
@@ -89,7 +94,7 @@ class ControlLoop:
             self.robot.finish(error)
 
     def _warm_up(self) -> None:
-        if not self.pilot_only:
+        if not self.teleoperation_only:
             self.robot.adopt_start(self.controller.inference.binding.start_pose())
             if self.backend.simulated:
                 self.backend.reset(0)

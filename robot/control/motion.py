@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from robot.errors import ConfigError, unknown_name
-from robot.spec import ActionKind, Array, RobotSpec, names, require_positive
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spec import ActionKind, Array, RobotSpec, names, require_positive
 
 _EXITS = ("hold", "park")
 _FASTEST_HZ = 1000

@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from robot.errors import ConfigError
-from robot.spec import Array
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Array
 
 _EXTERNAL_WEIGHTS = re.compile(rb"[\x08\x00]location")
 """The key that names such a file, after the last byte of its length, which protobuf lets one pad."""

@@ -8,7 +8,7 @@ class Signal(StrEnum):
     PAUSE = "pause"
     """Hold the arm, or carry on if it is paused."""
     TAKE_OVER = "take over"
-    """Hand the arm to the pilot, or back to the policy."""
+    """Hand the arm to the teleoperator, or back to the policy."""
     SUCCESS = "success"
     FAILURE = "failure"
     REDO = "redo"

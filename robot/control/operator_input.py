@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Callable
 
-from robot.backend import Observation
-from robot.control.loop import ControlLoop
-from robot.control.operator import Question, Signal
-from robot.control.pilot import Pilot
-from robot.errors import StopReason
-from robot.spec import Array
-from robot.step import Step
+from policyloop.robot.backend import Observation
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.operator import Question, Signal
+from policyloop.robot.control.teleoperator import Teleoperator
+from policyloop.robot.errors import StopReason
+from policyloop.robot.spec import Array
+from policyloop.robot.step import Step
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +29,17 @@ _ANSWERS = {
 class OperatorInput:
     """Serves one episode."""
 
-    def __init__(self, loop: ControlLoop, should_stop: Callable[[], bool], pilot: Pilot | None) -> None:
+    def __init__(
+        self, loop: ControlLoop, should_stop: Callable[[], bool], teleoperator: Teleoperator | None
+    ) -> None:
         self.pauses = 0
         self._loop, self._robot, self._safety = loop, loop.robot, loop.robot.safety
-        self._should_stop, self._pilot, self._is_only_teleoperated = should_stop, pilot, loop.pilot_only
-        self._is_teleoperated, self._is_stopping = loop.pilot_only, False
+        self._should_stop, self._teleoperator, self._is_only_teleoperated = (
+            should_stop,
+            teleoperator,
+            loop.teleoperation_only,
+        )
+        self._is_teleoperated, self._is_stopping = loop.teleoperation_only, False
 
     def begin(self, seed: int, attended: bool, in_place: bool) -> bool:
         """Get the arm and the scene ready. Returns False if the run was stopped meanwhile."""
@@ -65,16 +71,16 @@ class OperatorInput:
 
     def takeover(self, observation: Observation) -> Array | None:
         """The teleoperator's command for this tick, if it has the arm."""
-        if self._pilot is None or not self._is_teleoperated:
+        if self._teleoperator is None or not self._is_teleoperated:
             return None
-        return self._safety.held if self._safety.is_stale else self._pilot.steer(observation)
+        return self._safety.held if self._safety.is_stale else self._teleoperator.steer(observation)
 
     def show(self, step: Step) -> None:
         """Let a teleoperator that decides for itself take the arm, or hand it back."""
-        pilot = self._pilot
-        if pilot is None or self._is_only_teleoperated:
+        teleoperator = self._teleoperator
+        if teleoperator is None or self._is_only_teleoperated:
             return
-        if pilot.wants_arm(step, self._is_teleoperated) != self._is_teleoperated:
+        if teleoperator.wants_arm(step, self._is_teleoperated) != self._is_teleoperated:
             self._swap()
 
     def judge(self, reason: StopReason) -> StopReason:
@@ -93,7 +99,7 @@ class OperatorInput:
     def _pause(self) -> Signal:
         self._loop.controller.pause()
         self.pauses += 1
-        can_swap = self._pilot is not None and not self._is_only_teleoperated
+        can_swap = self._teleoperator is not None and not self._is_only_teleoperated
         signal = self._await(Question.PAUSED, set(Signal) if can_swap else set(Signal) - {Signal.TAKE_OVER})
         if signal not in _ENDINGS:
             if self._is_teleoperated:
@@ -116,8 +122,10 @@ class OperatorInput:
         """Hold the arm until the operator answers. Any answer but a stop is a go-ahead."""
         safety = self._safety
         # A demonstrator needs the arm to tidy the scene, and to bring it to where the episode starts.
-        pilot = self._pilot if self._is_only_teleoperated and question is Question.READY else None
-        if pilot is None:
+        teleoperator = (
+            self._teleoperator if self._is_only_teleoperated and question is Question.READY else None
+        )
+        if teleoperator is None:
             self._robot.hold_position()
         outages = self._ask(question)
         while (signal := self._poll()) is not Signal.STOP:
@@ -127,12 +135,12 @@ class OperatorInput:
                 outages = self._ask(question)
             elif signal in (answers or _ANSWERS[question]):
                 safety.go_ahead()
-                if pilot is not None:
+                if teleoperator is not None:
                     self._hand_over()
                 break
             elif signal is Signal.TAKE_OVER:
                 self._can_swap()
-            self._pass_tick(pilot)
+            self._pass_tick(teleoperator)
         assert signal is not None
         return signal
 
@@ -144,18 +152,18 @@ class OperatorInput:
         self._loop.operator.ask(question)
         return self._safety.outages
 
-    def _pass_tick(self, pilot: Pilot | None) -> None:
+    def _pass_tick(self, teleoperator: Teleoperator | None) -> None:
         robot, safety = self._robot, self._safety
-        if pilot is None:
+        if teleoperator is None:
             robot.idle()
         else:
             observation = robot.observe()
-            robot.act(safety.stall() if safety.is_stale else safety.limit(pilot.steer(observation)))
+            robot.act(safety.stall() if safety.is_stale else safety.limit(teleoperator.steer(observation)))
 
     def _can_swap(self) -> bool:
-        if self._pilot is None:
+        if self._teleoperator is None:
             log.warning("There is nothing to take over with. Start with teleop=keyboard, or a leader arm.")
-        return self._pilot is not None and not self._is_only_teleoperated
+        return self._teleoperator is not None and not self._is_only_teleoperated
 
     def _swap(self) -> None:
         self._is_teleoperated = not self._is_teleoperated
@@ -163,8 +171,8 @@ class OperatorInput:
             self._hand_over()
 
     def _hand_over(self) -> None:
-        assert self._pilot is not None
-        self._pilot.take(self._safety.held)
+        assert self._teleoperator is not None
+        self._teleoperator.take(self._safety.held)
 
     def _stop_asked(self) -> bool:
         """During a slow move, pause stops the run too: the arm must not go on when told to wait."""

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robot.backend import Backend, Observation
-from robot.control.clocks import TimeSource
-from robot.control.safety import SafetySettings
-from robot.errors import ConfigError
-from robot.spec import Array, Channel, RobotSpec, names
+from policyloop.robot.backend import Backend, Observation
+from policyloop.robot.control.clocks import TimeSource
+from policyloop.robot.control.safety import SafetySettings
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Array, Channel, RobotSpec, names
 
 _HINT = (
     "Its units, zero or joint order probably differ from the robot's. Declare them, such as with "

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from robot.control.timing import Timing
-from robot.errors import StopReason
-from robot.spec import RobotSpec
-from robot.step import LARGEST, Step
+from policyloop.robot.control.timing import Timing
+from policyloop.robot.errors import StopReason
+from policyloop.robot.spec import RobotSpec
+from policyloop.robot.step import LARGEST, Step
 
 if TYPE_CHECKING:
     _Jerk = float
@@ -67,7 +67,7 @@ class EpisodeResult(Struct, kw_only=True):
 
     @property
     def taken_over(self) -> bool:
-        """Whether a pilot took the arm from a policy. Plain teleoperation is no takeover."""
+        """Whether a teleoperator took the arm from a policy. Plain teleoperation is no takeover."""
         return self.intervention_ticks > 0 and self.policy_calls > 0
 
     @property

@@ -12,12 +12,12 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from robot.backend import Backend, Observation
-from robot.control.clocks import Meanwhile
-from robot.control.motion import MotionSettings, check_pose, find_lag, fit_start
-from robot.control.safety import EXIT_TOLERANCE, SETTLE_S, Safety
-from robot.errors import BackendFault, ConfigError, Stopped
-from robot.spec import Array, names
+from policyloop.robot.backend import Backend, Observation
+from policyloop.robot.control.clocks import Meanwhile
+from policyloop.robot.control.motion import MotionSettings, check_pose, find_lag, fit_start
+from policyloop.robot.control.safety import EXIT_TOLERANCE, SETTLE_S, Safety
+from policyloop.robot.errors import BackendFault, ConfigError, Stopped
+from policyloop.robot.spec import Array, names
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import numpy as np
 
-from robot.backend import Observation
-from robot.control.clocks import Clock, TimeSource, make_clock
-from robot.control.limits import Limiter, require_limits
-from robot.control.motion import MotionSettings
-from robot.control.stop import DEFAULT_FILE, StopInput
-from robot.control.workspace import Workspace
-from robot.errors import BackendFault, Fault
-from robot.spec import Array, RobotSpec, require_positive
+from policyloop.robot.backend import Observation
+from policyloop.robot.control.clocks import Clock, TimeSource, make_clock
+from policyloop.robot.control.limits import Limiter, require_limits
+from policyloop.robot.control.motion import MotionSettings
+from policyloop.robot.control.stop import DEFAULT_FILE, StopInput
+from policyloop.robot.control.workspace import Workspace
+from policyloop.robot.errors import BackendFault, Fault
+from policyloop.robot.spec import Array, RobotSpec, require_positive
 
 SETTLE_S = 0.3
 """How long an arm may take to catch up with its last command."""

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from robot.control.monitors import Finding, Verdict
-from robot.control.strategies import Order, Progress, Strategy
-from robot.control.strategies.fade import cross_fade
-from robot.control.timeline import Chunk, Row
-from robot.link import Reply
-from robot.spec import Array
+from policyloop.robot.control.monitors import Finding, Verdict
+from policyloop.robot.control.strategies import RequestOptions, SchedulerState, Strategy
+from policyloop.robot.control.strategies.fade import cross_fade
+from policyloop.robot.control.timeline import Chunk, Row
+from policyloop.robot.link import Reply
+from policyloop.robot.spec import Array
 
 _NO_REQUEST = -1
 
@@ -16,7 +16,7 @@ _NO_REQUEST = -1
 class InFlight:
     """The request that the policy is working on. `Inference` fills in the fields that have a default."""
 
-    options: Order
+    options: RequestOptions
     tick: int
     number: int
     """Which of the episode's requests it is, counted from 0."""
@@ -39,7 +39,7 @@ class Scheduler:
     A reply that is more than `outage_ticks` overdue is not executed, since its scene may be gone.
     """
 
-    def __init__(self, strategy: Strategy, state: Progress, outage_ticks: float) -> None:
+    def __init__(self, strategy: Strategy, state: SchedulerState, outage_ticks: float) -> None:
         self.state, self.timeline = state, state.timeline
         self.in_flight: InFlight | None = None
         self.calls = self.late_replies = 0

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Protocol
 
-from robot.errors import ConfigError, Stopped
+from policyloop.robot.errors import ConfigError, Stopped
 
 DEFAULT_FILE = Path("~/.cache/policyloop/STOP")
 

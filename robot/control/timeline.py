@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robot.spec import Array
+from policyloop.robot.spec import Array
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import asdict, astuple
 
-from robot.link import Reply
+from policyloop.robot.link import Reply
 
 
 class Timing(Struct, frozen=True):

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from robot.errors import ConfigError
-from robot.kinematics import ORIENTATION_WEIGHT, Arm, ArmModels, require_every_joint
-from robot.spec import ActionKind, Array, RobotSpec
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.kinematics import ORIENTATION_WEIGHT, Arm, ArmModels, require_every_joint
+from policyloop.robot.spec import ActionKind, Array, RobotSpec
 
 _KEY = "workspace.kinematics"
 MARGIN_M = 0.001

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from robot.data import contents, layout, tables, video
-from robot.data.audit_stats import Findings, compare_stats
-from robot.data.census import Census, histogram_of, numeric
-from robot.data.columns import DONE
-from robot.data.foreign import camera_keys
-from robot.data.reader import Dataset
-from robot.errors import ConfigError
-from robot.files import read_json
-from robot.spec import Array, Camera, Image
+from policyloop.robot.data import contents, layout, tables, video
+from policyloop.robot.data.audit_stats import Findings, compare_stats
+from policyloop.robot.data.census import Census, histogram_of, numeric
+from policyloop.robot.data.columns import DONE
+from policyloop.robot.data.foreign import camera_keys
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import read_json
+from policyloop.robot.spec import Array, Camera, Image
 
 TOLERANCE_S = 1e-4
 """How far from its timestamp LeRobot looks for a frame."""

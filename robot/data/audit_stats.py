@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from robot.data.census import Census
-from robot.data.stats import QUANTILES, Stats
-from robot.spec import Array
+from policyloop.robot.data.census import Census
+from policyloop.robot.data.stats import QUANTILES, Stats
+from policyloop.robot.spec import Array
 
 RANK_TOLERANCE = 0.06
 """A recording that was never closed has quantiles from a sample. This is five of its standard errors."""

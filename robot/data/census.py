@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from robot.data import stats
-from robot.spec import Array, Image
-from robot.step import LARGEST
+from policyloop.robot.data import stats
+from policyloop.robot.spec import Array, Image
+from policyloop.robot.step import LARGEST
 
 
 class Census:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robot.backend import Observation
-from robot.spec import ActionKind, RobotSpec
-from robot.step import LARGEST, Step
+from policyloop.robot.backend import Observation
+from policyloop.robot.spec import ActionKind, RobotSpec
+from policyloop.robot.step import LARGEST, Step
 
 STATE = "observation.state"
 ACTION = "action"

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from robot.data import layout, tables
-from robot.errors import ConfigError
-from robot.files import read_text, write_atomically
+from policyloop.robot.data import layout, tables
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import read_text, write_atomically
 
 Record = dict[str, Any]
 

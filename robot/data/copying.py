@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from robot.data import contents, formats, growing, layout, stats, tables
-from robot.data.census import Census, histogram_of, numeric
-from robot.data.contents import Record
-from robot.data.cutting import cut
-from robot.data.draft import drafting
-from robot.data.fit import common_spec
-from robot.data.foreign import camera_keys
-from robot.data.reader import Dataset
-from robot.errors import ConfigError
-from robot.spec import Array, RobotSpec
+from policyloop.robot.data import contents, formats, growing, layout, stats, tables
+from policyloop.robot.data.census import Census, histogram_of, numeric
+from policyloop.robot.data.contents import Record
+from policyloop.robot.data.cutting import cut
+from policyloop.robot.data.draft import drafting
+from policyloop.robot.data.fit import common_spec
+from policyloop.robot.data.foreign import camera_keys
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Array, RobotSpec
 
 _PLACE_KEYS = ("data/", "videos/", "meta/", "dataset_from_index", "dataset_to_index", layout.HISTOGRAM_PREFIX)
 """What an episode's row says of the files that it lay in, and a copy must say anew."""

@@ -12,9 +12,9 @@ import av
 from av.container import InputContainer
 from av.video.frame import PictureType
 
-from robot.data import tables
-from robot.data.video import KEYFRAME_EVERY, SMALL_CRF, Clip, opened, raw_frames
-from robot.files import draft_of, make_folder, publish
+from policyloop.robot.data import tables
+from policyloop.robot.data.video import KEYFRAME_EVERY, SMALL_CRF, Clip, opened, raw_frames
+from policyloop.robot.files import draft_of, make_folder, publish
 
 logger = logging.getLogger(__name__)
 

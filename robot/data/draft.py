@@ -8,8 +8,8 @@ from pathlib import Path
 
 from av import FFmpegError
 
-from robot.errors import ConfigError, RecordingFault
-from robot.files import DRAFT_SUFFIX, make_folder
+from policyloop.robot.errors import ConfigError, RecordingFault
+from policyloop.robot.files import DRAFT_SUFFIX, make_folder
 
 
 @contextmanager

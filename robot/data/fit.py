@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from robot.data.columns import ACTION, COMMAND, STATE
-from robot.data.reader import Dataset
-from robot.errors import ConfigError
-from robot.spec import Channel, RobotSpec, names
+from policyloop.robot.data.columns import ACTION, COMMAND, STATE
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Channel, RobotSpec, names
 
 _CHANNEL_KINDS = ("state", "action", "command")
 _MOST_NAMED = 6

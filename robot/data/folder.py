@@ -10,11 +10,11 @@ from typing import Any, TypeGuard
 
 import msgspec
 
-from robot.data import layout
-from robot.data.growing import remove_parts
-from robot.errors import ConfigError
-from robot.files import DRAFT_SUFFIX, draft_of, make_folder
-from robot.spec import RobotSpec
+from policyloop.robot.data import layout
+from policyloop.robot.data.growing import remove_parts
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import DRAFT_SUFFIX, draft_of, make_folder
+from policyloop.robot.spec import RobotSpec
 
 LOCK_WAIT_S = 10.0
 """The writer of a run that was just killed may still be finishing its last commit."""

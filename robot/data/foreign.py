@@ -6,10 +6,10 @@ import re
 
 from msgspec.structs import replace
 
-from robot.data.columns import ACTION, STATE
-from robot.data.layout import CAMERA_PREFIX, INFO, Feature, Info
-from robot.errors import ConfigError
-from robot.spec import Camera, Channel, RobotSpec
+from policyloop.robot.data.columns import ACTION, STATE
+from policyloop.robot.data.layout import CAMERA_PREFIX, INFO, Feature, Info
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Camera, Channel, RobotSpec
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from robot.data import contents, layout, tables
-from robot.data.contents import Record
-from robot.data.modality import modality
-from robot.data.stats import Stats
-from robot.spec import Array, RobotSpec
+from policyloop.robot.data import contents, layout, tables
+from policyloop.robot.data.contents import Record
+from policyloop.robot.data.modality import modality
+from policyloop.robot.data.stats import Stats
+from policyloop.robot.spec import Array, RobotSpec
 
 
 class Entry(NamedTuple):

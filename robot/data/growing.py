@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from robot.data import tables
-from robot.data.columns import DONE
-from robot.data.cutting import cut
-from robot.data.video import Clip, Encoder
-from robot.files import write_atomically
-from robot.spec import Camera, Image
+from policyloop.robot.data import tables
+from policyloop.robot.data.columns import DONE
+from policyloop.robot.data.cutting import cut
+from policyloop.robot.data.video import Clip, Encoder
+from policyloop.robot.files import write_atomically
+from policyloop.robot.spec import Camera, Image
 
 _BOX_HEADER = struct.Struct(">I4s")
 _PADDING_TO_THE_END = _BOX_HEADER.pack(0, b"free")

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from robot.errors import ConfigError
-from robot.files import read_json, write_atomically
-from robot.spec import RobotSpec
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import read_json, write_atomically
+from policyloop.robot.spec import RobotSpec
 
 LEROBOT_VERSION, V21 = "v3.0", "v2.1"
 FORMAT = 2

@@ -6,7 +6,7 @@ over a socket pair, whose end also tells either side that the other has died.
 
 from msgspec import Struct
 
-from robot.spec import RobotSpec
+from policyloop.robot.spec import RobotSpec
 
 VERSION = 2
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from robot.data.foreign import camera_keys
-from robot.data.layout import Info
-from robot.spec import Channel, RobotSpec
+from policyloop.robot.data.foreign import camera_keys
+from policyloop.robot.data.layout import Info
+from policyloop.robot.spec import Channel, RobotSpec
 
 
 def modality(spec: RobotSpec, info: Info) -> dict[str, Any]:

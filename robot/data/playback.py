@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from robot.backend import Backend, Observation
-from robot.data.columns import ACTION, STATE
-from robot.data.foreign import with_units
-from robot.data.reader import Dataset
-from robot.errors import ConfigError
-from robot.spec import Array, names
+from policyloop.robot.backend import Backend, Observation
+from policyloop.robot.data.columns import ACTION, STATE
+from policyloop.robot.data.foreign import with_units
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Array, names
 
 
 class DatasetBackend(Backend):

@@ -16,9 +16,9 @@ from typing import Any
 import msgspec
 import zmq
 
-from robot.data import messages
-from robot.errors import ConfigError, RecordingFault
-from robot.spec import Image
+from policyloop.robot.data import messages
+from policyloop.robot.errors import ConfigError, RecordingFault
+from policyloop.robot.spec import Image
 
 PATIENCE_S = 300.0
 """A writer that shows no progress for this long is taken to hang."""
@@ -45,7 +45,7 @@ class WriterProcess:
         self._line, theirs = socket.socketpair()
         with theirs:
             self.child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "robot.data.worker", root, self._meeting_place],
+                [sys.executable, "-P", "-m", "policyloop.robot.data.worker", root, self._meeting_place],
                 stdin=theirs.fileno(),
                 env=os.environ | _ONE_THREAD,
                 start_new_session=True,  # Ctrl-C is for the loop, which still has an episode to commit.

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from robot.data.columns import REPEATED, STATE
-from robot.spec import Array
+from policyloop.robot.data.columns import REPEATED, STATE
+from policyloop.robot.spec import Array
 
 FLAGS = ("stale", "repeated", "skew", "overruns", "stalls", "clipping", "short")
 

@@ -9,11 +9,11 @@ import cv2
 import msgspec
 import numpy as np
 
-from robot.data import contents, growing, layout, tables, video
-from robot.data.columns import ACTION, STATE
-from robot.data.foreign import camera_keys, spec_from_info
-from robot.errors import ConfigError, unknown_name
-from robot.spec import Array, Image, RobotSpec
+from policyloop.robot.data import contents, growing, layout, tables, video
+from policyloop.robot.data.columns import ACTION, STATE
+from policyloop.robot.data.foreign import camera_keys, spec_from_info
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spec import Array, Image, RobotSpec
 
 
 @dataclass(frozen=True, slots=True)

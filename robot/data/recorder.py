@@ -11,12 +11,12 @@ from typing import Any, NoReturn, Self
 import msgspec
 import numpy as np
 
-from robot.data import messages
-from robot.data.columns import RowFormat
-from robot.data.process import WriterProcess
-from robot.errors import ConfigError, RecordingFault
-from robot.spec import Camera, Image, RobotSpec
-from robot.step import Step
+from policyloop.robot.data import messages
+from policyloop.robot.data.columns import RowFormat
+from policyloop.robot.data.process import WriterProcess
+from policyloop.robot.errors import ConfigError, RecordingFault
+from policyloop.robot.spec import Camera, Image, RobotSpec
+from policyloop.robot.step import Step
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from robot.data.quality import FLAGS, Quality, assess
-from robot.data.reader import Dataset
-from robot.errors import ConfigError, StopReason, unknown_name
+from policyloop.robot.data.quality import FLAGS, Quality, assess
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.errors import ConfigError, StopReason, unknown_name
 
 Terms = int | str | list[int | str] | None
 ANY = "any"

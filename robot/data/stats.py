@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from robot.spec import Array, Image
-from robot.step import LARGEST
+from policyloop.robot.spec import Array, Image
+from policyloop.robot.step import LARGEST
 
 QUANTILES = {"q01": 0.01, "q10": 0.10, "q50": 0.50, "q90": 0.90, "q99": 0.99}
 NAMES = ("min", "max", "mean", "std", *QUANTILES)

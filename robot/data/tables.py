@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 from av import FFmpegError
 from msgspec import DecodeError
 
-from robot.errors import ConfigError
-from robot.files import write_atomically
-from robot.spec import Array
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import write_atomically
+from policyloop.robot.spec import Array
 
 # LeRobot takes a task's text from the pandas index. Without this it silently gets the task's number.
 _TASKS_AS_PANDAS = {

@@ -6,14 +6,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from robot.data.columns import RowFormat
-from robot.data.folder import claim
-from robot.data.recorder import recordable_image
-from robot.data.video import Encoded, Encoder
-from robot.data.writer import Writer
-from robot.errors import RecordingFault
-from robot.spec import RobotSpec
-from robot.step import Step
+from policyloop.robot.data.columns import RowFormat
+from policyloop.robot.data.folder import claim
+from policyloop.robot.data.recorder import recordable_image
+from policyloop.robot.data.video import Encoded, Encoder
+from policyloop.robot.data.writer import Writer
+from policyloop.robot.errors import RecordingFault
+from policyloop.robot.spec import RobotSpec
+from policyloop.robot.step import Step
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
-from robot.data.stats import count_pixels, no_pixels
-from robot.files import draft_of, make_folder, publish, write_atomically
-from robot.spec import Array, Camera, Image
+from policyloop.robot.data.stats import count_pixels, no_pixels
+from policyloop.robot.files import draft_of, make_folder, publish, write_atomically
+from policyloop.robot.spec import Array, Camera, Image
 
 SMALL_PIXELS = 256 * 256
 """Frames up to this size go to a policy as they are, so that every pixel counts."""

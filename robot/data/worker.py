@@ -1,4 +1,4 @@
-"""The writer: `python -m robot.data.worker ROOT MEETING_PLACE`. Its input is a socket to the recorder."""
+"""The writer: `python -m policyloop.robot.data.worker ROOT MEETING_PLACE`. Its input is a socket to the recorder."""
 
 import math
 import os
@@ -14,11 +14,11 @@ import msgspec
 import numpy as np
 import zmq
 
-from robot.data import messages
-from robot.data.folder import claim
-from robot.data.writer import Writer
-from robot.errors import ConfigError
-from robot.priority import give_way
+from policyloop.robot.data import messages
+from policyloop.robot.data.folder import claim
+from policyloop.robot.data.writer import Writer
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.priority import give_way
 
 NICENESS = 5
 """A third of the loop's share of a busy core: it gives way to ticks, and is not starved by other programs."""

@@ -16,15 +16,15 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from robot.data import growing, layout, stats, tables
-from robot.data.columns import ACTION, DONE, REPEATED, STATE, RowFormat
-from robot.data.cutting import cut
-from robot.data.folder import remove_leftovers
-from robot.data.growing import GrowingVideo
-from robot.data.video import Clip, Encoded, EncodedDraft, VideoDraft, video_info
-from robot.errors import ConfigError
-from robot.files import draft_of
-from robot.spec import Array, Image, RobotSpec
+from policyloop.robot.data import growing, layout, stats, tables
+from policyloop.robot.data.columns import ACTION, DONE, REPEATED, STATE, RowFormat
+from policyloop.robot.data.cutting import cut
+from policyloop.robot.data.folder import remove_leftovers
+from policyloop.robot.data.growing import GrowingVideo
+from policyloop.robot.data.video import Clip, Encoded, EncodedDraft, VideoDraft, video_info
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import draft_of
+from policyloop.robot.spec import Array, Image, RobotSpec
 
 SAMPLE_ROWS = 2048
 """Between opening and closing, quantiles come from this many rows, so that every commit costs the same."""

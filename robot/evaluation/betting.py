@@ -7,7 +7,7 @@ Shafer, "Testing by betting" (JRSS A, 2021).
 
 from typing import Literal
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 Side = Literal["A", "B"]
 SIDES: tuple[Side, Side] = ("A", "B")

@@ -5,9 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from robot.control.result import EpisodeResult
-from robot.evaluation.betting import BettingTest, Side
-from robot.evaluation.results import is_decided
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.evaluation.betting import BettingTest, Side
+from policyloop.robot.evaluation.results import is_decided
 
 FORMAT = 1
 Measure = Literal["success", "milestones"]

@@ -13,13 +13,14 @@ import msgspec
 import yaml
 from msgspec.structs import replace
 
-from robot.control.result import EpisodeResult
-from robot.data.layout import read_info
-from robot.data.reader import Dataset
-from robot.data.recorder import Recorder
-from robot.errors import ConfigError, RecordingFault, StopReason
-from robot.evaluation.results import FORMAT, Results, Setup, summarise
-from robot.files import (
+from policyloop.released import current_name
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.data.layout import read_info
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.data.recorder import Recorder
+from policyloop.robot.errors import ConfigError, RecordingFault, StopReason
+from policyloop.robot.evaluation.results import FORMAT, Results, Setup, summarise
+from policyloop.robot.files import (
     DRAFT_SUFFIX,
     is_saved_config,
     read_text,
@@ -27,7 +28,7 @@ from robot.files import (
     write_atomically,
     write_json,
 )
-from robot.spec import RobotSpec
+from policyloop.robot.spec import RobotSpec
 
 log = logging.getLogger(__name__)
 CONFIG = "config.yaml"
@@ -246,7 +247,7 @@ def _require_same_policy(before: Setup, now: Setup, root: Path) -> None:
 
 def _flatten(node: Any, key: str = "") -> dict[str, Any]:
     if not isinstance(node, Mapping):
-        return {key: node}
+        return {key: current_name(node) if key.endswith("_target_") and isinstance(node, str) else node}
     prefix = f"{key}." if key else ""
     return {
         name: leaf

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Generic, Protocol, Self, TypeVar
 
-from robot.errors import BackendFault
+from policyloop.robot.errors import BackendFault
 
 ATTEMPTS = 3
 _AHEAD_PER_WORKER = 8

@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from msgspec import Struct
 
-from robot.control.episode import Episode
-from robot.control.loop import ControlLoop
-from robot.data.playback import DatasetBackend
-from robot.spec import Array, RobotSpec, names
-from robot.step import Step
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.data.playback import DatasetBackend
+from policyloop.robot.spec import Array, RobotSpec, names
+from policyloop.robot.step import Step
 
 FORMAT = 1
 _PLOTTED_EPISODES = 3

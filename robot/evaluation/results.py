@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from robot.control.result import EpisodeResult
-from robot.control.timing import Timing
-from robot.errors import StopReason
-from robot.evaluation.statistics import wilson_interval
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.control.timing import Timing
+from policyloop.robot.errors import StopReason
+from policyloop.robot.evaluation.statistics import wilson_interval
 
 FORMAT = 1
 DETECTION_TICKS = 3

@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 
-from robot.backend import Backend
-from robot.control.episode import Episode
-from robot.control.latency import to_ticks
-from robot.control.loop import ControlLoop
-from robot.control.result import EpisodeResult
-from robot.data.playback import DatasetBackend
-from robot.data.recorder import require_recordable
-from robot.errors import ConfigError, Fault, RecordingFault, StopReason
-from robot.evaluation.folder import RunLog
-from robot.evaluation.results import Results, Setup
-from robot.evaluation.versions import installed_versions
-from robot.spec import RobotSpec
-from robot.step import Step
+from policyloop.robot.backend import Backend
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.latency import to_ticks
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.data.playback import DatasetBackend
+from policyloop.robot.data.recorder import require_recordable
+from policyloop.robot.errors import ConfigError, Fault, RecordingFault, StopReason
+from policyloop.robot.evaluation.folder import RunLog
+from policyloop.robot.evaluation.results import Results, Setup
+from policyloop.robot.evaluation.versions import installed_versions
+from policyloop.robot.spec import RobotSpec
+from policyloop.robot.step import Step
 
 
 def describe(loop: ControlLoop) -> Setup:

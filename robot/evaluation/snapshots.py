@@ -8,12 +8,12 @@ from typing import NamedTuple, cast
 import cv2
 import numpy as np
 
-from robot.backend import Observation
-from robot.data.reader import Dataset
-from robot.errors import ConfigError
-from robot.files import write_atomically
-from robot.images import fit
-from robot.spec import Array, Camera, Image, names
+from policyloop.robot.backend import Observation
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import write_atomically
+from policyloop.robot.images import fit
+from policyloop.robot.spec import Array, Camera, Image, names
 
 _PANEL_WIDTH = 384
 _SEARCH_WIDTH = 160

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from robot.errors import ConfigError
-from robot.evaluation.folder import CONFIG, RESULTS, read_config
-from robot.evaluation.results import FORMAT, Results
-from robot.files import read_versioned_json
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.folder import CONFIG, RESULTS, read_config
+from policyloop.robot.evaluation.results import FORMAT, Results
+from policyloop.robot.files import read_versioned_json
 
 
 class StoredRun:

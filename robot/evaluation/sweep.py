@@ -5,10 +5,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from robot.errors import ConfigError, RecordingFault
-from robot.evaluation.results import Summary
-from robot.evaluation.spreadsheet import as_csv
-from robot.files import DRAFT_SUFFIX, read_versioned_json, write_atomically, write_json
+from policyloop.robot.errors import ConfigError, RecordingFault
+from policyloop.robot.evaluation.results import Summary
+from policyloop.robot.evaluation.spreadsheet import as_csv
+from policyloop.robot.files import DRAFT_SUFFIX, read_versioned_json, write_atomically, write_json
 
 FORMAT = 1
 SWEEP = "sweep.json"

@@ -9,13 +9,13 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from robot.control.result import EpisodeResult
-from robot.errors import ConfigError, LinkFault, PolicyFault
-from robot.evaluation.betting import SIDES, Side
-from robot.evaluation.comparison import Comparison, compare
-from robot.evaluation.results import Results
-from robot.evaluation.runner import Runner
-from robot.files import read_versioned_json, write_json
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.errors import ConfigError, LinkFault, PolicyFault
+from policyloop.robot.evaluation.betting import SIDES, Side
+from policyloop.robot.evaluation.comparison import Comparison, compare
+from policyloop.robot.evaluation.results import Results
+from policyloop.robot.evaluation.runner import Runner
+from policyloop.robot.files import read_versioned_json, write_json
 
 FORMAT = 1
 TRIAL = "trial.json"

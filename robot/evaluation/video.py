@@ -8,9 +8,9 @@ import av
 import cv2
 import numpy as np
 
-from robot.backend import Observation
-from robot.spec import Image, RobotSpec
-from robot.step import Step
+from policyloop.robot.backend import Observation
+from policyloop.robot.spec import Image, RobotSpec
+from policyloop.robot.step import Step
 
 WIDTH, HEIGHT = 480, 360
 _BAR, _MARGIN = 44, 12

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import zmq
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 _IPC = "ipc://"
 _TCP = re.compile(r"(?:tcp://)?(?P<host>\[[0-9a-f:.]+\]|[a-z0-9][a-z0-9_.-]*|\*):(?P<port>[0-9]{1,5}|\*)")

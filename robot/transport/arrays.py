@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from robot.spec import Array, Image
-from robot.transport import jpeg
-from robot.transport.messages import MAX_DIMENSIONS, MAX_MESSAGE_BYTES, ArrayRef, WireError
-from robot.transport.shared import Inbox, Outbox
+from policyloop.robot.spec import Array, Image
+from policyloop.robot.transport import jpeg
+from policyloop.robot.transport.messages import MAX_DIMENSIONS, MAX_MESSAGE_BYTES, ArrayRef, WireError
+from policyloop.robot.transport.shared import Inbox, Outbox
 
 Buffer = bytes | memoryview
 

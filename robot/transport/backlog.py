@@ -4,10 +4,10 @@ from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from robot.policy import Policy, Request
-from robot.transport.arrays import Buffer
-from robot.transport.codec import encode
-from robot.transport.messages import Error
+from policyloop.robot.policy import Policy, Request
+from policyloop.robot.transport.arrays import Buffer
+from policyloop.robot.transport.codec import encode
+from policyloop.robot.transport.messages import Error
 
 MAX_QUEUED_PER_CLIENT = 8
 MAX_QUEUED = 256

@@ -1,6 +1,6 @@
 """Limits on a MessagePack message, checked before decoding, since one byte can become a whole list."""
 
-from robot.transport.messages import MAX_MESSAGE_BYTES, WireError
+from policyloop.robot.transport.messages import MAX_MESSAGE_BYTES, WireError
 
 MAX_VALUES = 200_000
 MAX_DEPTH = 16

@@ -9,21 +9,21 @@ from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar, cast
 
-from robot.errors import ConfigError, LinkFault, PolicyFault
-from robot.link import PolicyLink, Reply
-from robot.policy import Policy, Request
-from robot.spec import PolicySpec, RobotSpec, require_positive
-from robot.transport import messages as wire
-from robot.transport.address import connect_endpoint
-from robot.transport.arrays import ArrayReader, ArrayWriter, Buffer
-from robot.transport.codec import encode, encode_request
-from robot.transport.exchanges import Exchange, Exchanges
-from robot.transport.handshake import Peer
-from robot.transport.keys import read_client_keys
-from robot.transport.server import serving
-from robot.transport.session import Session
-from robot.transport.shapes import check_chunk
-from robot.transport.shared import new_outbox
+from policyloop.robot.errors import ConfigError, LinkFault, PolicyFault
+from policyloop.robot.link import PolicyLink, Reply
+from policyloop.robot.policy import Policy, Request
+from policyloop.robot.spec import PolicySpec, RobotSpec, require_positive
+from policyloop.robot.transport import messages as wire
+from policyloop.robot.transport.address import connect_endpoint
+from policyloop.robot.transport.arrays import ArrayReader, ArrayWriter, Buffer
+from policyloop.robot.transport.codec import encode, encode_request
+from policyloop.robot.transport.exchanges import Exchange, Exchanges
+from policyloop.robot.transport.handshake import Peer
+from policyloop.robot.transport.keys import read_client_keys
+from policyloop.robot.transport.server import serving
+from policyloop.robot.transport.session import Session
+from policyloop.robot.transport.shapes import check_chunk
+from policyloop.robot.transport.shared import new_outbox
 
 Answer = TypeVar("Answer", bound=wire.Message)
 

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from robot.errors import ConfigError
-from robot.policy import Frame, Request
-from robot.transport import messages as wire
-from robot.transport.arrays import ArrayReader, ArrayWriter, Buffer
-from robot.transport.bounds import check_nesting
-from robot.transport.messages import VersionError, WireError
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.policy import Frame, Request
+from policyloop.robot.transport import messages as wire
+from policyloop.robot.transport.arrays import ArrayReader, ArrayWriter, Buffer
+from policyloop.robot.transport.bounds import check_nesting
+from policyloop.robot.transport.messages import VersionError, WireError
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from robot.errors import ConfigError
-from robot.transport.arrays import Buffer
-from robot.transport.frames import receive_frames, send_frames
-from robot.transport.keys import ClientKeys
-from robot.transport.messages import MAX_MESSAGE_BYTES
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.transport.arrays import Buffer
+from policyloop.robot.transport.frames import receive_frames, send_frames
+from policyloop.robot.transport.keys import ClientKeys
+from policyloop.robot.transport.messages import MAX_MESSAGE_BYTES
 
 _UNSENT_MESSAGES = 32
 _NEVER_MS = 10**9

@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from robot.transport import messages as wire
-from robot.transport.arrays import Buffer
-from robot.transport.codec import encode
-from robot.transport.session import Session
+from policyloop.robot.transport import messages as wire
+from policyloop.robot.transport.arrays import Buffer
+from policyloop.robot.transport.codec import encode
+from policyloop.robot.transport.session import Session
 
 _HOLD_S = 0.25
 """How long a request may wait for a handshake before its observation is too old to send."""

@@ -15,9 +15,9 @@ import numpy as np
 import zmq
 from msgspec import Meta, Struct
 
-from robot.errors import BackendFault, ConfigError
-from robot.spec import Camera, Image
-from robot.transport.address import connect_endpoint
+from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.spec import Camera, Image
+from policyloop.robot.transport.address import connect_endpoint
 
 VERSION = 1
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import zmq
 
-from robot.transport.arrays import Buffer
+from policyloop.robot.transport.arrays import Buffer
 
 _NOW = int(zmq.NOBLOCK)
 _MORE = int(zmq.NOBLOCK | zmq.SNDMORE)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import zmq
 
-from robot.errors import ConfigError
-from robot.transport import messages as wire
-from robot.transport.arrays import Buffer
-from robot.transport.codec import decode_from_server, encode
-from robot.transport.connection import Connection
-from robot.transport.keys import ClientKeys
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.transport import messages as wire
+from policyloop.robot.transport.arrays import Buffer
+from policyloop.robot.transport.codec import decode_from_server, encode
+from policyloop.robot.transport.connection import Connection
+from policyloop.robot.transport.keys import ClientKeys
 
 _RETRY_AFTER_S = 0.1
 

@@ -7,8 +7,8 @@ import numpy as np
 import PIL.Image
 from PIL.JpegImagePlugin import JpegImageFile
 
-from robot.spec import Image
-from robot.transport.messages import WireError
+from policyloop.robot.spec import Image
+from policyloop.robot.transport.messages import WireError
 
 MAX_HEADER_BYTES = 16 << 10
 """Pillow reads a header in Python, a byte at a time, while the server's other clients wait."""

@@ -11,8 +11,8 @@ import zmq
 from msgspec import Meta, Struct
 from zmq.auth.thread import ThreadAuthenticator
 
-from robot.errors import ConfigError
-from robot.files import make_folder, read_versioned_json, write_json
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import make_folder, read_versioned_json, write_json
 
 FORMAT = 1
 SERVER = "server.json"

@@ -8,12 +8,12 @@ from typing import Any
 
 import zmq
 
-from robot.errors import ConfigError
-from robot.transport.address import ipc_path
-from robot.transport.arrays import Buffer
-from robot.transport.frames import receive_frames, send_frames
-from robot.transport.keys import ServerKeys
-from robot.transport.messages import MAX_MESSAGE_BYTES
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.transport.address import ipc_path
+from policyloop.robot.transport.arrays import Buffer
+from policyloop.robot.transport.frames import receive_frames, send_frames
+from policyloop.robot.transport.keys import ServerKeys
+from policyloop.robot.transport.messages import MAX_MESSAGE_BYTES
 
 _UNREAD_MESSAGES_PER_CLIENT = 16
 _READABLE = int(zmq.POLLIN)

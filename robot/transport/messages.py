@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from robot.spec import PolicySpec, RobotSpec
+from policyloop.robot.spec import PolicySpec, RobotSpec
 
 VERSION = 1
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from robot.policy import Policy
-from robot.transport.shared import Inbox
+from policyloop.robot.policy import Policy
+from policyloop.robot.transport.shared import Inbox
 
 MAX_CLIENTS = 256
 EXPIRE_AFTER_S = 600.0

@@ -13,19 +13,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from robot.errors import ConfigError
-from robot.policy import AdaptivePolicy, Policy
-from robot.spec import PolicySpec
-from robot.transport.address import bind_endpoint
-from robot.transport.arrays import Buffer
-from robot.transport.backlog import Backlog, Job
-from robot.transport.codec import decode_from_server, encode
-from robot.transport.keys import read_server_keys
-from robot.transport.listener import Listener
-from robot.transport.messages import Welcome, WireError
-from robot.transport.service import Service
-from robot.transport.shared import port_of
-from robot.transport.worker import Worker
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.policy import AdaptivePolicy, Policy
+from policyloop.robot.spec import PolicySpec
+from policyloop.robot.transport.address import bind_endpoint
+from policyloop.robot.transport.arrays import Buffer
+from policyloop.robot.transport.backlog import Backlog, Job
+from policyloop.robot.transport.codec import decode_from_server, encode
+from policyloop.robot.transport.keys import read_server_keys
+from policyloop.robot.transport.listener import Listener
+from policyloop.robot.transport.messages import Welcome, WireError
+from policyloop.robot.transport.service import Service
+from policyloop.robot.transport.shared import port_of
+from policyloop.robot.transport.worker import Worker
 
 _IDLE_WAKE_MS = 200
 """Work wakes the server at once. This is for expiry, and for a Ctrl-C that went to another thread."""

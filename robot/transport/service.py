@@ -5,17 +5,17 @@ import math
 import time
 from collections.abc import Sequence
 
-from robot.errors import ConfigError
-from robot.policy import AdaptivePolicy, Policy, name_of
-from robot.spec import RobotSpec
-from robot.transport import messages as wire
-from robot.transport.arrays import ArrayReader, Buffer
-from robot.transport.backlog import Backlog, Job
-from robot.transport.codec import decode_from_client, decode_request, encode
-from robot.transport.roster import MAX_CLIENTS, Client, Roster
-from robot.transport.shapes import check_request
-from robot.transport.shared import accept
-from robot.transport.worker import Worker, sendable
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.policy import AdaptivePolicy, Policy, name_of
+from policyloop.robot.spec import RobotSpec
+from policyloop.robot.transport import messages as wire
+from policyloop.robot.transport.arrays import ArrayReader, Buffer
+from policyloop.robot.transport.backlog import Backlog, Job
+from policyloop.robot.transport.codec import decode_from_client, decode_request, encode
+from policyloop.robot.transport.roster import MAX_CLIENTS, Client, Roster
+from policyloop.robot.transport.shapes import check_request
+from policyloop.robot.transport.shared import accept
+from policyloop.robot.transport.worker import Worker, sendable
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
-from robot.errors import LinkFault
-from robot.spec import PolicySpec, RobotSpec
-from robot.transport import messages as wire
-from robot.transport.arrays import Buffer
-from robot.transport.codec import decode_from_server, encode
-from robot.transport.handshake import Garbled, Handshake, Peer, Refused, first_handshake
+from policyloop.robot.errors import LinkFault
+from policyloop.robot.spec import PolicySpec, RobotSpec
+from policyloop.robot.transport import messages as wire
+from policyloop.robot.transport.arrays import Buffer
+from policyloop.robot.transport.codec import decode_from_server, encode
+from policyloop.robot.transport.handshake import Garbled, Handshake, Peer, Refused, first_handshake
 
 _HELLO_PATIENCE_S = 2.0
 _FAIR_CHANCE_S = 1.0

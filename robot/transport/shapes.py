@@ -1,7 +1,7 @@
 """Checks that requests and chunks are what the policy's spec promised."""
 
-from robot.spec import Array, PolicySpec
-from robot.transport.messages import PastFrame, Plan, WireError
+from policyloop.robot.spec import Array, PolicySpec
+from policyloop.robot.transport.messages import PastFrame, Plan, WireError
 
 
 def check_request(request: Plan, spec: PolicySpec) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robot.transport.messages import Offer, WireError
+from policyloop.robot.transport.messages import Offer, WireError
 
 _NAME = "policyloop"
 _CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2

@@ -6,13 +6,13 @@ import traceback
 
 import numpy as np
 
-from robot.errors import PolicyLoopError
-from robot.spec import Array
-from robot.transport.arrays import ArrayWriter, Buffer
-from robot.transport.backlog import Job
-from robot.transport.codec import encode
-from robot.transport.messages import Chunk, Error, WireError
-from robot.transport.shapes import check_chunk
+from policyloop.robot.errors import PolicyLoopError
+from policyloop.robot.spec import Array
+from policyloop.robot.transport.arrays import ArrayWriter, Buffer
+from policyloop.robot.transport.backlog import Job
+from policyloop.robot.transport.codec import encode
+from policyloop.robot.transport.messages import Chunk, Error, WireError
+from policyloop.robot.transport.shapes import check_chunk
 
 MAX_ERROR_CHARACTERS = 20_000
 

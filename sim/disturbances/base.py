@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import mujoco
 from numpy.random import Generator
 
-from robot.errors import ConfigError
-from sim.tasks import Task
-from sim.world import World
+from policyloop.robot.errors import ConfigError
+from policyloop.sim.tasks import Task
+from policyloop.sim.world import World
 
 Script = Iterator[bool]
 """Advanced once after each tick's physics. It yields whether something new shows, and may end."""

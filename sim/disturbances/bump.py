@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from robot.spec import Array
-from sim.disturbances.base import TOOL_SITE, Disturbance, Script, require_tool, until_under_way
-from sim.tasks import Task
-from sim.world import World
+from policyloop.robot.spec import Array
+from policyloop.sim.disturbances.base import TOOL_SITE, Disturbance, Script, require_tool, until_under_way
+from policyloop.sim.tasks import Task
+from policyloop.sim.world import World
 
 _TICKS = 4
 _TORQUE = (4.2, 4.8)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from numpy.random import Generator
 
-from robot.errors import ConfigError, unknown_name
-from sim.disturbances.base import Disturbance, Script, require_tool, until_under_way
-from sim.tasks import Task
-from sim.world import World
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.sim.disturbances.base import Disturbance, Script, require_tool, until_under_way
+from policyloop.sim.tasks import Task
+from policyloop.sim.world import World
 
 
 class Cover(Disturbance):

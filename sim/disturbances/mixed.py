@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 from numpy.random import Generator
 
-from robot.errors import ConfigError, unknown_name
-from sim.disturbances.base import Disturbance, Script
-from sim.disturbances.bump import Bump
-from sim.disturbances.cover import Cover
-from sim.disturbances.moves import Drill, Shove, Slip
-from sim.tasks import Task
-from sim.world import World
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.sim.disturbances.base import Disturbance, Script
+from policyloop.sim.disturbances.bump import Bump
+from policyloop.sim.disturbances.cover import Cover
+from policyloop.sim.disturbances.moves import Drill, Shove, Slip
+from policyloop.sim.tasks import Task
+from policyloop.sim.world import World
 
 _NAMED: dict[str, Callable[[], Disturbance]] = {
     "shove": Shove,

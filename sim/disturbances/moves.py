@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from robot.errors import ConfigError
-from sim.cube import REST_HEIGHT, Cube, Region
-from sim.disturbances.base import Disturbance, Script
-from sim.tasks import Task
-from sim.world import World
+from policyloop.robot.errors import ConfigError
+from policyloop.sim.cube import REST_HEIGHT, Cube, Region
+from policyloop.sim.disturbances.base import Disturbance, Script
+from policyloop.sim.tasks import Task
+from policyloop.sim.world import World
 
 _WITHIN_GRASP = 0.012
 """A shove comes no later than this distance, which a slightly crooked grasp may never get below."""

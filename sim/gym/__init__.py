@@ -5,14 +5,14 @@ Importing this registers the tasks.
 
 import gymnasium
 
-from sim.tasks.conveyor import Conveyor
-from sim.tasks.pick_place import PickPlace
-from sim.tasks.push import Push
+from policyloop.sim.tasks.conveyor import Conveyor
+from policyloop.sim.tasks.pick_place import PickPlace
+from policyloop.sim.tasks.push import Push
 
 for _task in (PickPlace, Conveyor, Push):
     gymnasium.register(
         f"policyloop/{_task.__name__}-v0",
-        entry_point="sim.gym.env:TaskEnv",
+        entry_point="policyloop.sim.gym.env:TaskEnv",
         max_episode_steps=_task.max_ticks,
         kwargs={"task": _task()},
     )

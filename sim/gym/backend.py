@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from robot.backend import Backend, Observation
-from robot.errors import BackendFault, ConfigError, PolicyLoopError, unknown_name
-from robot.spec import Array, Camera, Image, RobotSpec
-from sim.gym.channels import Channels
-from sim.gym.making import Env, make
-from sim.gym.observations import RENDER, Reader, as_rgb
+from policyloop.robot.backend import Backend, Observation
+from policyloop.robot.errors import BackendFault, ConfigError, PolicyLoopError, unknown_name
+from policyloop.robot.spec import Array, Camera, Image, RobotSpec
+from policyloop.sim.gym.channels import Channels
+from policyloop.sim.gym.making import Env, make
+from policyloop.sim.gym.observations import RENDER, Reader, as_rgb
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 from gymnasium import spaces
 
-from robot.errors import ConfigError, unknown_name
-from robot.spec import OPENING, ActionKind, Array, Channel
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spec import OPENING, ActionKind, Array, Channel
 
 log = logging.getLogger(__name__)
 

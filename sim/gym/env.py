@@ -7,13 +7,13 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from robot.control.limits import Limiter
-from robot.errors import unknown_name
-from robot.spec import Array, RobotSpec
-from sim.backend import SimBackend
-from sim.disturbances import Disturbance
-from sim.tasks import Task
-from sim.world import RATE_HZ
+from policyloop.robot.control.limits import Limiter
+from policyloop.robot.errors import unknown_name
+from policyloop.robot.spec import Array, RobotSpec
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.disturbances import Disturbance
+from policyloop.sim.tasks import Task
+from policyloop.sim.world import RATE_HZ
 
 Readings = dict[str, Any]
 _RENDER_SIZE = (480, 360)

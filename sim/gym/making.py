@@ -9,7 +9,7 @@ from typing import Any
 
 import gymnasium
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 Env = gymnasium.Env[Any, Any]
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from robot.errors import ConfigError, unknown_name
-from robot.spec import Array, Image
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spec import Array, Image
 
 RENDER = "render"
 """The camera that `env.render()` draws."""

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from robot.errors import ConfigError
-from robot.spec import Array
-from sim.cube import Region
-from sim.world import World
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Array
+from policyloop.sim.cube import Region
+from policyloop.sim.world import World
 
 
 class Task(ABC):

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from robot.spec import Array, require_positive
-from sim.cube import Cube, Region
-from sim.skills import pick_and_place
-from sim.tasks.pick_place import TOLERANCE, PickPlace
-from sim.world import MODELS, World
+from policyloop.robot.spec import Array, require_positive
+from policyloop.sim.cube import Cube, Region
+from policyloop.sim.skills import pick_and_place
+from policyloop.sim.tasks.pick_place import TOLERANCE, PickPlace
+from policyloop.sim.world import MODELS, World
 
 _CUBE_REGION = Region((0.16, -0.05), (0.184, 0.05))
 _VARIED_REGION = Region((0.155, -0.08), (0.189, 0.08))

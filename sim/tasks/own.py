@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robot.errors import ConfigError
-from sim.tasks import Task
-from sim.tasks.pick_place import PickPlace
-from sim.world import World
+from policyloop.robot.errors import ConfigError
+from policyloop.sim.tasks import Task
+from policyloop.sim.tasks.pick_place import PickPlace
+from policyloop.sim.world import World
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def python_task(target: str, found: "partial[Any]", options: Mapping[str, Any], 
     """What `task=python` builds. `found` wraps the class that `target` names."""
     kind = found.func
     if not isinstance(kind, type) or not issubclass(kind, Task):
-        raise ConfigError(f"{target} must be a subclass of sim.tasks.Task.")
+        raise ConfigError(f"{target} must be a subclass of policyloop.sim.tasks.Task.")
     if inspect.isabstract(kind):
         raise ConfigError(f"{target} needs a method outcome(world), which returns True, False or None.")
     try:
@@ -45,7 +45,7 @@ def task_for_model(task: Task | None) -> Task:
     if task is None or type(task) is PickPlace:  # It is the default, so nobody need have asked for it.
         log.info("This scene has no task, so no episode can succeed. To score it, add task=python.")
         return Unscored()
-    if type(task).__module__.startswith("sim.tasks.") and not isinstance(task, Unscored):
+    if type(task).__module__.startswith("policyloop.sim.tasks.") and not isinstance(task, Unscored):
         raise ConfigError(
             f"The task {type(task).__name__} runs only in its own scene. Leave out either task or "
             "backend.model, or give your own with task=python task.target=my_file.py:MyTask."

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from robot.spec import Array
-from sim import so101
-from sim.cube import REST_HEIGHT, SIZE, Cube, Region
-from sim.skills import pick_and_place
-from sim.tasks import Task
-from sim.world import MODELS, World
+from policyloop.robot.spec import Array
+from policyloop.sim import so101
+from policyloop.sim.cube import REST_HEIGHT, SIZE, Cube, Region
+from policyloop.sim.skills import pick_and_place
+from policyloop.sim.tasks import Task
+from policyloop.sim.world import MODELS, World
 
 CUBE_REGION = Region((0.15, -0.12), (0.24, 0.06))
 TOLERANCE = 0.03

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from robot.spec import Array
-from sim import so101
-from sim.cube import REST_HEIGHT, Cube, Region
-from sim.pushing import push
-from sim.tasks import Task
-from sim.tasks.pick_place import is_free, joints_at
-from sim.world import MODELS, World
+from policyloop.robot.spec import Array
+from policyloop.sim import so101
+from policyloop.sim.cube import REST_HEIGHT, Cube, Region
+from policyloop.sim.pushing import push
+from policyloop.sim.tasks import Task
+from policyloop.sim.tasks.pick_place import is_free, joints_at
+from policyloop.sim.world import MODELS, World
 
 BLOCK_REGION = Region((0.16, -0.09), (0.25, 0.02))
 TOLERANCE = 0.02

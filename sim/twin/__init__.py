@@ -3,6 +3,6 @@
 Nothing here shares packet code with the drivers, so that each is a check on the other.
 """
 
-from sim.twin.twin import Twin
+from policyloop.sim.twin.twin import Twin
 
 __all__ = ["Twin"]

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sim.twin.dynamixel import XL330, XL430, DynamixelServo
-from sim.twin.feetech import FeetechServo
-from sim.twin.physics import LiveWorld
-from sim.twin.servo import TICKS_PER_RAD, TICKS_PER_TURN, Servo, Sweep
+from policyloop.sim.twin.dynamixel import XL330, XL430, DynamixelServo
+from policyloop.sim.twin.feetech import FeetechServo
+from policyloop.sim.twin.physics import LiveWorld
+from policyloop.sim.twin.servo import TICKS_PER_RAD, TICKS_PER_TURN, Servo, Sweep
 
 _MIDDLES = (2011, 2068, 1987, 2052, 2047, 2390)
 """Of the sweeps. Nobody holds an arm at the exact middle of its range while calibrating it."""

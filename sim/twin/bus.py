@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from sim.twin.physics import LiveWorld
-from sim.twin.port import Port
-from sim.twin.servo import Servo
-from sim.world import RATE_HZ
+from policyloop.sim.twin.physics import LiveWorld
+from policyloop.sim.twin.port import Port
+from policyloop.sim.twin.servo import Servo
+from policyloop.sim.world import RATE_HZ
 
 _PACKET_GAP_S = 0.1
 """After this long, the start of a packet that was never finished is forgotten."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from robot.errors import ConfigError, unknown_name
-from robot.spec import names
-from sim.twin.bus import Bus
-from sim.twin.feed import Feed
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spec import names
+from policyloop.sim.twin.bus import Bus
+from policyloop.sim.twin.feed import Feed
 
 _USAGE = {
     "drop": "CHANCE",

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from sim.twin.dynamixel_packets import Refusal, converse
-from sim.twin.servo import TICKS_PER_TURN, Register, Servo
-from sim.twin.tables import X_SERIES
+from policyloop.sim.twin.dynamixel_packets import Refusal, converse
+from policyloop.sim.twin.servo import TICKS_PER_TURN, Register, Servo
+from policyloop.sim.twin.tables import X_SERIES
 
 XL430, XL330 = 1060, 1200
 _MODES = {XL430: (1, 3, 4, 16), XL330: (0, 1, 3, 4, 5, 16)}

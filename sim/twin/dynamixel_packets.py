@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
-from sim.twin.servo import Servo
+from policyloop.sim.twin.servo import Servo
 
 _HEADER = b"\xff\xff\xfd\x00"
 _PLAIN, _STUFFED = b"\xff\xff\xfd", b"\xff\xff\xfd\xfd"

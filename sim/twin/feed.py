@@ -1,4 +1,4 @@
-"""The twin's end of `robot.transport.feed`: it draws the cameras and judges the task."""
+"""The twin's end of `policyloop.robot.transport.feed`: it draws the cameras and judges the task."""
 
 import logging
 import math
@@ -8,15 +8,15 @@ from collections.abc import Sequence
 import msgspec
 import zmq
 
-from robot.spec import Camera
-from robot.transport.feed import VERSION, Ask, Picture, Report, decode
-from sim.gl import open_context
-from sim.rendering import Renderer
-from sim.tasks import Task
-from sim.twin.bus import Bus
-from sim.world import RATE_HZ
+from policyloop.robot.spec import Camera
+from policyloop.robot.transport.feed import VERSION, Ask, Picture, Report, decode
+from policyloop.sim.gl import open_context
+from policyloop.sim.rendering import Renderer
+from policyloop.sim.tasks import Task
+from policyloop.sim.twin.bus import Bus
+from policyloop.sim.world import RATE_HZ
 
-_log = logging.getLogger("robot.twin")
+_log = logging.getLogger("policyloop.robot.twin")
 
 
 class Feed:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from sim.twin.servo import TICKS_PER_TURN, Register, Servo
-from sim.twin.tables import STS3215
+from policyloop.sim.twin.servo import TICKS_PER_TURN, Register, Servo
+from policyloop.sim.twin.tables import STS3215
 
 _HEADER = b"\xff\xff"
 _EVERYONE = 0xFE

@@ -10,10 +10,10 @@ import mujoco
 import numpy as np
 from msgspec.structs import replace
 
-from robot.errors import BackendFault
-from robot.spec import Array
-from sim.tasks import Task
-from sim.world import MODELS, World
+from policyloop.robot.errors import BackendFault
+from policyloop.robot.spec import Array
+from policyloop.sim.tasks import Task
+from policyloop.sim.world import MODELS, World
 
 _TASKS_ARM = "so101.xml"
 _SETTLING_S = 1.5

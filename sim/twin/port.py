@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 
 import zmq
 
-from robot.errors import ConfigError
-from robot.transport.feed import feed_path
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.transport.feed import feed_path
 
 
 class Port:

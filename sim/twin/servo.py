@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
-from sim.twin.physics import LiveWorld
+from policyloop.sim.twin.physics import LiveWorld
 
 TICKS_PER_TURN = 4096
 TICKS_PER_RAD = TICKS_PER_TURN / math.tau

@@ -3,7 +3,7 @@
 The goal at power-up is stale on purpose: an arm lunges if it is given torque before a goal.
 """
 
-from sim.twin.servo import Register
+from policyloop.sim.twin.servo import Register
 
 STS3215 = {
     "firmware_major": Register(0, 1, 3, writable=False),

@@ -10,18 +10,18 @@ from typing import Self
 
 import zmq
 
-from robot.errors import ConfigError, unknown_name
-from robot.spec import Array
-from robot.transport.feed import feed_path
-from sim.backend import choose_cameras
-from sim.tasks import Task
-from sim.twin.arms import ARMS
-from sim.twin.bus import Bus
-from sim.twin.controls import Controls
-from sim.twin.feed import Feed
-from sim.twin.physics import LiveWorld
-from sim.twin.port import Port, feed_socket, lent_file, make_way
-from sim.twin.servo import Event
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spec import Array
+from policyloop.robot.transport.feed import feed_path
+from policyloop.sim.backend import choose_cameras
+from policyloop.sim.tasks import Task
+from policyloop.sim.twin.arms import ARMS
+from policyloop.sim.twin.bus import Bus
+from policyloop.sim.twin.controls import Controls
+from policyloop.sim.twin.feed import Feed
+from policyloop.sim.twin.physics import LiveWorld
+from policyloop.sim.twin.port import Port, feed_socket, lent_file, make_way
+from policyloop.sim.twin.servo import Event
 
 _LOGGED_EVENTS = 100_000
 
@@ -85,7 +85,7 @@ class Twin(Controls):
         return self._bus.counts.copy()
 
     def registers(self, name: str) -> dict[str, int]:
-        """One register of every servo, by joint. `sim.twin.tables` has the names."""
+        """One register of every servo, by joint. `policyloop.sim.twin.tables` has the names."""
         with self._bus.now():
             self._bus.answer()
             for servo in self._bus.servos.values():

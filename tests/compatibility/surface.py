@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from robot.cli.configuration.catalog import CONFIGS, Catalog
-from robot.cli.main import COMMANDS
+from policyloop.robot.cli.configuration.catalog import CONFIGS, Catalog
+from policyloop.robot.cli.main import COMMANDS
 
 PINS = Path(__file__).with_name("pins.txt")
 MODULES = ("robot", "robot.control.strategies", "robot.control.monitors")
@@ -43,7 +43,11 @@ def _keys(node, parent=""):
     found = []
     for name, value in node.items():
         if name != "defaults":
-            found.append(f"{parent}{name}={value}" if name == "_target_" else f"{parent}{name}")
+            found.append(
+                f"{parent}{name}={value}".replace("=policyloop.", "=")
+                if name == "_target_"
+                else f"{parent}{name}"
+            )
             found += _keys(value, f"{parent}{name}.") if isinstance(value, dict) else []
     return found
 
@@ -66,7 +70,7 @@ def _described(name, thing):
 
 
 def _class(name, kind):
-    ours = [base for base in kind.__mro__ if base.__module__.startswith("robot")]
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("policyloop")]
     yield from (f"api {name} is a {base.__name__}" for base in ours[1:] if issubclass(base, Exception))
     yield f"api {name} leaves to subclasses {sorted(getattr(kind, '__abstractmethods__', ()))}"
     if issubclass(kind, msgspec.Struct) or any("__init__" in vars(base) for base in ours):

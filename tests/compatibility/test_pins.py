@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from msgspec import msgpack
 
-from robot import Camera, Channel, PolicySpec, RobotSpec
-from robot.transport import messages as wire
-from robot.transport.arrays import ArrayReader, ArrayWriter
-from robot.transport.codec import decode_from_client, decode_from_server, encode
+from policyloop import Camera, Channel, PolicySpec, RobotSpec
+from policyloop.robot.transport import messages as wire
+from policyloop.robot.transport.arrays import ArrayReader, ArrayWriter
+from policyloop.robot.transport.codec import decode_from_client, decode_from_server, encode
 from tests.compatibility.surface import PINS, surface
 
 WIRE = PINS.with_name("protocol_1.txt")

@@ -12,20 +12,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hw.servos.description import describe
-from robot import ConfigError, Dataset, Frame, PolicyClient, PolicyServer, Request
-from robot.cli.config import compose
-from robot.cli.episodes import stored_config
-from robot.cli.main import main
-from robot.cli.studies.errors import _begin
-from robot.control.corrector import ResidualCorrector
-from robot.control.monitors.latent_model import LatentModel
-from robot.data.recorder import Recorder
-from robot.evaluation.folder import read_config, require_usable, store_config
-from robot.evaluation.report.sources import find_sources
-from robot.evaluation.stored import StoredRun
-from robot.evaluation.sweep import read_sweep
-from robot.transport.keys import read_client_keys, read_server_keys
+from policyloop import ConfigError, Dataset, Frame, PolicyClient, PolicyServer, Request
+from policyloop.hw.servos.description import describe
+from policyloop.robot.cli.config import compose
+from policyloop.robot.cli.episodes import stored_config
+from policyloop.robot.cli.main import main
+from policyloop.robot.cli.studies.errors import _begin
+from policyloop.robot.control.corrector import ResidualCorrector
+from policyloop.robot.control.monitors.latent_model import LatentModel
+from policyloop.robot.data.recorder import Recorder
+from policyloop.robot.evaluation.folder import read_config, require_usable, store_config
+from policyloop.robot.evaluation.report.sources import find_sources
+from policyloop.robot.evaluation.stored import StoredRun
+from policyloop.robot.evaluation.sweep import read_sweep
+from policyloop.robot.transport.keys import read_client_keys, read_server_keys
 from tests.robot.data.test_durable import kept_ticks
 from tests.robot.transport.support import Probe, plan
 
@@ -42,7 +42,9 @@ def copied(tmp_path, monkeypatch):
 
 
 def flow_policy(folder):
-    return pytest.importorskip("policies.flow.policy", exc_type=ImportError).FlowPolicy(path=folder, task="")
+    return pytest.importorskip("policyloop.policies.flow.policy", exc_type=ImportError).FlowPolicy(
+        path=folder, task=""
+    )
 
 
 def test_a_run_opens_and_resumes(copied):

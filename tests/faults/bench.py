@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robot import Dataset
+from policyloop import Dataset
 from tests.commands import COMMAND, results
 from tests.faults import parts
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robot import Backend, Camera, Channel, Observation, RobotSpec
+from policyloop import Backend, Camera, Channel, Observation, RobotSpec
 
 RATE_HZ, ROWS, CREEP_RAD = 30, 16, 0.001
 JOINTS = (

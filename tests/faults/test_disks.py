@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from robot.cli.main import main
+from policyloop.robot.cli.main import main
 from tests.commands import results
 from tests.faults.bench import MODEL, SOAK, assert_in_agreement, listed, loadable, policy, until
 from tests.runs import FILMED, ended, write_run

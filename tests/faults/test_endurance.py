@@ -30,7 +30,7 @@ def attend(run, seconds):
 
 def measure(run):
     """Resident MiB, and open files, of the client, the writer and the server."""
-    [writer] = run.bench.processes("robot.data.worker")
+    [writer] = run.bench.processes("policyloop.robot.data.worker")
     folders = [Path(f"/proc/{pid}") for pid in (run.client.pid, writer, run.server.pid)]
     kib = [(folder / "status").read_text().partition("VmRSS:")[2].split()[0] for folder in folders]
     return [[int(size) / 1024 for size in kib], [len(list(folder.glob("fd/*"))) for folder in folders]]

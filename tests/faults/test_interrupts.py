@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from robot.cli.main import COMMANDS
+from policyloop.robot.cli.main import COMMANDS
 from tests.faults.bench import ARM, MODEL, SOAK, assert_in_agreement, listed, policy, until
 from tests.runs import FILMED, ended, write_run
 from tests.twins import running_twin
@@ -118,7 +118,7 @@ def test_ctrl_c_ends_it_cleanly_at_start_up_and_at_work(bench, start, name):
 def test_an_episode_is_listed_even_if_ctrl_c_has_to_wait_for_its_commit(bench):
     client = bench.start("run", *ARM, *policy(), "out=out")
     until(lambda: len(bench.sent()) > 5, client)
-    [writer] = bench.processes("robot.data.worker")
+    [writer] = bench.processes("policyloop.robot.data.worker")
     os.kill(writer, signal.SIGSTOP)
     client.interrupt()
     until(lambda: "Results:" in client.output, client)

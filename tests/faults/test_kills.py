@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from robot.cli.main import main
+from policyloop.robot.cli.main import main
 from tests.commands import results
 from tests.faults.bench import MODEL, SOAK, assert_in_agreement, listed, loadable, policy, until
 
@@ -20,7 +20,11 @@ KEYS = (*policy(), "max_ticks=12", "out=run", "resume=true")
 def kill(bench, victim, wait):
     """Returns once all of the run's processes have ended."""
     client = bench.start("eval", *MODEL, *KEYS, "episodes=1000000")
-    pid = client.pid if victim == "client" else until(lambda: bench.processes("robot.data.worker"), client)[0]
+    pid = (
+        client.pid
+        if victim == "client"
+        else until(lambda: bench.processes("policyloop.robot.data.worker"), client)[0]
+    )
     wait(client)
     bench.note_shared_memory()
     os.kill(pid, signal.SIGKILL)
@@ -69,7 +73,7 @@ def test_a_run_without_a_time_limit_keeps_all_but_its_last_seconds(bench, victim
     out, keys = bench.folder / "run", (*MODEL, *policy(), "out=run", "resume=true")
     client = bench.start("run", *keys)
     until(lambda: list(out.glob("dataset/data/*/file-000_*.parquet")), client)
-    [writer] = bench.processes("robot.data.worker")
+    [writer] = bench.processes("policyloop.robot.data.worker")
     for pid in {"both": [writer, client.pid], "client": [client.pid], "writer": [writer]}[victims]:
         os.kill(pid, signal.SIGKILL)
     until(lambda: not client.running)
@@ -96,7 +100,7 @@ def test_a_run_without_a_time_limit_keeps_all_but_its_last_seconds(bench, victim
 @pytest.mark.parametrize("moment", ["loading", "planning"])
 def test_a_killed_local_policy_is_named_as_the_cause(bench, moment):
     client = bench.start("eval", *MODEL, *KEYS, "episodes=1000000", "link.reconnect_timeout_s=1")
-    [child] = until(lambda: bench.processes("robot.cli.child"), client)
+    [child] = until(lambda: bench.processes("policyloop.robot.cli.child"), client)
     until(lambda: moment == "loading" or listed(bench.folder / "run"), client)
     os.kill(child, signal.SIGKILL)
     client.ends(1, "The policy's process ended with status -9")

@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from robot import Dataset
+from policyloop import Dataset
 from tests.faults.bench import SOAK, assert_in_agreement, listed, until
 from tests.faults.deployment import HOLDS_WITHIN_TICKS, Deployment
 from tests.faults.parts import CREEP_RAD, RATE_HZ, ROWS

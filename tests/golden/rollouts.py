@@ -18,13 +18,13 @@ from pathlib import Path
 
 import numpy as np
 
-from robot import ActionKind, Verdict, run_episode
-from robot.control.monitors.recovery import Recovery
-from robot.control.monitors.supervisor import Supervisor
-from robot.control.monitors.tracking import TrackingError
-from robot.control.motion import MotionSettings
-from robot.control.spaces.joint import JointDelta, JointVelocity
-from robot.control.strategies import Async, Ensemble, Rtc, Stream
+from policyloop import ActionKind, Verdict, run_episode
+from policyloop.robot.control.monitors.recovery import Recovery
+from policyloop.robot.control.monitors.supervisor import Supervisor
+from policyloop.robot.control.monitors.tracking import TrackingError
+from policyloop.robot.control.motion import MotionSettings
+from policyloop.robot.control.spaces.joint import JointDelta, JointVelocity
+from policyloop.robot.control.strategies import Async, Ensemble, Rtc, Stream
 from tests.golden.stand_ins import Alarms, Arm, Nudger, Waver
 
 STORED = Path(__file__).with_name("rollouts.npz")
@@ -92,10 +92,10 @@ def with_action_space(strategy, space, kind):
 
 def in_mujoco(strategy, watched=False, corrected=False):
     """The shipped conveyor policy. A rollout is short, since rounding differences grow at each contact."""
-    from policies.flow.policy import FlowPolicy
-    from policies.shipped import latent_monitor, residual_corrector
-    from sim.backend import SimBackend
-    from sim.tasks.conveyor import Conveyor
+    from policyloop.policies.flow.policy import FlowPolicy
+    from policyloop.policies.shipped import latent_monitor, residual_corrector
+    from policyloop.sim.backend import SimBackend
+    from policyloop.sim.tasks.conveyor import Conveyor
 
     return roll_out(
         SimBackend(Conveyor()),

@@ -9,7 +9,7 @@ import zlib
 
 import numpy as np
 
-from robot import (
+from policyloop import (
     ActionKind,
     Backend,
     Camera,
@@ -22,7 +22,7 @@ from robot import (
     RobotSpec,
     Verdict,
 )
-from robot.control.monitors import Caution, Guidance
+from policyloop.robot.control.monitors import Caution, Guidance
 
 JOINTS = (
     Channel("hip", "rad", -1.5, 1.5, max_speed=2.0, max_acceleration=60.0),

@@ -6,13 +6,13 @@ import cv2
 import numpy as np
 import pytest
 
-from hw.cameras import settings
-from hw.cameras.capture import Frame
-from hw.cameras.matching import Matcher
-from hw.cameras.sources import Live
-from hw.surroundings import Surroundings
-from robot.cli.config import compose, to_plain
-from robot.errors import BackendFault, ConfigError
+from policyloop.hw.cameras import settings
+from policyloop.hw.cameras.capture import Frame
+from policyloop.hw.cameras.matching import Matcher
+from policyloop.hw.cameras.sources import Live
+from policyloop.hw.surroundings import Surroundings
+from policyloop.robot.cli.config import compose, to_plain
+from policyloop.robot.errors import BackendFault, ConfigError
 from tests.hw.videos import live_camera, number_of, picture, write_video
 from tests.twins import running_twin, wait_until
 
@@ -113,7 +113,7 @@ def test_bad_settings_name_the_camera(video, keys, message):
 
 def test_devices_are_listed_told_apart_and_better_named_than_numbered(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(settings, "DEVICES", tmp_path)
-    monkeypatch.setattr(logging.getLogger("hw"), "propagate", True)
+    monkeypatch.setattr(logging.getLogger("policyloop"), "propagate", True)
     stable = tmp_path / "v4l/by-id/usb-Cam-video-index0"
     stable.parent.mkdir(parents=True)
     stable.symlink_to(tmp_path / "video0")

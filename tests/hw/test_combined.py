@@ -5,14 +5,14 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from hw.combined import Combined
-from hw.leaders import Leaders
-from robot import Backend, Channel, Observation, RobotSpec
-from robot.cli.config import build, compose, to_plain
-from robot.control.pilot import Pilot
-from robot.errors import BackendFault, ConfigError
-from robot.spec import names
-from robot.testing import BackendContract
+from policyloop import Backend, Channel, Observation, RobotSpec
+from policyloop.hw.combined import Combined
+from policyloop.hw.leaders import Leaders
+from policyloop.robot.cli.config import build, compose, to_plain
+from policyloop.robot.control.teleoperator import Teleoperator
+from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.spec import names
+from policyloop.robot.testing import BackendContract
 from tests.arms import PAIR, SO101, with_channels
 from tests.hw.videos import write_video
 from tests.twins import JOINTS, running_twin, wait_until
@@ -120,7 +120,9 @@ def test_poses_and_readiness_come_from_every_arm(caplog):
 
 
 def test_each_leader_sees_only_its_own_newest_joints():
-    arms = {name: Mock(Pilot, needs_keys=False, **{"steer.return_value": 0}) for name in ("left", "right")}
+    arms = {
+        name: Mock(Teleoperator, needs_keys=False, **{"steer.return_value": 0}) for name in ("left", "right")
+    }
     leaders = Leaders(arms)
     leaders.attach(PAIR)
     leaders.steer(Observation(np.zeros(12), {}, 0, newest_state=np.arange(12.0)))
@@ -136,7 +138,7 @@ def test_any_mix_is_a_list_of_backends(tmp_path):
     arms = to_plain(
         compose("run", ["--config-dir", str(tmp_path), "backend=mix", "policy=remote"]).backend.arms
     )
-    assert (arms["left"]["port"], arms["right"]["_target_"]) == ("/a", "hw.trossen.WidowXAI")
+    assert (arms["left"]["port"], arms["right"]["_target_"]) == ("/a", "policyloop.hw.trossen.WidowXAI")
 
 
 def pair(group, choice, **twins):

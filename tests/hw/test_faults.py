@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 import pytest
 
-from hw.servos.arm import ServoArm
-from robot import BackendFault, Dataset, LinkFault, PolicyClient, PolicyServer
-from robot.control.loop import ControlLoop, take_robot
-from robot.control.strategies import named_strategy
-from robot.evaluation.folder import open_log
-from robot.evaluation.runner import Runner, describe
+from policyloop import BackendFault, Dataset, LinkFault, PolicyClient, PolicyServer
+from policyloop.hw.servos.arm import ServoArm
+from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.strategies import named_strategy
+from policyloop.robot.evaluation.folder import open_log
+from policyloop.robot.evaluation.runner import Runner, describe
 from tests.commands import results
 from tests.fakes import Planned
 from tests.twins import running_twin, wait_until

@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from hw.lerobot_adapter.joints import read_joints
-from robot.errors import ConfigError
+from policyloop.hw.lerobot_adapter.joints import read_joints
+from policyloop.robot.errors import ConfigError
 
 PI = math.pi
 

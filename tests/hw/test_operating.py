@@ -6,14 +6,14 @@ import termios
 import numpy as np
 import pytest
 
-from robot import Dataset
-from robot.cli.main import main
+from policyloop import Dataset
+from policyloop.robot.cli.main import main
 from tests.commands import Terminal, policyloop, results, started
 from tests.toys import toy_keys
 from tests.twins import running_twin, wait_until
 
 STILL = """
-from robot import Channel, Policy, PolicySpec
+from policyloop import Channel, Policy, PolicySpec
 
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 

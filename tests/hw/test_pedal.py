@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from hw.pedal import Pedal
-from robot.errors import BackendFault, ConfigError
+from policyloop.hw.pedal import Pedal
+from policyloop.robot.errors import BackendFault, ConfigError
 
 
 def key(value):

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from robot.cli.config import build, compose
-from robot.errors import BackendFault, ConfigError
-from robot.testing import BackendContract
+from policyloop.robot.cli.config import build, compose
+from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.testing import BackendContract
 from tests.twins import wait_until
 
 

@@ -4,8 +4,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from robot import Dataset
-from robot.cli.config import build, compose
+from policyloop import Dataset
+from policyloop.robot.cli.config import build, compose
 from tests.commands import policyloop, results
 from tests.test_examples import EXAMPLES
 

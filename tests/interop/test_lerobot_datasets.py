@@ -14,10 +14,10 @@ import pytest
 from lerobot.datasets.dataset_tools import delete_episodes, merge_datasets
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-from robot import Channel
-from robot.cli.main import main
-from robot.data.reader import Dataset
-from robot.data.writer import Writer
+from policyloop import Channel
+from policyloop.robot.cli.main import main
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.data.writer import Writer
 from tests.robot.data import recordings, test_durable
 from tests.robot.data.recordings import SPEC, assert_same_image, make_spec, record_dataset, write_dataset
 

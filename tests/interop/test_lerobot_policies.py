@@ -22,15 +22,15 @@ from lerobot.policies import make_policy_config
 from lerobot.policies.rtc import RTCConfig
 from lerobot.policies.rtc.relative import reanchor_relative_rtc_prefix
 
-from policies.lerobot_adapter.policy import LeRobotPolicy
-from robot import Dataset, run_episode
-from robot.control.binding import Binding
-from robot.errors import ConfigError
-from robot.policy import Frame, Request
-from robot.spec import ActionKind, names
-from robot.transport.client import PolicyClient
-from sim.backend import SimBackend
-from sim.tasks.pick_place import PickPlace
+from policyloop import Dataset, run_episode
+from policyloop.policies.lerobot_adapter.policy import LeRobotPolicy
+from policyloop.robot.control.binding import Binding
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.policy import Frame, Request
+from policyloop.robot.spec import ActionKind, names
+from policyloop.robot.transport.client import PolicyClient
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.tasks.pick_place import PickPlace
 from tests.commands import policyloop, results, served
 
 RTC = {"mask": "exp", "jacobian": "identity", "max_weight": 4.0}
@@ -205,7 +205,7 @@ def test_a_client_without_lerobot_starts_it_with_policy_python(act, tmp_path, mo
     (tmp_path / "client.py").write_text(
         "import runpy, sys\n"
         "sys.modules['lerobot'] = sys.modules['torch'] = None\n"
-        "runpy.run_module('robot.cli', run_name='__main__')\n"
+        "runpy.run_module('policyloop.robot.cli', run_name='__main__')\n"
     )
     monkeypatch.setattr("tests.commands.COMMAND", [sys.executable, "-P", str(tmp_path / "client.py")])
     local = ("policy=lerobot", f"policy.path={act}", f"policy.python={sys.prefix}")

@@ -8,9 +8,9 @@ import textwrap
 import numpy as np
 import pytest
 
-from hw.lerobot_adapter.backend import LeRobotArm
-from robot.errors import BackendFault, ConfigError
-from robot.testing import BackendContract
+from policyloop.hw.lerobot_adapter.backend import LeRobotArm
+from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.testing import BackendContract
 from tests.twins import JOINTS, running_twin, wait_until
 
 

@@ -11,11 +11,11 @@ from openpi_client import image_tools
 from openpi_client import msgpack_numpy as openpi_codec
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 
-from policies.flow.policy import FlowPolicy
-from robot import Camera, Request
-from robot.images import fit
-from robot.policy import Frame
-from robot.transport.foreign.packing import Form, pack, unpack
+from policyloop import Camera, Request
+from policyloop.policies.flow.policy import FlowPolicy
+from policyloop.robot.images import fit
+from policyloop.robot.policy import Frame
+from policyloop.robot.transport.foreign.packing import Form, pack, unpack
 from tests.commands import served
 from tests.test_examples import EXAMPLES
 

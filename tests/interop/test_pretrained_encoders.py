@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from robot import Dataset
-from robot.control.monitors.latent_model import LatentModel
+from policyloop import Dataset
+from policyloop.robot.control.monitors.latent_model import LatentModel
 from tests.commands import policyloop
 
 KEYS = ("fit=monitor", "validation_fraction=0.5", "false_alarm_rate=0.5", "steps.monitor=20", "image_size=64")

@@ -4,8 +4,8 @@ import json
 
 import torch
 
-from policies.flow import checkpoint
-from policies.shipped import SHIPPED
+from policyloop.policies.flow import checkpoint
+from policyloop.policies.shipped import SHIPPED
 from tests.commands import policyloop
 
 

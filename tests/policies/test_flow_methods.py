@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from policies.corrector import CorrectorHead
-from policies.flow import guidance, stream
-from policies.flow.network import staggered_times
-from policies.flow.policy import FlowPolicy
-from robot import Frame, Request, run_episode
-from sim.backend import SimBackend
-from sim.tasks.pick_place import PickPlace
+from policyloop import Frame, Request, run_episode
+from policyloop.policies.corrector import CorrectorHead
+from policyloop.policies.flow import guidance, stream
+from policyloop.policies.flow.network import staggered_times
+from policyloop.policies.flow.policy import FlowPolicy
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.tasks.pick_place import PickPlace
 
 
 @pytest.mark.parametrize(

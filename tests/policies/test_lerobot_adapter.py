@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from policies.lerobot_adapter import checkpoint
-from policies.lerobot_adapter.policy import LeRobotPolicy
-from policies.lerobot_adapter.processors import Processors
-from robot.cli.child import PolicyProcess
-from robot.errors import ConfigError
+from policyloop.policies.lerobot_adapter import checkpoint
+from policyloop.policies.lerobot_adapter.policy import LeRobotPolicy
+from policyloop.policies.lerobot_adapter.processors import Processors
+from policyloop.robot.cli.child import PolicyProcess
+from policyloop.robot.errors import ConfigError
 
 
 def make_checkpoint(folder, kind="act", statistics=("action.mean", "action.std")):

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from policies.flow.policy import FlowPolicy
-from robot import ConfigError, Monitor, StopReason, Verdict, run_episode
-from robot.cli.config import build, compose
-from sim.kinematics import MujocoKinematics
+from policyloop import ConfigError, Monitor, StopReason, Verdict, run_episode
+from policyloop.policies.flow.policy import FlowPolicy
+from policyloop.robot.cli.config import build, compose
+from policyloop.sim.kinematics import MujocoKinematics
 from tests.commands import policyloop, results
 from tests.fakes import Planned
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from policies.python import python_policy
-from policies.replay import ReplayPolicy
-from robot import Dataset, Request
+from policyloop import Dataset, Request
+from policyloop.policies.python import python_policy
+from policyloop.policies.replay import ReplayPolicy
 from tests.commands import actions_by_seed, policyloop, results, served
 
 EXAMPLE = Path(__file__).parents[2] / "examples/function_policy.py"

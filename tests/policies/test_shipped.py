@@ -2,13 +2,13 @@
 
 import pytest
 
-from policies.flow.policy import FlowPolicy
-from policies.shipped import SHIPPED, latent_monitor
-from robot import run_episode
-from robot.evaluation.results import summarise
-from sim.backend import SimBackend
-from sim.disturbances import Shove
-from sim.tasks.pick_place import PickPlace
+from policyloop import run_episode
+from policyloop.policies.flow.policy import FlowPolicy
+from policyloop.policies.shipped import SHIPPED, latent_monitor
+from policyloop.robot.evaluation.results import summarise
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.disturbances import Shove
+from policyloop.sim.tasks.pick_place import PickPlace
 
 
 @pytest.mark.parametrize("folder", sorted(SHIPPED.iterdir()), ids=lambda folder: folder.name)

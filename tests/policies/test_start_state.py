@@ -5,19 +5,19 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from policies.flow import checkpoint
-from policies.replay import ReplayPolicy
-from policies.shipped import SHIPPED
-from robot import ActionKind, Channel
-from robot.cli.main import main
-from robot.spec import names
-from robot.starts import typical_start
-from sim.expert import ExpertPolicy
-from sim.pausing import PausingExpert
-from sim.tasks.conveyor import Conveyor
-from sim.tasks.pick_place import PickPlace
-from sim.tasks.push import Push
-from sim.world import World
+from policyloop import ActionKind, Channel
+from policyloop.policies.flow import checkpoint
+from policyloop.policies.replay import ReplayPolicy
+from policyloop.policies.shipped import SHIPPED
+from policyloop.robot.cli.main import main
+from policyloop.robot.spec import names
+from policyloop.robot.starts import typical_start
+from policyloop.sim.expert import ExpertPolicy
+from policyloop.sim.pausing import PausingExpert
+from policyloop.sim.tasks.conveyor import Conveyor
+from policyloop.sim.tasks.pick_place import PickPlace
+from policyloop.sim.tasks.push import Push
+from policyloop.sim.world import World
 from tests.robot.data.recordings import SPEC, make_step, write_dataset
 
 TASKS = {"pick_place": PickPlace, "conveyor": Conveyor, "push": Push}

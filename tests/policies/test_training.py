@@ -5,15 +5,15 @@ import pytest
 import torch
 from rich.progress import Progress
 
-from policies.flow import checkpoint
-from policies.training.corpus import choose_cameras, good_episodes, load_corpus
-from policies.training.fit import Stage, Workshop
-from policies.training.labels import calm_since, corrections, good_until
-from policies.training.settings import Settings
-from robot import ConfigError, Dataset, Observation, PolicySpec
-from robot.cli.config import compose, settings
-from robot.cli.main import main
-from robot.control.binding import Binding
+from policyloop import ConfigError, Dataset, Observation, PolicySpec
+from policyloop.policies.flow import checkpoint
+from policyloop.policies.training.corpus import choose_cameras, good_episodes, load_corpus
+from policyloop.policies.training.fit import Stage, Workshop
+from policyloop.policies.training.labels import calm_since, corrections, good_until
+from policyloop.policies.training.settings import Settings
+from policyloop.robot.cli.config import compose, settings
+from policyloop.robot.cli.main import main
+from policyloop.robot.control.binding import Binding
 from tests.commands import policyloop, results
 from tests.robot.data.recordings import write_dataset
 from tests.toys import toy_keys
@@ -96,7 +96,7 @@ def fit_line(folder, interrupt_at=None):
 
 
 def test_a_resumed_stage_ends_with_the_same_weights(tmp_path, monkeypatch):
-    monkeypatch.setattr("policies.training.fit._SAVE_EVERY_S", -1)
+    monkeypatch.setattr("policyloop.policies.training.fit._SAVE_EVERY_S", -1)
     weight, calls = fit_line(tmp_path / "whole")
     assert weight == pytest.approx(3, abs=0.3)
     with pytest.raises(KeyboardInterrupt):

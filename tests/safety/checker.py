@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from robot.control.operator import Signal
+from policyloop.robot.control.operator import Signal
 from tests.safety.world import HIGH, LOW, MAX_ACCELERATION, MAX_SPEED, PARK, RATE_HZ
 
 PERIOD_S = 1 / RATE_HZ

@@ -15,17 +15,17 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-import robot.api
-from hw.combined import Combined
-from robot import Controller, PolicyLoopError, RecordingFault, run_episode
-from robot.control.limits import Limiter
-from robot.control.loop import ControlLoop, take_robot
-from robot.control.motion import MotionSettings
-from robot.control.operator import Signal
-from robot.control.robot_controller import RobotController
-from robot.control.safety import Safety
-from robot.evaluation.folder import RunLog
-from robot.evaluation.runner import Runner, describe
+from policyloop import Controller, PolicyLoopError, RecordingFault, run_episode
+from policyloop.hw.combined import Combined
+from policyloop.robot import api
+from policyloop.robot.control.limits import Limiter
+from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.motion import MotionSettings
+from policyloop.robot.control.operator import Signal
+from policyloop.robot.control.robot_controller import RobotController
+from policyloop.robot.control.safety import Safety
+from policyloop.robot.evaluation.folder import RunLog
+from policyloop.robot.evaluation.runner import Runner, describe
 from tests.safety.checker import check_run
 from tests.safety.world import HIGH, LOW, RATE_HZ, Arm, Leader, Person, Server, World
 
@@ -126,7 +126,9 @@ class Lab(RuleBasedStateMachine):
         def run(link):
             world = self.world
             arm = take_robot(self.backend, clock=world, motion=motion, stop=world.stop_file)
-            with ControlLoop(arm, link, strategy=strategy, max_ticks=ticks, pilot=Leader(world)) as loop:
+            with ControlLoop(
+                arm, link, strategy=strategy, max_ticks=ticks, teleoperator=Leader(world)
+            ) as loop:
                 if patience_s:
                     loop.operator = world.person = Person(world, patience_s)
                 with TemporaryDirectory() as out:
@@ -242,7 +244,7 @@ def run_episode_ignores_the_stop_file(patch):
     def without_stop(backend, stop, **options):
         return take_robot(backend, stop=stop.with_name("OTHER"), **options)
 
-    patch(robot.api, "take_robot", without_stop)
+    patch(api, "take_robot", without_stop)
 
 
 def two_arms_drop_their_newest_joints(patch):

@@ -10,10 +10,10 @@ from collections import deque
 
 import numpy as np
 
-from robot import Backend, BackendFault, Channel, Observation, PolicySpec, RobotSpec
-from robot.control.operator import Operator, Question, Signal
-from robot.control.pilot import Pilot
-from robot.link import Reply
+from policyloop import Backend, BackendFault, Channel, Observation, PolicySpec, RobotSpec
+from policyloop.robot.control.operator import Operator, Question, Signal
+from policyloop.robot.control.teleoperator import Teleoperator
+from policyloop.robot.link import Reply
 
 RATE_HZ, LOW, HIGH, MAX_SPEED, MAX_ACCELERATION = 30, -1.5, 1.5, 3.0, 10.0
 JOINTS = tuple(Channel(name, "rad", LOW, HIGH, MAX_SPEED, MAX_ACCELERATION) for name in ("hip", "knee"))
@@ -230,7 +230,7 @@ class Person(Operator):
         return signal
 
 
-class Leader(Pilot):
+class Leader(Teleoperator):
     """A person who yanks the leader arm about."""
 
     def __init__(self, world):

@@ -3,18 +3,18 @@
 import numpy as np
 import pytest
 
-from robot import ConfigError, Dataset, StopReason, Verdict
-from robot.control.monitors.function import FunctionMonitor
-from robot.control.monitors.keep_out import KeepOut
-from robot.control.monitors.recovery import Recovery
-from robot.control.monitors.supervisor import Supervisor
-from robot.control.monitors.tracking import TrackingError
-from robot.control.spaces.delta import EeDelta
-from robot.control.spaces.joint import JointDelta, JointVelocity
-from robot.control.spaces.pose import EePose
-from sim.backend import SimBackend
-from sim.kinematics import MujocoModels
-from sim.tasks.pick_place import PickPlace
+from policyloop import ConfigError, Dataset, StopReason, Verdict
+from policyloop.robot.control.monitors.function import FunctionMonitor
+from policyloop.robot.control.monitors.keep_out import KeepOut
+from policyloop.robot.control.monitors.recovery import Recovery
+from policyloop.robot.control.monitors.supervisor import Supervisor
+from policyloop.robot.control.monitors.tracking import TrackingError
+from policyloop.robot.control.spaces.delta import EeDelta
+from policyloop.robot.control.spaces.joint import JointDelta, JointVelocity
+from policyloop.robot.control.spaces.pose import EePose
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.kinematics import MujocoModels
+from policyloop.sim.tasks.pick_place import PickPlace
 from tests.arms import SO101, SpeakingExpert, tool
 from tests.commands import policyloop, results
 from tests.fakes import Planned, play
@@ -31,7 +31,7 @@ SPACES = {
 
 SINKING = """
 import numpy as np
-from robot import ActionKind, Channel, Policy, PolicySpec
+from policyloop import ActionKind, Channel, Policy, PolicySpec
 
 class Sink(Policy):
     spec = PolicySpec(

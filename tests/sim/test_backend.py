@@ -5,15 +5,15 @@ import sys
 import numpy as np
 import pytest
 
-from robot import BackendFault, ConfigError
-from sim.backend import SimBackend
-from sim.cube import Cube
-from sim.disturbances import Shove
-from sim.expert import ExpertPolicy
-from sim.rendering import Renderer
-from sim.tasks import Task
-from sim.tasks.pick_place import PickPlace
-from sim.world import MODELS
+from policyloop import BackendFault, ConfigError
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.cube import Cube
+from policyloop.sim.disturbances import Shove
+from policyloop.sim.expert import ExpertPolicy
+from policyloop.sim.rendering import Renderer
+from policyloop.sim.tasks import Task
+from policyloop.sim.tasks.pick_place import PickPlace
+from policyloop.sim.world import MODELS
 
 
 def red_pixels(image):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from robot import ActionKind, Backend, Channel, Observation, RobotSpec
-from robot.testing import BackendContract
-from sim.backend import SimBackend
-from sim.tasks.pick_place import PickPlace
+from policyloop import ActionKind, Backend, Channel, Observation, RobotSpec
+from policyloop.robot.testing import BackendContract
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.tasks.pick_place import PickPlace
 
 
 class TestSimBackend(BackendContract):

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from robot import Request
-from sim.backend import SimBackend
-from sim.cube import Cube
-from sim.disturbances import Drill, Shove
-from sim.expert import ExpertPolicy
-from sim.tasks.conveyor import Conveyor
-from sim.world import RATE_HZ, World
+from policyloop import Request
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.cube import Cube
+from policyloop.sim.disturbances import Drill, Shove
+from policyloop.sim.expert import ExpertPolicy
+from policyloop.sim.tasks.conveyor import Conveyor
+from policyloop.sim.world import RATE_HZ, World
 
 
 def blind(disturbance=None, **task):

@@ -4,15 +4,15 @@ import math
 
 import pytest
 
-from robot import ConfigError
-from robot.cli.config import build, compose
-from sim import so101
-from sim.backend import SimBackend
-from sim.cube import REST_HEIGHT, Cube
-from sim.disturbances import Bump, Cover, Mixed, Shove, Slip
-from sim.tasks.conveyor import Conveyor
-from sim.tasks.pick_place import PickPlace
-from sim.tasks.push import Push
+from policyloop import ConfigError
+from policyloop.robot.cli.config import build, compose
+from policyloop.sim import so101
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.cube import REST_HEIGHT, Cube
+from policyloop.sim.disturbances import Bump, Cover, Mixed, Shove, Slip
+from policyloop.sim.tasks.conveyor import Conveyor
+from policyloop.sim.tasks.pick_place import PickPlace
+from policyloop.sim.tasks.push import Push
 
 
 def play(backend, task, seed):

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from robot import BackendFault, ConfigError
-from sim import gl
-from sim.backend import SimBackend
-from sim.tasks.pick_place import PickPlace
+from policyloop import BackendFault, ConfigError
+from policyloop.sim import gl
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.tasks.pick_place import PickPlace
 
 
 @pytest.mark.parametrize(

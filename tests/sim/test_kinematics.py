@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from robot import ConfigError
-from sim import so101
-from sim.kinematics import MujocoKinematics, MujocoModels
+from policyloop import ConfigError
+from policyloop.sim import so101
+from policyloop.sim.kinematics import MujocoKinematics, MujocoModels
 from tests.arms import PAIR, READY, SO101
 
 

@@ -4,13 +4,13 @@ from functools import partial
 import numpy as np
 import pytest
 
-from robot.errors import ConfigError
-from robot.testing import BackendContract
-from sim.backend import SimBackend
-from sim.tasks import Task
-from sim.tasks.own import python_task
-from sim.tasks.pick_place import PickPlace
-from sim.tasks.push import Push
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.testing import BackendContract
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.tasks import Task
+from policyloop.sim.tasks.own import python_task
+from policyloop.sim.tasks.pick_place import PickPlace
+from policyloop.sim.tasks.push import Push
 from tests.commands import policyloop, results
 from tests.test_examples import EXAMPLES
 
@@ -110,7 +110,7 @@ class Lost(Task):
         (lambda: python_task("t", partial(Lost), {}, None), "has no scene"),
         (lambda: python_task("t", partial(Lost), {"size": 1}, SCENE), "size"),
         (lambda: python_task("t", partial(Task), {}, SCENE), "needs a method outcome"),
-        (lambda: python_task("t", partial(dict), {}, SCENE), "subclass of sim.tasks.Task"),
+        (lambda: python_task("t", partial(dict), {}, SCENE), "subclass of policyloop.sim.tasks.Task"),
     ],
 )
 def test_bad_input_is_explained(make, message):

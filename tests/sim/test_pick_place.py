@@ -5,13 +5,13 @@ import math
 import numpy as np
 import pytest
 
-from robot import PolicyFault, Request
-from sim import so101
-from sim.backend import SimBackend
-from sim.cube import Cube
-from sim.disturbances import Drill, Shove
-from sim.expert import ExpertPolicy
-from sim.tasks.pick_place import CUBE_REGION, PickPlace
+from policyloop import PolicyFault, Request
+from policyloop.sim import so101
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.cube import Cube
+from policyloop.sim.disturbances import Drill, Shove
+from policyloop.sim.expert import ExpertPolicy
+from policyloop.sim.tasks.pick_place import CUBE_REGION, PickPlace
 
 PAD = np.array([0.195, 0.125])
 

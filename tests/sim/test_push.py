@@ -5,14 +5,14 @@ import math
 import numpy as np
 import pytest
 
-from robot import Request
-from sim import so101
-from sim.backend import SimBackend
-from sim.cube import Cube
-from sim.disturbances import Drill, Shove
-from sim.expert import ExpertPolicy
-from sim.tasks.push import BLOCK_REGION, Push
-from sim.world import World
+from policyloop import Request
+from policyloop.sim import so101
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.cube import Cube
+from policyloop.sim.disturbances import Drill, Shove
+from policyloop.sim.expert import ExpertPolicy
+from policyloop.sim.tasks.push import BLOCK_REGION, Push
+from policyloop.sim.world import World
 
 TARGET = np.array([0.22, 0.085])
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from sim.backend import SimBackend
-from sim.cube import Cube
-from sim.tasks.pick_place import PickPlace
-from sim.tasks.push import Push
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.cube import Cube
+from policyloop.sim.tasks.pick_place import PickPlace
+from policyloop.sim.tasks.push import Push
 
 
 @pytest.mark.parametrize("task", [PickPlace, Push])

@@ -2,9 +2,9 @@ import mujoco
 import numpy as np
 import pytest
 
-from robot.spec import names
-from sim import so101
-from sim.world import MODELS, World
+from policyloop.robot.spec import names
+from policyloop.sim import so101
+from policyloop.sim.world import MODELS, World
 
 # Joint angles, and where the maker's own model (so101_new_calib.xml) puts `gripperframe` for them.
 MAKERS_POSES = [

@@ -4,17 +4,17 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from robot.cli.main import main
-from robot.control.episode import Episode
-from robot.errors import StopReason
-from robot.evaluation.statistics import wilson_interval
-from robot.policy import Request
-from sim.backend import SimBackend
-from sim.cube import Cube
-from sim.expert import ExpertPolicy
-from sim.pausing import PausingExpert
-from sim.tasks.conveyor import Conveyor
-from sim.tasks.pick_place import PickPlace
+from policyloop.robot.cli.main import main
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.errors import StopReason
+from policyloop.robot.evaluation.statistics import wilson_interval
+from policyloop.robot.policy import Request
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.cube import Cube
+from policyloop.sim.expert import ExpertPolicy
+from policyloop.sim.pausing import PausingExpert
+from policyloop.sim.tasks.conveyor import Conveyor
+from policyloop.sim.tasks.pick_place import PickPlace
 from tests.fakes import make_loop
 
 EXPERT = ["policy=expert", "policy.rows=8", "backend.cameras=[]"]

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from robot import ConfigError
-from robot.control.episode import Episode
-from robot.control.monitors import Finding, Monitor, Verdict
-from sim.backend import SimBackend
-from sim.takeover import ExpertTakeover
-from sim.tasks.pick_place import PickPlace
+from policyloop import ConfigError
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.monitors import Finding, Monitor, Verdict
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.takeover import ExpertTakeover
+from policyloop.sim.tasks.pick_place import PickPlace
 from tests.fakes import Planned, creeping, make_loop
 
 
@@ -18,8 +18,8 @@ class AlarmAtThree(Monitor):
 def play_idle_policy(monitor=None, **options):
     backend, steps = SimBackend(PickPlace(), cameras=()), []
     idle = Planned(lambda request: np.tile(request.state, (16, 1)), robot=backend.spec)
-    pilot = ExpertTakeover(PickPlace(), **options)
-    loop = make_loop(idle, backend=backend, max_ticks=150, pilot=pilot, monitor=monitor)
+    teleoperator = ExpertTakeover(PickPlace(), **options)
+    loop = make_loop(idle, backend=backend, max_ticks=150, teleoperator=teleoperator, monitor=monitor)
     return Episode(loop, 0, steps.append).run(), [step.tick for step in steps if step.intervention]
 
 
@@ -36,4 +36,4 @@ def test_the_expert_steps_in_after_an_alarm_and_hands_back():
 
 def test_the_expert_refuses_another_robot():
     with pytest.raises(ConfigError, match="backend=sim"):
-        make_loop(creeping(), pilot=ExpertTakeover(PickPlace()))
+        make_loop(creeping(), teleoperator=ExpertTakeover(PickPlace()))

@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from benchmarks.performance.peers.workload import CUES, RAD_PER_LEVEL, RATE_HZ, Scene, Workload
-from robot.spec import Array
+from policyloop.robot.spec import Array
 
 _LEAD_IN_S = (0.3, 1.1)
 _SPACING_S = 1.25

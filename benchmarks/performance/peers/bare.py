@@ -8,7 +8,7 @@ import numpy as np
 import zmq
 
 from benchmarks.performance.peers.workload import HOST, ROWS, Ask, Scene, Workload
-from robot.spec import Array
+from policyloop.robot.spec import Array
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from lerobot.transport import services_pb2, services_pb2_grpc
 from benchmarks.performance.peers.arm import MockArm
 from benchmarks.performance.peers.lerobotarm import LeRobotArm, LeRobotArmConfig, raw_observation
 from benchmarks.performance.peers.workload import CUES, HOST, INSTRUCTION, RATE_HZ, ROWS, Ask, Scene, Workload
-from robot.spec import Array
+from policyloop.robot.spec import Array
 
 logging.disable(logging.INFO)
 

@@ -7,15 +7,15 @@ from contextlib import AbstractContextManager, contextmanager
 
 from benchmarks.performance.peers.arm import MockArm
 from benchmarks.performance.peers.workload import INSTRUCTION, JOINTS, RATE_HZ, ROWS, Ask, Scene, Workload
-from robot import Backend, Camera, Channel, Frame, Observation, Policy, PolicySpec, Request, RobotSpec
-from robot.api import run_episode
-from robot.control.strategies import Async, Auto
-from robot.spec import Array
-from robot.transport.client import PolicyClient
-from robot.transport.server import serving
+from policyloop import Backend, Camera, Channel, Frame, Observation, Policy, PolicySpec, Request, RobotSpec
+from policyloop.robot.api import run_episode
+from policyloop.robot.control.strategies import Async, Auto
+from policyloop.robot.spec import Array
+from policyloop.robot.transport.client import PolicyClient
+from policyloop.robot.transport.server import serving
 
 # A horizon below the delay draws a warning in every block.
-logging.getLogger("robot.control.loop").setLevel(logging.ERROR)
+logging.getLogger("policyloop.robot.control.loop").setLevel(logging.ERROR)
 
 
 def _robot(workload: Workload) -> RobotSpec:

@@ -15,7 +15,7 @@ from physicalai.inference.callbacks import RTCLatencyTracker
 
 from benchmarks.performance.peers.arm import MockArm
 from benchmarks.performance.peers.workload import INSTRUCTION, JOINTS, RATE_HZ, ROWS, Workload
-from robot.spec import Array
+from policyloop.robot.spec import Array
 
 logger.disable("physicalai")
 

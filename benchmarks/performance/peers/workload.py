@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robot.spec import Array, Image
+from policyloop.robot.spec import Array, Image
 
 RATE_HZ = 30
 ROWS = 50

@@ -1,1 +1,1 @@
-"""The parts behind `robot.cli.config`: command lines, users' files, groups and `_target_`."""
+"""The parts behind `policyloop.robot.cli.config`: command lines, users' files, groups and `_target_`."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 # Found beside this package and not by import, which a user's own `configs` folder could shadow.
 CONFIGS = Path(__file__).resolve().parents[3] / "configs"

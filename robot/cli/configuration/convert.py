@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
-from robot.errors import ConfigError, unknown_name
+from policyloop.robot.errors import ConfigError, unknown_name
 
 _NOUNS = {
     int: "a whole number",

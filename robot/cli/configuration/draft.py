@@ -7,12 +7,12 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from robot.cli.configuration.catalog import Catalog
-from robot.cli.configuration.convert import convert
-from robot.cli.configuration.groups import Tree, alternatives, merge_groups
-from robot.cli.configuration.text import is_text, join
-from robot.errors import ConfigError, unknown_name
-from robot.spelling import fold_names
+from policyloop.robot.cli.configuration.catalog import Catalog
+from policyloop.robot.cli.configuration.convert import convert
+from policyloop.robot.cli.configuration.groups import Tree, alternatives, merge_groups
+from policyloop.robot.cli.configuration.text import is_text, join
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spelling import fold_names
 
 # These take more than their default's type: a distribution, or a word such as `auto`.
 _MIXED_KEYS = ("latency_ms", "horizon")

@@ -9,10 +9,10 @@ from zlib import crc32
 
 from omegaconf import DictConfig
 
-from robot.cli.config import compose_line
-from robot.cli.configuration.overrides import parse_arguments
-from robot.cli.configuration.text import is_text
-from robot.errors import ConfigError
+from policyloop.robot.cli.config import compose_line
+from policyloop.robot.cli.configuration.overrides import parse_arguments
+from policyloop.robot.cli.configuration.text import is_text
+from policyloop.robot.errors import ConfigError
 
 _NEVER_SPLIT = ("instruction", "out")
 _WHOLE_SWEEP = ("resume", "workers", "executor", "ray")

@@ -11,8 +11,8 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from robot.cli.configuration.catalog import MISSING, Catalog
-from robot.errors import ConfigError, unknown_name
+from policyloop.robot.cli.configuration.catalog import MISSING, Catalog
+from policyloop.robot.errors import ConfigError, unknown_name
 
 Tree = dict[str, Any]
 

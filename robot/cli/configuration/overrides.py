@@ -9,8 +9,8 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from robot.cli.configuration.text import escape, is_path, is_text, tidy
-from robot.errors import ConfigError, unknown_name
+from policyloop.robot.cli.configuration.text import escape, is_path, is_text, tidy
+from policyloop.robot.errors import ConfigError, unknown_name
 
 SWEEP_OPTIONS = ("-m", "--multirun")
 _OVERRIDE = re.compile(r"(\+{0,2}\w[\w-]*(?:\.[\w-]+)*)=(.*)", re.DOTALL)

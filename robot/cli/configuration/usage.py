@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from robot.cli.configuration.catalog import MISSING, WORDS, Catalog
+from policyloop.robot.cli.configuration.catalog import MISSING, WORDS, Catalog
 
 _KEY_LINE = re.compile(r"(?P<indent> *)(?P<key>\w+):(?P<value>.*?)(?:\s#\s*(?P<comment>.*))?")
 _COLUMN = 30
@@ -24,7 +24,7 @@ def command_help(command: str) -> str:
     start = f"{command} {keys.pop(f'{WORDS}=[]', '')}".rstrip()
     sections = [
         f"usage: policyloop {start} [key=value ...] [--config FILE] [--config-dir DIR]",
-        _docstring(f"robot.cli.{command}"),
+        _docstring(f"policyloop.robot.cli.{command}"),
         _table("Keys, with their defaults:", keys),
         *(_group(catalog, group) for group in catalog.groups),
         _table("Options:", (_SWEEP if command == "eval" else {}) | _OPTIONS),

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from robot.cli.configuration.text import escape, is_text, map_scalars
-from robot.errors import ConfigError
-from robot.files import CONFIG_FORMAT, CONFIG_HEADER, is_saved_config, read_text
-from robot.spelling import fold_names
-from robot.yaml_files import dump_yaml, parse_yaml
+from policyloop.robot.cli.configuration.text import escape, is_text, map_scalars
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import CONFIG_FORMAT, CONFIG_HEADER, is_saved_config, read_text
+from policyloop.robot.spelling import fold_names
+from policyloop.robot.yaml_files import dump_yaml, parse_yaml
 
 _HEADING = re.compile(r"^(\w+):[ \t]*(?:#.*)?$", re.MULTILINE)
 

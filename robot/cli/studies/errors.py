@@ -9,20 +9,20 @@ from msgspec import Meta, Struct
 from omegaconf import DictConfig
 from rich.table import Table
 
-from robot.cli.config import build, settings
-from robot.cli.display import console, progress_bar
-from robot.cli.episodes import choose_out, stored_config
-from robot.cli.wiring import make_loop, open_ends
-from robot.errors import ConfigError
-from robot.evaluation.folder import claim, require_usable, store_config
-from robot.evaluation.results import Setup
-from robot.evaluation.runner import describe
-from robot.evaluation.studies.errors import FORMAT, Design, ErrorStudy, probe_episode
-from robot.evaluation.studies.errors_plot import draw
-from robot.evaluation.studies.growth import Label
-from robot.evaluation.studies.probe import Probe
-from robot.evaluation.studies.rewind import Rewinder
-from robot.files import read_versioned_json, write_json
+from policyloop.robot.cli.config import build, settings
+from policyloop.robot.cli.display import console, progress_bar
+from policyloop.robot.cli.episodes import choose_out, stored_config
+from policyloop.robot.cli.wiring import make_loop, open_ends
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.folder import claim, require_usable, store_config
+from policyloop.robot.evaluation.results import Setup
+from policyloop.robot.evaluation.runner import describe
+from policyloop.robot.evaluation.studies.errors import FORMAT, Design, ErrorStudy, probe_episode
+from policyloop.robot.evaluation.studies.errors_plot import draw
+from policyloop.robot.evaluation.studies.growth import Label
+from policyloop.robot.evaluation.studies.probe import Probe
+from policyloop.robot.evaluation.studies.rewind import Rewinder
+from policyloop.robot.files import read_versioned_json, write_json
 
 log = logging.getLogger(__name__)
 

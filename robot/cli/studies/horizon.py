@@ -9,18 +9,18 @@ from msgspec import Meta, Struct
 from omegaconf import DictConfig, open_dict
 from rich.table import Table
 
-from robot.cli.config import compose, is_given, settings
-from robot.cli.configuration.text import escape
-from robot.cli.display import console
-from robot.cli.episodes import choose_out, play, stored_config
-from robot.cli.studies.training import Count, Training, trained_policies
-from robot.cli.wiring import LoadedPolicy, make_loop, open_ends
-from robot.errors import ConfigError
-from robot.evaluation.folder import claim, require_usable
-from robot.evaluation.results import Results
-from robot.evaluation.statistics import share
-from robot.evaluation.studies.horizon import Cell, HorizonStudy, draw
-from robot.files import write_json
+from policyloop.robot.cli.config import compose, is_given, settings
+from policyloop.robot.cli.configuration.text import escape
+from policyloop.robot.cli.display import console
+from policyloop.robot.cli.episodes import choose_out, play, stored_config
+from policyloop.robot.cli.studies.training import Count, Training, trained_policies
+from policyloop.robot.cli.wiring import LoadedPolicy, make_loop, open_ends
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.folder import claim, require_usable
+from policyloop.robot.evaluation.results import Results
+from policyloop.robot.evaluation.statistics import share
+from policyloop.robot.evaluation.studies.horizon import Cell, HorizonStudy, draw
+from policyloop.robot.files import write_json
 
 
 class _Keys(Struct):

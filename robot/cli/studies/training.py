@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
-from robot.cli import train
-from robot.cli.config import build, compose
-from robot.cli.display import console
-from robot.cli.episodes import play
-from robot.cli.wiring import make_loop, open_ends
-from robot.evaluation.statistics import share
-from robot.evaluation.studies.horizon import history_of
+from policyloop.robot.cli import train
+from policyloop.robot.cli.config import build, compose
+from policyloop.robot.cli.display import console
+from policyloop.robot.cli.episodes import play
+from policyloop.robot.cli.wiring import make_loop, open_ends
+from policyloop.robot.evaluation.statistics import share
+from policyloop.robot.evaluation.studies.horizon import history_of
 
 Count = Annotated[int, Meta(ge=1)]
 _ROWS = 12

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from robot.control.result import EpisodeResult
-from robot.data.takes import Take
-from robot.errors import PolicyLoopError
-from robot.evaluation.pool import WorkerLost
-from robot.evaluation.runner import Preview
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.data.takes import Take
+from policyloop.robot.errors import PolicyLoopError
+from policyloop.robot.evaluation.pool import WorkerLost
+from policyloop.robot.evaluation.runner import Preview
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 
@@ -58,7 +58,7 @@ class WorkerProcess:
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "robot.cli.workers.worker", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "policyloop.robot.cli.workers.worker", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 cwd=folder if folder.is_dir() else None,

@@ -10,19 +10,19 @@ from pathlib import Path
 
 import msgspec
 
-from robot.cli.config import settings
-from robot.cli.configuration.grid import Variant, blaming, label
-from robot.cli.episodes import Watcher, stored_config
-from robot.cli.interrupts import deferred_interrupts
-from robot.cli.wiring import LinkKeys
-from robot.cli.workers.jobs import Answer, Job
-from robot.control.result import EpisodeResult
-from robot.data.takes import TakeStore
-from robot.errors import ConfigError, Fault
-from robot.evaluation.folder import DATASET, RunLog, claim, store_config
-from robot.evaluation.pool import Pool, WorkerLost
-from robot.evaluation.results import Setup
-from robot.evaluation.runner import Preview
+from policyloop.robot.cli.config import settings
+from policyloop.robot.cli.configuration.grid import Variant, blaming, label
+from policyloop.robot.cli.episodes import Watcher, stored_config
+from policyloop.robot.cli.interrupts import deferred_interrupts
+from policyloop.robot.cli.wiring import LinkKeys
+from policyloop.robot.cli.workers.jobs import Answer, Job
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.data.takes import TakeStore
+from policyloop.robot.errors import ConfigError, Fault
+from policyloop.robot.evaluation.folder import DATASET, RunLog, claim, store_config
+from policyloop.robot.evaluation.pool import Pool, WorkerLost
+from policyloop.robot.evaluation.results import Setup
+from policyloop.robot.evaluation.runner import Preview
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ import sys
 import msgspec
 from aiohttp import web
 
-from robot.console.server.api import Api
-from robot.console.server.guard import Guard
-from robot.console.server.pages import page_routes
-from robot.console.server.relay import Relay
-from robot.console.server.results import Results
-from robot.console.wire import Launch
+from policyloop.robot.console.server.api import Api
+from policyloop.robot.console.server.guard import Guard
+from policyloop.robot.console.server.pages import page_routes
+from policyloop.robot.console.server.relay import Relay
+from policyloop.robot.console.server.results import Results
+from policyloop.robot.console.wire import Launch
 
 _LARGEST_BODY = 2**16
 

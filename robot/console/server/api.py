@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 from aiohttp import WSMsgType, web
 
-from robot.console.commands import COMMANDS, Stop
-from robot.console.server.guard import Refusal
-from robot.console.server.relay import Relay
-from robot.console.wire import Launch
-from robot.errors import unknown_name
+from policyloop.robot.console.commands import COMMANDS, Stop
+from policyloop.robot.console.server.guard import Refusal
+from policyloop.robot.console.server.relay import Relay
+from policyloop.robot.console.wire import Launch
+from policyloop.robot.errors import unknown_name
 
 _PATIENCE_S = 10.0
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from aiohttp import web
 
-from robot.console.server.guard import Refusal
-from robot.evaluation import report
+from policyloop.robot.console.server.guard import Refusal
+from policyloop.robot.evaluation import report
 
 _OWN = Path(__file__).parents[1] / "static"
 

@@ -13,8 +13,8 @@ import numpy as np
 import zmq
 import zmq.asyncio
 
-from robot.console.server.guard import Refusal
-from robot.console.wire import KEPT_TICKS, Answer, Look, Order, Presence, Request
+from policyloop.robot.console.server.guard import Refusal
+from policyloop.robot.console.wire import KEPT_TICKS, Answer, Look, Order, Presence, Request
 
 _FRESH_S = 1 / 15
 """However many are watching, the loop is asked for a look no more often than this."""

@@ -4,11 +4,11 @@ import os
 import sys
 from pathlib import Path
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 if __name__ == "__main__":
     os.nice(10)
-    from robot.evaluation.report import write_report
+    from policyloop.robot.evaluation.report import write_report
 
     try:
         write_report([Path(folder) for folder in sys.argv[2:]], Path(sys.argv[1]))

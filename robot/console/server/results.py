@@ -17,13 +17,13 @@ from urllib.parse import quote
 import msgspec
 from aiohttp import web
 
-from robot.console.server.guard import Refusal, is_secret
-from robot.console.wire import Launch
-from robot.errors import ConfigError
-from robot.evaluation.folder import RESULTS
-from robot.evaluation.stored import StoredRun
-from robot.evaluation.sweep import SWEEP
-from robot.evaluation.trial import TRIAL
+from policyloop.robot.console.server.guard import Refusal, is_secret
+from policyloop.robot.console.wire import Launch
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.folder import RESULTS
+from policyloop.robot.evaluation.stored import StoredRun
+from policyloop.robot.evaluation.sweep import SWEEP
+from policyloop.robot.evaluation.trial import TRIAL
 
 _DEPTH = 4
 _KINDS = {RESULTS: "run", SWEEP: "sweep", TRIAL: "trial"}
@@ -72,7 +72,7 @@ class Results:
         out = self._reports / hashlib.sha256(b"\0".join(map(os.fsencode, folders))).hexdigest()[:16]
         async with self._one_at_a_time:
             self._writer = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "robot.console.server.reporter", out),
+                *(sys.executable, "-P", "-m", "policyloop.robot.console.server.reporter", out),
                 *folders,
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.PIPE,

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from robot.control.mapping.pictures import Picture
-from robot.control.mapping.units import JOINT_UNITS, Mapped, Tweak, convert, gripper_ends
-from robot.data.foreign import UNKNOWN_UNIT
-from robot.errors import ConfigError, unknown_name
-from robot.spec import OPENING, Channel, RobotSpec, names
+from policyloop.robot.control.mapping.pictures import Picture
+from policyloop.robot.control.mapping.units import JOINT_UNITS, Mapped, Tweak, convert, gripper_ends
+from policyloop.robot.data.foreign import UNKNOWN_UNIT
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spec import OPENING, Channel, RobotSpec, names
 
 Order = abc.Sequence[str] | abc.Mapping[str, abc.Sequence[str]]
 """The robot's channels in the policy's order, as one list or in named groups."""

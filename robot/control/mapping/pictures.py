@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta, Struct
 
-from robot.errors import ConfigError
-from robot.spec import Camera, Image
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Camera, Image
 
 Pixels = Annotated[int, Meta(ge=0)]
 _FLIPPED_AXES = {"none": (), "horizontal": (1,), "vertical": (0,), "both": (0, 1)}

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from robot.errors import ConfigError, unknown_name
-from robot.spec import OPENING, Channel
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spec import OPENING, Channel
 
 JOINT_UNITS = ("native", "deg", "lerobot_deg", "lerobot_range")
 _GRIPPER_UNITS = {"opening": (0.0, 1.0), "percent": (0.0, 100.0), "closure": (1.0, 0.0)}

@@ -1,5 +1,5 @@
 """Monitors: each tick, they judge whether the plan still holds."""
 
-from robot.control.monitors.base import Caution, Finding, Guidance, Monitor, Scene, Verdict
+from policyloop.robot.control.monitors.base import Caution, Finding, Guidance, Monitor, Scene, Verdict
 
 __all__ = ["Caution", "Finding", "Guidance", "Monitor", "Scene", "Verdict"]

@@ -6,10 +6,10 @@ wrapping the strategy.
 
 from dataclasses import replace
 
-from robot.control.binding import Binding
-from robot.control.monitors.base import Finding, Guidance
-from robot.control.strategies import Order, Progress, Strategy
-from robot.control.timeline import Chunk
+from policyloop.robot.control.binding import Binding
+from policyloop.robot.control.monitors.base import Finding, Guidance
+from policyloop.robot.control.strategies import RequestOptions, SchedulerState, Strategy
+from policyloop.robot.control.timeline import Chunk
 
 
 class AfterAlarm(Strategy):
@@ -31,7 +31,7 @@ class AfterAlarm(Strategy):
         self._guidance = None
         self._strategy.restart()
 
-    def ask(self, progress: Progress) -> Order | None:
+    def ask(self, progress: SchedulerState) -> RequestOptions | None:
         self._set_horizon(progress)
         if (options := self._strategy.ask(progress)) is None or self._guidance is None:
             return options
@@ -44,9 +44,9 @@ class AfterAlarm(Strategy):
         }
         return replace(options, options={**options.options, **guided, "guide_rate": guidance.rate})
 
-    def merge(self, chunk: Chunk, progress: Progress) -> None:
+    def merge(self, chunk: Chunk, progress: SchedulerState) -> None:
         self._set_horizon(progress)
         self._strategy.merge(chunk, progress)
 
-    def _set_horizon(self, progress: Progress) -> None:
+    def _set_horizon(self, progress: SchedulerState) -> None:
         progress.horizon = self._short_horizon if progress.tick < self._cautious_until else self._horizon

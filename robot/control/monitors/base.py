@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import IntEnum
 
-from robot.backend import Observation
-from robot.spec import Array, RobotSpec
+from policyloop.robot.backend import Observation
+from policyloop.robot.spec import Array, RobotSpec
 
 
 class Verdict(IntEnum):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from robot.control.monitors.base import Scene
-from robot.control.monitors.rule import Response, Rule, ticks
-from robot.spec import Array, Image, RobotSpec, names, require_positive
+from policyloop.robot.control.monitors.base import Scene
+from policyloop.robot.control.monitors.rule import Response, Rule, ticks
+from policyloop.robot.spec import Array, Image, RobotSpec, names, require_positive
 
 _SAMPLES_A_SIDE = 48
 

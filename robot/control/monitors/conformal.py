@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 DEFAULT_RATE = 0.1
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from robot.control.monitors.base import Finding, Monitor, Scene, Verdict
-from robot.control.monitors.recovery import Recovery
-from robot.control.monitors.supervisor import Supervisor
-from robot.errors import Fault, StopReason
-from robot.spec import RobotSpec
+from policyloop.robot.control.monitors.base import Finding, Monitor, Scene, Verdict
+from policyloop.robot.control.monitors.recovery import Recovery
+from policyloop.robot.control.monitors.supervisor import Supervisor
+from policyloop.robot.errors import Fault, StopReason
+from policyloop.robot.spec import RobotSpec
 
 Check = Callable[[Scene], Verdict | Finding]
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from robot.control.spaces.channels import DELTA, POSE
-from robot.errors import ConfigError
-from robot.spec import ActionKind, Array, RobotSpec, names
+from policyloop.robot.control.spaces.channels import DELTA, POSE
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import ActionKind, Array, RobotSpec, names
 
 _STEMS = {ActionKind.EE_POSE: POSE, ActionKind.EE_DELTA: DELTA["base"]}
 

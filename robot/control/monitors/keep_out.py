@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robot.control.monitors.base import Finding, Scene, Verdict
-from robot.control.monitors.joints import Positions
-from robot.control.monitors.rule import Response, Rule, ticks
-from robot.control.workspace import corner
-from robot.errors import ConfigError
-from robot.kinematics import ArmModels
-from robot.spec import Array, RobotSpec, require_positive
+from policyloop.robot.control.monitors.base import Finding, Scene, Verdict
+from policyloop.robot.control.monitors.joints import Positions
+from policyloop.robot.control.monitors.rule import Response, Rule, ticks
+from policyloop.robot.control.workspace import corner
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.kinematics import ArmModels
+from policyloop.robot.spec import Array, RobotSpec, require_positive
 
 
 class KeepOut(Rule):

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from robot.control.binding import Binding
-from robot.control.monitors.base import Caution, Finding, Guidance, Monitor, Scene, Verdict
-from robot.control.monitors.conformal import DEFAULT_RATE, conformal_threshold
-from robot.control.monitors.joints import increments
-from robot.control.monitors.latent_model import LatentModel, deviation
-from robot.control.monitors.rolling_median import RollingMedian, cosine_score
-from robot.errors import ConfigError, unknown_name
-from robot.spec import Array, Camera, RobotSpec, require_positive
+from policyloop.robot.control.binding import Binding
+from policyloop.robot.control.monitors.base import Caution, Finding, Guidance, Monitor, Scene, Verdict
+from policyloop.robot.control.monitors.conformal import DEFAULT_RATE, conformal_threshold
+from policyloop.robot.control.monitors.joints import increments
+from policyloop.robot.control.monitors.latent_model import LatentModel, deviation
+from policyloop.robot.control.monitors.rolling_median import RollingMedian, cosine_score
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spec import Array, Camera, RobotSpec, require_positive
 
 _THRESHOLDS = ("conformal", "rolling_median")
 _CAUSE = "The images did not change as the actions predicted."

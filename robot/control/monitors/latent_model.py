@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
-from robot.control.onnx_graph import OnnxGraph
-from robot.files import read_versioned_json
-from robot.spec import Array, Camera, PolicySpec
+from policyloop.robot.control.onnx_graph import OnnxGraph
+from policyloop.robot.files import read_versioned_json
+from policyloop.robot.spec import Array, Camera, PolicySpec
 
 CARD = "monitor.json"
 ENCODER = "monitor_encoder.onnx"

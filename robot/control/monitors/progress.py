@@ -4,9 +4,9 @@ from collections import deque
 
 import numpy as np
 
-from robot.control.monitors.base import Scene
-from robot.control.monitors.rule import Response, Rule, ticks
-from robot.spec import Array, RobotSpec, require_positive
+from policyloop.robot.control.monitors.base import Scene
+from policyloop.robot.control.monitors.rule import Response, Rule, ticks
+from policyloop.robot.spec import Array, RobotSpec, require_positive
 
 
 class NoProgress(Rule):

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from robot.control.monitors.base import Scene
-from robot.control.monitors.joints import Positions, increments
-from robot.control.monitors.rule import ticks
-from robot.control.spaces.channels import DELTA, no_increment
-from robot.errors import ConfigError, unknown_name
-from robot.spec import ActionKind, Array, RobotSpec, require_positive
+from policyloop.robot.control.monitors.base import Scene
+from policyloop.robot.control.monitors.joints import Positions, increments
+from policyloop.robot.control.monitors.rule import ticks
+from policyloop.robot.control.spaces.channels import DELTA, no_increment
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spec import ActionKind, Array, RobotSpec, require_positive
 
 _REOPEN_S = 0.3
 _LEAST_STEP = 0.004

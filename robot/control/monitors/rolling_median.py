@@ -6,7 +6,7 @@ from statistics import median
 
 import numpy as np
 
-from robot.spec import Array
+from policyloop.robot.spec import Array
 
 _SMOOTHING = 0.35
 _WINDOW = 15

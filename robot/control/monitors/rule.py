@@ -3,9 +3,9 @@
 from abc import abstractmethod
 from typing import Literal, get_args
 
-from robot.control.monitors.base import Finding, Monitor, Scene, Verdict
-from robot.errors import unknown_name
-from robot.spec import RobotSpec
+from policyloop.robot.control.monitors.base import Finding, Monitor, Scene, Verdict
+from policyloop.robot.errors import unknown_name
+from policyloop.robot.spec import RobotSpec
 
 Response = Literal["replan", "recover", "stop"]
 

@@ -3,10 +3,10 @@
 import math
 from dataclasses import replace
 
-from robot.control.monitors.base import Finding, Monitor, Scene, Verdict
-from robot.control.monitors.recovery import Recovery
-from robot.errors import ConfigError
-from robot.spec import RobotSpec
+from policyloop.robot.control.monitors.base import Finding, Monitor, Scene, Verdict
+from policyloop.robot.control.monitors.recovery import Recovery
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import RobotSpec
 
 
 class Supervisor(Monitor):

@@ -4,10 +4,10 @@ from collections import deque
 
 import numpy as np
 
-from robot.control.monitors.base import Scene
-from robot.control.monitors.joints import Positions
-from robot.control.monitors.rule import Response, Rule, ticks
-from robot.spec import Array, RobotSpec, require_positive
+from policyloop.robot.control.monitors.base import Scene
+from policyloop.robot.control.monitors.joints import Positions
+from policyloop.robot.control.monitors.rule import Response, Rule, ticks
+from policyloop.robot.spec import Array, RobotSpec, require_positive
 
 _MEMORY_S = 1.0
 """Increments are summed over this long, besides the lag, to tell where a joint should be."""

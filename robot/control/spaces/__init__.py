@@ -1,5 +1,5 @@
 """Action spaces: how a policy's actions become the commands that a backend takes."""
 
-from robot.control.spaces.base import ActionSpace
+from policyloop.robot.control.spaces.base import ActionSpace
 
 __all__ = ["ActionSpace"]

@@ -1,7 +1,7 @@
 """The interface of an action space. Spaces are pure, and sit before the safety stage."""
 
-from robot.backend import Observation
-from robot.spec import Array, RobotSpec
+from policyloop.robot.backend import Observation
+from policyloop.robot.spec import Array, RobotSpec
 
 
 class ActionSpace:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from robot.spec import Array, Channel, RobotSpec
+from policyloop.robot.spec import Array, Channel, RobotSpec
 
 RotationName = Literal["quaternion", "rotvec", "6d", "euler", "none"]
 

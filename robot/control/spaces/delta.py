@@ -4,12 +4,12 @@ from typing import Literal
 
 import numpy as np
 
-from robot.control.spaces.channels import DELTA, RotationName
-from robot.control.spaces.rotations import within
-from robot.control.spaces.tool import ORIENTATION_TOLERANCE, POSITION_TOLERANCE, ToolSpace
-from robot.errors import unknown_name
-from robot.kinematics import ORIENTATION_WEIGHT, Arm, ArmModels, ToolPose
-from robot.spec import ActionKind, Array
+from policyloop.robot.control.spaces.channels import DELTA, RotationName
+from policyloop.robot.control.spaces.rotations import within
+from policyloop.robot.control.spaces.tool import ORIENTATION_TOLERANCE, POSITION_TOLERANCE, ToolSpace
+from policyloop.robot.errors import unknown_name
+from policyloop.robot.kinematics import ORIENTATION_WEIGHT, Arm, ArmModels, ToolPose
+from policyloop.robot.spec import ActionKind, Array
 
 
 class EeDelta(ToolSpace):

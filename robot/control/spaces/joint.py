@@ -3,9 +3,9 @@
 import numpy as np
 from msgspec.structs import replace
 
-from robot.control.spaces.base import ActionSpace
-from robot.errors import ConfigError
-from robot.spec import ActionKind, Array, Channel, RobotSpec
+from policyloop.robot.control.spaces.base import ActionSpace
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import ActionKind, Array, Channel, RobotSpec
 
 
 class JointDelta(ActionSpace):

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from robot.control.spaces.channels import POSE
-from robot.control.spaces.rotations import angle_between
-from robot.control.spaces.tool import ToolSpace
-from robot.kinematics import Arm, ToolPose
-from robot.spec import ActionKind, Array
+from policyloop.robot.control.spaces.channels import POSE
+from policyloop.robot.control.spaces.rotations import angle_between
+from policyloop.robot.control.spaces.tool import ToolSpace
+from policyloop.robot.kinematics import Arm, ToolPose
+from policyloop.robot.spec import ActionKind, Array
 
 _SAME_RAD = 0.3
 """A row this near to one of the last chunk may be blended with it, and so is written like it."""

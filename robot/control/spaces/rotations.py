@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from robot.spec import Array
+from policyloop.robot.spec import Array
 
 _SHORTEST = 0.1
 """A quaternion or an axis should have the length 1. Below this, its direction is taken for noise."""

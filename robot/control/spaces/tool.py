@@ -6,14 +6,14 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from robot.backend import Observation
-from robot.control.spaces.base import ActionSpace
-from robot.control.spaces.channels import POSE, RotationName, tool_channels
-from robot.control.spaces.joint import require_joint_positions
-from robot.control.spaces.rotations import NOTATIONS, angle_between
-from robot.errors import unknown_name
-from robot.kinematics import ORIENTATION_WEIGHT, Arm, ArmModels, ToolPose, require_every_joint
-from robot.spec import ActionKind, Array, RobotSpec, names, require_positive
+from policyloop.robot.backend import Observation
+from policyloop.robot.control.spaces.base import ActionSpace
+from policyloop.robot.control.spaces.channels import POSE, RotationName, tool_channels
+from policyloop.robot.control.spaces.joint import require_joint_positions
+from policyloop.robot.control.spaces.rotations import NOTATIONS, angle_between
+from policyloop.robot.errors import unknown_name
+from policyloop.robot.kinematics import ORIENTATION_WEIGHT, Arm, ArmModels, ToolPose, require_every_joint
+from policyloop.robot.spec import ActionKind, Array, RobotSpec, names, require_positive
 
 POSITION_TOLERANCE = 0.002
 """Metres."""

@@ -1,16 +1,22 @@
 """Strategies: when to ask for the next chunk, and how it takes over."""
 
-from robot.control.strategies.asynchronous import Async
-from robot.control.strategies.auto import Auto
-from robot.control.strategies.base import Order, Outlook, Progress, Strategy, built_in_strategies
-from robot.control.strategies.ensemble import Ensemble
-from robot.control.strategies.future_state import FutureState
-from robot.control.strategies.naive import Naive
-from robot.control.strategies.prefix import Prefix
-from robot.control.strategies.rtc import Rtc
-from robot.control.strategies.stream import Stream
-from robot.control.strategies.sync import Sync
-from robot.errors import unknown_name
+from policyloop.robot.control.strategies.asynchronous import Async
+from policyloop.robot.control.strategies.auto import Auto
+from policyloop.robot.control.strategies.base import (
+    RequestOptions,
+    SchedulerState,
+    Strategy,
+    StrategyContext,
+    built_in_strategies,
+)
+from policyloop.robot.control.strategies.ensemble import Ensemble
+from policyloop.robot.control.strategies.future_state import FutureState
+from policyloop.robot.control.strategies.naive import Naive
+from policyloop.robot.control.strategies.prefix import Prefix
+from policyloop.robot.control.strategies.rtc import Rtc
+from policyloop.robot.control.strategies.stream import Stream
+from policyloop.robot.control.strategies.sync import Sync
+from policyloop.robot.errors import unknown_name
 
 __all__ = [
     "Async",
@@ -22,12 +28,18 @@ __all__ = [
     "Outlook",
     "Prefix",
     "Progress",
+    "RequestOptions",
     "Rtc",
+    "SchedulerState",
     "Strategy",
+    "StrategyContext",
     "Stream",
     "Sync",
     "named_strategy",
 ]
+
+# The names of earlier releases.
+Order, Outlook, Progress = RequestOptions, StrategyContext, SchedulerState
 
 
 def named_strategy(name: str) -> Strategy:

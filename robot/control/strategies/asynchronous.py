@@ -1,9 +1,9 @@
 """Ask ahead by the measured delay, and cross-fade into the chunk when it lands."""
 
-from robot.control.strategies.base import Order, Progress, Strategy
-from robot.control.strategies.fade import FADE_ROWS, cross_fade
-from robot.control.timeline import Chunk
-from robot.errors import ConfigError
+from policyloop.robot.control.strategies.base import RequestOptions, SchedulerState, Strategy
+from policyloop.robot.control.strategies.fade import FADE_ROWS, cross_fade
+from policyloop.robot.control.timeline import Chunk
+from policyloop.robot.errors import ConfigError
 
 
 class Async(Strategy):
@@ -16,8 +16,8 @@ class Async(Strategy):
             raise ConfigError(f"strategy.fade must be 0 or more rows, not {fade}.")
         self._fade = fade
 
-    def ask(self, progress: Progress) -> Order | None:
-        return Order() if progress.is_due else None
+    def ask(self, progress: SchedulerState) -> RequestOptions | None:
+        return RequestOptions() if progress.is_due else None
 
-    def merge(self, chunk: Chunk, progress: Progress) -> None:
+    def merge(self, chunk: Chunk, progress: SchedulerState) -> None:
         super().merge(cross_fade(chunk, progress, self._fade), progress)

@@ -2,11 +2,11 @@
 
 import logging
 
-from robot.control.strategies.asynchronous import Async
-from robot.control.strategies.base import Order, Outlook, Progress, Strategy
-from robot.control.strategies.prefix import Prefix
-from robot.control.strategies.rtc import Rtc
-from robot.control.strategies.sync import Sync
+from policyloop.robot.control.strategies.asynchronous import Async
+from policyloop.robot.control.strategies.base import RequestOptions, SchedulerState, Strategy, StrategyContext
+from policyloop.robot.control.strategies.prefix import Prefix
+from policyloop.robot.control.strategies.rtc import Rtc
+from policyloop.robot.control.strategies.sync import Sync
 
 log = logging.getLogger(__name__)
 
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 class Auto(Strategy):
     name = "auto"
 
-    def prepare(self, outlook: Outlook) -> tuple[Strategy, int]:
+    def prepare(self, outlook: StrategyContext) -> tuple[Strategy, int]:
         chosen, why = _choose(outlook)
         strategy, horizon = chosen.prepare(outlook)
         if outlook.horizon is None:
@@ -26,11 +26,11 @@ class Auto(Strategy):
         log.info(f"strategy=auto chose {strategy.name} with horizon={horizon}: {why}.")
         return strategy, horizon
 
-    def ask(self, progress: Progress) -> Order | None:
+    def ask(self, progress: SchedulerState) -> RequestOptions | None:
         raise NotImplementedError("Auto does not play. Use the strategy that `prepare` returns.")
 
 
-def _choose(outlook: Outlook) -> tuple[Strategy, str]:
+def _choose(outlook: StrategyContext) -> tuple[Strategy, str]:
     if outlook.delay == 0:
         return Sync(), "replies are instant, so there is no delay to bridge"
     delay = f"a reply takes {outlook.delay} tick{'s' * (outlook.delay != 1)}"

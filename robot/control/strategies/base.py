@@ -5,17 +5,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from robot.control.latency import DelayForecast
-from robot.control.timeline import Chunk, Timeline
-from robot.errors import ConfigError
-from robot.policy import Option
-from robot.spec import Array, PolicySpec, RobotSpec
+from policyloop.robot.control.latency import DelayForecast
+from policyloop.robot.control.timeline import Chunk, Timeline
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.policy import Option
+from policyloop.robot.spec import Array, PolicySpec, RobotSpec
 
 PLAIN = "plain"
 
 
 @dataclass(frozen=True, slots=True)
-class Outlook:
+class StrategyContext:
     """What is known before the first episode."""
 
     policy: PolicySpec
@@ -30,7 +30,7 @@ class Outlook:
 
 
 @dataclass(slots=True)
-class Progress:
+class SchedulerState:
     """Where the episode's plan stands. The planner keeps it up to date for the strategy."""
 
     robot: RobotSpec
@@ -60,7 +60,7 @@ class Progress:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Order:
+class RequestOptions:
     """What a strategy wants from the policy, in the robot's terms. `Request` explains the shared fields."""
 
     method: str = PLAIN
@@ -82,9 +82,9 @@ class Strategy(ABC):
     """What the policy must implement."""
     plays_while_waiting: bool = True
     lookback: int = 0
-    """The largest `Order.image_age` that it will ask for."""
+    """The largest `RequestOptions.image_age` that it will ask for."""
 
-    def prepare(self, outlook: Outlook) -> tuple["Strategy", int]:
+    def prepare(self, outlook: StrategyContext) -> tuple["Strategy", int]:
         """The strategy to play with and its horizon. Raises `ConfigError` if the policy cannot serve it."""
         policy = outlook.policy
         if not self.fits(outlook):
@@ -100,7 +100,7 @@ class Strategy(ABC):
             )
         return self, outlook.horizon or self.default_horizon(policy)
 
-    def doubts(self, outlook: Outlook) -> Iterator[str]:
+    def doubts(self, outlook: StrategyContext) -> Iterator[str]:
         """Warnings about a set-up that will run, but not as the user may expect."""
         delay, rows = outlook.delay, outlook.policy.chunk_rows
         if 2 * delay > rows:
@@ -116,7 +116,7 @@ class Strategy(ABC):
             yield f"strategy={self.name} plans on from rows that the corrector then changes. Prefer async."
 
     @classmethod
-    def fits(cls, outlook: Outlook) -> bool:
+    def fits(cls, outlook: StrategyContext) -> bool:
         longest = outlook.policy.max_delay
         trained = longest is None or outlook.delay <= longest
         return cls.method == PLAIN or (cls.method in outlook.policy.methods and trained)
@@ -129,10 +129,10 @@ class Strategy(ABC):
         """Forget earlier chunks. Called when an episode starts, after a cut and after a lost request."""
 
     @abstractmethod
-    def ask(self, progress: Progress) -> Order | None:
+    def ask(self, progress: SchedulerState) -> RequestOptions | None:
         """The request to make at this tick, if any. Called only while none is in flight."""
 
-    def merge(self, chunk: Chunk, progress: Progress) -> None:
+    def merge(self, chunk: Chunk, progress: SchedulerState) -> None:
         """Put a chunk that has landed on the timeline."""
         progress.timeline.splice(chunk, progress.tick)
 

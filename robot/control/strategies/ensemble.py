@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from robot.control.strategies.base import Order, Progress, Strategy
-from robot.control.timeline import Chunk
-from robot.errors import ConfigError
-from robot.spec import PolicySpec
+from policyloop.robot.control.strategies.base import RequestOptions, SchedulerState, Strategy
+from policyloop.robot.control.timeline import Chunk
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import PolicySpec
 
 
 class Ensemble(Strategy):
@@ -31,10 +31,10 @@ class Ensemble(Strategy):
     def restart(self) -> None:
         self._chunks = []
 
-    def ask(self, progress: Progress) -> Order | None:
-        return Order() if progress.is_due else None
+    def ask(self, progress: SchedulerState) -> RequestOptions | None:
+        return RequestOptions() if progress.is_due else None
 
-    def merge(self, chunk: Chunk, progress: Progress) -> None:
+    def merge(self, chunk: Chunk, progress: SchedulerState) -> None:
         self._chunks = [kept for kept in (*self._chunks, chunk) if kept.end > progress.tick]
         total, weight, count = np.zeros_like(chunk.rows), *np.zeros((2, len(chunk.rows), 1))
         for earlier in self._chunks:

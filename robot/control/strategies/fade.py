@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from robot.control.strategies.base import Progress
-from robot.control.timeline import Chunk
+from policyloop.robot.control.strategies.base import SchedulerState
+from policyloop.robot.control.timeline import Chunk
 
 FADE_ROWS = 4
 
 
-def cross_fade(chunk: Chunk, progress: Progress, most_rows: int = FADE_ROWS) -> Chunk:
+def cross_fade(chunk: Chunk, progress: SchedulerState, most_rows: int = FADE_ROWS) -> Chunk:
     """`chunk`, starting at this tick as the old plan and ending as itself. Grippers switch at once."""
     first = progress.tick - chunk.start
     length = min(most_rows, len(progress.timeline), chunk.end - progress.tick)

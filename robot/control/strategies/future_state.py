@@ -1,14 +1,14 @@
 """Plan from today's images and the joints expected at the hand-over, as VLASH does."""
 
-from robot.control.strategies.base import Order, Outlook, Progress, Strategy
-from robot.errors import ConfigError
-from robot.spec import ActionKind, Array, RobotSpec, names
+from policyloop.robot.control.strategies.base import RequestOptions, SchedulerState, Strategy, StrategyContext
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import ActionKind, Array, RobotSpec, names
 
 
 class FutureState(Strategy):
     name = method = "future_state"
 
-    def prepare(self, outlook: Outlook) -> tuple[Strategy, int]:
+    def prepare(self, outlook: StrategyContext) -> tuple[Strategy, int]:
         policy = outlook.policy
         unplanned = [name for name in names(policy.state) if name not in names(policy.action)]
         if policy.action_kind is ActionKind.EE_DELTA or (
@@ -20,13 +20,13 @@ class FutureState(Strategy):
             )
         return super().prepare(outlook)
 
-    def ask(self, progress: Progress) -> Order | None:
+    def ask(self, progress: SchedulerState) -> RequestOptions | None:
         if not progress.is_due:
             return None
         if not (lead := progress.within_reach(progress.delay.likely)):
-            return Order()
+            return RequestOptions()
         state = roll_forward(progress.robot, progress.state, progress.timeline.upcoming()[:lead])
-        return Order(method=self.method, lead=lead, delay=lead, state=state)
+        return RequestOptions(method=self.method, lead=lead, delay=lead, state=state)
 
 
 def roll_forward(robot: RobotSpec, state: Array, rows: Array) -> Array:

@@ -2,9 +2,9 @@
 
 from typing import Literal, get_args
 
-from robot.control.strategies.base import Order, Outlook, Progress, Strategy
-from robot.errors import unknown_name
-from robot.spec import require_positive
+from policyloop.robot.control.strategies.base import RequestOptions, SchedulerState, Strategy, StrategyContext
+from policyloop.robot.errors import unknown_name
+from policyloop.robot.spec import require_positive
 
 Mask = Literal["exp", "linear", "ones", "zeros"]
 Jacobian = Literal["identity", "full"]
@@ -21,16 +21,16 @@ class Rtc(Strategy):
         self._mask, self._jacobian, self._max_weight = mask, jacobian, max_weight
 
     @classmethod
-    def fits(cls, outlook: Outlook) -> bool:
+    def fits(cls, outlook: StrategyContext) -> bool:
         """Guidance needs no training, so the policy's `max_delay` does not bound it."""
         return cls.method in outlook.policy.methods
 
-    def ask(self, progress: Progress) -> Order | None:
+    def ask(self, progress: SchedulerState) -> RequestOptions | None:
         if not progress.is_due:
             return None
         if not progress.timeline:
-            return Order()
-        return Order(
+            return RequestOptions()
+        return RequestOptions(
             method=self.method,
             committed=progress.timeline.upcoming(),
             delay=min(progress.delay.likely, len(progress.timeline)),

@@ -2,11 +2,11 @@
 
 import math
 
-from robot.control.latency import to_ticks
-from robot.control.strategies.base import Order, Outlook, Progress, Strategy
-from robot.control.timeline import Chunk
-from robot.errors import ConfigError
-from robot.spec import PolicySpec
+from policyloop.robot.control.latency import to_ticks
+from policyloop.robot.control.strategies.base import RequestOptions, SchedulerState, Strategy, StrategyContext
+from policyloop.robot.control.timeline import Chunk
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import PolicySpec
 
 
 class Stream(Strategy):
@@ -24,7 +24,7 @@ class Stream(Strategy):
         self._image_delay = 0
         self.restart()
 
-    def prepare(self, outlook: Outlook) -> tuple[Strategy, int]:
+    def prepare(self, outlook: StrategyContext) -> tuple[Strategy, int]:
         prepared, policy = super().prepare(outlook), outlook.policy
         if max(outlook.delay, outlook.horizon or 1) > _longest_stride(policy):
             raise ConfigError(
@@ -48,14 +48,14 @@ class Stream(Strategy):
         self._first_capture: int | None = None
         self._previous: Chunk | None = None
 
-    def ask(self, progress: Progress) -> Order | None:
+    def ask(self, progress: SchedulerState) -> RequestOptions | None:
         stride = min(max(progress.delay.likely, progress.horizon), _longest_stride(progress.policy))
         captured, previous = self._newest_frame(progress.tick), self._previous
         if captured is None or (progress.timeline and progress.tick - progress.asked < stride):
             return None
         delay = progress.within_reach(stride)
         # `elapsed` lines the policy's buffer up with this tick, whatever stalls came between.
-        return Order(
+        return RequestOptions(
             method=self.method,
             committed=progress.timeline.upcoming()[:delay] if delay else None,
             delay=delay,
@@ -64,7 +64,7 @@ class Stream(Strategy):
             with_images=previous is None or previous.observed != captured,
         )
 
-    def merge(self, chunk: Chunk, progress: Progress) -> None:
+    def merge(self, chunk: Chunk, progress: SchedulerState) -> None:
         self._previous = chunk
         super().merge(chunk, progress)
 

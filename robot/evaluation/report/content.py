@@ -5,13 +5,13 @@ from itertools import permutations
 
 from msgspec import Struct
 
-from robot.control.result import EpisodeResult
-from robot.evaluation.comparison import Comparison, compare
-from robot.evaluation.report.evidence import Evidence, Finding, Outcome, outcome
-from robot.evaluation.report.findings import find
-from robot.evaluation.report.sources import Sources, SweepCells
-from robot.evaluation.results import Setup, Summary
-from robot.evaluation.statistics import wilson_interval
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.evaluation.comparison import Comparison, compare
+from policyloop.robot.evaluation.report.evidence import Evidence, Finding, Outcome, outcome
+from policyloop.robot.evaluation.report.findings import find
+from policyloop.robot.evaluation.report.sources import Sources, SweepCells
+from policyloop.robot.evaluation.results import Setup, Summary
+from policyloop.robot.evaluation.statistics import wilson_interval
 
 MOST_COMPARED = 24
 """With more runs than this, each has a verdict against the first alone."""

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from robot.control.result import EpisodeResult
-from robot.errors import StopReason
-from robot.evaluation.report.recording import Recording
-from robot.evaluation.results import Results, is_decided
-from robot.evaluation.statistics import wilson_interval
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.errors import StopReason
+from policyloop.robot.evaluation.report.recording import Recording
+from policyloop.robot.evaluation.results import Results, is_decided
+from policyloop.robot.evaluation.statistics import wilson_interval
 
 Outcome = Literal["success", "aided", "failure", "unscored", "fault", "redone"]
 

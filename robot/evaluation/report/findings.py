@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from robot.control.result import EpisodeResult
-from robot.errors import StopReason
-from robot.evaluation.report.evidence import Evidence, Finding, count, outcome, percent
-from robot.evaluation.report.pacing import pacing_findings
-from robot.evaluation.results import DETECTION_TICKS, is_decided
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.errors import StopReason
+from policyloop.robot.evaluation.report.evidence import Evidence, Finding, count, outcome, percent
+from policyloop.robot.evaluation.report.pacing import pacing_findings
+from policyloop.robot.evaluation.results import DETECTION_TICKS, is_decided
 
 _TONES = ("bad", "warn", "info", "good")
 _ENDINGS = {
@@ -63,7 +63,7 @@ def _monitor(run: Evidence) -> Iterator[Finding]:
         title = f"The monitor flagged {flagged} of {count(summary.disturbances, 'disturbance')}"
         detail = f"That counts alarms within {DETECTION_TICKS} ticks."
         if any(episode.taken_over for episode in run.results.episodes):
-            detail += " It does not watch while a pilot drives."
+            detail += " It does not watch while a teleoperator drives."
         yield Finding("warn" if flagged < summary.disturbances else "good", title, detail, "disturbed")
     if summary.calm_successes_alarmed:
         title = f"{summary.calm_successes_alarmed} of {summary.calm_successes} calm successes had an alarm"
@@ -75,7 +75,7 @@ def _operator(run: Evidence) -> Iterator[Finding]:
     if taken := sum(episode.taken_over for episode in run.results.episodes):
         aided = run.results.summary.aided_successes
         detail = f"{aided} of them then succeeded. The success rate here counts those as failures."
-        yield Finding("warn", f"A pilot took over in {count(taken, 'episode')}", detail, "piloted")
+        yield Finding("warn", f"A teleoperator took over in {count(taken, 'episode')}", detail, "piloted")
     if redone := len(run.results.redone):
         title = f"The operator threw away {count(redone, 'attempt')}"
         yield Finding("info", title, "They are listed, and not counted.", "redone")

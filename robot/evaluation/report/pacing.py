@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from robot.control.latency import Latency, to_ticks
-from robot.evaluation.report.evidence import Evidence, Finding, count, percent
+from policyloop.robot.control.latency import Latency, to_ticks
+from policyloop.robot.evaluation.report.evidence import Evidence, Finding, count, percent
 
 NOTABLE_SHARE = 0.02
 """Stalls and clips on fewer of a run's ticks are no finding."""

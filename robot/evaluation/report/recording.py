@@ -10,16 +10,16 @@ from urllib.parse import quote
 import numpy as np
 from msgspec import ValidationError
 
-from robot.data import layout, tables
-from robot.data.columns import ACTION
-from robot.data.quality import assess
-from robot.data.reader import Dataset
-from robot.errors import ConfigError
-from robot.evaluation.folder import DATASET, stored_results, unlisted
-from robot.evaluation.report.trace import REQUESTED, Trace, Video, build_trace
-from robot.evaluation.results import summarise
-from robot.evaluation.stored import StoredRun
-from robot.spec import Array, RobotSpec
+from policyloop.robot.data import layout, tables
+from policyloop.robot.data.columns import ACTION
+from policyloop.robot.data.quality import assess
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.folder import DATASET, stored_results, unlisted
+from policyloop.robot.evaluation.report.trace import REQUESTED, Trace, Video, build_trace
+from policyloop.robot.evaluation.results import summarise
+from policyloop.robot.evaluation.stored import StoredRun
+from policyloop.robot.spec import Array, RobotSpec
 
 
 @dataclass

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from robot.errors import ConfigError
-from robot.evaluation import trial
-from robot.evaluation.comparison import Comparison
-from robot.evaluation.folder import RESULTS
-from robot.evaluation.stored import StoredRun
-from robot.evaluation.sweep import SWEEP, read_sweep
-from robot.files import read_versioned_json
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation import trial
+from policyloop.robot.evaluation.comparison import Comparison
+from policyloop.robot.evaluation.folder import RESULTS
+from policyloop.robot.evaluation.stored import StoredRun
+from policyloop.robot.evaluation.sweep import SWEEP, read_sweep
+from policyloop.robot.files import read_versioned_json
 
 _DEPTH = 2
 """How far below a named folder runs are looked for: far enough for runs/demo/monitor."""

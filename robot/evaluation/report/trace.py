@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec import Struct
 
-from robot.data.columns import ACTION, COMMAND, STATE
-from robot.spec import Array, Channel, RobotSpec, names
+from policyloop.robot.data.columns import ACTION, COMMAND, STATE
+from policyloop.robot.spec import Array, Channel, RobotSpec, names
 
 REQUESTED = "trace.requested_action"
 _MARKS = ("stalled", "clipped", "unreachable", "alarm", "disturbed")

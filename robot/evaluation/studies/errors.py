@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta, Struct
 
-from robot.evaluation.results import Setup
-from robot.evaluation.studies.growth import Growth, Label, fit_growth
-from robot.evaluation.studies.probe import Probe
-from robot.spec import Array
+from policyloop.robot.evaluation.results import Setup
+from policyloop.robot.evaluation.studies.growth import Growth, Label, fit_growth
+from policyloop.robot.evaluation.studies.probe import Probe
+from policyloop.robot.spec import Array
 
 FORMAT = 1
 Loop = Literal["open", "closed"]

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from robot.evaluation.studies.errors import LOOPS, ErrorStudy
-from robot.evaluation.studies.growth import FLOOR_M, Label
+from policyloop.robot.evaluation.studies.errors import LOOPS, ErrorStudy
+from policyloop.robot.evaluation.studies.growth import FLOOR_M, Label
 
 _LOOP_COLOURS = {"open": "tab:purple", "closed": "tab:green"}
 _LABEL_COLOURS = {Label.CONTRACTING: "tab:blue", Label.UNRESOLVED: "0.8", Label.EXPANDING: "tab:orange"}

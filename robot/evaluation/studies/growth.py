@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from scipy import stats
 
-from robot.spec import Array
+from policyloop.robot.spec import Array
 
 FLOOR_M = 1e-6
 """Shorter distances count as this one, so that rounding noise has no slope."""

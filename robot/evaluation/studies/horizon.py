@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from msgspec import Struct
 
-from robot.evaluation.results import Results, Summary
-from robot.evaluation.studies.growth import mean_margin
+from policyloop.robot.evaluation.results import Results, Summary
+from policyloop.robot.evaluation.studies.growth import mean_margin
 
 FORMAT = 1
 Estimate = tuple[float, float, float]

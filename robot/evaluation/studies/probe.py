@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from robot.control.episode import Episode
-from robot.control.loop import ControlLoop
-from robot.control.result import EpisodeResult
-from robot.evaluation.studies.growth import FLOOR_M
-from robot.evaluation.studies.rewind import Rewinder
-from robot.kinematics import Arm
-from robot.spec import Array
-from robot.step import Step
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.evaluation.studies.growth import FLOOR_M
+from policyloop.robot.evaluation.studies.rewind import Rewinder
+from policyloop.robot.kinematics import Arm
+from policyloop.robot.spec import Array
+from policyloop.robot.step import Step
 
 
 class Probe:

@@ -8,9 +8,9 @@ import time
 from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
-from robot.backend import Backend, Observation
-from robot.errors import ConfigError
-from robot.spec import Array
+from policyloop.robot.backend import Backend, Observation
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Array
 
 
 @runtime_checkable

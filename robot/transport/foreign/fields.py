@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from robot.spec import Array
-from robot.transport.messages import WireError
+from policyloop.robot.spec import Array
+from policyloop.robot.transport.messages import WireError
 
 
 def entry(message: object, *keys: str) -> Any:

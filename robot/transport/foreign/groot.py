@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from robot.spec import Channel
-from robot.transport.foreign.fields import entry
-from robot.transport.foreign.packing import Form
-from robot.transport.messages import WireError
+from policyloop.robot.spec import Channel
+from policyloop.robot.transport.foreign.fields import entry
+from policyloop.robot.transport.foreign.packing import Form
+from policyloop.robot.transport.messages import WireError
 
 _MODALITIES = ("video", "state", "action", "language")
 

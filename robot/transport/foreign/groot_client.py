@@ -4,11 +4,11 @@ from typing import Any
 
 import zmq
 
-from robot.transport.address import connect_endpoint
-from robot.transport.foreign.groot import Generation, read_config
-from robot.transport.foreign.packing import pack, unpack
-from robot.transport.foreign.peer import Peer, Timeouts
-from robot.transport.messages import MAX_MESSAGE_BYTES
+from policyloop.robot.transport.address import connect_endpoint
+from policyloop.robot.transport.foreign.groot import Generation, read_config
+from policyloop.robot.transport.foreign.packing import pack, unpack
+from policyloop.robot.transport.foreign.peer import Peer, Timeouts
+from policyloop.robot.transport.messages import MAX_MESSAGE_BYTES
 
 
 class GrootPeer(Peer):

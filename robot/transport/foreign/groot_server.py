@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import zmq
 
-from robot.spec import Array
-from robot.transport.address import bind_endpoint
-from robot.transport.foreign.fields import entry, numbers
-from robot.transport.foreign.groot import Generation, Modality, groups, write_config
-from robot.transport.foreign.host import EXTRAS, Host, Visit, explain
-from robot.transport.foreign.keys import api_key, matches
-from robot.transport.foreign.packing import Form, pack, unpack
-from robot.transport.listener import listen
-from robot.transport.messages import WireError
+from policyloop.robot.spec import Array
+from policyloop.robot.transport.address import bind_endpoint
+from policyloop.robot.transport.foreign.fields import entry, numbers
+from policyloop.robot.transport.foreign.groot import Generation, Modality, groups, write_config
+from policyloop.robot.transport.foreign.host import EXTRAS, Host, Visit, explain
+from policyloop.robot.transport.foreign.keys import api_key, matches
+from policyloop.robot.transport.foreign.packing import Form, pack, unpack
+from policyloop.robot.transport.listener import listen
+from policyloop.robot.transport.messages import WireError
 
 _LANGUAGE = "annotation.human.task_description"
 _USUAL_ROWS = 16

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from robot.errors import ConfigError, PolicyLoopError, unknown_name
-from robot.images import fit
-from robot.policy import AdaptivePolicy, Frame, Policy, Request
-from robot.spec import Array, Camera, Image, RobotSpec, names
-from robot.transport.foreign.fields import numbers
-from robot.transport.messages import WireError
-from robot.transport.shapes import check_chunk
+from policyloop.robot.errors import ConfigError, PolicyLoopError, unknown_name
+from policyloop.robot.images import fit
+from policyloop.robot.policy import AdaptivePolicy, Frame, Policy, Request
+from policyloop.robot.spec import Array, Camera, Image, RobotSpec, names
+from policyloop.robot.transport.foreign.fields import numbers
+from policyloop.robot.transport.messages import WireError
+from policyloop.robot.transport.shapes import check_chunk
 
 EXTRAS = "policyloop"
 """A server that says this word takes `tick` and `seed` too, which no other project's is sent."""

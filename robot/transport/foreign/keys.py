@@ -3,7 +3,7 @@
 import hmac
 import os
 
-from robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError
 
 VARIABLE = "POLICYLOOP_API_KEY"
 

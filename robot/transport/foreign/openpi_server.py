@@ -15,13 +15,13 @@ from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 from websockets.sync.server import ServerConnection, serve
 
-from robot.errors import ConfigError
-from robot.transport.address import bind_endpoint
-from robot.transport.foreign.fields import entry, numbers
-from robot.transport.foreign.host import EXTRAS, Host, Visit, explain
-from robot.transport.foreign.keys import api_key, matches
-from robot.transport.foreign.packing import Form, pack, unpack
-from robot.transport.messages import MAX_MESSAGE_BYTES, WireError
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.transport.address import bind_endpoint
+from policyloop.robot.transport.foreign.fields import entry, numbers
+from policyloop.robot.transport.foreign.host import EXTRAS, Host, Visit, explain
+from policyloop.robot.transport.foreign.keys import api_key, matches
+from policyloop.robot.transport.foreign.packing import Form, pack, unpack
+from policyloop.robot.transport.messages import MAX_MESSAGE_BYTES, WireError
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from robot.spec import Array
-from robot.transport.bounds import check_bounds
-from robot.transport.messages import MAX_DIMENSIONS, MAX_MESSAGE_BYTES, WireError
+from policyloop.robot.spec import Array
+from policyloop.robot.transport.bounds import check_bounds
+from policyloop.robot.transport.messages import MAX_DIMENSIONS, MAX_MESSAGE_BYTES, WireError
 
 _PLAIN_DTYPE = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
 _NPY_HEADER = re.compile(

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 
-from robot.errors import ConfigError, PolicyFault
-from robot.spec import require_positive
-from robot.transport.foreign.keys import api_key
-from robot.transport.messages import WireError
+from policyloop.robot.errors import ConfigError, PolicyFault
+from policyloop.robot.spec import require_positive
+from policyloop.robot.transport.foreign.keys import api_key
+from policyloop.robot.transport.messages import WireError
 
 _MAX_ERROR_CHARACTERS = 4000
 _SHARE = 0.9

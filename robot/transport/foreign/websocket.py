@@ -11,11 +11,11 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.sync.client import ClientConnection, connect
 from websockets.uri import WebSocketURI, parse_uri
 
-from robot.errors import ConfigError
-from robot.transport.foreign.keys import VARIABLE
-from robot.transport.foreign.packing import Form, pack, unpack
-from robot.transport.foreign.peer import Peer, Timeouts
-from robot.transport.messages import MAX_MESSAGE_BYTES, WireError
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.transport.foreign.keys import VARIABLE
+from policyloop.robot.transport.foreign.packing import Form, pack, unpack
+from policyloop.robot.transport.foreign.peer import Peer, Timeouts
+from policyloop.robot.transport.messages import MAX_MESSAGE_BYTES, WireError
 
 
 class WebSocketPeer(Peer):

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from hw.servos.arm import ServoArm
-from hw.servos.description import describe
-from hw.servos.leader import LeaderArm
-from robot.errors import BackendFault, ConfigError
-from robot.spec import Channel
-from robot.testing import BackendContract
+from policyloop.hw.servos.arm import ServoArm
+from policyloop.hw.servos.description import describe
+from policyloop.hw.servos.leader import LeaderArm
+from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.spec import Channel
+from policyloop.robot.testing import BackendContract
 from tests.twins import JOINTS, running_twin, wait_until
 
 both = pytest.mark.parametrize("name", ["so101", "koch"])

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from hw.servos.dynamixel import DynamixelBus
-from hw.servos.feetech import FeetechBus
-from hw.servos.port import Port, Unplugged
-from hw.servos.registers import DYNAMIXEL, FEETECH
-from robot.errors import ConfigError
+from policyloop.hw.servos.dynamixel import DynamixelBus
+from policyloop.hw.servos.feetech import FeetechBus
+from policyloop.hw.servos.port import Port, Unplugged
+from policyloop.hw.servos.registers import DYNAMIXEL, FEETECH
+from policyloop.robot.errors import ConfigError
 
 both = pytest.mark.parametrize("kind", [FeetechBus, DynamixelBus])
 

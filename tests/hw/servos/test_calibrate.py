@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from hw.servos.arm import ServoArm
-from hw.servos.calibrate import calibrate
-from robot.cli.main import main
-from robot.errors import ConfigError
+from policyloop.hw.servos.arm import ServoArm
+from policyloop.hw.servos.calibrate import calibrate
+from policyloop.robot.cli.main import main
+from policyloop.robot.errors import ConfigError
 from tests.commands import COMMAND
 from tests.twins import JOINTS, running_twin
 

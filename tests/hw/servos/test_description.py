@@ -6,11 +6,11 @@ import math
 import numpy as np
 import pytest
 
-from hw.servos.calibration import Entry, load, locate, save
-from hw.servos.description import SHIPPED, describe
-from hw.servos.scale import Scale
-from robot.errors import ConfigError
-from sim.world import MODELS, World
+from policyloop.hw.servos.calibration import Entry, load, locate, save
+from policyloop.hw.servos.description import SHIPPED, describe
+from policyloop.hw.servos.scale import Scale
+from policyloop.robot.errors import ConfigError
+from policyloop.sim.world import MODELS, World
 
 OWN = """\
 format: 1

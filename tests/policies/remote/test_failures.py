@@ -8,12 +8,12 @@ from contextlib import closing, contextmanager, suppress
 import numpy as np
 import pytest
 
-from policies.remote.groot import GrootPolicy
-from policies.remote.openpi import OpenPiPolicy
-from policies.remote.starvla import StarVlaPolicy
-from robot import ConfigError, run_episode
-from robot.errors import PolicyFault
-from robot.transport.foreign.peer import Timeouts
+from policyloop import ConfigError, run_episode
+from policyloop.policies.remote.groot import GrootPolicy
+from policyloop.policies.remote.openpi import OpenPiPolicy
+from policyloop.policies.remote.starvla import StarVlaPolicy
+from policyloop.robot.errors import PolicyFault
+from policyloop.robot.transport.foreign.peer import Timeouts
 from tests.commands import policyloop
 from tests.fakes import PointRobot
 from tests.peers import DIE, HANG, groot_peer, websocket_peer

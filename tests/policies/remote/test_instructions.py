@@ -5,10 +5,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from policies.remote.groot import GrootPolicy
-from policies.remote.openpi import OpenPiPolicy
-from policies.remote.starvla import StarVlaPolicy
-from robot import PolicyFault, run_episode
+from policyloop import PolicyFault, run_episode
+from policyloop.policies.remote.groot import GrootPolicy
+from policyloop.policies.remote.openpi import OpenPiPolicy
+from policyloop.policies.remote.starvla import StarVlaPolicy
 from tests.fakes import PointRobot
 from tests.peers import groot_peer, websocket_peer
 

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from policies.remote.groot import GrootPolicy
-from policies.remote.openpi import OpenPiPolicy
-from policies.remote.starvla import StarVlaPolicy
-from robot import ActionKind, Channel, ConfigError, run_episode
-from robot.control.mapping import Mapping
-from robot.errors import PolicyFault
-from robot.policy import Frame, Request
+from policyloop import ActionKind, Channel, ConfigError, run_episode
+from policyloop.policies.remote.groot import GrootPolicy
+from policyloop.policies.remote.openpi import OpenPiPolicy
+from policyloop.policies.remote.starvla import StarVlaPolicy
+from policyloop.robot.control.mapping import Mapping
+from policyloop.robot.errors import PolicyFault
+from policyloop.robot.policy import Frame, Request
 from tests.fakes import SPEC, PointRobot
 from tests.peers import groot_peer, modality_config, websocket_peer
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from policies.remote.starvla import StarVlaPolicy
-from robot import ActionKind, Channel, ConfigError, run_episode
-from robot.cli.config import build, compose
-from robot.control.mapping import Mapping
-from robot.policy import Request
-from robot.spec import names
+from policyloop import ActionKind, Channel, ConfigError, run_episode
+from policyloop.policies.remote.starvla import StarVlaPolicy
+from policyloop.robot.cli.config import build, compose
+from policyloop.robot.control.mapping import Mapping
+from policyloop.robot.policy import Request
+from policyloop.robot.spec import names
 from tests.fakes import SPEC, PointRobot
 from tests.peers import websocket_peer
 

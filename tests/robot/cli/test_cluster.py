@@ -1,4 +1,4 @@
-from robot.cli.main import main
+from policyloop.robot.cli.main import main
 from tests.clusters import sweep_losing_a_node
 from tests.toys import sweep_content, toy_keys
 

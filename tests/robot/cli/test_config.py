@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 import msgspec
 import pytest
 
-from robot.cli.config import build, compose, settings, to_plain, to_yaml
-from robot.cli.configuration import catalog
-from robot.cli.configuration.usage import command_help
-from robot.errors import ConfigError, LinkFault
+from policyloop.robot.cli.config import build, compose, settings, to_plain, to_yaml
+from policyloop.robot.cli.configuration import catalog
+from policyloop.robot.cli.configuration.usage import command_help
+from policyloop.robot.errors import ConfigError, LinkFault
 
 TREE = {
     "common": """
@@ -40,7 +40,7 @@ PARTS = """
 from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
-from robot.errors import LinkFault
+from policyloop.robot.errors import LinkFault
 
 @dataclass
 class Blend:
@@ -263,8 +263,8 @@ def test_build_lets_faults_through():
 
 def test_help_lists_keys_and_choices(tmp_path, monkeypatch):
     write("commands/eval.py", '"""Score a policy."""\nraise SystemExit("Help must not import this.")')
-    monkeypatch.setattr("robot.cli.__path__", [str(tmp_path / "commands")])
-    monkeypatch.delitem(sys.modules, "robot.cli.eval", raising=False)
+    monkeypatch.setattr("policyloop.robot.cli.__path__", [str(tmp_path / "commands")])
+    monkeypatch.delitem(sys.modules, "policyloop.robot.cli.eval", raising=False)
     lines = {" ".join(line.split()) for line in command_help("eval").splitlines()}
     assert lines >= {
         "Score a policy.",

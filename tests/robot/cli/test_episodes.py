@@ -3,7 +3,7 @@ import signal
 import av
 import pytest
 
-from robot import Dataset
+from policyloop import Dataset
 from tests.commands import actions_by_seed, policyloop, results, served, started, wait_for_episodes
 
 BUSY = ("disturbance=shove", "monitor=latent", "latency_ms=50..150", "max_ticks=45")

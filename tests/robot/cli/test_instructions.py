@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from robot import Dataset
-from robot.cli.main import main
+from policyloop import Dataset
+from policyloop.robot.cli.main import main
 from tests.toys import toy_keys
 
 TEXT = ' 把方块, "red" it\'s a=b ${seed} \\${x} [c,d] {e: 1} # ~ %s\t[/bold] '

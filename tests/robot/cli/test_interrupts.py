@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import pytest
 
-from robot import BackendFault
-from robot.cli.interrupts import interruptible
+from policyloop import BackendFault
+from policyloop.robot.cli.interrupts import interruptible
 
 
 class Finalised:

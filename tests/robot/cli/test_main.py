@@ -6,13 +6,13 @@ import sys
 
 import pytest
 
-from robot.cli.main import COMMANDS, main
+from policyloop.robot.cli.main import COMMANDS, main
 
 PROGRAM = """
 import pathlib, sys, time, types
-from robot import errors
-from robot.cli import main
-from robot.cli.configuration import catalog
+from policyloop import errors
+from policyloop.robot.cli import main
+from policyloop.robot.cli.configuration import catalog
 
 def probe(config):
     if config.error:
@@ -25,7 +25,7 @@ def probe(config):
 
 catalog.CONFIGS = pathlib.Path.cwd()
 main.COMMANDS["probe"] = "Probe"
-sys.modules["robot.cli.probe"] = types.SimpleNamespace(main=probe)
+sys.modules["policyloop.robot.cli.probe"] = types.SimpleNamespace(main=probe)
 sys.exit(main.main())
 """
 
@@ -75,9 +75,9 @@ def test_version(capsys):
 
 
 def test_help_lists_the_commands_and_imports_nothing_heavy():
-    command = [sys.executable, "-P", "-X", "importtime", "-m", "robot.cli", "--help"]
+    command = [sys.executable, "-P", "-X", "importtime", "-m", "policyloop.robot.cli", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert all(summary in result.stdout for summary in COMMANDS.values())
-    assert "robot.cli.main" in imported
+    assert "policyloop.robot.cli.main" in imported
     assert not imported & {"hydra", "torch", "mujoco", "cv2", "av", "pyarrow", "scipy", "onnxruntime"}

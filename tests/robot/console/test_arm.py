@@ -10,8 +10,8 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from robot import Dataset
-from robot.console.commands import COMMANDS
+from policyloop import Dataset
+from policyloop.robot.console.commands import COMMANDS
 from tests.commands import policyloop, results
 from tests.consoles import arm_keys, console, measured
 from tests.toys import is_running, wait_until

@@ -7,7 +7,7 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from robot import Dataset
+from policyloop import Dataset
 from tests.browser import chromium, page  # noqa: F401
 from tests.commands import results
 from tests.consoles import SWAY, console, measured, serial

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from robot import ActionKind, Camera, Channel, ConfigError, Observation, PolicySpec
-from robot.control.binding import Binding
+from policyloop import ActionKind, Camera, Channel, ConfigError, Observation, PolicySpec
+from policyloop.robot.control.binding import Binding
 from tests.fakes import SPEC
 
 FOREIGN = (Channel("grip", "percent"), Channel("b", "deg"), Channel("a"))

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from robot import ConfigError
-from robot.control.monitors.conformal import conformal_threshold
+from policyloop import ConfigError
+from policyloop.robot.control.monitors.conformal import conformal_threshold
 
 
 def test_new_episodes_exceed_the_threshold_at_the_rate_asked_for():

@@ -5,9 +5,9 @@ import threading
 import numpy as np
 import pytest
 
-from robot import ConfigError, Controller, Finding, Monitor, PolicyFault, Verdict, run_episode
-from robot.control.motion import MotionSettings
-from robot.errors import Stopped
+from policyloop import ConfigError, Controller, Finding, Monitor, PolicyFault, Verdict, run_episode
+from policyloop.robot.control.motion import MotionSettings
+from policyloop.robot.errors import Stopped
 from tests.fakes import ARM, SPEC, DirectLink, Planned, PointArm, creeping
 from tests.golden.rollouts import STRATEGIES
 from tests.golden.stand_ins import Alarms, Arm, Nudger, Waver

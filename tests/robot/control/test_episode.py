@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from robot import (
+from policyloop import (
     ActionKind,
     BackendFault,
     Channel,
@@ -18,9 +18,9 @@ from robot import (
     Verdict,
     run_episode,
 )
-from robot.control.episode import Episode
-from robot.control.safety import SafetySettings
-from robot.control.strategies import Async
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.safety import SafetySettings
+from policyloop.robot.control.strategies import Async
 from tests.fakes import SPEC, Planned, PointRobot, creeping, make_loop, play, ticking
 
 

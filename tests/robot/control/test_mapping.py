@@ -5,11 +5,20 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from robot import ActionKind, Camera, Channel, ConfigError, Observation, PolicySpec, RobotSpec, run_episode
-from robot.control.binding import Binding
-from robot.control.mapping import Mapping
-from robot.policy import AdaptivePolicy
-from robot.spec import names
+from policyloop import (
+    ActionKind,
+    Camera,
+    Channel,
+    ConfigError,
+    Observation,
+    PolicySpec,
+    RobotSpec,
+    run_episode,
+)
+from policyloop.robot.control.binding import Binding
+from policyloop.robot.control.mapping import Mapping
+from policyloop.robot.policy import AdaptivePolicy
+from policyloop.robot.spec import names
 from tests.fakes import PointRobot
 
 JOINTS = (

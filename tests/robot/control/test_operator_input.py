@@ -5,17 +5,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from hw.keyboard import Keyboard
-from robot import Dataset, Finding, LinkFault, Monitor, StopReason
-from robot.cli.terminal import TerminalOperator
-from robot.control.episode import Episode
-from robot.control.monitors.supervisor import Supervisor
-from robot.control.motion import MotionSettings
-from robot.control.operator import Operator, Question, Signal
-from robot.errors import Stopped
-from robot.evaluation.folder import open_log
-from robot.evaluation.runner import Runner, describe
-from robot.link import Reply
+from policyloop import Dataset, Finding, LinkFault, Monitor, StopReason
+from policyloop.hw.keyboard import Keyboard
+from policyloop.robot.cli.terminal import TerminalOperator
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.monitors.supervisor import Supervisor
+from policyloop.robot.control.motion import MotionSettings
+from policyloop.robot.control.operator import Operator, Question, Signal
+from policyloop.robot.errors import Stopped
+from policyloop.robot.evaluation.folder import open_log
+from policyloop.robot.evaluation.runner import Runner, describe
+from policyloop.robot.link import Reply
 from tests.fakes import ARM, PointArm, Scripted, creeping, make_loop
 
 
@@ -51,7 +51,9 @@ def test_a_pause_holds_records_nothing_and_ends_with_a_fresh_plan():
 
 def test_a_takeover_starts_without_a_jump_is_recorded_and_hands_back_with_a_fresh_plan(tmp_path):
     signals = {3: Signal.TAKE_OVER, 9: Signal.TAKE_OVER}
-    loop = operated(operator := Scripted(signals, [Signal.GO, Signal.SUCCESS]), pilot=Leaning(step=0.002))
+    loop = operated(
+        operator := Scripted(signals, [Signal.GO, Signal.SUCCESS]), teleoperator=Leaning(step=0.002)
+    )
     results = evaluate(loop, tmp_path, 1)
     columns = Dataset(tmp_path).columns(0)
     assert np.flatnonzero(columns["intervention"]).tolist() == [4, 5, 6, 7, 8, 9]
@@ -85,7 +87,7 @@ def test_a_deployment_that_nobody_judges_is_no_failure(tmp_path):
 
 
 def test_teleoperation_needs_no_policy(tmp_path):
-    loop = make_loop(None, backend=PointArm(), pilot=Leaning())
+    loop = make_loop(None, backend=PointArm(), teleoperator=Leaning())
     loop.operator = Scripted({8: Signal.SUCCESS}, [Signal.GO])
     (episode,) = evaluate(loop, tmp_path, 1).episodes
     assert (episode.success, episode.ticks, episode.intervention_ticks, episode.policy_calls) == (1, 9, 9, 0)
@@ -111,7 +113,7 @@ def test_a_key_ends_the_move_to_the_start_pose_and_after_a_pause_nothing_moves(s
 
 def test_a_held_space_bar_does_not_end_a_pause(monkeypatch):
     now_s, (keys, finger) = 100.0, os.pipe()
-    monkeypatch.setattr("robot.cli.terminal.time", SimpleNamespace(monotonic=lambda: now_s))
+    monkeypatch.setattr("policyloop.robot.cli.terminal.time", SimpleNamespace(monotonic=lambda: now_s))
     operator, heard = TerminalOperator(keys, None), []
     for wait_s in (0, 0.5, 0.03, 0.5, 1, 0.1):
         now_s += wait_s

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from robot import run_episode
-from robot.control.episode import Episode
-from robot.control.loop import ControlLoop, take_robot
-from robot.control.motion import MotionSettings
-from robot.control.strategies import Async
-from robot.control.timing import Timing
-from robot.link import Reply
+from policyloop import run_episode
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.motion import MotionSettings
+from policyloop.robot.control.strategies import Async
+from policyloop.robot.control.timing import Timing
+from policyloop.robot.link import Reply
 from tests.fakes import ARM, DirectLink, Planned, PointRobot, creeping, make_loop, play, ticking
 from tests.robot.control.test_strategies import ABLE, EVERY
 

@@ -5,12 +5,20 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from robot import ActionKind, BackendFault, ConfigError, PolicyFault, SafetySettings, StopReason, run_episode
-from robot.control.episode import Episode
-from robot.control.motion import MotionSettings
-from robot.control.operator import Signal
-from robot.control.stop import StopInput
-from robot.errors import Stopped
+from policyloop import (
+    ActionKind,
+    BackendFault,
+    ConfigError,
+    PolicyFault,
+    SafetySettings,
+    StopReason,
+    run_episode,
+)
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.motion import MotionSettings
+from policyloop.robot.control.operator import Signal
+from policyloop.robot.control.stop import StopInput
+from policyloop.robot.errors import Stopped
 from tests.fakes import ARM, DirectLink, Planned, PointArm, Scripted, creeping, make_loop, play, ticking
 from tests.robot.control.test_episode import AlarmAt
 

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from robot import ActionKind, BackendFault, Channel, ConfigError, Observation, PolicyFault, RobotSpec
-from robot.control.clocks import Clock
-from robot.control.limits import Limiter
-from robot.control.safety import Safety
+from policyloop import ActionKind, BackendFault, Channel, ConfigError, Observation, PolicyFault, RobotSpec
+from policyloop.robot.control.clocks import Clock
+from policyloop.robot.control.limits import Limiter
+from policyloop.robot.control.safety import Safety
 
 ARM = (Channel("joint", "rad", -1, 1, max_speed=3, max_acceleration=20), Channel("grip", "opening", 0, 1))
 MAX_STEP, MAX_CHANGE = 3 / 30, 20 / 30**2

@@ -7,11 +7,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from robot import ActionKind, ConfigError, Finding, Monitor, PolicySpec, Verdict, run_episode
-from robot.control.latency import DelayForecast
-from robot.control.scheduler import Scheduler
-from robot.control.strategies import Async, Ensemble, Outlook, Progress, Stream, named_strategy
-from robot.control.timeline import Chunk, Timeline
+from policyloop import ActionKind, ConfigError, Finding, Monitor, PolicySpec, Verdict, run_episode
+from policyloop.robot.control.latency import DelayForecast
+from policyloop.robot.control.scheduler import Scheduler
+from policyloop.robot.control.strategies import (
+    Async,
+    Ensemble,
+    SchedulerState,
+    StrategyContext,
+    Stream,
+    named_strategy,
+)
+from policyloop.robot.control.timeline import Chunk, Timeline
 from tests.fakes import SPEC, Planned, PointRobot, creeping, make_loop, play, ticking
 
 EVERY = ["sync", "naive", "async", "ensemble", "rtc", "prefix", "future_state", "stream"]
@@ -21,7 +28,7 @@ ROWS = 16
 
 def progress(horizon=4, delay=0):
     policy = PolicySpec.for_robot(SPEC, name="p", chunk_rows=ROWS, **ABLE)
-    return Progress(SPEC, policy, Timeline(3), DelayForecast(delay), horizon, np.zeros(3))
+    return SchedulerState(SPEC, policy, Timeline(3), DelayForecast(delay), horizon, np.zeros(3))
 
 
 @pytest.mark.parametrize("name", EVERY)
@@ -36,7 +43,7 @@ def progress(horizon=4, delay=0):
 def test_rows_play_when_meant_and_never_from_an_old_epoch(name, seed, horizon, slowest, loss, cuts):
     """A row holds its epoch and its place along the path, which advances by one for each row played."""
     rng, state = np.random.default_rng(seed), progress(horizon)
-    strategy, _ = named_strategy(name).prepare(Outlook(state.policy, 0, horizon))
+    strategy, _ = named_strategy(name).prepare(StrategyContext(state.policy, 0, horizon))
     scheduler, network, epoch, place = Scheduler(strategy, state, 30), [], 0, 0
 
     def deliver(tick):
@@ -165,7 +172,7 @@ def test_a_delay_beyond_the_training_is_refused():
     ],
 )
 def test_auto_chooses_and_says_why(abilities, latency_ms, choice, caplog):
-    with caplog.at_level(logging.INFO, "robot"):
+    with caplog.at_level(logging.INFO, "policyloop"):
         loop = make_loop(ticking(32, **abilities), "auto", latency_ms=latency_ms)
     assert (loop.controller.strategy.name, loop.controller.horizon) == choice
     assert f"chose {choice[0]}" in caplog.text

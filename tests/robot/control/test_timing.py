@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from robot import ConfigError
-from robot.control import clocks
-from robot.control.latency import DelayForecast, Latency, to_ticks
+from policyloop import ConfigError
+from policyloop.robot.control import clocks
+from policyloop.robot.control.latency import DelayForecast, Latency, to_ticks
 
 
 def test_latency_is_rounded_up_to_ticks():

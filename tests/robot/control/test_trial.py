@@ -3,12 +3,12 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import pytest
 
-from robot import ConfigError, PolicyFault
-from robot.cli.main import main
-from robot.control.operator import Question, Signal
-from robot.evaluation.folder import open_log
-from robot.evaluation.runner import Runner, describe
-from robot.evaluation.trial import Trial, TrialSettings
+from policyloop import ConfigError, PolicyFault
+from policyloop.robot.cli.main import main
+from policyloop.robot.control.operator import Question, Signal
+from policyloop.robot.evaluation.folder import open_log
+from policyloop.robot.evaluation.runner import Runner, describe
+from policyloop.robot.evaluation.trial import Trial, TrialSettings
 from tests.commands import results
 from tests.fakes import ARM, Planned, PointArm, Scripted, creeping, make_loop
 from tests.toys import toy_keys
@@ -92,7 +92,7 @@ def test_a_fault_does_not_name_the_candidate_and_its_turn_is_played_again(tmp_pa
 
     with trial_on(PointArm(), tmp_path, 1) as trial:
         turn = trial.next_turn()
-        monkeypatch.setattr("robot.control.inference.Inference.send", refuse)
+        monkeypatch.setattr("policyloop.robot.control.inference.Inference.send", refuse)
         with pytest.raises(PolicyFault, match="policy_fault") as raised:
             trial.play(turn)
     assert "newer" not in str(raised.value) and trial.next_turn() == turn

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from robot import ActionKind, ConfigError, SafetySettings, run_episode
-from robot.control.limits import Limiter
-from robot.control.workspace import Workspace
-from sim.backend import SimBackend
-from sim.kinematics import MujocoModels
-from sim.tasks.pick_place import PickPlace
+from policyloop import ActionKind, ConfigError, SafetySettings, run_episode
+from policyloop.robot.control.limits import Limiter
+from policyloop.robot.control.workspace import Workspace
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.kinematics import MujocoModels
+from policyloop.sim.tasks.pick_place import PickPlace
 from tests.arms import PAIR, READY, SO101, tool, with_channels
 from tests.fakes import Planned
 

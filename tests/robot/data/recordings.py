@@ -17,12 +17,12 @@ from unittest.mock import patch
 
 import numpy as np
 
-from robot import Camera, Channel, Observation, RecordingFault, RobotSpec, Step
-from robot.data.columns import RowFormat
-from robot.data.folder import claim
-from robot.data.reader import Dataset
-from robot.data.recorder import Recorder
-from robot.data.writer import Writer
+from policyloop import Camera, Channel, Observation, RecordingFault, RobotSpec, Step
+from policyloop.robot.data.columns import RowFormat
+from policyloop.robot.data.folder import claim
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.data.recorder import Recorder
+from policyloop.robot.data.writer import Writer
 
 
 def make_spec(cameras=(("front", 96, 96), ("wrist", 48, 64)), **changes):

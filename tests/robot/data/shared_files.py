@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robot.data import tables
+from policyloop.robot.data import tables
 
 KEY = "observation.images.front"
 LENGTHS = (7, 6, 5)

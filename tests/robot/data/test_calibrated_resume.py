@@ -1,7 +1,7 @@
 import pytest
 
-from robot import Channel, ConfigError, RobotSpec
-from robot.data.folder import claim
+from policyloop import Channel, ConfigError, RobotSpec
+from policyloop.robot.data.folder import claim
 
 
 def calibrated(sweep):

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from msgspec.structs import replace as replace_field
 
-from robot import ActionKind, Channel, ConfigError, Dataset, RecordingFault
-from robot.data import copying
-from robot.data.audit import audit
-from robot.data.copying import copy_episodes
-from robot.data.modality import modality
-from robot.data.selection import Criteria, select
+from policyloop import ActionKind, Channel, ConfigError, Dataset, RecordingFault
+from policyloop.robot.data import copying
+from policyloop.robot.data.audit import audit
+from policyloop.robot.data.copying import copy_episodes
+from policyloop.robot.data.modality import modality
+from policyloop.robot.data.selection import Criteria, select
 from tests.robot.data import shared_files
 from tests.robot.data.recordings import SPEC, check_dataset, contents, make_spec, steps, write_dataset
 from tests.robot.data.shared_files import KEY, colour, write_shared_files

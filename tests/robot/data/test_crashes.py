@@ -7,12 +7,12 @@ import threading
 
 import pytest
 
-from robot import RecordingFault
-from robot.data import process
-from robot.data import recorder as recorder_module
-from robot.data.folder import claim
-from robot.data.recorder import Recorder
-from robot.data.writer import Writer
+from policyloop import RecordingFault
+from policyloop.robot.data import process
+from policyloop.robot.data import recorder as recorder_module
+from policyloop.robot.data.folder import claim
+from policyloop.robot.data.recorder import Recorder
+from policyloop.robot.data.writer import Writer
 from tests.robot.data.recordings import (
     SPEC,
     check_dataset,

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from robot.cli.main import main
+from policyloop.robot.cli.main import main
 from tests.robot.data.recordings import check_dataset, make_spec, write_dataset
 
 SPEC = make_spec(cameras=[("front", 32, 48)])

@@ -14,14 +14,14 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from robot import Dataset, RecordingFault
-from robot.data import recorder as recorder_module
-from robot.data.audit import audit
-from robot.data.columns import RowFormat
-from robot.data.copying import copy_episodes
-from robot.data.folder import claim
-from robot.data.recorder import Recorder
-from robot.data.writer import Writer
+from policyloop import Dataset, RecordingFault
+from policyloop.robot.data import recorder as recorder_module
+from policyloop.robot.data.audit import audit
+from policyloop.robot.data.columns import RowFormat
+from policyloop.robot.data.copying import copy_episodes
+from policyloop.robot.data.folder import claim
+from policyloop.robot.data.recorder import Recorder
+from policyloop.robot.data.writer import Writer
 from tests.robot.data.recordings import (
     assert_same_image,
     contents,

@@ -3,8 +3,8 @@ import os
 import pytest
 from msgspec import Struct
 
-from robot import Camera, ConfigError
-from robot.files import read_json, write_atomically
+from policyloop import Camera, ConfigError
+from policyloop.robot.files import read_json, write_atomically
 
 
 class Settings(Struct):

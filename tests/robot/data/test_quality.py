@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from robot import Dataset
-from robot.data.quality import FLAGS, Quality, assess
-from robot.data.recorder import Recorder
+from policyloop import Dataset
+from policyloop.robot.data.quality import FLAGS, Quality, assess
+from policyloop.robot.data.recorder import Recorder
 from tests.robot.data.recordings import SPEC, make_step
 
 TICKS = np.arange(100)

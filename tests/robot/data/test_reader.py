@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from policies.replay import ReplayPolicy
-from robot import Camera, Channel, ConfigError, RobotSpec
-from robot.control.binding import Binding
-from robot.data.reader import Dataset, Episode
+from policyloop import Camera, Channel, ConfigError, RobotSpec
+from policyloop.policies.replay import ReplayPolicy
+from policyloop.robot.control.binding import Binding
+from policyloop.robot.data.reader import Dataset, Episode
 from tests.robot.data.recordings import check_dataset, write_dataset
 
 DATA = "data/chunk-000/file-000.parquet"

@@ -10,10 +10,10 @@ from collections import UserDict
 import numpy as np
 import pytest
 
-from robot import ActionKind, Channel, ConfigError, Observation, RecordingFault, Step
-from robot.data.folder import claim
-from robot.data.reader import Dataset
-from robot.data.recorder import Recorder
+from policyloop import ActionKind, Channel, ConfigError, Observation, RecordingFault, Step
+from policyloop.robot.data.folder import claim
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.data.recorder import Recorder
 from tests.robot.data.recordings import (
     SPEC,
     check_dataset,

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from robot.data.stats import QUANTILES, ColumnSummary, count_pixels, image_stats
+from policyloop.robot.data.stats import QUANTILES, ColumnSummary, count_pixels, image_stats
 
 
 def test_a_sampled_summary_has_exact_moments_and_close_quantiles():

@@ -3,13 +3,13 @@ import json
 import numpy as np
 import pytest
 
-from robot.cli.main import main
-from robot.control.result import EpisodeResult
-from robot.errors import StopReason
-from robot.evaluation.betting import BettingTest
-from robot.evaluation.comparison import compare
-from robot.evaluation.results import Results, Setup, summarise
-from robot.files import write_json
+from policyloop.robot.cli.main import main
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.errors import StopReason
+from policyloop.robot.evaluation.betting import BettingTest
+from policyloop.robot.evaluation.comparison import compare
+from policyloop.robot.evaluation.results import Results, Setup, summarise
+from policyloop.robot.files import write_json
 
 
 def episodes(outcomes, first_seed=0, **more):

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from robot import BackendFault
-from robot.evaluation.pool import ATTEMPTS, Pool, WorkerLost
+from policyloop import BackendFault
+from policyloop.robot.evaluation.pool import ATTEMPTS, Pool, WorkerLost
 
 
 class Hand:

@@ -1,9 +1,9 @@
 import pytest
 from scipy.stats import binomtest
 
-from robot import EpisodeResult
-from robot.evaluation.results import summarise
-from robot.evaluation.statistics import wilson_interval
+from policyloop import EpisodeResult
+from policyloop.robot.evaluation.results import summarise
+from policyloop.robot.evaluation.statistics import wilson_interval
 
 
 @pytest.mark.parametrize(("successes", "trials"), [(0, 5), (47, 50), (200, 200)])

@@ -5,8 +5,8 @@ import platform
 import numpy as np
 import pytest
 
-from robot.cli.main import main
-from robot.evaluation.folder import read_config
+from policyloop.robot.cli.main import main
+from policyloop.robot.evaluation.folder import read_config
 from tests.commands import results
 from tests.toys import toy_keys
 

@@ -4,12 +4,12 @@ import cv2
 import numpy as np
 import pytest
 
-from robot.data.recorder import Recorder
-from robot.errors import ConfigError
-from robot.evaluation.snapshots import save_snapshots
-from robot.step import Step
-from sim.backend import SimBackend
-from sim.tasks.pick_place import PickPlace
+from policyloop.robot.data.recorder import Recorder
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.snapshots import save_snapshots
+from policyloop.robot.step import Step
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.tasks.pick_place import PickPlace
 
 
 @pytest.fixture(scope="module")

@@ -2,11 +2,11 @@ import csv
 
 import pytest
 
-from robot import ConfigError
-from robot.control.result import EpisodeResult
-from robot.errors import StopReason
-from robot.evaluation.results import summarise
-from robot.evaluation.sweep import Cell, Sweep, read_sweep, write_sweep
+from policyloop import ConfigError
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.errors import StopReason
+from policyloop.robot.evaluation.results import summarise
+from policyloop.robot.evaluation.sweep import Cell, Sweep, read_sweep, write_sweep
 
 
 def test_a_sweep_reads_back_and_its_csv_holds_no_formula(tmp_path):

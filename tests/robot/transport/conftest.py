@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import zmq
 
-from robot.transport.client import PolicyClient
-from robot.transport.server import serving
+from policyloop.robot.transport.client import PolicyClient
+from policyloop.robot.transport.server import serving
 from tests.robot.transport.support import PATIENCE_S, Probe
 
 

@@ -8,8 +8,8 @@ import time
 import numpy as np
 from msgspec.structs import replace
 
-from robot import Camera, Channel, Frame, Policy, PolicySpec, Request
-from robot.transport.server import PolicyServer
+from policyloop import Camera, Channel, Frame, Policy, PolicySpec, Request
+from policyloop.robot.transport.server import PolicyServer
 
 PATIENCE_S = 30.0
 CHANNELS = (Channel("elbow", low=-1.0, high=1.0), Channel("grip", "opening"))

@@ -2,9 +2,9 @@ import socket
 
 import pytest
 
-from robot import ConfigError
-from robot.transport.address import bind_endpoint, connect_endpoint
-from robot.transport.server import PolicyServer
+from policyloop import ConfigError
+from policyloop.robot.transport.address import bind_endpoint, connect_endpoint
+from policyloop.robot.transport.server import PolicyServer
 from tests.robot.transport.support import plan
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from robot import PolicyFault
+from policyloop import PolicyFault
 from tests.robot.transport.support import PATIENCE_S, Probe, make_request, until
 
 

@@ -8,21 +8,21 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from robot import Frame, RobotSpec
-from robot.transport import messages as wire
-from robot.transport.arrays import DTYPES, ArrayReader, ArrayWriter
-from robot.transport.backlog import Backlog
-from robot.transport.codec import (
+from policyloop import Frame, RobotSpec
+from policyloop.robot.transport import messages as wire
+from policyloop.robot.transport.arrays import DTYPES, ArrayReader, ArrayWriter
+from policyloop.robot.transport.backlog import Backlog
+from policyloop.robot.transport.codec import (
     decode_from_client,
     decode_from_server,
     decode_request,
     encode,
     encode_request,
 )
-from robot.transport.service import Service
-from robot.transport.shapes import check_request
-from robot.transport.shared import Outbox
-from robot.transport.worker import Worker
+from policyloop.robot.transport.service import Service
+from policyloop.robot.transport.shapes import check_request
+from policyloop.robot.transport.shared import Outbox
+from policyloop.robot.transport.worker import Worker
 from tests.fuzzing import damaged
 from tests.robot.transport.support import SPEC, Probe, make_request
 

@@ -3,8 +3,8 @@ import random
 import msgspec
 import pytest
 
-from robot import Camera
-from robot.transport import feed
+from policyloop import Camera
+from policyloop.robot.transport import feed
 from tests.fuzzing import damaged
 
 PICTURE = feed.Picture(Camera("front", 2, 4), 5, bytes(24))

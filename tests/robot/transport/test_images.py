@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from robot import ConfigError, Frame
-from robot.transport import jpeg
-from robot.transport.arrays import ArrayReader, ArrayWriter
-from robot.transport.messages import ArrayRef, Offer, WireError
-from robot.transport.shared import Outbox, accept
+from policyloop import ConfigError, Frame
+from policyloop.robot.transport import jpeg
+from policyloop.robot.transport.arrays import ArrayReader, ArrayWriter
+from policyloop.robot.transport.messages import ArrayRef, Offer, WireError
+from policyloop.robot.transport.shared import Outbox, accept
 from tests.robot.transport.support import PATIENCE_S, make_request
 
 SMOOTH = np.dstack([*np.mgrid[:160, :200], np.full((160, 200), 200)]).astype(np.uint8)

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from robot import ConfigError
-from robot.cli.main import main
-from robot.transport.server import PolicyServer
+from policyloop import ConfigError
+from policyloop.robot.cli.main import main
+from policyloop.robot.transport.server import PolicyServer
 from tests.robot.transport.support import Probe, plan
 
 

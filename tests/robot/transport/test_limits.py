@@ -14,13 +14,13 @@ import zmq
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from robot import AdaptivePolicy, Channel, ConfigError, PolicySpec, RobotSpec
-from robot.transport import backlog
-from robot.transport.bounds import MAX_HEADER_DEPTH
-from robot.transport.messages import MAX_MESSAGE_BYTES
-from robot.transport.roster import MAX_CLIENTS
-from robot.transport.server import serving
-from robot.transport.shared import Outbox, port_of
+from policyloop import AdaptivePolicy, Channel, ConfigError, PolicySpec, RobotSpec
+from policyloop.robot.transport import backlog
+from policyloop.robot.transport.bounds import MAX_HEADER_DEPTH
+from policyloop.robot.transport.messages import MAX_MESSAGE_BYTES
+from policyloop.robot.transport.roster import MAX_CLIENTS
+from policyloop.robot.transport.server import serving
+from policyloop.robot.transport.shared import Outbox, port_of
 from tests.robot.transport.support import PATIENCE_S, SPEC, Probe, plan
 from tests.robot.transport.test_protocol import array, ask, header, plan_message, read
 

@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 
-from robot import LinkFault
+from policyloop import LinkFault
 from tests.robot.transport.support import PATIENCE_S, make_request, plan, until
 
 

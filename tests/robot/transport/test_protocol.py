@@ -6,7 +6,7 @@ import pytest
 import zmq
 from msgspec import msgpack
 
-from robot import ConfigError, PolicyFault
+from policyloop import ConfigError, PolicyFault
 from tests.robot.transport.support import PATIENCE_S, make_request, plan
 
 SPEC = {"name": "foreign", "rate_hz": 30, "state": [], "action": [{"name": "a"}], "chunk_rows": 2}

@@ -5,10 +5,10 @@ import sys
 import numpy as np
 import pytest
 
-from robot import ConfigError, Frame, LinkFault, PolicyFault
-from robot.transport import roster
-from robot.transport.backlog import MAX_QUEUED_PER_CLIENT
-from robot.transport.server import PolicyServer
+from policyloop import ConfigError, Frame, LinkFault, PolicyFault
+from policyloop.robot.transport import roster
+from policyloop.robot.transport.backlog import MAX_QUEUED_PER_CLIENT
+from policyloop.robot.transport.server import PolicyServer
 from tests.robot.transport.support import PATIENCE_S, SPEC, make_request, plan, until
 
 

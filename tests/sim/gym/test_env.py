@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from robot.testing import BackendContract
-from sim.backend import SimBackend
-from sim.gym.backend import GymBackend
-from sim.tasks.pick_place import PickPlace
+from policyloop.robot.testing import BackendContract
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.gym.backend import GymBackend
+from policyloop.sim.tasks.pick_place import PickPlace
 from tests.test_examples import EXAMPLES
 
 

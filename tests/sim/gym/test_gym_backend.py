@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from robot import ActionKind
-from robot.control.limits import Limiter
-from robot.errors import BackendFault, ConfigError
-from robot.spec import names
-from robot.testing import BackendContract
-from sim.gym.backend import GymBackend
+from policyloop import ActionKind
+from policyloop.robot.control.limits import Limiter
+from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.spec import names
+from policyloop.robot.testing import BackendContract
+from policyloop.sim.gym.backend import GymBackend
 from tests.commands import policyloop, results
 from tests.test_examples import EXAMPLES
 

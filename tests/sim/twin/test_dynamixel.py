@@ -7,7 +7,7 @@ import dynamixel_sdk as sdk
 import numpy as np
 import pytest
 
-from sim.world import MODELS, World
+from policyloop.sim.world import MODELS, World
 from tests.twins import running_twin, wait_until
 
 TORQUE, WATCHDOG, GOAL, POSITION = 64, 98, 116, 132

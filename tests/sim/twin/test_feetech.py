@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import serial
 
-from sim.world import MODELS, World
+from policyloop.sim.world import MODELS, World
 from tests.twins import JOINTS, running_twin, wait_until
 
 # As LeRobot 0.6.1 sends them.

@@ -10,17 +10,17 @@ import numpy as np
 import pytest
 import serial
 
-from robot.cli.main import main
-from robot.errors import ConfigError
-from robot.spec import Camera
-from robot.transport import feed
-from robot.transport.feed import FeedClient
-from sim.backend import SimBackend
-from sim.cube import Cube
-from sim.tasks.conveyor import Conveyor
-from sim.tasks.pick_place import PickPlace
-from sim.twin.arms import ARMS
-from sim.twin.physics import LiveWorld
+from policyloop.robot.cli.main import main
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Camera
+from policyloop.robot.transport import feed
+from policyloop.robot.transport.feed import FeedClient
+from policyloop.sim.backend import SimBackend
+from policyloop.sim.cube import Cube
+from policyloop.sim.tasks.conveyor import Conveyor
+from policyloop.sim.tasks.pick_place import PickPlace
+from policyloop.sim.twin.arms import ARMS
+from policyloop.sim.twin.physics import LiveWorld
 from tests.commands import COMMAND
 from tests.twins import running_twin, wait_until
 

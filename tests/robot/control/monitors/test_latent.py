@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from robot import Camera, ConfigError
-from robot.cli.config import build, compose
+from policyloop import Camera, ConfigError
+from policyloop.robot.cli.config import build, compose
 from tests.arms import SO101
 
 FITTED = replace(SO101, cameras=(Camera("front", 96, 96), Camera("wrist", 96, 96)))

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from robot.control.monitors.rolling_median import RollingMedian, cosine_score
+from policyloop.robot.control.monitors.rolling_median import RollingMedian, cosine_score
 
 
 def alarms(scores):

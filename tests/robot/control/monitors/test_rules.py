@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from robot import ConfigError, StopReason
-from robot.control.monitors.camera import FrozenCamera
-from robot.control.monitors.keep_out import KeepOut
-from robot.control.monitors.progress import NoProgress
-from robot.control.monitors.tracking import TrackingError
-from robot.kinematics import ToolPose, matching_arms
-from robot.spec import ActionKind
+from policyloop import ConfigError, StopReason
+from policyloop.robot.control.monitors.camera import FrozenCamera
+from policyloop.robot.control.monitors.keep_out import KeepOut
+from policyloop.robot.control.monitors.progress import NoProgress
+from policyloop.robot.control.monitors.tracking import TrackingError
+from policyloop.robot.kinematics import ToolPose, matching_arms
+from policyloop.robot.spec import ActionKind
 from tests.fakes import SPEC, Planned, PointRobot, play
 
 KINDS = [ActionKind.JOINT_POSITION, ActionKind.JOINT_DELTA, ActionKind.JOINT_VELOCITY]

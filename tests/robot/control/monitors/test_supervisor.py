@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from robot import ConfigError, Finding, StopReason, Verdict
-from robot.control.episode import Episode
-from robot.control.monitors import Caution
-from robot.control.monitors.function import FunctionMonitor, MonitorFault
-from robot.control.monitors.recovery import Recovery
-from robot.control.monitors.supervisor import Supervisor
-from robot.spec import ActionKind
+from policyloop import ConfigError, Finding, StopReason, Verdict
+from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.monitors import Caution
+from policyloop.robot.control.monitors.function import FunctionMonitor, MonitorFault
+from policyloop.robot.control.monitors.recovery import Recovery
+from policyloop.robot.control.monitors.supervisor import Supervisor
+from policyloop.robot.spec import ActionKind
 from tests.fakes import SPEC, Planned, PointRobot, creeping, make_loop, play, ticking
 
 

@@ -3,15 +3,15 @@ import pytest
 from msgspec.structs import replace
 from scipy.spatial.transform import Rotation
 
-from robot import ActionKind, ConfigError, Observation, PolicySpec
-from robot.control.binding import Binding
-from robot.control.spaces.channels import no_increment
-from robot.control.spaces.delta import EeDelta
-from robot.control.spaces.joint import JointDelta, JointVelocity
-from robot.control.spaces.pose import EePose
-from robot.control.spaces.rotations import NOTATIONS
-from robot.spec import names
-from sim.kinematics import MujocoModels
+from policyloop import ActionKind, ConfigError, Observation, PolicySpec
+from policyloop.robot.control.binding import Binding
+from policyloop.robot.control.spaces.channels import no_increment
+from policyloop.robot.control.spaces.delta import EeDelta
+from policyloop.robot.control.spaces.joint import JointDelta, JointVelocity
+from policyloop.robot.control.spaces.pose import EePose
+from policyloop.robot.control.spaces.rotations import NOTATIONS
+from policyloop.robot.spec import names
+from policyloop.sim.kinematics import MujocoModels
 from tests.arms import PAIR, READY, SO101, tool, with_channels
 
 ROTATIONS = ["quaternion", "rotvec", "6d", "euler"]

@@ -3,12 +3,12 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from robot.control.timing import Timing
-from robot.evaluation.report.evidence import Evidence, percent
-from robot.evaluation.report.findings import find
-from robot.evaluation.report.recording import Recording
-from robot.evaluation.results import Results, summarise
-from robot.evaluation.statistics import wilson_interval
+from policyloop.robot.control.timing import Timing
+from policyloop.robot.evaluation.report.evidence import Evidence, percent
+from policyloop.robot.evaluation.report.findings import find
+from policyloop.robot.evaluation.report.recording import Recording
+from policyloop.robot.evaluation.results import Results, summarise
+from policyloop.robot.evaluation.statistics import wilson_interval
 from tests.runs import SETUP, ended
 
 
@@ -71,7 +71,7 @@ def test_faults_come_first_and_are_no_failures():
 
 def test_a_success_after_a_takeover_is_not_the_policys():
     said = words([ended(seed, policy_calls=1, intervention_ticks=5) for seed in range(3)])
-    assert "A pilot took over in 3 episodes. 3 of them then succeeded." in said
+    assert "A teleoperator took over in 3 episodes. 3 of them then succeeded." in said
     assert "anywhere from 0% to 56%" in said and "No failure" not in said
     assert "took over" not in words([ended(intervention_ticks=5)])
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from robot.cli.main import main
-from robot.evaluation.report import write_report
+from policyloop.robot.cli.main import main
+from policyloop.robot.evaluation.report import write_report
 from tests.commands import policyloop
 from tests.runs import FILMED, ended, tick_shown, write_run
 

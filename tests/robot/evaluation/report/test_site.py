@@ -5,11 +5,11 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from robot import ActionKind, ConfigError
-from robot.evaluation.comparison import compare
-from robot.evaluation.report import write_report
-from robot.evaluation.sweep import Cell, Sweep, write_sweep
-from robot.files import write_json
+from policyloop import ActionKind, ConfigError
+from policyloop.robot.evaluation.comparison import compare
+from policyloop.robot.evaluation.report import write_report
+from policyloop.robot.evaluation.sweep import Cell, Sweep, write_sweep
+from policyloop.robot.files import write_json
 from tests.fakes import SPEC
 from tests.runs import ended, write_run
 

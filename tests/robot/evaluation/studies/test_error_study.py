@@ -4,13 +4,13 @@ import time
 import numpy as np
 import pytest
 
-from robot import Backend, Channel, Observation, RobotSpec
-from robot.errors import ConfigError
-from robot.evaluation.studies.errors import Design, probe_episode
-from robot.evaluation.studies.growth import Label, fit_growth
-from robot.evaluation.studies.probe import Probe
-from robot.evaluation.studies.rewind import Rewinder
-from robot.kinematics import Arm, ToolPose
+from policyloop import Backend, Channel, Observation, RobotSpec
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.studies.errors import Design, probe_episode
+from policyloop.robot.evaluation.studies.growth import Label, fit_growth
+from policyloop.robot.evaluation.studies.probe import Probe
+from policyloop.robot.evaluation.studies.rewind import Rewinder
+from policyloop.robot.kinematics import Arm, ToolPose
 from tests.fakes import Planned, PointRobot, make_loop
 
 DESIGN = Design(error_mm=3, directions=8, windows=[8, 16], every=9)

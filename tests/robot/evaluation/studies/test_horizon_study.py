@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from robot.evaluation.studies.horizon import history_of
+from policyloop.robot.evaluation.studies.horizon import history_of
 from tests.fakes import Planned, play, ticking
 
 PAUSE = 4

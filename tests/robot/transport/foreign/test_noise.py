@@ -5,10 +5,10 @@ import random
 import numpy as np
 import pytest
 
-from robot.transport.foreign.fields import entry, rows
-from robot.transport.foreign.groot import Generation, Modality, read_config, write_config
-from robot.transport.foreign.packing import Form, pack, unpack
-from robot.transport.messages import WireError
+from policyloop.robot.transport.foreign.fields import entry, rows
+from policyloop.robot.transport.foreign.groot import Generation, Modality, read_config, write_config
+from policyloop.robot.transport.foreign.packing import Form, pack, unpack
+from policyloop.robot.transport.messages import WireError
 from tests.fuzzing import damaged
 
 MODALITIES = {kind: Modality([0], ["a"]) for kind in ("video", "state", "action", "language")}

@@ -11,10 +11,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from robot.transport.bounds import check_bounds
-from robot.transport.foreign.groot import Generation, Modality, read_config
-from robot.transport.foreign.packing import Form, pack, unpack
-from robot.transport.messages import WireError
+from policyloop.robot.transport.bounds import check_bounds
+from policyloop.robot.transport.foreign.groot import Generation, Modality, read_config
+from policyloop.robot.transport.foreign.packing import Form, pack, unpack
+from policyloop.robot.transport.messages import WireError
 
 fuzz = settings(
     max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -9,14 +9,14 @@ import zmq
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from policies.python import FunctionPolicy
-from policies.remote.groot import GrootPolicy
-from policies.remote.openpi import OpenPiPolicy
-from robot import ConfigError, run_episode
-from robot.transport.foreign.groot import Generation
-from robot.transport.foreign.groot_server import GrootServer
-from robot.transport.foreign.host import Host
-from robot.transport.foreign.openpi_server import OpenPiServer
+from policyloop import ConfigError, run_episode
+from policyloop.policies.python import FunctionPolicy
+from policyloop.policies.remote.groot import GrootPolicy
+from policyloop.policies.remote.openpi import OpenPiPolicy
+from policyloop.robot.transport.foreign.groot import Generation
+from policyloop.robot.transport.foreign.groot_server import GrootServer
+from policyloop.robot.transport.foreign.host import Host
+from policyloop.robot.transport.foreign.openpi_server import OpenPiServer
 from tests.fakes import SPEC, Planned, PointRobot, creeping
 from tests.peers import dumps, hosting, loads
 

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 
-from robot.backend import Observation
-from robot.spec import Array, RobotSpec
-from robot.step import Step
+from policyloop.robot.backend import Observation
+from policyloop.robot.spec import Array, RobotSpec
+from policyloop.robot.step import Step
 
 
-class Pilot(ABC):
+class Teleoperator(ABC):
     """A leader arm, a keyboard or a scripted expert. Its commands pass the safety stage like any others."""
 
     needs_keys: bool = False
@@ -18,7 +18,7 @@ class Pilot(ABC):
         """Called once, before any motion. Raise `ConfigError` if the robot does not fit."""
 
     def wants_arm(self, step: Step, has_arm: bool) -> bool:
-        """After each tick a pilot may take the arm or hand it back. By default the operator decides."""
+        """After each tick a teleoperator may take the arm or hand it back. By default the operator decides."""
         return has_arm
 
     def take(self, command: Array) -> None:  # noqa: B027 - optional hook
@@ -34,3 +34,7 @@ class Pilot(ABC):
 
     def close(self) -> None:  # noqa: B027 - optional hook
         """Let go of its devices."""
+
+
+Pilot = Teleoperator
+"""Its name in earlier releases."""
