@@ -25,26 +25,28 @@ if TYPE_CHECKING:
     from policyloop.robot.policy import AdaptivePolicy, Frame, Policy, Request
     from policyloop.robot.spec import ActionKind, Camera, Channel, PolicySpec, RobotSpec
     from policyloop.robot.step import Step
+    from policyloop.robot.subscriber import Subscriber
     from policyloop.robot.transport.client import PolicyClient
     from policyloop.robot.transport.server import PolicyServer
 
 # Imported on first use. Even NumPy would slow every `--help`, and Ctrl-C meanwhile would give a traceback.
 _HOMES = {
-    "policyloop.robot.api": "run_episode",
-    "policyloop.robot.backend": "Backend Observation",
-    "policyloop.robot.control.controller": "Controller",
-    "policyloop.robot.control.monitors": "Finding Monitor Scene Verdict",
-    "policyloop.robot.control.monitors.latent": "LatentMonitor",
-    "policyloop.robot.control.result": "EpisodeResult",
-    "policyloop.robot.control.safety": "SafetySettings",
-    "policyloop.robot.data.reader": "Dataset",
-    "policyloop.robot.errors": "BackendFault ConfigError Fault LinkFault PolicyFault PolicyLoopError RecordingFault "
+    "api": "run_episode",
+    "backend": "Backend Observation",
+    "control.controller": "Controller",
+    "control.monitors": "Finding Monitor Scene Verdict",
+    "control.monitors.latent": "LatentMonitor",
+    "control.result": "EpisodeResult",
+    "control.safety": "SafetySettings",
+    "data.reader": "Dataset",
+    "errors": "BackendFault ConfigError Fault LinkFault PolicyFault PolicyLoopError RecordingFault "
     "StopReason",
-    "policyloop.robot.policy": "AdaptivePolicy Frame Policy Request",
-    "policyloop.robot.spec": "ActionKind Camera Channel PolicySpec RobotSpec",
-    "policyloop.robot.step": "Step",
-    "policyloop.robot.transport.client": "PolicyClient",
-    "policyloop.robot.transport.server": "PolicyServer",
+    "policy": "AdaptivePolicy Frame Policy Request",
+    "spec": "ActionKind Camera Channel PolicySpec RobotSpec",
+    "step": "Step",
+    "subscriber": "Subscriber",
+    "transport.client": "PolicyClient",
+    "transport.server": "PolicyServer",
 }
 
 __all__ = [
@@ -78,6 +80,7 @@ __all__ = [
     "Scene",
     "Step",
     "StopReason",
+    "Subscriber",
     "Verdict",
     "run_episode",
 ]
@@ -86,7 +89,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names.split():
-            return getattr(import_module(module), name)
+            return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
 
 

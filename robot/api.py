@@ -18,6 +18,7 @@ from policyloop.robot.control.strategies import Strategy
 from policyloop.robot.control.workspace import Workspace
 from policyloop.robot.policy import Policy
 from policyloop.robot.step import Step
+from policyloop.robot.subscriber import Subscribers
 
 
 def run_episode(
@@ -40,6 +41,7 @@ def run_episode(
     instruction: str | None = None,
     max_ticks: int | None = None,
     on_step: Callable[[Step], None] = lambda step: None,
+    subscribers: Subscribers = (),
 ) -> EpisodeResult:
     """Play one episode through the same loop and protocol as the commands.
 
@@ -65,5 +67,6 @@ def run_episode(
         latency_ms=latency_ms,
         instruction=instruction,
         max_ticks=max_ticks,
+        subscribers=subscribers,
     ) as loop:
         return Episode(loop, seed, on_step).run()

@@ -38,7 +38,7 @@ class Backend(ABC):
 
     The loop calls `engage`, then `reset` before each episode, and `observe` and `act` once a tick, all from
     one thread. A physical backend must also `observe` before `engage`: that is how a set-up is checked
-    without motion. Failures are raised as `BackendFault`. `policyloop.robot.testing.BackendContract` tests one.
+    without motion. Failures are raised as `BackendFault`. `BackendContract` tests one.
     """
 
     spec: RobotSpec

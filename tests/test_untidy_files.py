@@ -9,8 +9,8 @@ import pytest
 from policyloop import ConfigError
 from policyloop.hw.servos import calibration
 from policyloop.hw.servos.description import SHIPPED, describe
-from policyloop.robot.cli.config import compose, to_plain
-from policyloop.robot.cli.configuration import userfile
+from policyloop.robot.config import userfile
+from policyloop.robot.config.compose import compose, to_plain
 from policyloop.robot.data import contents, layout
 from tests.compatibility.test_stored_files import STORED
 

@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import build, settings, to_plain
+from policyloop.robot.config.compose import build, settings, to_plain
 from policyloop.robot.errors import ConfigError
 
 

@@ -17,10 +17,10 @@ from omegaconf import DictConfig
 from rich.table import Table
 
 from policyloop.robot.backend import Backend
-from policyloop.robot.cli.config import is_given, settings
 from policyloop.robot.cli.display import console
 from policyloop.robot.cli.episodes import RunKeys, choose_out, require_operator
-from policyloop.robot.cli.wiring import make_loop, make_robot, open_ends
+from policyloop.robot.config.compose import is_given, settings
+from policyloop.robot.config.wiring import make_loop, make_robot, open_ends
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.control.preflight import Survey, survey
 from policyloop.robot.data.recorder import require_recordable

@@ -10,8 +10,8 @@ Examples:
 
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import is_given
 from policyloop.robot.cli.episodes import run_command
+from policyloop.robot.config.compose import is_given
 
 
 def main(config: DictConfig) -> None:

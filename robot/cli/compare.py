@@ -19,8 +19,8 @@ from msgspec import Meta, Struct
 from omegaconf import DictConfig
 from rich.table import Table
 
-from policyloop.robot.cli.config import settings
 from policyloop.robot.cli.display import console
+from policyloop.robot.config.compose import settings
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.betting import SIDES, Side
 from policyloop.robot.evaluation.comparison import Comparison, Measure, compare

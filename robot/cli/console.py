@@ -16,15 +16,15 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import settings
 from policyloop.robot.cli.episodes import RunKeys, choose_out, say
-from policyloop.robot.cli.interrupts import deferred_interrupts
-from policyloop.robot.cli.rig import open_rig
+from policyloop.robot.config.compose import settings
 from policyloop.robot.console.channel import listen, open_channel, scratch_folder
 from policyloop.robot.console.console import Console
 from policyloop.robot.console.desk import Desk
+from policyloop.robot.console.session import open_rig
 from policyloop.robot.control.stop import StopInput
 from policyloop.robot.errors import ConfigError
+from policyloop.robot.interrupts import deferred_interrupts
 
 
 class _ConsoleKeys(Struct):

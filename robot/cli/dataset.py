@@ -20,9 +20,9 @@ from pathlib import Path
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import settings
 from policyloop.robot.cli.dataset_info import describe, ranges
 from policyloop.robot.cli.display import console, progress_bar
+from policyloop.robot.config.compose import settings
 from policyloop.robot.data import layout
 from policyloop.robot.data.audit import audit
 from policyloop.robot.data.copying import copy_episodes

@@ -14,10 +14,10 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import settings
 from policyloop.robot.cli.display import console, results_table
 from policyloop.robot.cli.episodes import choose_out, offer_report, play, stored_config
-from policyloop.robot.cli.wiring import make_loop, open_ends
+from policyloop.robot.config.compose import settings
+from policyloop.robot.config.wiring import make_loop, open_ends
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import DATASET, claim, require_usable
 from policyloop.robot.evaluation.video import Reel, Spectated, write_side_by_side

@@ -26,10 +26,9 @@ class _ConsoleHandler(logging.Handler):
 
 def show_log() -> None:
     """Print the stack's own notices. Logging is otherwise left alone."""
-    for package in ("policyloop",):
-        logger = logging.getLogger(package)
-        logger.handlers = [_ConsoleHandler()]
-        logger.setLevel(logging.INFO)
+    logger = logging.getLogger("policyloop")
+    logger.handlers = [_ConsoleHandler()]
+    logger.setLevel(logging.INFO)
 
 
 def progress_bar(visible: bool = True) -> Progress:

@@ -12,12 +12,11 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import at_default, settings, to_plain, to_yaml
-from policyloop.robot.cli.configuration.text import join
 from policyloop.robot.cli.display import console, episode_line, progress_bar, results_table
-from policyloop.robot.cli.interrupts import deferred_interrupts
 from policyloop.robot.cli.terminal import confirm, has_terminal, terminal_operator
-from policyloop.robot.cli.wiring import Ends, make_loop, open_ends
+from policyloop.robot.config.compose import at_default, settings, to_plain, to_yaml
+from policyloop.robot.config.text import join
+from policyloop.robot.config.wiring import Ends, make_loop, open_ends
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.data.playback import DatasetBackend
 from policyloop.robot.errors import ConfigError
@@ -33,6 +32,7 @@ from policyloop.robot.evaluation.folder import (
 )
 from policyloop.robot.evaluation.results import Results
 from policyloop.robot.evaluation.runner import Runner, needs_attendance, preview
+from policyloop.robot.interrupts import deferred_interrupts
 from policyloop.robot.step import Step
 
 log = logging.getLogger(__name__)

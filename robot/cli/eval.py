@@ -15,16 +15,16 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import settings
-from policyloop.robot.cli.configuration.grid import Variant
-from policyloop.robot.cli.configuration.text import escape
 from policyloop.robot.cli.display import progress_bar
 from policyloop.robot.cli.episodes import RunKeys, choose_out, report_run, run_command, stored_config
 from policyloop.robot.cli.trial import run_trial, wants_trial
-from policyloop.robot.cli.workers.executors import is_serial, open_executor
+from policyloop.robot.config.compose import settings
+from policyloop.robot.config.grid import Variant
+from policyloop.robot.config.text import escape
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import require_usable
 from policyloop.robot.evaluation.results import Results
+from policyloop.robot.evaluation.workers.executors import is_serial, open_executor
 
 log = logging.getLogger(__name__)
 

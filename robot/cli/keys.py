@@ -12,8 +12,8 @@ from pathlib import Path
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import settings
 from policyloop.robot.cli.display import console
+from policyloop.robot.config.compose import settings
 from policyloop.robot.transport.keys import add_clients
 
 

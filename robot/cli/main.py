@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
 
-from policyloop.robot.cli.extras import explain_missing_extras
-from policyloop.robot.cli.interrupts import hasten_exit, interruptible
 from policyloop.robot.errors import ConfigError, PolicyLoopError, RecordingFault, unknown_name
+from policyloop.robot.extras import explain_missing_extras
+from policyloop.robot.interrupts import hasten_exit, interruptible
 
 COMMANDS = {
     "demo": "See the whole loop in under a minute, on shipped parts",
@@ -70,13 +70,13 @@ def _dispatch(command: str = "--help", *arguments: str) -> int:
     elif command not in COMMANDS:
         raise unknown_name("command", command, COMMANDS)
     elif "-h" in arguments or "--help" in arguments:
-        from policyloop.robot.cli.configuration.usage import command_help
+        from policyloop.robot.config.usage import command_help
 
         print(command_help(command))
     else:
-        from policyloop.robot.cli.config import compose
-        from policyloop.robot.cli.configuration.overrides import SWEEP_OPTIONS
         from policyloop.robot.cli.display import show_log
+        from policyloop.robot.config.compose import compose
+        from policyloop.robot.config.overrides import SWEEP_OPTIONS
 
         show_log()
         if command == "eval" and set(arguments) & set(SWEEP_OPTIONS):

@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import settings
+from policyloop.robot.config.compose import settings
 from policyloop.robot.evaluation.report import write_report
 
 

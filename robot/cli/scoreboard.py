@@ -9,9 +9,9 @@ from pathlib import Path
 
 from rich.table import Column, Table
 
-from policyloop.robot.cli.configuration.grid import label
 from policyloop.robot.cli.display import episode_line, progress_bar
 from policyloop.robot.cli.episodes import offer_report, say
+from policyloop.robot.config.grid import label
 from policyloop.robot.evaluation.results import Results
 from policyloop.robot.evaluation.runner import Preview
 from policyloop.robot.evaluation.statistics import share

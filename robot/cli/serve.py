@@ -13,8 +13,8 @@ from typing import Literal
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import build, settings
 from policyloop.robot.cli.display import console
+from policyloop.robot.config.compose import build, settings
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.policy import Policy, name_of
 from policyloop.robot.spec import OPENING, Camera, Channel, RobotSpec

@@ -16,7 +16,7 @@ from importlib import import_module
 
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import compose
+from policyloop.robot.config.compose import compose
 from policyloop.robot.errors import ConfigError, unknown_name
 
 _OWN_KEYS = {

@@ -4,16 +4,16 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from policyloop.robot.cli.config import settings, to_plain
-from policyloop.robot.cli.configuration.grid import Variant, blaming, expand
-from policyloop.robot.cli.configuration.text import escape
 from policyloop.robot.cli.episodes import RunKeys, choose_out, stored_config
 from policyloop.robot.cli.scoreboard import Scoreboard
 from policyloop.robot.cli.trial import wants_trial
-from policyloop.robot.cli.workers.executors import open_executor
+from policyloop.robot.config.compose import settings, to_plain
+from policyloop.robot.config.grid import Variant, blaming, expand
+from policyloop.robot.config.text import escape
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import earlier_results, lock, require_usable
 from policyloop.robot.evaluation.sweep import Cell, Sweep, require_continuable
+from policyloop.robot.evaluation.workers.executors import open_executor
 
 
 def main(arguments: Sequence[str]) -> None:

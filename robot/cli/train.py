@@ -12,10 +12,10 @@ Examples:
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import build, is_given, settings, to_plain
-from policyloop.robot.cli.configuration.catalog import Catalog
 from policyloop.robot.cli.display import console, progress_bar
 from policyloop.robot.cli.episodes import choose_out, stored_config
+from policyloop.robot.config.catalog import Catalog
+from policyloop.robot.config.compose import build, is_given, settings, to_plain
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import claim
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from policyloop.robot.cli.compare import show
-from policyloop.robot.cli.config import amended, settings
 from policyloop.robot.cli.episodes import (
     RunKeys,
     attend,
@@ -19,15 +18,16 @@ from policyloop.robot.cli.episodes import (
     say,
     stored_config,
 )
-from policyloop.robot.cli.interrupts import deferred_interrupts
 from policyloop.robot.cli.terminal import has_terminal
-from policyloop.robot.cli.wiring import Ends, LoadedPolicy, make_loop, open_ends, open_link
+from policyloop.robot.config.compose import amended, settings
+from policyloop.robot.config.wiring import Ends, LoadedPolicy, make_loop, open_ends, open_link
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.betting import SIDES, Side
 from policyloop.robot.evaluation.folder import claim, open_log, require_usable
 from policyloop.robot.evaluation.runner import Runner, describe
 from policyloop.robot.evaluation.trial import Trial, TrialSettings, Turn
+from policyloop.robot.interrupts import deferred_interrupts
 from policyloop.robot.step import Step
 
 _MAY_DIFFER = (

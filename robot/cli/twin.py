@@ -19,8 +19,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, structs
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import build, settings, to_plain
 from policyloop.robot.cli.display import console
+from policyloop.robot.config.compose import build, settings, to_plain
 from policyloop.robot.errors import ConfigError
 
 Chance = Annotated[float, Meta(ge=0, le=1)]

@@ -75,7 +75,7 @@ class Stepper:
         def is_over() -> bool:
             return not loop.controller.scheduler.timeline or bool(episode.result.alarm_causes)
 
-        episode = Episode(loop, seed, self._station.telemetry.note, is_over, actions=plan.rows)
+        episode = Episode(loop, seed, self._station.telemetry.note, should_stop=is_over, actions=plan.rows)
         return episode.run(in_place=True)
 
     def _infer(self, loop: ControlLoop) -> Array | None:

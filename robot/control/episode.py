@@ -2,12 +2,13 @@
 
 Backend.observe -> Monitor -> Scheduler <-> policy server
                                   |
-                               Safety -> Backend.act -> on_step
+                               Safety -> Backend.act -> subscribers
 
 `Controller.step` is the middle of that, and `Episode._roll_out` is the loop around it.
 """
 
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from policyloop.robot.backend import Observation
 from policyloop.robot.control.loop import ControlLoop
@@ -17,6 +18,7 @@ from policyloop.robot.control.timing import Timing
 from policyloop.robot.errors import ConfigError, Fault, RecordingFault, StopReason
 from policyloop.robot.spec import Array
 from policyloop.robot.step import Step
+from policyloop.robot.subscriber import Subscriber, as_subscribers
 
 
 class Episode:
@@ -30,7 +32,7 @@ class Episode:
         self,
         loop: ControlLoop,
         seed: int,
-        on_step: Callable[[Step], None] = lambda step: None,
+        *subscribers: Subscriber | Callable[[Step], object],
         should_stop: Callable[[], bool] = lambda: False,
         attended: bool = False,
         instruction: str | None = None,
@@ -42,7 +44,7 @@ class Episode:
             seed=seed, instruction=loop.instruction if instruction is None else instruction
         )
         self._loop, self._robot, self._controller = loop, loop.robot, loop.controller
-        self._on_step, self._attended = on_step, attended
+        self._subscribers, self._attended = [*as_subscribers(subscribers), *loop.subscribers], attended
         self._actions = actions
         self._operator = OperatorInput(loop, should_stop, loop.teleoperator if actions is None else None)
         self._tally = Tally(self.result, loop.spec)
@@ -55,6 +57,19 @@ class Episode:
 
     def run(self, in_place: bool = False) -> EpisodeResult:
         """`in_place` leaves the arm and the scene as they are."""
+        started: list[Subscriber] = []
+        try:
+            for subscriber in self._subscribers:
+                subscriber.on_episode_start(self._loop.spec, self.result)
+                started.append(subscriber)
+            self._run(in_place)
+        except BaseException as error:
+            self._notify_end(started, error)
+            raise
+        self._notify_end(started, None)
+        return self.result
+
+    def _run(self, in_place: bool) -> None:
         counts, is_reset = dict(self._loop.backend.counts()), False
         try:
             with self._robot.halting_on_error():
@@ -73,7 +88,6 @@ class Episode:
         finally:
             if is_reset:
                 self._sum_up(counts)
-        return self.result
 
     def _roll_out(self) -> StopReason:
         robot, controller, operator = self._robot, self._controller, self._operator
@@ -117,7 +131,8 @@ class Episode:
             self._tally.note_time(self._robot.observed_ns)
         if previous is not None:
             self._tally.add(previous)
-            self._on_step(previous)
+            for subscriber in self._subscribers:
+                subscriber.on_step(previous)
 
     def _end(self, reason: StopReason) -> None:
         self.result.overruns = self._robot.clock.overruns
@@ -129,6 +144,15 @@ class Episode:
         if self._last_step is not None:
             self._last_step.success = self.result.success
             self._publish(None)
+
+    def _notify_end(self, subscribers: list[Subscriber], error: BaseException | None) -> None:
+        def notify() -> None:
+            with ExitStack() as calls:  # Each is called, in order, even if an earlier one raises.
+                for subscriber in reversed(subscribers):
+                    calls.callback(subscriber.on_episode_end, self.result, error)
+
+        if any(type(each).on_episode_end is not Subscriber.on_episode_end for each in subscribers):
+            self._robot.hold_during(notify)
 
     def _sum_up(self, counts_before: dict[str, int]) -> None:
         controller = self._controller

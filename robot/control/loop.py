@@ -18,6 +18,7 @@ from policyloop.robot.errors import ConfigError
 from policyloop.robot.link import PolicyLink
 from policyloop.robot.policy import Policy
 from policyloop.robot.spec import require_positive
+from policyloop.robot.subscriber import Subscribers, as_subscribers
 
 
 def take_robot(
@@ -53,6 +54,7 @@ class ControlLoop:
         teleoperator: Teleoperator | None = None,
         instruction: str | None = None,
         max_ticks: int | None = None,
+        subscribers: Subscribers = (),
         **options: Any,
     ) -> None:
         self.robot, self.backend, self.clock, self.teleoperator = (
@@ -62,7 +64,7 @@ class ControlLoop:
             teleoperator,
         )
         self.teleoperation_only = policy is None
-        self.operator = Operator()
+        self.operator, self.subscribers = Operator(), as_subscribers(subscribers)
         self.instruction = self.backend.instruction if instruction is None else instruction
         self.max_ticks = self.backend.max_ticks if max_ticks is None else max_ticks
         if self.max_ticks is not None:

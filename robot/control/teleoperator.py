@@ -18,7 +18,7 @@ class Teleoperator(ABC):
         """Called once, before any motion. Raise `ConfigError` if the robot does not fit."""
 
     def wants_arm(self, step: Step, has_arm: bool) -> bool:
-        """After each tick a teleoperator may take the arm or hand it back. By default the operator decides."""
+        """After each tick it may take the arm or hand it back. By default the operator decides."""
         return has_arm
 
     def take(self, command: Array) -> None:  # noqa: B027 - optional hook

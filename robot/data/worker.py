@@ -1,4 +1,4 @@
-"""The writer: `python -m policyloop.robot.data.worker ROOT MEETING_PLACE`. Its input is a socket to the recorder."""
+"""The writer: a process whose arguments are ROOT and MEETING_PLACE. Its input is a socket to the recorder."""
 
 import math
 import os

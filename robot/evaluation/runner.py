@@ -17,6 +17,9 @@ from policyloop.robot.evaluation.results import Results, Setup
 from policyloop.robot.evaluation.versions import installed_versions
 from policyloop.robot.spec import RobotSpec
 from policyloop.robot.step import Step
+from policyloop.robot.subscriber import Subscriber
+
+_NEED_JUDGING = (StopReason.TIMEOUT, StopReason.MONITOR)
 
 
 def describe(loop: ControlLoop) -> Setup:
@@ -77,12 +80,40 @@ def needs_attendance(backend: Backend) -> bool:
     return not (backend.simulated or backend.unattended)
 
 
+class Recording(Subscriber):
+    """The life cycle of an episode in a run's folder: begun, added to, and then kept, dropped or a fault.
+
+    A `scored` episode is kept only if it ran to its end. Otherwise whatever was executed is kept.
+    """
+
+    def __init__(self, log: RunLog, scored: bool, has_judge: bool = True) -> None:
+        self.log, self.is_kept = log, False
+        self._scored, self._has_judge = scored, has_judge
+
+    def on_episode_start(self, robot: RobotSpec, episode: EpisodeResult) -> None:
+        self.log.begin(episode, self._scored)
+
+    def on_step(self, step: Step) -> None:
+        if self.log.recorder is not None:
+            self.log.recorder.add(step)
+
+    def on_episode_end(self, episode: EpisodeResult, error: BaseException | None) -> None:
+        reason = episode.stop_reason
+        if error is None:
+            episode.judged = self._scored or self._has_judge or reason not in _NEED_JUDGING
+            is_unfinished = self._scored and reason is StopReason.INTERRUPTED
+            self.is_kept = bool(episode.ticks) and reason is not StopReason.REDO and not is_unfinished
+            (self.log.add if self.is_kept else self.log.drop)(episode)
+        elif isinstance(error, Fault):  # After any other error, closing the log keeps what is on disk.
+            self.is_kept = bool(episode.ticks) and not self._scored and not isinstance(error, RecordingFault)
+            (self.log.add if self.is_kept else self.log.add_fault)(episode)
+
+
 @dataclass(frozen=True)
 class Runner:
     loop: ControlLoop
     log: RunLog
     scored: bool
-    """A scored episode counts only if it ran to its end. Otherwise whatever was played is kept."""
     should_stop: Callable[[], bool] = lambda: False
     on_step: Callable[[Step], None] = lambda step: None
 
@@ -90,40 +121,23 @@ class Runner:
         self, first_seed: int, episodes: int | None, instruction: str | None = None
     ) -> Iterator[EpisodeResult]:
         """Carry on from the episodes already in the log. Episode k uses the seed `first_seed + k`."""
-        done, first = self.log.results.episodes, True
+        loop, done, first = self.loop, self.log.results.episodes, True
         while (episodes is None or len(done) < episodes) and not self.should_stop():
-            result = self._play_one(first_seed + len(done), first, instruction)
-            first, interrupted = False, result.stop_reason is StopReason.INTERRUPTED
-            if result.stop_reason is StopReason.REDO or not result.ticks or (self.scored and interrupted):
-                self._store(self.log.drop, result)
-            else:
-                self._store(self.log.add, result)
+            # An unscored run starts at once, since the operator has just confirmed it.
+            needs_person = needs_attendance(loop.backend)
+            attended = loop.operator.present and needs_person and (self.scored or not first)
+            recording = Recording(self.log, self.scored, has_judge=attended or not needs_person)
+            result = Episode(
+                loop,
+                first_seed + len(done),
+                recording,
+                self.on_step,
+                should_stop=self.should_stop,
+                attended=attended,
+                instruction=instruction,
+            ).run()
+            if recording.is_kept:
                 yield result
-            if interrupted:
+            if result.stop_reason is StopReason.INTERRUPTED:
                 return
-
-    def _play_one(self, seed: int, first: bool, instruction: str | None) -> EpisodeResult:
-        loop = self.loop
-        # An unscored run starts at once, since the operator has just confirmed it.
-        attended = loop.operator.present and needs_attendance(loop.backend) and (self.scored or not first)
-        episode = Episode(loop, seed, self._keep, self.should_stop, attended, instruction)
-        self.log.begin(episode.result, self.scored)
-        try:
-            result = episode.run()
-        except Fault as fault:
-            if self.scored or isinstance(fault, RecordingFault) or not episode.result.ticks:
-                self._store(self.log.add_fault, episode.result)
-            else:
-                self._store(self.log.add, episode.result)
-            raise
-        if needs_attendance(loop.backend) and not (attended or self.scored):
-            result.judged = result.stop_reason not in (StopReason.TIMEOUT, StopReason.MONITOR)
-        return result
-
-    def _store(self, store: Callable[[EpisodeResult], None], result: EpisodeResult) -> None:
-        self.loop.robot.hold_during(lambda: store(result))
-
-    def _keep(self, step: Step) -> None:
-        if self.log.recorder is not None:
-            self.log.recorder.add(step)
-        self.on_step(step)
+            first = False

@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from policyloop.robot.cli.configuration.catalog import CONFIGS, Catalog
 from policyloop.robot.cli.main import COMMANDS
+from policyloop.robot.config.catalog import CONFIGS, Catalog
 
 PINS = Path(__file__).with_name("pins.txt")
 MODULES = ("robot", "robot.control.strategies", "robot.control.monitors")

@@ -14,10 +14,10 @@ import pytest
 
 from policyloop import ConfigError, Dataset, Frame, PolicyClient, PolicyServer, Request
 from policyloop.hw.servos.description import describe
-from policyloop.robot.cli.config import compose
 from policyloop.robot.cli.episodes import stored_config
 from policyloop.robot.cli.main import main
 from policyloop.robot.cli.studies.errors import _begin
+from policyloop.robot.config.compose import compose
 from policyloop.robot.control.corrector import ResidualCorrector
 from policyloop.robot.control.monitors.latent_model import LatentModel
 from policyloop.robot.data.recorder import Recorder

@@ -100,7 +100,7 @@ def test_a_run_without_a_time_limit_keeps_all_but_its_last_seconds(bench, victim
 @pytest.mark.parametrize("moment", ["loading", "planning"])
 def test_a_killed_local_policy_is_named_as_the_cause(bench, moment):
     client = bench.start("eval", *MODEL, *KEYS, "episodes=1000000", "link.reconnect_timeout_s=1")
-    [child] = until(lambda: bench.processes("policyloop.robot.cli.child"), client)
+    [child] = until(lambda: bench.processes("policyloop.robot.transport.process"), client)
     until(lambda: moment == "loading" or listed(bench.folder / "run"), client)
     os.kill(child, signal.SIGKILL)
     client.ends(1, "The policy's process ended with status -9")

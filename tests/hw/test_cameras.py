@@ -11,7 +11,7 @@ from policyloop.hw.cameras.capture import Frame
 from policyloop.hw.cameras.matching import Matcher
 from policyloop.hw.cameras.sources import Live
 from policyloop.hw.surroundings import Surroundings
-from policyloop.robot.cli.config import compose, to_plain
+from policyloop.robot.config.compose import compose, to_plain
 from policyloop.robot.errors import BackendFault, ConfigError
 from tests.hw.videos import live_camera, number_of, picture, write_video
 from tests.twins import running_twin, wait_until

@@ -8,7 +8,7 @@ import pytest
 from policyloop import Backend, Channel, Observation, RobotSpec
 from policyloop.hw.combined import Combined
 from policyloop.hw.leaders import Leaders
-from policyloop.robot.cli.config import build, compose, to_plain
+from policyloop.robot.config.compose import build, compose, to_plain
 from policyloop.robot.control.teleoperator import Teleoperator
 from policyloop.robot.errors import BackendFault, ConfigError
 from policyloop.robot.spec import names

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from policyloop.robot.cli.config import build, compose
+from policyloop.robot.config.compose import build, compose
 from policyloop.robot.errors import BackendFault, ConfigError
 from policyloop.robot.testing import BackendContract
 from tests.twins import wait_until

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from policyloop import Dataset
-from policyloop.robot.cli.config import build, compose
+from policyloop.robot.config.compose import build, compose
 from tests.commands import policyloop, results
 from tests.test_examples import EXAMPLES
 

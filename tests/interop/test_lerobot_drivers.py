@@ -9,7 +9,7 @@ import pytest
 from lerobot.robots.koch_follower import KochFollower, KochFollowerConfig
 from lerobot.robots.so_follower import SO101Follower, SO101FollowerConfig
 
-from policyloop.robot.cli.config import build, compose
+from policyloop.robot.config.compose import build, compose
 from policyloop.sim.twin.port import Port
 from policyloop.sim.world import MODELS, World
 from tests.twins import JOINTS, running_twin, wait_until

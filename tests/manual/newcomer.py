@@ -5,9 +5,9 @@ import shlex
 import shutil
 from contextlib import ExitStack, chdir, closing
 
-from policyloop.robot.cli.config import compose, to_plain
-from policyloop.robot.cli.configuration.grid import expand
-from policyloop.robot.cli.configuration.overrides import SWEEP_OPTIONS
+from policyloop.robot.config.compose import compose, to_plain
+from policyloop.robot.config.grid import expand
+from policyloop.robot.config.overrides import SWEEP_OPTIONS
 from tests.manual.exceptions import entry_for
 from tests.manual.hardware import OPERATOR, plugged_in
 from tests.manual.pages import ROOT

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from policyloop.robot.cli.config import is_given
+from policyloop.robot.config.compose import is_given
 
 _PLAYING = ("demo", "run", "eval", "collect", "study")
 _PATIENT = ("link.connect_timeout_s=60", "link.request_timeout_s=60", "safety.stale_after_ms=60000")

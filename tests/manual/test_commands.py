@@ -5,9 +5,9 @@ import tomllib
 
 import pytest
 
-from policyloop.robot.cli.configuration import draft
-from policyloop.robot.cli.configuration.groups import merge_groups
 from policyloop.robot.cli.main import COMMANDS
+from policyloop.robot.config import draft
+from policyloop.robot.config.groups import merge_groups
 from tests.manual.brought import blocks_for
 from tests.manual.exceptions import NOT_RUN, entry_for
 from tests.manual.newcomer import RUNNABLE, composed, require_stand_ins, save

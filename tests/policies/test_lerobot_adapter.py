@@ -11,8 +11,8 @@ import safetensors.numpy
 from policyloop.policies.lerobot_adapter import checkpoint
 from policyloop.policies.lerobot_adapter.policy import LeRobotPolicy
 from policyloop.policies.lerobot_adapter.processors import Processors
-from policyloop.robot.cli.child import PolicyProcess
 from policyloop.robot.errors import ConfigError
+from policyloop.robot.transport.process import PolicyProcess
 
 
 def make_checkpoint(folder, kind="act", statistics=("action.mean", "action.std")):

@@ -7,7 +7,7 @@ import pytest
 
 from policyloop import ConfigError, Monitor, StopReason, Verdict, run_episode
 from policyloop.policies.flow.policy import FlowPolicy
-from policyloop.robot.cli.config import build, compose
+from policyloop.robot.config.compose import build, compose
 from policyloop.sim.kinematics import MujocoKinematics
 from tests.commands import policyloop, results
 from tests.fakes import Planned

@@ -11,8 +11,8 @@ from policyloop.policies.training.corpus import choose_cameras, good_episodes, l
 from policyloop.policies.training.fit import Stage, Workshop
 from policyloop.policies.training.labels import calm_since, corrections, good_until
 from policyloop.policies.training.settings import Settings
-from policyloop.robot.cli.config import compose, settings
 from policyloop.robot.cli.main import main
+from policyloop.robot.config.compose import compose, settings
 from policyloop.robot.control.binding import Binding
 from tests.commands import policyloop, results
 from tests.robot.data.recordings import write_dataset

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from policyloop import ConfigError
-from policyloop.robot.cli.config import build, compose
+from policyloop.robot.config.compose import build, compose
 from policyloop.sim import so101
 from policyloop.sim.backend import SimBackend
 from policyloop.sim.cube import REST_HEIGHT, Cube

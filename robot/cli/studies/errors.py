@@ -9,10 +9,10 @@ from msgspec import Meta, Struct
 from omegaconf import DictConfig
 from rich.table import Table
 
-from policyloop.robot.cli.config import build, settings
 from policyloop.robot.cli.display import console, progress_bar
 from policyloop.robot.cli.episodes import choose_out, stored_config
-from policyloop.robot.cli.wiring import make_loop, open_ends
+from policyloop.robot.config.compose import build, settings
+from policyloop.robot.config.wiring import make_loop, open_ends
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import claim, require_usable, store_config
 from policyloop.robot.evaluation.results import Setup

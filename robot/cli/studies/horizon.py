@@ -9,12 +9,12 @@ from msgspec import Meta, Struct
 from omegaconf import DictConfig, open_dict
 from rich.table import Table
 
-from policyloop.robot.cli.config import compose, is_given, settings
-from policyloop.robot.cli.configuration.text import escape
 from policyloop.robot.cli.display import console
 from policyloop.robot.cli.episodes import choose_out, play, stored_config
 from policyloop.robot.cli.studies.training import Count, Training, trained_policies
-from policyloop.robot.cli.wiring import LoadedPolicy, make_loop, open_ends
+from policyloop.robot.config.compose import compose, is_given, settings
+from policyloop.robot.config.text import escape
+from policyloop.robot.config.wiring import LoadedPolicy, make_loop, open_ends
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import claim, require_usable
 from policyloop.robot.evaluation.results import Results

@@ -8,10 +8,10 @@ from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
 from policyloop.robot.cli import train
-from policyloop.robot.cli.config import build, compose
 from policyloop.robot.cli.display import console
 from policyloop.robot.cli.episodes import play
-from policyloop.robot.cli.wiring import make_loop, open_ends
+from policyloop.robot.config.compose import build, compose
+from policyloop.robot.config.wiring import make_loop, open_ends
 from policyloop.robot.evaluation.statistics import share
 from policyloop.robot.evaluation.studies.horizon import history_of
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from policyloop import ActionKind, Channel, ConfigError, run_episode
 from policyloop.policies.remote.starvla import StarVlaPolicy
-from policyloop.robot.cli.config import build, compose
+from policyloop.robot.config.compose import build, compose
 from policyloop.robot.control.mapping import Mapping
 from policyloop.robot.policy import Request
 from policyloop.robot.spec import names

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 import msgspec
 import pytest
 
-from policyloop.robot.cli.config import build, compose, settings, to_plain, to_yaml
-from policyloop.robot.cli.configuration import catalog
-from policyloop.robot.cli.configuration.usage import command_help
+from policyloop.robot.config import catalog
+from policyloop.robot.config.compose import build, compose, settings, to_plain, to_yaml
+from policyloop.robot.config.usage import command_help
 from policyloop.robot.errors import ConfigError, LinkFault
 
 TREE = {

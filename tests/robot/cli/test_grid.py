@@ -1,7 +1,7 @@
 import pytest
 
 from policyloop import ConfigError
-from policyloop.robot.cli.configuration.grid import Variant, expand
+from policyloop.robot.config.grid import Variant, expand
 
 
 def test_every_combination_is_composed_and_the_last_key_varies_fastest():

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from policyloop import BackendFault
-from policyloop.robot.cli.interrupts import interruptible
+from policyloop.robot.interrupts import interruptible
 
 
 class Finalised:

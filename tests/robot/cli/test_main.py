@@ -12,7 +12,7 @@ PROGRAM = """
 import pathlib, sys, time, types
 from policyloop import errors
 from policyloop.robot.cli import main
-from policyloop.robot.cli.configuration import catalog
+from policyloop.robot.config import catalog
 
 def probe(config):
     if config.error:

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from policyloop.robot.cli.config import compose
 from policyloop.robot.cli.main import main
-from policyloop.robot.cli.workers.jobs import Job, WorkerProcess
+from policyloop.robot.config.compose import compose
 from policyloop.robot.evaluation.pool import WorkerLost
+from policyloop.robot.evaluation.workers.jobs import Job, WorkerProcess
 from tests.commands import results, started, wait_for_episodes
 from tests.toys import content, is_running, player_of, sweep_content, toy_keys, wait_until
 

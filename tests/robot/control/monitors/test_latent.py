@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from policyloop import Camera, ConfigError
-from policyloop.robot.cli.config import build, compose
+from policyloop.robot.config.compose import build, compose
 from tests.arms import SO101
 
 FITTED = replace(SO101, cameras=(Camera("front", 96, 96), Camera("wrist", 96, 96)))

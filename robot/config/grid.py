@@ -9,9 +9,9 @@ from zlib import crc32
 
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import compose_line
-from policyloop.robot.cli.configuration.overrides import parse_arguments
-from policyloop.robot.cli.configuration.text import is_text
+from policyloop.robot.config.compose import compose_line
+from policyloop.robot.config.overrides import parse_arguments
+from policyloop.robot.config.text import is_text
 from policyloop.robot.errors import ConfigError
 
 _NEVER_SPLIT = ("instruction", "out")

@@ -11,7 +11,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from policyloop.robot.cli.configuration.catalog import MISSING, Catalog
+from policyloop.robot.config.catalog import MISSING, Catalog
 from policyloop.robot.errors import ConfigError, unknown_name
 
 Tree = dict[str, Any]

@@ -1,4 +1,4 @@
-"""A worker: `python -m policyloop.robot.cli.workers.worker FD` plays the episodes that its parent asks for."""
+"""A worker: a process that rolls out the episodes that its parent asks for."""
 
 import logging
 import os
@@ -13,15 +13,15 @@ from queue import SimpleQueue
 
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.configuration.targets import locate
-from policyloop.robot.cli.extras import explain_missing_extras
-from policyloop.robot.cli.wiring import LoadedPolicy, is_local, make_loop, open_ends
-from policyloop.robot.cli.workers.jobs import Answer, Job
+from policyloop.robot.config.targets import locate
+from policyloop.robot.config.wiring import LoadedPolicy, is_local, make_loop, open_ends
 from policyloop.robot.control.episode import Episode
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.data.takes import TakeEncoder
 from policyloop.robot.errors import ConfigError, Fault, LinkFault, PolicyLoopError
 from policyloop.robot.evaluation.runner import Preview, preview
+from policyloop.robot.evaluation.workers.jobs import Answer, Job
+from policyloop.robot.extras import explain_missing_extras
 from policyloop.robot.step import Step
 
 _PULSE_S = 0.5
@@ -83,9 +83,8 @@ class _Notices(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.kept: list[tuple[int, str]] = []
-        for package in ("policyloop",):
-            logging.getLogger(package).addHandler(self)
-            logging.getLogger(package).setLevel(logging.INFO)
+        logging.getLogger("policyloop").addHandler(self)
+        logging.getLogger("policyloop").setLevel(logging.INFO)
 
     def emit(self, record: logging.LogRecord) -> None:
         self.kept.append((record.levelno, self.format(record)))

@@ -11,10 +11,10 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, get_type_hints
 from zlib import crc32
 
-from policyloop.robot.cli.configuration.convert import convert
-from policyloop.robot.cli.configuration.text import join
-from policyloop.robot.cli.extras import explain_missing_extras
+from policyloop.robot.config.convert import convert
+from policyloop.robot.config.text import join
 from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.extras import explain_missing_extras
 
 
 def instantiate(node: Mapping[str, Any], key: str, extra: Mapping[str, Any]) -> Any:

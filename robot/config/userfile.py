@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from policyloop.robot.cli.configuration.text import escape, is_text, map_scalars
+from policyloop.robot.config.text import escape, is_text, map_scalars
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import CONFIG_FORMAT, CONFIG_HEADER, is_saved_config, read_text
 from policyloop.robot.spelling import fold_names

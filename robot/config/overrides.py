@@ -9,7 +9,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from policyloop.robot.cli.configuration.text import escape, is_path, is_text, tidy
+from policyloop.robot.config.text import escape, is_path, is_text, tidy
 from policyloop.robot.errors import ConfigError, unknown_name
 
 SWEEP_OPTIONS = ("-m", "--multirun")

@@ -15,9 +15,9 @@ from typing import Annotated, Any, cast
 
 from msgspec import Meta, Struct
 
-from policyloop.robot.cli.workers.jobs import Answer, Job, WorkerProcess
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.pool import Pool, WorkerLost
+from policyloop.robot.evaluation.workers.jobs import Answer, Job, WorkerProcess
 
 _CONNECT_TIMEOUT_S = 5.0
 _ADVICE = (

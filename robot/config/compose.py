@@ -10,15 +10,15 @@ import msgspec
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from policyloop.robot.cli.configuration import userfile
-from policyloop.robot.cli.configuration.catalog import MISSING, WORDS, Catalog
-from policyloop.robot.cli.configuration.convert import convert
-from policyloop.robot.cli.configuration.draft import Draft
-from policyloop.robot.cli.configuration.groups import choose
-from policyloop.robot.cli.configuration.overrides import CommandLine, parse_arguments, parse_value
-from policyloop.robot.cli.configuration.saved import reconnect, with_later_keys
-from policyloop.robot.cli.configuration.targets import instantiate
-from policyloop.robot.cli.configuration.text import escape, join, map_scalars, tidy
+from policyloop.robot.config import userfile
+from policyloop.robot.config.catalog import MISSING, WORDS, Catalog
+from policyloop.robot.config.convert import convert
+from policyloop.robot.config.draft import Draft
+from policyloop.robot.config.groups import choose
+from policyloop.robot.config.overrides import CommandLine, parse_arguments, parse_value
+from policyloop.robot.config.saved import reconnect, with_later_keys
+from policyloop.robot.config.targets import instantiate
+from policyloop.robot.config.text import escape, join, map_scalars, tidy
 from policyloop.robot.errors import ConfigError
 
 Node = DictConfig | Mapping[str, Any]

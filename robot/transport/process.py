@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from policyloop.robot.cli.configuration.targets import instantiate
+from policyloop.robot.config.targets import instantiate
 from policyloop.robot.errors import ConfigError, LinkFault, PolicyFault, PolicyLoopError
 from policyloop.robot.transport.server import PolicyServer
 

@@ -9,7 +9,7 @@ import yaml
 from policyloop.robot.errors import ConfigError
 
 # Found beside this package and not by import, which a user's own `configs` folder could shadow.
-CONFIGS = Path(__file__).resolve().parents[3] / "configs"
+CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 MISSING = "???"
 WORDS = "words"
 """A command with this key takes positional words. Its comment is their part of the usage line."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from policyloop.robot.cli.configuration.catalog import MISSING, WORDS, Catalog
+from policyloop.robot.config.catalog import MISSING, WORDS, Catalog
 
 _KEY_LINE = re.compile(r"(?P<indent> *)(?P<key>\w+):(?P<value>.*?)(?:\s#\s*(?P<comment>.*))?")
 _COLUMN = 30

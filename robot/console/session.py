@@ -11,10 +11,10 @@ from pathlib import Path
 import msgspec
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import amended, build, catalog_of, settings
 from policyloop.robot.cli.episodes import RunKeys, stored_config
 from policyloop.robot.cli.trial import Candidates, open_candidates, open_trial, wants_trial
-from policyloop.robot.cli.wiring import Ends, make_loop, open_ends
+from policyloop.robot.config.compose import amended, build, catalog_of, settings
+from policyloop.robot.config.wiring import Ends, make_loop, open_ends
 from policyloop.robot.console.commands import Configure
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.control.operator import Operator

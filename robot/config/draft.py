@@ -7,10 +7,10 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from policyloop.robot.cli.configuration.catalog import Catalog
-from policyloop.robot.cli.configuration.convert import convert
-from policyloop.robot.cli.configuration.groups import Tree, alternatives, merge_groups
-from policyloop.robot.cli.configuration.text import is_text, join
+from policyloop.robot.config.catalog import Catalog
+from policyloop.robot.config.convert import convert
+from policyloop.robot.config.groups import Tree, alternatives, merge_groups
+from policyloop.robot.config.text import is_text, join
 from policyloop.robot.errors import ConfigError, unknown_name
 from policyloop.robot.spelling import fold_names
 

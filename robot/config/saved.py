@@ -11,8 +11,8 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from policyloop.robot.cli.configuration.catalog import Catalog
-from policyloop.robot.cli.configuration.groups import Tree, alternatives, merge_groups
+from policyloop.robot.config.catalog import Catalog
+from policyloop.robot.config.groups import Tree, alternatives, merge_groups
 
 
 def reconnect(catalog: Catalog, values: Tree) -> tuple[dict[str, str], Tree]:

@@ -10,12 +10,10 @@ from pathlib import Path
 
 import msgspec
 
-from policyloop.robot.cli.config import settings
-from policyloop.robot.cli.configuration.grid import Variant, blaming, label
 from policyloop.robot.cli.episodes import Watcher, stored_config
-from policyloop.robot.cli.interrupts import deferred_interrupts
-from policyloop.robot.cli.wiring import LinkKeys
-from policyloop.robot.cli.workers.jobs import Answer, Job
+from policyloop.robot.config.compose import settings
+from policyloop.robot.config.grid import Variant, blaming, label
+from policyloop.robot.config.wiring import LinkKeys
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data.takes import TakeStore
 from policyloop.robot.errors import ConfigError, Fault
@@ -23,6 +21,8 @@ from policyloop.robot.evaluation.folder import DATASET, RunLog, claim, store_con
 from policyloop.robot.evaluation.pool import Pool, WorkerLost
 from policyloop.robot.evaluation.results import Setup
 from policyloop.robot.evaluation.runner import Preview
+from policyloop.robot.evaluation.workers.jobs import Answer, Job
+from policyloop.robot.interrupts import deferred_interrupts
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,7 @@ from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
 from policyloop.robot.backend import Backend
-from policyloop.robot.cli.child import PolicyProcess
-from policyloop.robot.cli.config import build, is_given, settings, to_plain
+from policyloop.robot.config.compose import build, is_given, settings, to_plain
 from policyloop.robot.control.loop import ControlLoop, take_robot
 from policyloop.robot.control.robot_controller import RobotController
 from policyloop.robot.control.stop import DEFAULT_FILE, StopInput, Switch
@@ -21,6 +20,7 @@ from policyloop.robot.control.teleoperator import Teleoperator
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.link import PolicyLink
 from policyloop.robot.transport.client import PolicyClient
+from policyloop.robot.transport.process import PolicyProcess
 
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 

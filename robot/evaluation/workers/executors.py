@@ -11,15 +11,15 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.config import settings
-from policyloop.robot.cli.configuration.grid import Variant, blaming
 from policyloop.robot.cli.episodes import Watcher, attend, play, require_operator
-from policyloop.robot.cli.wiring import LinkKeys, LoadedPolicy, make_loop, open_ends
-from policyloop.robot.cli.workers.cluster import RayKeys, cluster_pool
-from policyloop.robot.cli.workers.jobs import Answer, Job, WorkerProcess
-from policyloop.robot.cli.workers.parallel import Parallel, require_parallel
+from policyloop.robot.config.compose import settings
+from policyloop.robot.config.grid import Variant, blaming
+from policyloop.robot.config.wiring import LinkKeys, LoadedPolicy, make_loop, open_ends
 from policyloop.robot.evaluation.pool import Pool
 from policyloop.robot.evaluation.runner import Preview, preview
+from policyloop.robot.evaluation.workers.cluster import RayKeys, cluster_pool
+from policyloop.robot.evaluation.workers.jobs import Answer, Job, WorkerProcess
+from policyloop.robot.evaluation.workers.parallel import Parallel, require_parallel
 
 _MOST_WORKERS = 1024
 

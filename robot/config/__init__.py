@@ -1,0 +1,1 @@
+"""The parts behind `policyloop.robot.config.compose`: command lines, users' files, groups and `_target_`."""
