@@ -1,5 +1,5 @@
 # The tool's motion over one tick, through inverse kinematics
-_target_: policyloop.robot.control.spaces.delta.EeDelta
+_target_: policyloop.robot.control.spaces.end_effector.EeDelta
 frame: base  # Whose axes a delta is given on: base or tool
 rotation: rotvec  # quaternion (x, y, z, w), rotvec, 6d, euler (fixed x, y, z) or none
 position_tolerance: 0.002  # A target that is missed by more metres is out of reach

@@ -1,5 +1,5 @@
 # Where the tool should be, through inverse kinematics
-_target_: policyloop.robot.control.spaces.pose.EePose
+_target_: policyloop.robot.control.spaces.end_effector.EePose
 rotation: rotvec  # quaternion (x, y, z, w), rotvec, 6d, euler (fixed x, y, z) or none
 position_tolerance: 0.002  # A target that is missed by more metres is out of reach
 orientation_tolerance: 0.35  # Likewise in radians

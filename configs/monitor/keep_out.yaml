@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 keep_out:
-  _target_: policyloop.robot.control.monitors.keep_out.KeepOut
+  _target_: policyloop.robot.control.monitors.rules.KeepOut
   low: ???  # One corner, as [x,y,z] in metres in the model's frame
   high: ???  # The opposite one
   verdict: stop  # For a plan that would enter. A tool that is inside always stops

@@ -5,7 +5,7 @@ check:
   _target_: ${monitor.target}
   _partial_: true
 recovery:  # What the verdict recover plays
-  _target_: policyloop.robot.control.monitors.recovery.Recovery
+  _target_: policyloop.robot.control.monitors.supervisor.Recovery
   retrace: 15  # Go back along this many executed actions
   pose: null  # Or go to these positions instead, such as {shoulder_lift: -0.5}
   pose_s: 1.5  # The time that takes

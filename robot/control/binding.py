@@ -7,8 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from policyloop.robot.backend import Observation
-from policyloop.robot.control.mapping import Mapping
-from policyloop.robot.control.mapping.units import Mapped
+from policyloop.robot.control.mapping import Mapped, Mapping
 from policyloop.robot.errors import ConfigError, PolicyFault
 from policyloop.robot.images import fit
 from policyloop.robot.policy import Frame

@@ -26,7 +26,7 @@ class Question(StrEnum):
 
 
 class Operator:
-    """This one is nobody."""
+    """The base class is used when no operator is present."""
 
     present: bool = False
     milestone: int = 0

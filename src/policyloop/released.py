@@ -18,6 +18,13 @@ if TYPE_CHECKING:
 
 PACKAGES = ("robot", "policies", "sim", "hw", "configs")
 MOVED = {
+    "robot.control.monitors.camera": "robot.control.monitors.rules",
+    "robot.control.monitors.keep_out": "robot.control.monitors.rules",
+    "robot.control.monitors.progress": "robot.control.monitors.rules",
+    "robot.control.monitors.recovery": "robot.control.monitors.supervisor",
+    "robot.control.monitors.tracking": "robot.control.monitors.rules",
+    "robot.control.spaces.delta": "robot.control.spaces.end_effector",
+    "robot.control.spaces.pose": "robot.control.spaces.end_effector",
     "robot.control.pilot": "robot.control.teleoperator",
 }
 """Released modules whose contents now lie in another."""

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import yaml
 
+from policyloop.released import current_name
 from policyloop.robot.cli.main import COMMANDS
 from policyloop.robot.config.catalog import CONFIGS, Catalog
 
@@ -43,11 +44,7 @@ def _keys(node, parent=""):
     found = []
     for name, value in node.items():
         if name != "defaults":
-            found.append(
-                f"{parent}{name}={value}".replace("=policyloop.", "=")
-                if name == "_target_"
-                else f"{parent}{name}"
-            )
+            found.append(f"{parent}{name}={value}" if name == "_target_" else f"{parent}{name}")
             found += _keys(value, f"{parent}{name}.") if isinstance(value, dict) else []
     return found
 
@@ -98,5 +95,15 @@ def surface():
     return {*keys(), *api()}
 
 
+def pinned():
+    return set(PINS.read_text(encoding="utf-8").splitlines())
+
+
+def as_named_today(line):
+    """A released `_target_` counts as kept if it still leads to the same place."""
+    key, found, target = line.partition("_target_=")
+    return key + found + current_name(target)
+
+
 if __name__ == "__main__":
-    PINS.write_text("".join(f"{line}\n" for line in sorted(surface())), encoding="utf-8")
+    PINS.write_text("".join(f"{line}\n" for line in sorted(pinned() | surface())), encoding="utf-8")

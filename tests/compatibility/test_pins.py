@@ -8,7 +8,7 @@ from policyloop import Camera, Channel, PolicySpec, RobotSpec
 from policyloop.robot.transport import messages as wire
 from policyloop.robot.transport.arrays import ArrayReader, ArrayWriter
 from policyloop.robot.transport.codec import decode_from_client, decode_from_server, encode
-from tests.compatibility.surface import PINS, surface
+from tests.compatibility.surface import PINS, as_named_today, pinned, surface
 
 WIRE = PINS.with_name("protocol_1.txt")
 """Each message's header in hexadecimal. It is never rewritten."""
@@ -39,7 +39,7 @@ MESSAGES = {
 
 
 def test_no_name_signature_or_key_is_gone_or_changed():
-    gone = sorted(set(PINS.read_text(encoding="utf-8").splitlines()) - surface())
+    gone = sorted(set(map(as_named_today, pinned())) - surface())
     assert not gone, "This breaks users' programs. See docs/compatibility.md."
 
 

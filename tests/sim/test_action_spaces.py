@@ -5,13 +5,10 @@ import pytest
 
 from policyloop import ConfigError, Dataset, StopReason, Verdict
 from policyloop.robot.control.monitors.function import FunctionMonitor
-from policyloop.robot.control.monitors.keep_out import KeepOut
-from policyloop.robot.control.monitors.recovery import Recovery
-from policyloop.robot.control.monitors.supervisor import Supervisor
-from policyloop.robot.control.monitors.tracking import TrackingError
-from policyloop.robot.control.spaces.delta import EeDelta
+from policyloop.robot.control.monitors.rules import KeepOut, TrackingError
+from policyloop.robot.control.monitors.supervisor import Recovery, Supervisor
+from policyloop.robot.control.spaces.end_effector import EeDelta, EePose
 from policyloop.robot.control.spaces.joint import JointDelta, JointVelocity
-from policyloop.robot.control.spaces.pose import EePose
 from policyloop.sim.backend import SimBackend
 from policyloop.sim.kinematics import MujocoModels
 from policyloop.sim.tasks.pick_place import PickPlace

@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from policyloop.robot.control.monitors.base import Finding, Monitor, Scene, Verdict
-from policyloop.robot.control.monitors.recovery import Recovery
-from policyloop.robot.control.monitors.supervisor import Supervisor
+from policyloop.robot.control.monitors.supervisor import Recovery, Supervisor
 from policyloop.robot.errors import Fault, StopReason
 from policyloop.robot.spec import RobotSpec
 

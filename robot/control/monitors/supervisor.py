@@ -1,12 +1,117 @@
-"""Several monitors as one, with a bounded number of recoveries."""
+"""Several monitors as one, and the recovery motions that their alarms may ask for."""
 
 import math
+from collections import deque
+from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from policyloop.robot.control.monitors.base import Finding, Monitor, Scene, Verdict
-from policyloop.robot.control.monitors.recovery import Recovery
-from policyloop.robot.errors import ConfigError
-from policyloop.robot.spec import RobotSpec
+from policyloop.robot.control.monitors.joints import Positions, increments
+from policyloop.robot.control.monitors.rules import ticks
+from policyloop.robot.control.spaces.end_effector import DELTA, no_increment
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.spec import ActionKind, Array, RobotSpec, require_positive
+
+_REOPEN_S = 0.3
+_LEAST_STEP = 0.004
+_LEAST_STEP_M = 0.0008
+_NEGATABLE = tuple(DELTA["base"] + part for part in ("x", "y", "z", "rx", "ry", "rz"))
+"""The end-effector deltas that a change of sign undoes."""
+
+
+class Recovery:
+    """Opens the grippers if `reopen`, and then retreats. An episode may have `limit` recoveries.
+
+    The retreat retraces the last `retrace` actions. Given a `pose`, as positions by joint name, it goes there
+    instead, in a straight line in joint space that takes `pose_s`. Joints left out stay where they are.
+    """
+
+    def __init__(
+        self,
+        retrace: int = 15,
+        pose: Mapping[str, float] | None = None,
+        pose_s: float = 1.5,
+        reopen: bool = False,
+        limit: int = 3,
+    ) -> None:
+        for key, count in {"retrace": retrace, "limit": limit}.items():
+            if not isinstance(count, int) or count < 0:
+                raise ConfigError(f"recovery.{key} must be a whole number, 0 or more, not {count!r}.")
+        if not isinstance(pose, Mapping | None):
+            raise ConfigError(f"recovery.pose must name joints, such as {{elbow_flex: 0.5}}, not {pose!r}.")
+        require_positive("recovery.pose_s", pose_s)
+        self.limit = limit
+        self._pose, self._pose_s, self._reopen = dict(pose or {}), pose_s, reopen
+        self._executed: deque[Array] = deque(maxlen=retrace)
+
+    def attach(self, robot: RobotSpec) -> None:
+        self._robot, self._increments = robot, increments(robot)
+        self._least_step = np.array([_LEAST_STEP_M if c.unit == "m" else _LEAST_STEP for c in robot.action])
+        negatable = all(channel.is_gripper or channel.name.endswith(_NEGATABLE) for channel in robot.action)
+        if robot.action_kind is ActionKind.EE_DELTA and self._executed.maxlen and not negatable:
+            raise ConfigError(
+                f"{robot.action_kind} actions can be retraced only in the base frame, with the rotation "
+                "rotvec or none. Set monitor.recovery.retrace=0."
+            )
+        if self._reopen and robot.arm_mask.all():
+            raise ConfigError(f"'{robot.name}' has no gripper. Set monitor.recovery.reopen=false.")
+        if self._pose:
+            self._joints = Positions(robot, "monitor.recovery.pose")
+            if self._joints.of_tools:
+                raise ConfigError(f"monitor.recovery.pose needs joint actions, not {robot.action_kind}.")
+            _check_pose(self._pose, robot)
+
+    def reset(self) -> None:
+        self._executed.clear()
+
+    def note(self, executed: Array) -> None:
+        """Take an action that a later recovery may retrace. Standing still leaves nothing to retrace."""
+        previous = self._executed[-1] if self._executed else np.inf
+        step = np.where(self._increments, executed, executed - previous)
+        if (np.abs(step) > self._least_step)[self._robot.arm_mask].any():
+            self._executed.append(executed)
+
+    def motion(self, scene: Scene) -> Array:
+        """At least one row. What it retraces is forgotten, so that no action is undone twice."""
+        grippers = ~self._robot.arm_mask
+        pause = ticks(_REOPEN_S, self._robot) if self._reopen else 1
+        still = np.tile(np.where(self._increments, no_increment(self._robot), scene.executed), (pause, 1))
+        rows = np.vstack([still, self._to_pose(scene) if self._pose else self._retraced()])
+        fully_open = np.array(
+            [1.0 if channel.high is None else channel.high for channel in self._robot.action]
+        )
+        rows[:, grippers] = (fully_open if self._reopen else scene.executed)[grippers]
+        self._executed.clear()
+        return rows
+
+    def _retraced(self) -> Array:
+        rows = np.reshape(self._executed, (-1, len(self._increments)))[::-1]
+        return np.where(self._increments, -rows, rows)
+
+    def _to_pose(self, scene: Scene) -> Array:
+        start = self._joints.measured(scene.observation.state)
+        goal = np.array(
+            [self._pose.get(name, now) for name, now in zip(self._joints.names, start, strict=True)]
+        )
+        eased = (1 - np.cos(np.linspace(0, math.pi, ticks(self._pose_s, self._robot) + 1)[1:, None])) / 2
+        return self._joints.actions(start, start + eased * (goal - start))
+
+
+def _check_pose(pose: Mapping[str, float], robot: RobotSpec) -> None:
+    driven = {channel.name for channel in robot.action if not channel.is_gripper}
+    joints = {channel.name: channel for channel in robot.state if channel.name in driven}
+    for name, position in pose.items():
+        if name not in joints:
+            raise unknown_name("joint in recovery.pose", name, joints)
+        joint = joints[name]
+        low = -math.inf if joint.low is None else joint.low
+        high = math.inf if joint.high is None else joint.high
+        if not isinstance(position, int | float) or not (math.isfinite(position) and low <= position <= high):
+            raise ConfigError(
+                f"recovery.pose.{name} must lie between {low:g} and {high:g}, not {position!r}."
+            )
 
 
 class Supervisor(Monitor):

@@ -5,7 +5,7 @@ from policyloop.robot.spec import Array, RobotSpec
 
 
 class ActionSpace:
-    """This one passes everything through.
+    """The base class passes the backend's own actions through unchanged.
 
     An action is in the space's terms, and a command in the backend's. `previous` is the command that would
     hold the arm still: the last one that left the safety stage.

@@ -1,6 +1,5 @@
 """Strategies: when to ask for the next chunk, and how it takes over."""
 
-from policyloop.robot.control.strategies.asynchronous import Async
 from policyloop.robot.control.strategies.auto import Auto
 from policyloop.robot.control.strategies.base import (
     RequestOptions,
@@ -9,13 +8,9 @@ from policyloop.robot.control.strategies.base import (
     StrategyContext,
     built_in_strategies,
 )
-from policyloop.robot.control.strategies.ensemble import Ensemble
-from policyloop.robot.control.strategies.future_state import FutureState
-from policyloop.robot.control.strategies.naive import Naive
-from policyloop.robot.control.strategies.prefix import Prefix
-from policyloop.robot.control.strategies.rtc import Rtc
+from policyloop.robot.control.strategies.conditioned import FutureState, Prefix, Rtc
+from policyloop.robot.control.strategies.plain import Async, Ensemble, Naive, Sync
 from policyloop.robot.control.strategies.stream import Stream
-from policyloop.robot.control.strategies.sync import Sync
 from policyloop.robot.errors import unknown_name
 
 __all__ = [

@@ -2,11 +2,9 @@
 
 import logging
 
-from policyloop.robot.control.strategies.asynchronous import Async
 from policyloop.robot.control.strategies.base import RequestOptions, SchedulerState, Strategy, StrategyContext
-from policyloop.robot.control.strategies.prefix import Prefix
-from policyloop.robot.control.strategies.rtc import Rtc
-from policyloop.robot.control.strategies.sync import Sync
+from policyloop.robot.control.strategies.conditioned import Prefix, Rtc
+from policyloop.robot.control.strategies.plain import Async, Sync
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from policyloop import ConfigError, StopReason
-from policyloop.robot.control.monitors.camera import FrozenCamera
-from policyloop.robot.control.monitors.keep_out import KeepOut
-from policyloop.robot.control.monitors.progress import NoProgress
-from policyloop.robot.control.monitors.tracking import TrackingError
+from policyloop.robot.control.monitors.rules import FrozenCamera, KeepOut, NoProgress, TrackingError
 from policyloop.robot.kinematics import ToolPose, matching_arms
 from policyloop.robot.spec import ActionKind
 from tests.fakes import SPEC, Planned, PointRobot, play

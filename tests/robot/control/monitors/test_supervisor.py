@@ -6,8 +6,7 @@ from policyloop import ConfigError, Finding, StopReason, Verdict
 from policyloop.robot.control.episode import Episode
 from policyloop.robot.control.monitors import Caution
 from policyloop.robot.control.monitors.function import FunctionMonitor, MonitorFault
-from policyloop.robot.control.monitors.recovery import Recovery
-from policyloop.robot.control.monitors.supervisor import Supervisor
+from policyloop.robot.control.monitors.supervisor import Recovery, Supervisor
 from policyloop.robot.spec import ActionKind
 from tests.fakes import SPEC, Planned, PointRobot, creeping, make_loop, play, ticking
 
