@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -11,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from policyloop.robot.config import userfile
-from policyloop.robot.config.catalog import MISSING, WORDS, Catalog
+from policyloop.robot.config.catalog import CONFIGS, MISSING, WORDS, Catalog
 from policyloop.robot.config.convert import convert
 from policyloop.robot.config.draft import Draft
 from policyloop.robot.config.groups import choose
@@ -19,12 +20,58 @@ from policyloop.robot.config.overrides import CommandLine, parse_arguments, pars
 from policyloop.robot.config.saved import reconnect, with_later_keys
 from policyloop.robot.config.targets import instantiate
 from policyloop.robot.config.text import escape, join, map_scalars, tidy
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, unknown_name
 
 Node = DictConfig | Mapping[str, Any]
 Settings = TypeVar("Settings", bound=msgspec.Struct)
 _GIVEN = "given "
 _SOURCE = "source"
+
+
+def load_config(
+    *overrides: str | Path,
+    file: Path | str | None = None,
+    command: str = "eval",
+    config_dir: Path | str | Sequence[Path | str] | None = None,
+) -> DictConfig:
+    """The configuration that `policyloop COMMAND` would use: its defaults, then `file`, then `overrides`.
+
+    Each override is text such as `"strategy=async"` or `"safety.stale_after_ms=100"`. `file` is a YAML file
+    or a run's folder, and may also come as the first argument. `config_dir` is a folder, or several, with
+    choices of your own, such as `policy/mine.yaml` for `"policy=mine"`.
+    """
+    commands = sorted(path.stem for path in CONFIGS.glob("[!_]*.yaml") if path.stem != "loop")
+    if command not in commands:
+        raise unknown_name("command", command, commands)
+    takes_words = Catalog(command).takes_words
+    if overrides and _names_file(overrides[0], takes_words):
+        if file is not None:
+            raise ConfigError(f"load_config takes one file, but got {overrides[0]} and file={file}.")
+        file, overrides = overrides[0], overrides[1:]
+    for override in overrides:
+        is_word = takes_words and isinstance(override, str | Path)
+        if not is_word and not (isinstance(override, str) and "=" in override and override[0] != "-"):
+            raise ConfigError(
+                f"Cannot read the override {override!r}. Give each as text, such as 'strategy=async'. "
+                "A YAML file or a run's folder comes first or as file=, and your own choices as config_dir=."
+            )
+    line = parse_arguments([str(override) for override in overrides], takes_words)
+    if file is not None:
+        path = Path(file).expanduser()
+        line.file = path / "config.yaml" if path.is_dir() else path
+    for folder in [config_dir] if isinstance(config_dir, str | Path) else config_dir or ():
+        if not (path := Path(folder).expanduser()).is_dir():
+            raise ConfigError(f"config_dir must be a folder, and there is none at {path}.")
+        line.folders.append(path.resolve())
+    return compose_line(command, line)
+
+
+def _names_file(argument: object, takes_words: bool) -> bool:
+    """Whether a first argument is the file. A folder may also be a word, as the runs of `compare` are."""
+    if not isinstance(argument, str | Path) or re.match(r"\+*[\w.-]+=", str(argument)):
+        return isinstance(argument, Path)
+    path = Path(argument).expanduser()
+    return path.suffix.lower() in (".yaml", ".yml") or (not takes_words and os.path.exists(path))  # noqa: PTH110
 
 
 def compose(command: str, arguments: Sequence[str]) -> DictConfig:
