@@ -43,7 +43,7 @@ def run_episode(
     on_step: Callable[[Step], None] = lambda step: None,
     subscribers: Subscribers = (),
 ) -> EpisodeResult:
-    """Play one episode through the same loop and protocol as the commands.
+    """Roll out one episode through the same loop and protocol as the commands.
 
     `policy` is an object, served from a thread, or the address of a running server. On the wall clock
     prefer a server: a model in this process competes with the loop for the interpreter. Nothing is recorded:

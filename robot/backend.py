@@ -30,7 +30,7 @@ class Observation:
     state_ns: int | None = None
     """When `state` was read, where that can be later than `capture_ns`."""
     newest_state: Array | None = None
-    """The joints as last read, where `state` is held back to match a slow camera. A fault latches these."""
+    """The joints as last read, where `state` is held back to match a slow camera. A stop uses these."""
 
 
 class Backend(ABC):
@@ -80,7 +80,7 @@ class Backend(ABC):
         """Command one action, in the order and units of `RobotSpec.action`."""
 
     def counts(self) -> Mapping[str, int]:
-        """Running totals of mishaps that were overcome, such as retried reads."""
+        """Running totals of recovered errors, such as retried reads."""
         return {}
 
     def release(self) -> None:  # noqa: B027 - optional hook

@@ -36,7 +36,7 @@ class Fault(PolicyLoopError):
 
 
 class PolicyFault(Fault):
-    """The policy raised an error, or returned something that cannot be played."""
+    """The policy raised an error, or returned something that cannot be executed."""
 
     reason = StopReason.POLICY_FAULT
 

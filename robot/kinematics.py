@@ -1,4 +1,4 @@
-"""Where an arm's tool is. Configuration supplies an implementation, so that `robot` needs no simulator."""
+"""Where an end effector is. Configuration supplies the models, so that `robot` needs no simulator."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,19 +19,19 @@ class ToolPose(NamedTuple):
     position: Array
     """x, y and z in metres."""
     orientation: Array
-    """The 3 x 3 rotation whose columns are the tool's axes."""
+    """The 3 x 3 rotation whose columns are the end effector's axes."""
 
 
 class Kinematics(Protocol):
     @property
     def joints(self) -> tuple[str, ...]:
-        """The joints that move the tool, from the base outwards."""
+        """The joints that move the end effector, from the base outwards."""
 
     def forward(self, joints: Mapping[str, float]) -> ToolPose:
         """The pose at these positions, in radians or metres. Names beyond `self.joints` are ignored."""
 
     def skeleton(self, joints: Mapping[str, float]) -> Array:
-        """Points to draw the arm through, in metres: its base, each joint and the tool."""
+        """Points to draw the arm through, in metres: its base, each joint and its tip."""
 
     def inverse(self, goal: ToolPose, seed: Array, low: Array, high: Array, weight: float) -> Array:
         """The positions within `low` and `high` that come nearest to `goal`, searching from `seed`.
@@ -81,10 +81,10 @@ def matching_arms(kinematics: Kinematics, robot: RobotSpec, key: str) -> list[Ar
 
 
 def require_every_joint(arms: Sequence[Arm], robot: RobotSpec, key: str) -> None:
-    """A joint that no model knows of could move a tool unseen."""
+    """A joint that no model knows of could move an end effector unseen."""
     known = {name for arm in arms for name in arm.names}
     if unknown := [c.name for c in robot.action if not c.is_gripper and c.name not in known]:
         raise ConfigError(
             f"{key}.model leaves out the joints {unknown} of '{robot.name}'. Give it a model of each "
-            "whole arm, with the site at the tool."
+            "whole arm, with the site at the end effector."
         )

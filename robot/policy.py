@@ -28,7 +28,7 @@ class Request:
     """All that a policy is told. Its arrays may be read-only."""
 
     tick: int
-    """The tick that row 0 of the chunk is meant for."""
+    """The tick that action 0 of the chunk is meant for."""
     state: Array
     """The joints at `tick`."""
     history: tuple[Frame, ...]
@@ -38,11 +38,11 @@ class Request:
     instruction: str = ""
     privileged: Mapping[str, Array] = field(default_factory=dict)
     method: str = "plain"
-    """How to join the plan that is playing: "plain", or one of `PolicySpec.methods`."""
+    """How to join the chunk in execution: "plain", or one of `PolicySpec.methods`."""
     committed: Array | None = None
-    """For those methods: the rows already planned for `tick`, `tick + 1`, ..., as the policy gives rows."""
+    """For those methods: the actions already scheduled for `tick`, `tick + 1`, ..., in the policy's terms."""
     delay: int = 0
-    """For those methods: how many of these rows will have played when the reply lands."""
+    """For those methods: how many of these will have been executed when the reply lands."""
     options: Mapping[str, Option] = field(default_factory=dict)
     """The method's own settings."""
     realtime: bool = False
@@ -56,12 +56,12 @@ class Request:
         return self.history[-1].images
 
     def rng(self) -> np.random.Generator:
-        """Noise that depends on the seed and the tick alone, so other requests cannot change a plan."""
+        """Noise that depends on the seed and the tick alone, so other requests cannot change a chunk."""
         return np.random.default_rng([self.seed, self.tick])
 
 
 class Policy(ABC):
-    """Anything that plans actions. One object serves many clients, so keep state in `Request.memory`."""
+    """Anything that predicts actions. One object serves many clients: keep state in `Request.memory`."""
 
     spec: PolicySpec
     max_batch: int = 1
@@ -69,7 +69,7 @@ class Policy(ABC):
 
     @abstractmethod
     def plan(self, request: Request) -> Array:
-        """A chunk of 1 to `spec.chunk_rows` rows by `len(spec.action)`. Row i is for `request.tick + i`."""
+        """A chunk of 1 to `spec.chunk_rows` actions, one to a row. Action i is for `request.tick + i`."""
 
     def plan_batch(self, requests: Sequence[Request]) -> Sequence[Array]:
         """A chunk for each request, in their order."""
@@ -79,7 +79,7 @@ class Policy(ABC):
 class AdaptivePolicy(Policy):
     """A policy that does not know its joints by name, and takes them from each client's robot.
 
-    That robot is shown as the user's mapping presents it. Each client's plans are made by a shallow copy of
+    That robot is shown as the user's mapping presents it. Each client is served by a shallow copy of
     this object that has a `spec`.
     """
 

@@ -122,7 +122,7 @@ class PolicySpec(_Interface, frozen=True, kw_only=True):
     """What a policy reads and returns. It may read a subset of a robot's state and cameras, in any order."""
 
     chunk_rows: int
-    """The most rows that one plan holds."""
+    """The most actions that one chunk holds."""
     rows_vary: bool = False
     """Whether `chunk_rows` is only a bound, so that warm-up must reveal the usual length."""
     history: tuple[int, ...] = (0,)

@@ -12,7 +12,7 @@ LARGEST = 3.4028234663852886e38
 
 @dataclass(slots=True, kw_only=True)
 class Step:
-    """What was seen, planned and sent at one tick. Actions are in the order of `RobotSpec.action`."""
+    """What was seen, requested and sent at one tick. Actions are in the order of `RobotSpec.action`."""
 
     tick: int
     observation: Observation
@@ -23,17 +23,17 @@ class Step:
     command: Array = None  # type: ignore[assignment]  # Only a step that is made by hand has none.
     """`sent` in the backend's own terms. The two differ under an action space."""
     chunk: int = -1
-    """Which of the episode's requests, counted from 0, planned this action; -1 if none did."""
+    """Which of the episode's requests, counted from 0, predicted this action; -1 if none did."""
     row: int = -1
     observation_age: int = -1
-    """Ticks since the observation that the action was planned from; -1 if there was no plan."""
+    """Ticks since the observation that the action was predicted from; -1 if there was none."""
     monitor_score: float = math.nan
     """NaN where no monitor scored this tick."""
     monitor_threshold: float = math.nan
     asked: bool = False
     """A request went to the policy."""
     stalled: bool = False
-    """There was no planned row to play. This includes the wait for an episode's first chunk."""
+    """There was no action to execute. This includes the wait for an episode's first chunk."""
     clipped: bool = False
     unreachable: bool = False
     """The action was out of reach, so the arm held."""

@@ -34,7 +34,7 @@ _UNITS = {
 _RENAMING = (
     "If only names differ, use mapping.cameras.ITS_NAME=YOURS or mapping.channels.YOURS.name=ITS_NAME."
 )
-_TOOL_KEYS = {
+_END_EFFECTOR_KEYS = {
     ActionKind.EE_POSE: "action_space.rotation",
     ActionKind.EE_DELTA: "action_space.rotation and action_space.frame",
 }
@@ -97,12 +97,12 @@ class Binding:
         return dict(zip(self._state_names, pose.tolist(), strict=True))
 
     def to_robot(self, chunk: Array, anchor: Array) -> Array:
-        """The model's rows as absolute robot actions. `anchor` is the robot state they were planned from."""
+        """The model's chunk as absolute robot actions. `anchor` is the state that it was inferred from."""
         if not np.isfinite(chunk).all():
             row, column = np.argwhere(~np.isfinite(chunk))[0]
             raise PolicyFault(
                 f"The policy '{self._model.name}' returned {chunk[row, column]} for "
-                f"'{self._model.action[column].name}' in row {row}. None of that chunk was played."
+                f"'{self._model.action[column].name}' in row {row}. None of that chunk was executed."
             )
         scaled = chunk * self._action_scale + self._action_offset
         scaled[:, self._relative_actions] += anchor[self._relative_states]
@@ -145,8 +145,8 @@ def _mismatches(robot: RobotSpec, model: PolicySpec) -> list[str]:
     ]
     if set(names(model.action)) != set(names(robot.action)):
         problems.append(f"It drives {_listed(model.action)}, but the robot takes {_listed(robot.action)}.")
-        if model.action_kind == robot.action_kind and robot.action_kind in _TOOL_KEYS:
-            problems.append(f"The robot's names follow {_TOOL_KEYS[robot.action_kind]}.")
+        if model.action_kind == robot.action_kind and robot.action_kind in _END_EFFECTOR_KEYS:
+            problems.append(f"The robot's names follow {_END_EFFECTOR_KEYS[robot.action_kind]}.")
     if model.action_kind != robot.action_kind:
         space = "native" if model.action_kind is ActionKind.JOINT_POSITION else model.action_kind
         problems.append(
@@ -161,7 +161,7 @@ def _mismatches(robot: RobotSpec, model: PolicySpec) -> list[str]:
 def _relative_rotations(model: PolicySpec, relative: Sequence[str]) -> list[str]:
     turns = [c for c in model.action if c.name in relative and not c.is_gripper]
     turns = [channel for channel in turns if _scale(channel.unit, "m") is None]
-    if model.action_kind not in _TOOL_KEYS or not turns:
+    if model.action_kind not in _END_EFFECTOR_KEYS or not turns:
         return []
     return [
         f"It gives the rotation {_listed(turns)} as an offset from the state, but rotations do not add. "

@@ -31,7 +31,7 @@ from policyloop.robot.control.strategies import (
     Sync,
     named_strategy,
 )
-from policyloop.robot.control.timeline import Chunk, Row, Timeline
+from policyloop.robot.control.timeline import Chunk, ScheduledAction, Timeline
 from policyloop.robot.control.workspace import Workspace
 from policyloop.robot.errors import ConfigError, LinkFault
 from policyloop.robot.link import NoLink, PolicyLink
@@ -277,7 +277,7 @@ class Controller:
         if self.scheduler.overdue_ticks:
             self._report_outage(self.scheduler.overdue_ticks / self._clock.rate_hz)
 
-    def _execute(self, observation: Observation, planned: Row | None) -> Step:
+    def _execute(self, observation: Observation, planned: ScheduledAction | None) -> Step:
         if planned is not None:
             self.note_outage()
             self._driven_s = self._clock.now_s()

@@ -1,4 +1,4 @@
-"""A bounded residual that adjusts each planned row from the newest observation (A2C2, arXiv 2509.23224).
+"""A bounded residual that adjusts each action from the newest observation (A2C2, arXiv 2509.23224).
 
 It runs on the robot's computer every tick, so it is the one part that acts without the policy's latency.
 """

@@ -25,7 +25,7 @@ class MotionSettings:
     servo_rate_hz: float | None = None
     """Commands are interpolated at about this rate. None is the policy's rate."""
     action_latency_ms: float = 0.0
-    """How much later than in the training data the arm obeys. Rows are played that much ahead."""
+    """How much later than in the training data the arm obeys. Actions are executed that much ahead."""
     approach_speed: float = 0.2
     """The top speed towards the start and park poses, and back into range, as a share of the limit."""
     on_exit: Literal["hold", "park"] = "hold"

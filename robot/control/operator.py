@@ -12,7 +12,7 @@ class Signal(StrEnum):
     SUCCESS = "success"
     FAILURE = "failure"
     REDO = "redo"
-    """Drop this episode and play its seed again."""
+    """Drop this episode and roll its seed out again."""
     STOP = "stop"
     """End the run."""
 

@@ -101,5 +101,5 @@ def _bound(channel: Channel) -> float:
 
 
 def _is_a_place(channel: Channel, robot: RobotSpec) -> bool:
-    """A tool's rotation has several notations that are far apart, and other units have no known size."""
+    """A rotation has several notations that are far apart, and other units have no known size."""
     return channel.unit == "m" or (channel.unit == "rad" and robot.action_kind == "joint_position")

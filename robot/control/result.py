@@ -1,4 +1,4 @@
-"""What is kept of an episode, summed up as it plays."""
+"""What is kept of an episode, summed up as it runs."""
 
 from collections import deque
 from itertools import compress
@@ -37,7 +37,7 @@ class EpisodeResult(Struct, kw_only=True):
     policy_calls: int = 0
     """Voided requests included, warm-up not."""
     stalled_ticks: int = 0
-    """Ticks with no planned row to play, after the first chunk arrived."""
+    """Ticks with no action to execute, after the first chunk arrived."""
     late_replies: int = 0
     """Replies that took longer than the delay that the policy was told, and were cross-faded in."""
     clipped_ticks: int = 0
@@ -48,9 +48,9 @@ class EpisodeResult(Struct, kw_only=True):
     """The verdict and the reason for each of those."""
     disturbance_ticks: list[int] = []
     max_second_difference: _Jerk = 0.0
-    """Of the requested actions, grippers aside, after the first row: the size of the worst jerk."""
+    """Of the requested actions, grippers aside, after the first: the size of the worst jerk."""
     joins: int = 0
-    """How often one chunk's row followed another's."""
+    """How often one chunk's action followed another's."""
     join_second_difference: _Jerk = 0.0
     """The same measure at those joins alone, as their mean."""
     timing: Timing | None = None
@@ -59,7 +59,7 @@ class EpisodeResult(Struct, kw_only=True):
     """Ticks a second, as achieved on the wall clock."""
     overruns: int = 0
     device_counts: dict[str, int] = {}
-    """Mishaps that the backend overcame, such as retried reads."""
+    """Errors that the backend recovered from, such as retried reads."""
 
     def __post_init__(self) -> None:
         self.max_second_difference = _bounded(self.max_second_difference)

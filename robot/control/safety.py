@@ -66,7 +66,7 @@ class Safety:
         self.spec, self.clock, self.simulated, self.stop = spec, clock, simulated, stop
         self.settings = settings or SafetySettings()
         self.is_stale = False
-        """Whether this tick's observation, or the plan from before a freeze, is too old to act on."""
+        """Whether this tick's observation, or the chunk from before a freeze, is too old to act on."""
         self.outage: Fault | None = None
         """Why the arm may not move before `go_ahead`. Someone may have reached for it as it stood still."""
         self.outages = 0

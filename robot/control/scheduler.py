@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from policyloop.robot.control.monitors import Finding, Verdict
 from policyloop.robot.control.strategies import RequestOptions, SchedulerState, Strategy
 from policyloop.robot.control.strategies.plain import cross_fade
-from policyloop.robot.control.timeline import Chunk, Row
+from policyloop.robot.control.timeline import Chunk, ScheduledAction
 from policyloop.robot.link import Reply
 from policyloop.robot.spec import Array
 
@@ -97,7 +97,7 @@ class Scheduler:
         if actions is None or self._ends_outage(delay):
             self._strategy.restart()
             return
-        # Skip only as many actions as were executed: an arm that stood still has not moved along the plan.
+        # Skip only as many actions as were executed: an arm that stood still has not moved along the chunk.
         start = request.tick + options.lead + request.stalls
         chunk = Chunk(actions, start, request.number, request.tick - options.image_age)
         if options.delay and delay - request.stalls > options.delay:
@@ -107,7 +107,7 @@ class Scheduler:
         self._strategy.merge(chunk, state)
         state.played = self._cuts_since_chunk = 0
 
-    def next_action(self) -> Row | None:
+    def next_action(self) -> ScheduledAction | None:
         """The action for this tick, or None for a stall."""
         self._unanswered_ticks += self._wants_reply
         action = self.timeline.pop(self.state.tick)

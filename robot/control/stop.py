@@ -1,4 +1,4 @@
-"""The external stop input. It is latched in a file, so that it outlasts the run that it stopped."""
+"""The external stop input. It is kept in a file, so that it outlasts the run that it stopped."""
 
 from pathlib import Path
 from typing import Protocol

@@ -1,4 +1,4 @@
-"""The rows that are planned, each filed under the one tick it is meant for."""
+"""The scheduled actions, each filed under the one tick it is meant for."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ class Chunk:
 
     rows: Array
     start: int
-    """The tick that row 0 is meant for."""
+    """The tick that action 0 is meant for."""
     number: int
     """Which of the episode's requests it answers; -1 for a recovery motion."""
     observed: int
@@ -25,8 +25,8 @@ class Chunk:
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
-    """One planned action and where it came from."""
+class ScheduledAction:
+    """One scheduled action and where it came from."""
 
     action: Array
     chunk: Chunk
@@ -36,25 +36,25 @@ class Row:
 class Timeline:
     def __init__(self, width: int) -> None:
         self._width = width
-        self._rows: dict[int, Row] = {}
+        self._rows: dict[int, ScheduledAction] = {}
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def upcoming(self) -> Array:
-        """The planned actions, next first."""
+        """The scheduled actions, next first."""
         return np.array([row.action for row in self._rows.values()]).reshape(-1, self._width)
 
     def splice(self, chunk: Chunk, now: int) -> None:
-        """Let `chunk` take over from its start. Rows meant for ticks before `now` are never played."""
+        """Let `chunk` take over from its start. Actions meant for ticks before `now` are dropped."""
         first = max(now, chunk.start)
         if first >= chunk.end:
             return
         self._rows = {tick: row for tick, row in self._rows.items() if tick < first}
         for tick in range(first, chunk.end):
-            self._rows[tick] = Row(chunk.rows[tick - chunk.start], chunk, tick - chunk.start)
+            self._rows[tick] = ScheduledAction(chunk.rows[tick - chunk.start], chunk, tick - chunk.start)
 
-    def pop(self, tick: int) -> Row | None:
+    def pop(self, tick: int) -> ScheduledAction | None:
         return self._rows.pop(tick, None)
 
     def clear(self) -> None:

@@ -15,7 +15,7 @@ from policyloop.robot.spec import ActionKind, Array, RobotSpec
 
 _KEY = "workspace.kinematics"
 MARGIN_M = 0.001
-"""Targets are put this far inside a wall. Joints move the tool on arcs, which need room to slide."""
+"""Targets are put this far inside a wall. Joints move the arm on arcs, which need room to slide."""
 _SHARES = (1.0, 0.5, 0.25, 0.1, 0.02)
 
 StepLimit = Callable[[Array, Array, Array], Array]
@@ -67,8 +67,8 @@ class Fence:
         self._max_change, self._limiter = max_change[arm.columns], limiter
 
     def project(self, target: Array, sent: Array, weight: float = ORIENTATION_WEIGHT) -> Array:
-        """`target`, with the tool moved to the wall if it is beyond it. Standing still is always allowed."""
-        here, pose = self._tool(sent), self._arm.pose(target[self._columns])
+        """`target`, with the end effector moved to the wall if it is beyond. Standing still is allowed."""
+        here, pose = self._point(sent), self._arm.pose(target[self._columns])
         low, high = np.minimum(self._low + MARGIN_M, here), np.maximum(self._high - MARGIN_M, here)
         if ((low <= pose.position) & (pose.position <= high)).all():
             return target
@@ -91,20 +91,20 @@ class Fence:
     def settle(self, target: Array, sent: Array) -> Array:
         """For one last command: `target` or its projection, or else no motion."""
         target = self.project(target, sent)
-        allowed = self._allows(self._tool(sent), self._tool(target))
+        allowed = self._allows(self._point(sent), self._point(target))
         return target if allowed else self._with(target, sent[self._columns])
 
     def _can_brake(self, step: Array, position: Array) -> bool:
-        here = self._tool(position)
+        here = self._point(position)
         while step[self._columns].any():
             position = position + step
-            if not self._allows(here, here := self._tool(position)):
+            if not self._allows(here, here := self._point(position)):
                 return False
             step = self._brake(position, step)
         return True
 
     def _brake(self, position: Array, last: Array) -> Array:
-        """All joints slow down in proportion, so that the tool keeps its heading."""
+        """All joints slow down in proportion, so that the end effector keeps its heading."""
         ticks_left = (np.abs(last[self._columns]) / self._max_change).max()
         return self._limiter(last * (1 - 1 / max(ticks_left, 1.0)), position, last)
 
@@ -113,10 +113,10 @@ class Fence:
         return bool(((low <= there) & (there <= high)).all())
 
     def _walls(self, here: Array) -> tuple[Array, Array]:
-        """For a tool that is outside, the wall is where the tool is."""
+        """For an end effector that is outside, the wall is where it is."""
         return np.minimum(self._low, here), np.maximum(self._high, here)
 
-    def _tool(self, positions: Array) -> Array:
+    def _point(self, positions: Array) -> Array:
         return self._arm.pose(positions[self._columns]).position
 
     def _with(self, whole: Array, own: Array) -> Array:

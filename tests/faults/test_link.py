@@ -77,7 +77,7 @@ ENDINGS = {
 if SOAK:
     ENDINGS |= {
         "garbled": (lasting("garble"), IMPATIENT, "its replies are malformed"),
-        "not a number": (lasting("poison"), PATIENT, "None of that chunk was played"),
+        "not a number": (lasting("poison"), PATIENT, "None of that chunk was executed"),
         "gone": (lasting("kill"), IMPATIENT, "No plan from the policy server"),
         "frozen": (lasting("freeze"), IMPATIENT, "frozen"),
         "cut": (lasting("cut"), IMPATIENT, "No plan from the policy server"),

@@ -19,9 +19,8 @@ from pathlib import Path
 import numpy as np
 
 from policyloop import ActionKind, Verdict, run_episode
-from policyloop.robot.control.monitors.recovery import Recovery
-from policyloop.robot.control.monitors.supervisor import Supervisor
-from policyloop.robot.control.monitors.tracking import TrackingError
+from policyloop.robot.control.monitors.rules import TrackingError
+from policyloop.robot.control.monitors.supervisor import Recovery, Supervisor
 from policyloop.robot.control.motion import MotionSettings
 from policyloop.robot.control.spaces.joint import JointDelta, JointVelocity
 from policyloop.robot.control.strategies import Async, Ensemble, Rtc, Stream

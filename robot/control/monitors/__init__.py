@@ -1,4 +1,4 @@
-"""Monitors: each tick, they judge whether the plan still holds."""
+"""Monitors: each tick, they judge whether the chunk in execution still fits the scene."""
 
 from policyloop.robot.control.monitors.base import Caution, Finding, Guidance, Monitor, Scene, Verdict
 

@@ -16,14 +16,14 @@ class Verdict(IntEnum):
     REPLAN = 1
     """Cut the chunk, void the request in flight, and ask again."""
     RECOVER = 2
-    """Cut likewise, play `Finding.motion`, and then hand back to the policy."""
+    """Cut likewise, execute `Finding.motion`, and then hand back to the policy."""
     STOP = 3
     """Hold the arm and end the episode."""
 
 
 @dataclass(frozen=True, slots=True)
 class Caution:
-    """For `ticks` after an alarm, plan at least every `horizon` rows."""
+    """For `ticks` after an alarm, infer at least every `horizon` actions."""
 
     horizon: int
     ticks: int
@@ -31,7 +31,7 @@ class Caution:
 
 @dataclass(frozen=True, slots=True)
 class Guidance:
-    """Steers the next plan's first row towards undoing a deviation (OGG, arXiv 2607.01804).
+    """Steers the next chunk's first action towards undoing a deviation (OGG, arXiv 2607.01804).
 
     The predictor stays with the monitor. The policy gets it as an affine map, through sample points.
     """
@@ -51,7 +51,7 @@ class Finding:
     score: float = math.nan
     cause: str = ""
     motion: Array | None = None
-    """For `RECOVER`: rows of robot actions, one a tick. They pass the safety stage like any others."""
+    """For `RECOVER`: robot actions, one a tick. They pass the safety stage like any others."""
     caution: Caution | None = None
     guidance: Guidance | None = None
     threshold: float = math.nan
@@ -67,7 +67,7 @@ class Scene:
     executed: Array
     """The action sent at the previous tick; at tick 0, the one that stands still."""
     upcoming: Array
-    """(row, action): what is planned from this tick on. It may have no rows."""
+    """(tick, channel): the actions that are scheduled from this tick on. There may be none."""
 
 
 class Monitor(ABC):
@@ -90,5 +90,5 @@ class Monitor(ABC):
     def check(self, scene: Scene) -> Finding:
         """Called before each tick's action is chosen, unless the observation is stale.
 
-        While a recovery motion plays, only `STOP` is acted on.
+        During a recovery motion, only `STOP` is acted on.
         """

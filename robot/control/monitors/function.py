@@ -39,8 +39,8 @@ class FunctionMonitor(Monitor):
             )
         if (motion := finding.motion) is not None and not self._is_playable(motion):
             raise MonitorFault(
-                f"The monitor {self._name} returned a motion that cannot be played. "
-                f"It must be an array of rows, each of {self._width} finite numbers."
+                f"The monitor {self._name} returned a motion that cannot be executed. "
+                f"It must be an array of actions, each of {self._width} finite numbers."
             )
         if finding.verdict is Verdict.CONTINUE or finding.cause:
             return finding

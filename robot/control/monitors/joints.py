@@ -10,14 +10,18 @@ _STEMS = {ActionKind.EE_POSE: POSE, ActionKind.EE_DELTA: DELTA["base"]}
 
 
 class Positions:
-    """Those of the joints, or of the tools' points for end-effector actions, and those of the grippers.
+    """The positions that a robot's actions drive: of its joints or end effectors, and of its grippers.
 
     They are in the order of the robot's action channels. `user` names what needs them, for errors.
     """
 
     def __init__(self, robot: RobotSpec, user: str) -> None:
-        self.of_tools = robot.action_kind in _STEMS
-        driven = _tool_positions(robot, user) if self.of_tools else dict(enumerate(names(robot.action)))
+        self.of_end_effectors = robot.action_kind in _STEMS
+        driven = (
+            _end_effector_positions(robot, user)
+            if self.of_end_effectors
+            else dict(enumerate(names(robot.action)))
+        )
         self._columns, self.names = list(driven), list(driven.values())
         if missing := [name for name in self.names if name not in names(robot.state)]:
             raise ConfigError(
@@ -32,7 +36,7 @@ class Positions:
         return state[self._index]
 
     def path(self, start: Array, actions: Array) -> Array:
-        """The position that each row of `actions` asks for, when they are played from `start`."""
+        """The position that each of `actions` asks for, when they are executed from `start`."""
         actions = actions[:, self._columns]
         return np.where(self._increments, start + actions.cumsum(0) * self._per_tick, actions)
 
@@ -46,8 +50,8 @@ def increments(robot: RobotSpec) -> Array:
     return np.asarray(robot.arm_mask & robot.action_kind.is_incremental)
 
 
-def _tool_positions(robot: RobotSpec, user: str) -> dict[int, str]:
-    """By action column: the state channel of each gripper, and of each coordinate of a tool's point."""
+def _end_effector_positions(robot: RobotSpec, user: str) -> dict[int, str]:
+    """By action column: the state channel of each gripper, and of each end-effector coordinate."""
     stem, found = _STEMS[robot.action_kind], {}
     for column, channel in enumerate(robot.action):
         prefix, has_stem, axis = channel.name.rpartition(stem)
@@ -57,7 +61,7 @@ def _tool_positions(robot: RobotSpec, user: str) -> dict[int, str]:
             found[column] = prefix + POSE + axis
     if not robot.arm_mask[list(found)].any():
         raise ConfigError(
-            f"{user} needs joint actions, or a tool's {stem}x, {stem}y and {stem}z in the base frame, but "
+            f"{user} needs joint actions, or {stem}x, {stem}y and {stem}z in the base frame, but "
             f"'{robot.name}' takes {robot.action_kind} as {names(robot.action)}. Set it to null."
         )
     return found

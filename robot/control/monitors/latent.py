@@ -121,7 +121,7 @@ def _check_options(threshold: str, alert_horizon: int, alert_ticks: int, guidanc
         raise unknown_name("monitor.threshold", threshold, _THRESHOLDS)
     require_positive("monitor.alert_horizon", alert_horizon)
     if not isinstance(alert_horizon, int):
-        raise ConfigError(f"monitor.alert_horizon must be a whole number of rows, not {alert_horizon!r}.")
+        raise ConfigError(f"monitor.alert_horizon must be a whole number of actions, not {alert_horizon!r}.")
     for key, value in {"alert_ticks": alert_ticks, "guidance": guidance}.items():
         if not isinstance(value, int | float) or not 0 <= value < math.inf:
             raise ConfigError(f"monitor.{key} must be 0, which is off, or a positive number, not {value!r}.")

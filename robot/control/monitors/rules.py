@@ -47,7 +47,7 @@ _MEMORY_S = 1.0
 class TrackingError(Rule):
     """Fires when a joint has been more than `tolerance` from all its targets of the last `lag_s`.
 
-    With end-effector actions it watches the tool's point instead, within `tool_tolerance` metres.
+    With end-effector actions it watches that point instead, within `tool_tolerance` metres.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class TrackingError(Rule):
     def attach(self, robot: RobotSpec) -> None:
         self._robot, self._watched = robot, Positions(robot, "monitor.tracking")
         self._arm = np.array([not channel.is_gripper for channel in self._watched.channels])
-        tolerance = self._tool_tolerance if self._watched.of_tools else self._arm_tolerance
+        tolerance = self._tool_tolerance if self._watched.of_end_effectors else self._arm_tolerance
         self._tolerance = np.where(self._arm, tolerance, self._gripper_tolerance)
         self._lag, self._patience = ticks(self._lag_s, robot), ticks(self._patience_s, robot)
         self.reset()
@@ -127,7 +127,7 @@ class NoProgress(Rule):
 
     def violation(self, scene: Scene) -> str | None:
         previous, self._previous = self._previous, scene.executed
-        # Waiting for a plan does not count: an arm whose server is gone must hold, not start a recovery.
+        # Waiting for a chunk does not count: an arm whose server is gone must hold, not start a recovery.
         if not len(scene.upcoming) and np.array_equal(previous, scene.executed):
             return None
         self._states.append(scene.observation.state)
@@ -215,34 +215,34 @@ class KeepOut(Rule):
     def attach(self, robot: RobotSpec) -> None:
         self._watched = Positions(robot, "monitor.keep_out")
         self._lookahead, self._period_s = ticks(self._lookahead_s, robot), robot.period_s
-        if not self._watched.of_tools:
+        if not self._watched.of_end_effectors:
             self._arms = self._kinematics.arms(robot, "monitor.keep_out.kinematics")
 
     def check(self, scene: Scene) -> Finding:
-        # Each new plan plays a row before it can be judged, so replanning alone could creep through the box.
-        tools = self._tools(self._watched.measured(scene.observation.state))
+        # A chunk's first action is executed unjudged, so replanning alone could creep through the box.
+        tools = self._points(self._watched.measured(scene.observation.state))
         if ((self._low <= tools) & (tools <= self._high)).all(1).any():
-            return Finding(Verdict.STOP, cause="The tool is inside the keep-out box.")
+            return Finding(Verdict.STOP, cause="The end effector is inside the keep-out box.")
         return super().check(scene)
 
     def violation(self, scene: Scene) -> str | None:
         here = self._watched.measured(scene.observation.state)
         path = self._watched.path(here, scene.upcoming[: self._lookahead])
-        tracks = np.stack([self._tools(positions) for positions in (here, *path)], axis=1)
+        tracks = np.stack([self._points(positions) for positions in (here, *path)], axis=1)
         entries = np.flatnonzero(np.any([self._crosses(track) for track in tracks], axis=0))
         if not len(entries):
             return None
         seconds = (entries[0] + 1) * self._period_s
-        return f"The plan would take the tool into the keep-out box in {seconds:.2f} s."
+        return f"The chunk would take the end effector into the keep-out box in {seconds:.2f} s."
 
-    def _tools(self, positions: Array) -> Array:
+    def _points(self, positions: Array) -> Array:
         """One point for each arm."""
-        if self._watched.of_tools:
+        if self._watched.of_end_effectors:
             return positions[[channel.unit == "m" for channel in self._watched.channels]].reshape(-1, 3)
         return np.array([arm.pose(positions[arm.columns]).position for arm in self._arms])
 
     def _crosses(self, points: Array) -> Array:
-        """Whether each line from a point to the next meets the box. A fast tool could skip a thin one."""
+        """Whether each line from a point to the next meets the box. A fast move could skip a thin one."""
         steps = np.diff(points, axis=0)
         steps[steps == 0] = 1e-12
         shares = (np.stack([self._low, self._high])[:, None] - points[:-1]) / steps

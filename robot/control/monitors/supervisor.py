@@ -59,7 +59,7 @@ class Recovery:
             raise ConfigError(f"'{robot.name}' has no gripper. Set monitor.recovery.reopen=false.")
         if self._pose:
             self._joints = Positions(robot, "monitor.recovery.pose")
-            if self._joints.of_tools:
+            if self._joints.of_end_effectors:
                 raise ConfigError(f"monitor.recovery.pose needs joint actions, not {robot.action_kind}.")
             _check_pose(self._pose, robot)
 
@@ -74,7 +74,7 @@ class Recovery:
             self._executed.append(executed)
 
     def motion(self, scene: Scene) -> Array:
-        """At least one row. What it retraces is forgotten, so that no action is undone twice."""
+        """At least one action. What it retraces is forgotten, so that no action is undone twice."""
         grippers = ~self._robot.arm_mask
         pause = ticks(_REOPEN_S, self._robot) if self._reopen else 1
         still = np.tile(np.where(self._increments, no_increment(self._robot), scene.executed), (pause, 1))

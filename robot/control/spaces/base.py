@@ -16,14 +16,14 @@ class ActionSpace:
         return robot
 
     def restart(self) -> None:
-        """Forget earlier actions. Called when an episode starts, and whenever the plan is dropped."""
+        """Forget earlier actions. Called when an episode starts, and whenever the chunk is dropped."""
 
     def view(self, observation: Observation) -> Observation:
         """The observation with the state that the attached spec declares."""
         return observation
 
     def align(self, rows: Array, previous: Array) -> Array:
-        """The same actions, written so that they can be blended with the plan that is playing."""
+        """The same actions, written so that they can be blended with the chunk in execution."""
         return rows
 
     def to_command(self, action: Array, previous: Array) -> Array | None:

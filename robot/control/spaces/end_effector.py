@@ -31,7 +31,7 @@ _ROTATIONS = {
 _ONE_AT_REST = tuple(stem + part for stem in DELTA.values() for part in ("qw", "r11", "r22"))
 
 
-def tool_channels(stem: str, rotation: RotationName) -> list[Channel]:
+def end_effector_channels(stem: str, rotation: RotationName) -> list[Channel]:
     unit, parts = _ROTATIONS[rotation]
     return [*(Channel(stem + axis, "m") for axis in "xyz"), *(Channel(stem + part, unit) for part in parts)]
 
@@ -50,7 +50,7 @@ _ABSURD = 1e3
 """No pose holds a number this large, and far larger ones would overflow."""
 
 
-class ToolSpace(ActionSpace, ABC):
+class EndEffectorSpace(ActionSpace, ABC):
     """An action is each arm's position and rotation, and then the grippers. The state gains the poses."""
 
     _kind: ActionKind
@@ -79,11 +79,11 @@ class ToolSpace(ActionSpace, ABC):
         arms = self._kinematics.arms(robot, _KEY)
         require_every_joint(arms, robot, _KEY)
         self._grippers = np.flatnonzero(~robot.arm_mask)
-        width = len(tool_channels("", self._rotation))
+        width = len(end_effector_channels("", self._rotation))
         self._parts = {arm: slice(index * width, (index + 1) * width) for index, arm in enumerate(arms)}
         self._measured = {arm: [names(robot.state).index(name) for name in arm.names] for arm in arms}
-        poses = (c for arm in arms for c in tool_channels(arm.prefix + POSE, self._rotation))
-        moves = (c for arm in arms for c in tool_channels(arm.prefix + self._stem, self._rotation))
+        poses = (c for arm in arms for c in end_effector_channels(arm.prefix + POSE, self._rotation))
+        moves = (c for arm in arms for c in end_effector_channels(arm.prefix + self._stem, self._rotation))
         action = (*moves, *(robot.action[column] for column in self._grippers))
         return msgspec.structs.replace(
             robot, state=(*robot.state, *poses), action=action, action_kind=self._kind
@@ -143,10 +143,10 @@ class ToolSpace(ActionSpace, ABC):
 
 
 _SAME_RAD = 0.3
-"""A row this near to one of the last chunk may be blended with it, and so is written like it."""
+"""A rotation this near to one of the last chunk may be blended with it, and so is written like it."""
 
 
-class EePose(ToolSpace):
+class EePose(EndEffectorSpace):
     """Actions say where each end effector should be.
 
     Without a rotation, it keeps the orientation that it had at the restart, as far as it can.
@@ -185,8 +185,8 @@ class EePose(ToolSpace):
         return arm.pose(command)
 
 
-class EeDelta(ToolSpace):
-    """A delta moves the tool's point and turns the tool about it, on the axes of the `frame`.
+class EeDelta(EndEffectorSpace):
+    """A delta moves the end effector's point and turns it about that point, on the axes of the `frame`.
 
     It adds to the last goal, so that what the solver missed does not pile up as drift. Once a limit has
     changed a command, it adds to that command's pose, so that no motion is stored up behind the limit.
@@ -223,7 +223,7 @@ class EeDelta(ToolSpace):
         now = arm.pose(previous)
         position, orientation = self._origin(arm, now, previous)
         if self._in_tool_frame:
-            # On the axes that the tool really has, which a missing joint can keep from the goal's.
+            # On the axes that it really has, which a missing joint can keep from the goal's.
             axes = now.orientation
             action = ToolPose(axes @ action.position, axes @ action.orientation @ axes.T)
         goal = ToolPose(position + action.position, action.orientation @ orientation)

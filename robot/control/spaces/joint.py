@@ -1,4 +1,4 @@
-"""Joint deltas and velocities, played on a backend that takes joint positions."""
+"""Joint deltas and velocities, executed on a backend that takes joint positions."""
 
 import numpy as np
 from msgspec.structs import replace

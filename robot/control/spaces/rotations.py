@@ -1,4 +1,4 @@
-"""Ways to write a rotation as numbers. SciPy is slow to import, so only tool spaces import this file."""
+"""Ways to write a rotation as numbers. SciPy is slow to import, so it is imported only on use."""
 
 import math
 from abc import ABC, abstractmethod
@@ -74,7 +74,7 @@ class Euler(Notation):
     """Roll, pitch and yaw about the fixed x, y and z axes, in that order: Rz(yaw) Ry(pitch) Rx(roll)."""
 
     def write(self, matrix: Array) -> Array:
-        # SciPy warns at a pitch of 90 degrees, where a tool often is. Roll takes up whatever yaw is there.
+        # SciPy warns at a pitch of 90 degrees, which is common. Roll takes up whatever yaw is there.
         yaw = math.atan2(matrix[1, 0], matrix[0, 0])
         rest = Rotation.from_rotvec([0, 0, -yaw]).as_matrix() @ matrix
         return np.array([math.atan2(-rest[1, 2], rest[1, 1]), math.atan2(-rest[2, 0], rest[0, 0]), yaw])

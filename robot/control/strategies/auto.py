@@ -25,7 +25,7 @@ class Auto(Strategy):
         return strategy, horizon
 
     def ask(self, progress: SchedulerState) -> RequestOptions | None:
-        raise NotImplementedError("Auto does not play. Use the strategy that `prepare` returns.")
+        raise NotImplementedError("Auto only chooses. Use the strategy that `prepare` returns.")
 
 
 def _choose(outlook: StrategyContext) -> tuple[Strategy, str]:
@@ -35,7 +35,7 @@ def _choose(outlook: StrategyContext) -> tuple[Strategy, str]:
     if outlook.corrected:
         return (
             Async(),
-            f"{delay}, and the corrector changes the actions in flight, so plans cannot lean on them",
+            f"{delay}, and the corrector changes the actions in flight, so chunks cannot lean on them",
         )
     if Prefix.fits(outlook):
         return Prefix(), f"{delay}, and the policy was trained to follow on from the actions in flight"

@@ -24,14 +24,14 @@ class StrategyContext:
     horizon: int | None
     """The user's, if given."""
     corrected: bool = False
-    """Whether a corrector will adjust the rows as they play."""
+    """Whether a corrector will adjust the actions as they are executed."""
     event_triggered: bool = False
     """Whether a monitor will shorten the horizon for a spell after an alarm."""
 
 
 @dataclass(slots=True)
 class SchedulerState:
-    """Where the episode's plan stands. The planner keeps it up to date for the strategy."""
+    """What the scheduler knows at this tick. It keeps this up to date for the strategy."""
 
     robot: RobotSpec
     policy: PolicySpec
@@ -44,18 +44,18 @@ class SchedulerState:
     asked: int = 0
     """The tick of the last request."""
     played: int = 0
-    """Rows played since the last chunk landed."""
+    """Actions executed since the last chunk landed."""
 
     @property
     def is_due(self) -> bool:
-        """Whether a request made any later would land after the horizon, or after the last planned row."""
+        """Whether a request made any later would land after the horizon, or after the last action."""
         spare = 1 if self.delay.worst else 0  # Replies near a tick's boundary land on either side of it.
         return (
             self.played + self.delay.likely >= self.horizon or len(self.timeline) <= self.delay.worst + spare
         )
 
     def within_reach(self, rows: int) -> int:
-        """`rows`, or as many as are planned and as the policy was trained to follow on from."""
+        """`rows`, or as many as are scheduled and as the policy was trained to follow on from."""
         return min(rows, len(self.timeline), self.policy.max_delay or rows)
 
 
@@ -68,7 +68,7 @@ class RequestOptions:
     delay: int = 0
     options: Mapping[str, Option] = field(default_factory=dict)
     lead: int = 0
-    """Ticks from now to the one that row 0 is meant for."""
+    """Ticks from now to the one that action 0 is meant for."""
     state: Array | None = None
     """The joints expected then, if not those measured now."""
     image_age: int = 0
@@ -85,7 +85,7 @@ class Strategy(ABC):
     """The largest `RequestOptions.image_age` that it will ask for."""
 
     def prepare(self, outlook: StrategyContext) -> tuple["Strategy", int]:
-        """The strategy to play with and its horizon. Raises `ConfigError` if the policy cannot serve it."""
+        """The strategy to use and its horizon. Raises `ConfigError` if the policy cannot serve it."""
         policy = outlook.policy
         if not self.fits(outlook):
             cause = (
@@ -107,13 +107,13 @@ class Strategy(ABC):
             scale = math.floor(100 * (rows // 2) / delay) / 100
             slower = f"multiply motion.speed_scale by {scale:g} on the wall clock, " if scale else ""
             yield (
-                f"A reply takes {delay} ticks, more than half of the {rows}-row chunk, so the arm will stall "
-                f"under any strategy. Lower the latency, {slower}or use a longer chunk."
+                f"A reply takes {delay} ticks, more than half of the {rows}-action chunk, so the arm "
+                f"will stall under any strategy. Lower the latency, {slower}or use a longer chunk."
             )
         if self.plays_while_waiting and (outlook.horizon or delay) < delay:
             yield f"A reply takes {delay} ticks, so the horizon will be {delay} and not {outlook.horizon}."
         if outlook.corrected and self.method != PLAIN:
-            yield f"strategy={self.name} plans on from rows that the corrector then changes. Prefer async."
+            yield f"strategy={self.name} builds on actions that the corrector then changes. Prefer async."
 
     @classmethod
     def fits(cls, outlook: StrategyContext) -> bool:
@@ -122,7 +122,7 @@ class Strategy(ABC):
         return cls.method == PLAIN or (cls.method in outlook.policy.methods and trained)
 
     def default_horizon(self, policy: PolicySpec) -> int:
-        """A quarter of a second keeps a plan fresh; half a chunk leaves rows to play while waiting."""
+        """A quarter of a second keeps a chunk fresh; half a chunk leaves actions to execute meanwhile."""
         return max(1, min(policy.chunk_rows // 2, round(policy.rate_hz / 4)))
 
     def restart(self) -> None:  # noqa: B027 - optional hook

@@ -38,7 +38,7 @@ FADE_ROWS = 4
 
 
 def cross_fade(chunk: Chunk, progress: SchedulerState, most_rows: int = FADE_ROWS) -> Chunk:
-    """`chunk`, starting at this tick as the old plan and ending as itself. Grippers switch at once."""
+    """`chunk`, starting at this tick as the old chunk and ending as itself. Grippers switch at once."""
     first = progress.tick - chunk.start
     length = min(most_rows, len(progress.timeline), chunk.end - progress.tick)
     if length <= 0:
@@ -60,7 +60,7 @@ class Async(Strategy):
 
     def __init__(self, fade: int = FADE_ROWS) -> None:
         if fade < 0:
-            raise ConfigError(f"strategy.fade must be 0 or more rows, not {fade}.")
+            raise ConfigError(f"strategy.fade must be 0 or more actions, not {fade}.")
         self._fade = fade
 
     def ask(self, progress: SchedulerState) -> RequestOptions | None:

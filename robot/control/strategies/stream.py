@@ -12,7 +12,7 @@ from policyloop.robot.spec import PolicySpec
 class Stream(Strategy):
     """Images take a slow path of their own: one frame at a time, each usable `image_latency_ms` later.
 
-    A frame is sent once, and the policy keeps its features. A call commits as many rows as a reply takes.
+    A frame is sent once, and the policy keeps its features. A call commits as many actions as a reply takes.
     """
 
     name = method = "stream"
@@ -28,7 +28,7 @@ class Stream(Strategy):
         prepared, policy = super().prepare(outlook), outlook.policy
         if max(outlook.delay, outlook.horizon or 1) > _longest_stride(policy):
             raise ConfigError(
-                f"strategy=stream can play at most {_longest_stride(policy)} rows a call with "
+                f"strategy=stream can execute at most {_longest_stride(policy)} actions a call with "
                 f"'{policy.name}'. Lower the horizon or the latency, or use strategy=auto."
             )
         self._image_delay = to_ticks(self._image_latency_s, policy.rate_hz)
@@ -79,5 +79,5 @@ class Stream(Strategy):
 
 
 def _longest_stride(policy: PolicySpec) -> int:
-    """The schedule needs committed rows, rows of pure noise, and at least one between them."""
+    """The schedule needs committed actions, actions of pure noise, and at least one between them."""
     return min((policy.chunk_rows - 1) // 2, policy.max_delay or policy.chunk_rows)

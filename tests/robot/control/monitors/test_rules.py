@@ -91,7 +91,7 @@ def test_a_box_thinner_than_a_step_is_seen_coming(kind):
 
 def test_replanning_cannot_creep_through_the_box():
     result, _ = watch(KeepOut(Gantry(), [0.51, -1, -1], [0.9, 1, 1], "replan"), PointRobot())
-    assert result.cause == "The tool is inside the keep-out box."
+    assert result.cause == "The end effector is inside the keep-out box."
 
 
 def test_bad_rules_are_refused():
