@@ -14,10 +14,9 @@ from pathlib import Path
 
 from policyloop.robot.data.copying import copy_episodes
 from policyloop.robot.data.reader import Dataset
-from policyloop.robot.evaluation.folder import CONFIG, DATASET, RESULTS
+from policyloop.robot.evaluation.folder import CONFIG, DATASET, RESULTS, StoredRun
 from policyloop.robot.evaluation.report import write_report
 from policyloop.robot.evaluation.results import summarise
-from policyloop.robot.evaluation.stored import StoredRun
 from policyloop.robot.files import write_json
 from tests.browser import LAPTOP, launch
 

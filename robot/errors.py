@@ -1,8 +1,13 @@
 """Errors, classed by what must happen next, and the reasons an episode can end."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from enum import StrEnum
+
+_IN_COMMAND = "POLICYLOOP_IN_COMMAND"
+"""Set in the environment, so that threads and child processes word their messages as their parent does."""
 
 
 class StopReason(StrEnum):
@@ -71,3 +76,36 @@ def unknown_name(kind: str, name: object, valid: Iterable[str]) -> ConfigError:
     nearest = get_close_matches(str(name).lower(), choices, n=1)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return ConfigError(f"Unknown {kind} '{name}'.{hint} Valid choices: {', '.join(choices) or 'none'}.")
+
+
+def argument(name: str, value: object = ..., *, key: str | None = None) -> str:
+    """A setting, for a message, as its reader would write it. `key` is its name on a command line.
+
+    argument("out")                                           `out`            out=
+    argument("resume", True)                                  resume=True      resume=true
+    argument("on_exit", "park", key="motion.on_exit")         on_exit='park'   motion.on_exit=park
+    """
+    if value is ...:
+        return for_caller(f"`{name}`", f"{key or name}=")
+    typed = "null" if value is None else str(value).lower() if isinstance(value, bool) else value
+    return for_caller(f"{name}={value!r}", f"{key or name}={typed}")
+
+
+def for_caller(python: str, command: str) -> str:
+    """The part of a message that differs between a Python caller and the user of a command."""
+    return command if in_command() else python
+
+
+def in_command() -> bool:
+    return bool(os.environ.get(_IN_COMMAND))
+
+
+@contextmanager
+def command_wording(is_on: bool = True) -> Iterator[None]:
+    """Within the block, messages speak of command-line keys and not of Python's arguments."""
+    before = os.environ.get(_IN_COMMAND, "")
+    os.environ[_IN_COMMAND] = "1" * is_on
+    try:
+        yield
+    finally:
+        os.environ[_IN_COMMAND] = before

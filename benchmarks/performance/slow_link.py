@@ -15,7 +15,7 @@ from policyloop.robot.control.binding import Binding
 from policyloop.robot.control.episode import Episode
 from policyloop.robot.control.loop import ControlLoop, take_robot
 from policyloop.robot.control.strategies import named_strategy
-from policyloop.robot.evaluation.stored import StoredRun
+from policyloop.robot.evaluation.folder import StoredRun
 from policyloop.robot.transport.client import PolicyClient
 
 QUALITY = 70

@@ -18,13 +18,14 @@ from rich.table import Table
 
 from policyloop.robot.backend import Backend
 from policyloop.robot.cli.display import console
-from policyloop.robot.cli.episodes import RunKeys, choose_out, require_operator
+from policyloop.robot.cli.episodes import require_operator
 from policyloop.robot.config.compose import is_given, settings
-from policyloop.robot.config.wiring import make_loop, make_robot, open_ends
+from policyloop.robot.config.wiring import make_loop, make_robot, open_devices
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.control.preflight import Survey, survey
 from policyloop.robot.data.recorder import require_recordable
 from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.runs import RunKeys, choose_out
 from policyloop.robot.evaluation.snapshots import save_snapshots
 
 
@@ -35,7 +36,7 @@ class _Keys(Struct):
 
 def main(config: DictConfig) -> None:
     keys, out = settings(config, _Keys), choose_out(config, "check")
-    with open_ends(config, policy_optional=True) as ends:
+    with open_devices(config, policy_optional=True) as ends:
         backend = ends.backend
         found = survey(backend, ticks=math.ceil(backend.spec.rate_hz))
         _show_robot(backend, found)

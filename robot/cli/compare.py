@@ -22,11 +22,10 @@ from rich.table import Table
 from policyloop.robot.cli.display import console
 from policyloop.robot.config.compose import settings
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.evaluation.betting import SIDES, Side
-from policyloop.robot.evaluation.comparison import Comparison, Measure, compare
+from policyloop.robot.evaluation.comparison import SIDES, Comparison, Measure, Side, compare
+from policyloop.robot.evaluation.folder import StoredRun
 from policyloop.robot.evaluation.results import Results
 from policyloop.robot.evaluation.statistics import share
-from policyloop.robot.evaluation.stored import StoredRun
 
 NOT_PROMOTED = 3
 _TASK_KEYS = ("task", "backend", "disturbance", "max_ticks", "teleop")

@@ -16,7 +16,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.episodes import RunKeys, choose_out, say
+from policyloop.robot.cli.episodes import say
 from policyloop.robot.config.compose import settings
 from policyloop.robot.console.channel import listen, open_channel, scratch_folder
 from policyloop.robot.console.console import Console
@@ -24,6 +24,7 @@ from policyloop.robot.console.desk import Desk
 from policyloop.robot.console.session import open_rig
 from policyloop.robot.control.stop import StopInput
 from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.runs import RunKeys, choose_out
 from policyloop.robot.interrupts import deferred_interrupts
 
 

@@ -15,11 +15,12 @@ from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
 from policyloop.robot.cli.display import console, results_table
-from policyloop.robot.cli.episodes import choose_out, offer_report, play, stored_config
+from policyloop.robot.cli.episodes import offer_report, play
 from policyloop.robot.config.compose import settings
-from policyloop.robot.config.wiring import make_loop, open_ends
+from policyloop.robot.config.wiring import make_loop, open_devices
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import DATASET, claim, require_usable
+from policyloop.robot.evaluation.runs import choose_out, stored_config
 from policyloop.robot.evaluation.video import Reel, Spectated, write_side_by_side
 
 
@@ -37,7 +38,7 @@ def main(config: DictConfig) -> None:
         raise ConfigError("A demo cannot be resumed. Leave out resume=true, and choose a new out=.")
     require_usable(out, stored_config(config, out), resume=False)
     runs = {"no monitor": _as_eval(config, monitored=False), "monitor": _as_eval(config, monitored=True)}
-    with open_ends(config) as ends:
+    with open_devices(config) as ends:
         backend = ends.backend
         if not isinstance(backend, Spectated):
             raise ConfigError("The demo needs backend=sim. To drive another backend, use `policyloop run`.")

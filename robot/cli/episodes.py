@@ -2,86 +2,42 @@
 
 import logging
 import shlex
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from itertools import count
 from pathlib import Path
-from typing import Annotated, Any
 
-from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
 from policyloop.robot.cli.display import console, episode_line, progress_bar, results_table
 from policyloop.robot.cli.terminal import confirm, has_terminal, terminal_operator
-from policyloop.robot.config.compose import at_default, settings, to_plain, to_yaml
-from policyloop.robot.config.text import join
-from policyloop.robot.config.wiring import Ends, make_loop, open_ends
+from policyloop.robot.config.compose import settings
+from policyloop.robot.config.wiring import Devices, make_loop, open_devices
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.data.playback import DatasetBackend
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import (
-    CONFIG,
     DATASET,
     RESULTS,
     claim,
     open_log,
-    read_config,
     require_usable,
     store_config,
 )
 from policyloop.robot.evaluation.results import Results
 from policyloop.robot.evaluation.runner import Runner, needs_attendance, preview
+from policyloop.robot.evaluation.runs import RunKeys, choose_out, stored_config
 from policyloop.robot.interrupts import deferred_interrupts
 from policyloop.robot.step import Step
 
 log = logging.getLogger(__name__)
 Watcher = Callable[[Path, Results], None]
 """Is given a run's folder and its results, once it is open and after each episode."""
-_EXECUTION_KEYS = ("workers", "executor", "ray")
-
-
-class RunKeys(Struct):
-    episodes: Annotated[int, Meta(ge=1)] | None
-    seed: Annotated[int, Meta(ge=0, le=2**53)]
-    record: bool
-    resume: bool
-    confirm: bool
-
-
-def choose_out(config: DictConfig, command: str) -> Path:
-    """The folder that `out` names, or else a new one under runs/."""
-    if config.out is not None:
-        return Path(config.out)
-    if config.get("resume"):
-        raise ConfigError("resume=true needs out=, the folder of the run to carry on.")
-    stem = f"runs/{command}-{time.strftime('%Y%m%d-%H%M%S')}"
-    return next(path for n in count(1) if not (path := Path(stem if n == 1 else f"{stem}-{n}")).exists())
-
-
-def stored_config(config: DictConfig, out: Path) -> str:
-    """Who plays the episodes changes no result, so that is left out."""
-    left_out = _EXECUTION_KEYS if "executor" in config else ("console",)
-    values = {key: item for key, item in to_plain(config).items() if key not in left_out} | {"out": str(out)}
-    if (out / CONFIG).is_file():
-        _forget_later_keys(values, list(read_config(out)), config)
-    return to_yaml(values)
-
-
-def _forget_later_keys(node: dict[str, Any], stored: list[str], config: DictConfig, parent: str = "") -> None:
-    """A key that is newer than the run, and left at its default, must not stop the run from resuming."""
-    for name, item in list(node.items()):
-        key = join(parent, name)
-        if isinstance(item, dict) and any(known.startswith(f"{key}.") for known in stored):
-            _forget_later_keys(item, stored, config, key)
-        elif key not in stored and item != {} and at_default(config, key):
-            del node[name]
 
 
 def run_command(config: DictConfig, command: str, scored: bool) -> None:
     out, keys = choose_out(config, command), settings(config, RunKeys)
     require_usable(out, stored_config(config, out), keys.resume)
-    with open_ends(config) as ends, make_loop(config, ends) as loop:
+    with open_devices(config) as ends, make_loop(config, ends) as loop:
         if isinstance(ends.backend, DatasetBackend):
             from policyloop.robot.cli.rehearse import compare_actions  # Matplotlib is slow to import.
 
@@ -95,7 +51,7 @@ def run_command(config: DictConfig, command: str, scored: bool) -> None:
 
 @contextmanager
 def attend(
-    loop: ControlLoop, ends: Ends, ask: bool, milestones: Sequence[str] = (), driver: str = ""
+    loop: ControlLoop, ends: Devices, ask: bool, milestones: Sequence[str] = (), driver: str = ""
 ) -> Iterator[None]:
     """Ask before an arm moves, and give the loop the operator's keys."""
     if not loop.backend.simulated:
@@ -121,7 +77,7 @@ def require_operator(loop: ControlLoop, scored: bool) -> None:
         )
 
 
-def _announce(loop: ControlLoop, ends: Ends, ask: bool, driver: str) -> None:
+def _announce(loop: ControlLoop, ends: Devices, ask: bool, driver: str) -> None:
     if ends.stop is not None:
         console.print(f"To stop the arm from another terminal: touch {ends.stop.file}")
     if ask:
@@ -173,7 +129,7 @@ def play(
                         say(episode_line(episode))
         finally:
             report(results)
-    if not watch and (note := shown.flattery(results)):
+    if not watch and (note := shown.latency_warning(results)):
         log.info(note)
     return results
 

@@ -16,14 +16,16 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from policyloop.robot.cli.display import progress_bar
-from policyloop.robot.cli.episodes import RunKeys, choose_out, report_run, run_command, stored_config
-from policyloop.robot.cli.trial import run_trial, wants_trial
+from policyloop.robot.cli.episodes import report_run, run_command
+from policyloop.robot.cli.trial import run_trial
 from policyloop.robot.config.compose import settings
 from policyloop.robot.config.grid import Variant
 from policyloop.robot.config.text import escape
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import require_usable
 from policyloop.robot.evaluation.results import Results
+from policyloop.robot.evaluation.runs import RunKeys, choose_out, stored_config
+from policyloop.robot.evaluation.trial import wants_trial
 from policyloop.robot.evaluation.workers.executors import is_serial, open_executor
 
 log = logging.getLogger(__name__)
@@ -60,5 +62,5 @@ def _run_on_workers(config: DictConfig) -> None:
         finally:
             if so_far:
                 report_run(so_far[out], out)
-    if note := preview.flattery(so_far[out]):
+    if note := preview.latency_warning(so_far[out]):
         log.info(note)

@@ -9,7 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
 
-from policyloop.robot.errors import ConfigError, PolicyLoopError, RecordingFault, unknown_name
+from policyloop.robot.errors import (
+    ConfigError,
+    PolicyLoopError,
+    RecordingFault,
+    command_wording,
+    unknown_name,
+)
 from policyloop.robot.extras import explain_missing_extras
 from policyloop.robot.interrupts import hasten_exit, interruptible
 
@@ -48,7 +54,7 @@ Exit status: 0 done, 1 a fault while running, 2 bad input, 130 interrupted."""
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command that `argv` names, and return the exit status."""
     try:
-        with interruptible(), _explain_storage_errors(), explain_missing_extras():
+        with interruptible(), command_wording(), _explain_storage_errors(), explain_missing_extras():
             return _dispatch(*(sys.argv[1:] if argv is None else argv))
     except ConfigError as error:
         return _report(str(error), status=2)

@@ -56,7 +56,7 @@ class Scoreboard:
             write_sweep(self._root, self._sweep)
             say(f"Table: {self._root / SWEEP_CSV} and {self._root / SWEEP}")
             offer_report(self._root)
-        notes = (self._previews[folder].flattery(results) for folder, results in self._results.items())
+        notes = (self._previews[folder].latency_warning(results) for folder, results in self._results.items())
         if note := next(filter(None, notes), None):
             log.info(note)
 

@@ -4,15 +4,15 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from policyloop.robot.cli.episodes import RunKeys, choose_out, stored_config
 from policyloop.robot.cli.scoreboard import Scoreboard
-from policyloop.robot.cli.trial import wants_trial
 from policyloop.robot.config.compose import settings, to_plain
 from policyloop.robot.config.grid import Variant, blaming, expand
 from policyloop.robot.config.text import escape
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import earlier_results, lock, require_usable
+from policyloop.robot.evaluation.runs import RunKeys, choose_out, stored_config
 from policyloop.robot.evaluation.sweep import Cell, Sweep, require_continuable
+from policyloop.robot.evaluation.trial import wants_trial
 from policyloop.robot.evaluation.workers.executors import open_executor
 
 

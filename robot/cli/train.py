@@ -13,11 +13,11 @@ from msgspec import Struct
 from omegaconf import DictConfig
 
 from policyloop.robot.cli.display import console, progress_bar
-from policyloop.robot.cli.episodes import choose_out, stored_config
 from policyloop.robot.config.catalog import Catalog
 from policyloop.robot.config.compose import build, is_given, settings, to_plain
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import claim
+from policyloop.robot.evaluation.runs import choose_out, stored_config
 
 _FIXED_BY_CHECKPOINT = ("cameras", "image_size", "chunk_rows", "history", "max_delay")
 _CARDS = ("policy.json", "monitor.json", "corrector.json")

@@ -47,7 +47,7 @@ class _LoopKeys(Struct):
 
 
 @dataclass(frozen=True)
-class Ends:
+class Devices:
     """The devices and the connection that a loop uses."""
 
     backend: Backend
@@ -96,9 +96,9 @@ def is_local(config: DictConfig) -> bool:
 
 
 @contextmanager
-def open_ends(
+def open_devices(
     config: DictConfig, policy_optional: bool = False, loaded: LoadedPolicy | None = None
-) -> Iterator[Ends]:
+) -> Iterator[Devices]:
     """A policy with a `_target_` gets a server process, which outlasts this call if it is in `loaded`.
 
     An arm has no default policy.
@@ -113,7 +113,7 @@ def open_ends(
                 raise ConfigError(f"'{backend.spec.name}' takes no disturbance. Leave that key out.")
             teleoperator, pedal = (_open(devices, config[key]) for key in ("teleop", "pedal"))
             link = policy_side.enter_context(open_link(config, backend, loaded, policy_optional))
-            yield Ends(backend, link, teleoperator, _stop_input(config.stop_file, pedal, backend))
+            yield Devices(backend, link, teleoperator, _stop_input(config.stop_file, pedal, backend))
 
 
 @contextmanager
@@ -131,12 +131,12 @@ def open_link(
         yield client
 
 
-def make_robot(config: DictConfig, ends: Ends) -> RobotController:
+def make_robot(config: DictConfig, ends: Devices) -> RobotController:
     parts = {part: build(config[part]) for part in ("safety", "workspace", "motion")}
     return take_robot(ends.backend, clock=settings(config, _ClockKey).clock, stop=ends.stop, **parts)
 
 
-def make_loop(config: DictConfig, ends: Ends, robot: RobotController | None = None) -> ControlLoop:
+def make_loop(config: DictConfig, ends: Devices, robot: RobotController | None = None) -> ControlLoop:
     """Loops that take turns on one arm share its `robot`."""
     parts = ("strategy", "monitor", "corrector", "action_space", "mapping")
     loop = ControlLoop(

@@ -11,17 +11,23 @@ from pathlib import Path
 import msgspec
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.episodes import RunKeys, stored_config
-from policyloop.robot.cli.trial import Candidates, open_candidates, open_trial, wants_trial
 from policyloop.robot.config.compose import amended, build, catalog_of, settings
-from policyloop.robot.config.wiring import Ends, make_loop, open_ends
+from policyloop.robot.config.wiring import Devices, make_loop, open_devices
 from policyloop.robot.console.commands import Configure
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.control.operator import Operator
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import RunLog, claim, open_log
 from policyloop.robot.evaluation.runner import describe, preview
-from policyloop.robot.evaluation.trial import Trial, TrialSettings
+from policyloop.robot.evaluation.runs import RunKeys, stored_config
+from policyloop.robot.evaluation.trial import (
+    Candidates,
+    Trial,
+    TrialSettings,
+    open_candidates,
+    open_trial,
+    wants_trial,
+)
 from policyloop.robot.kinematics import Arm
 from policyloop.robot.step import Step
 
@@ -32,7 +38,7 @@ class ConfiguredRig:
     """A `policyloop.robot.console.station.Rig`. Outside a trial, it plays with candidate A's settings."""
 
     def __init__(
-        self, config: DictConfig, out: Path, ends: Ends, loop: ControlLoop, candidates: Candidates | None
+        self, config: DictConfig, out: Path, ends: Devices, loop: ControlLoop, candidates: Candidates | None
     ) -> None:
         self._keys, self.trial = settings(config, RunKeys), settings(config.trial, TrialSettings)
         self._whole, self._out, self._candidates = config, out, candidates
@@ -107,7 +113,7 @@ def open_rig(config: DictConfig, out: Path, operator: Operator) -> Iterator[Conf
             candidates = stack.enter_context(open_candidates(config))
             ends, loops = candidates.ends, list(candidates.loops.values())
         else:
-            ends = stack.enter_context(open_ends(config, policy_optional=config.teleop is not None))
+            ends = stack.enter_context(open_devices(config, policy_optional=config.teleop is not None))
             loops = [stack.enter_context(make_loop(config, ends))]
         for loop in loops:
             preview(loop, keys.record)

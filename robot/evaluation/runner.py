@@ -1,8 +1,10 @@
 """Playing a run's episodes one after another, and storing each."""
 
+import platform
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 
 from policyloop.robot.backend import Backend
 from policyloop.robot.control.episode import Episode
@@ -14,12 +16,20 @@ from policyloop.robot.data.recorder import require_recordable
 from policyloop.robot.errors import ConfigError, Fault, RecordingFault, StopReason
 from policyloop.robot.evaluation.folder import RunLog
 from policyloop.robot.evaluation.results import Results, Setup
-from policyloop.robot.evaluation.versions import installed_versions
 from policyloop.robot.spec import RobotSpec
 from policyloop.robot.step import Step
 from policyloop.robot.subscriber import Subscriber
 
 _NEED_JUDGING = (StopReason.TIMEOUT, StopReason.MONITOR)
+_LIBRARIES = ("numpy", "opencv-python-headless", "onnxruntime", "mujoco", "gymnasium", "torch", "lerobot")
+
+
+def installed_versions() -> dict[str, str]:
+    found = {"python": platform.python_version(), "platform": f"{platform.system()} {platform.machine()}"}
+    for name in _LIBRARIES:
+        with suppress(PackageNotFoundError):  # Most are optional.
+            found[name] = version(name)
+    return found
 
 
 def describe(loop: ControlLoop) -> Setup:
@@ -50,7 +60,7 @@ class Preview:
     injected_ms: float | None
     """The latency that stands in for the policy's own. None if its real speed counts, or means nothing."""
 
-    def flattery(self, results: Results) -> str | None:
+    def latency_warning(self, results: Results) -> str | None:
         """A note, if the policy was really slower than the episodes supposed."""
         if (timing := results.summary.timing) is None or self.injected_ms is None:
             return None

@@ -14,16 +14,15 @@ import pytest
 
 from policyloop import ConfigError, Dataset, Frame, PolicyClient, PolicyServer, Request
 from policyloop.hw.servos.description import describe
-from policyloop.robot.cli.episodes import stored_config
 from policyloop.robot.cli.main import main
 from policyloop.robot.cli.studies.errors import _begin
 from policyloop.robot.config.compose import compose
 from policyloop.robot.control.corrector import ResidualCorrector
 from policyloop.robot.control.monitors.latent_model import LatentModel
 from policyloop.robot.data.recorder import Recorder
-from policyloop.robot.evaluation.folder import read_config, require_usable, store_config
+from policyloop.robot.evaluation.folder import StoredRun, read_config, require_usable, store_config
 from policyloop.robot.evaluation.report.sources import find_sources
-from policyloop.robot.evaluation.stored import StoredRun
+from policyloop.robot.evaluation.runs import stored_config
 from policyloop.robot.evaluation.sweep import read_sweep
 from policyloop.robot.transport.keys import read_client_keys, read_server_keys
 from tests.robot.data.test_durable import kept_ticks

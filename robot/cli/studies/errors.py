@@ -10,13 +10,13 @@ from omegaconf import DictConfig
 from rich.table import Table
 
 from policyloop.robot.cli.display import console, progress_bar
-from policyloop.robot.cli.episodes import choose_out, stored_config
 from policyloop.robot.config.compose import build, settings
-from policyloop.robot.config.wiring import make_loop, open_ends
+from policyloop.robot.config.wiring import make_loop, open_devices
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import claim, require_usable, store_config
 from policyloop.robot.evaluation.results import Setup
 from policyloop.robot.evaluation.runner import describe
+from policyloop.robot.evaluation.runs import choose_out, stored_config
 from policyloop.robot.evaluation.studies.errors import FORMAT, Design, ErrorStudy, probe_episode
 from policyloop.robot.evaluation.studies.errors_plot import draw
 from policyloop.robot.evaluation.studies.growth import Label
@@ -38,7 +38,7 @@ def main(config: DictConfig) -> None:
     design.windows = sorted(set(design.windows))
     _require_repeatable(config)
     require_usable(out, stored_config(config, out), keys.resume)
-    with open_ends(config) as ends:
+    with open_devices(config) as ends:
         rewinder = Rewinder(ends.backend)
         arms = build(config.kinematics).arms(rewinder.spec, "kinematics")
         with make_loop(config, replace(ends, backend=rewinder)) as loop:

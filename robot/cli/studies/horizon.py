@@ -10,14 +10,15 @@ from omegaconf import DictConfig, open_dict
 from rich.table import Table
 
 from policyloop.robot.cli.display import console
-from policyloop.robot.cli.episodes import choose_out, play, stored_config
+from policyloop.robot.cli.episodes import play
 from policyloop.robot.cli.studies.training import Count, Training, trained_policies
 from policyloop.robot.config.compose import compose, is_given, settings
 from policyloop.robot.config.text import escape
-from policyloop.robot.config.wiring import LoadedPolicy, make_loop, open_ends
+from policyloop.robot.config.wiring import LoadedPolicy, make_loop, open_devices
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import claim, require_usable
 from policyloop.robot.evaluation.results import Results
+from policyloop.robot.evaluation.runs import choose_out, stored_config
 from policyloop.robot.evaluation.statistics import share
 from policyloop.robot.evaluation.studies.horizon import Cell, HorizonStudy, draw
 from policyloop.robot.files import write_json
@@ -78,7 +79,7 @@ def _as_eval(config: DictConfig, policy_path: Path | str | None) -> DictConfig:
 
 def _try_out(run: DictConfig, horizons: list[int], loaded: LoadedPolicy) -> None:
     """Refuse now what a cell would otherwise refuse after all the training."""
-    with open_ends(run, loaded=loaded) as ends:
+    with open_devices(run, loaded=loaded) as ends:
         if not ends.backend.simulated:
             raise ConfigError("A study needs a simulator. On an arm, use `policyloop eval` for each horizon.")
         for horizon in horizons:
@@ -90,7 +91,7 @@ def _evaluate(
     run: DictConfig, horizons: list[int], folder: Path, loaded: LoadedPolicy
 ) -> Iterator[tuple[int, Results]]:
     """The policy's context length and its results, for each horizon."""
-    with open_ends(run, loaded=loaded) as ends:
+    with open_devices(run, loaded=loaded) as ends:
         for horizon in horizons:
             run.horizon = horizon
             with make_loop(run, ends) as loop:

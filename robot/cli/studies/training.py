@@ -11,7 +11,7 @@ from policyloop.robot.cli import train
 from policyloop.robot.cli.display import console
 from policyloop.robot.cli.episodes import play
 from policyloop.robot.config.compose import build, compose
-from policyloop.robot.config.wiring import make_loop, open_ends
+from policyloop.robot.config.wiring import make_loop, open_devices
 from policyloop.robot.evaluation.statistics import share
 from policyloop.robot.evaluation.studies.horizon import history_of
 
@@ -52,7 +52,7 @@ def _collect(config: DictConfig, training: Training, expert: str, out: Path) -> 
         run[key] = node
     if "varied_starts" in run.task:
         run.task.varied_starts = True
-    with open_ends(run) as ends, make_loop(run, ends) as loop:
+    with open_devices(run) as ends, make_loop(run, ends) as loop:
         summary = play(run, loop, out, scored=True).summary
     console.print(f"The {expert} expert succeeded in {share(summary.successes, summary.episodes)}.")
 

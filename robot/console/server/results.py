@@ -20,8 +20,7 @@ from aiohttp import web
 from policyloop.robot.console.server.guard import Refusal, is_secret
 from policyloop.robot.console.wire import Launch
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.evaluation.folder import RESULTS
-from policyloop.robot.evaluation.stored import StoredRun
+from policyloop.robot.evaluation.folder import RESULTS, StoredRun
 from policyloop.robot.evaluation.sweep import SWEEP
 from policyloop.robot.evaluation.trial import TRIAL
 

@@ -15,10 +15,9 @@ from policyloop.robot.data.columns import ACTION
 from policyloop.robot.data.quality import assess
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.evaluation.folder import DATASET, stored_results, unlisted
+from policyloop.robot.evaluation.folder import DATASET, StoredRun, stored_results, unlisted
 from policyloop.robot.evaluation.report.trace import REQUESTED, Trace, Video, build_trace
 from policyloop.robot.evaluation.results import summarise
-from policyloop.robot.evaluation.stored import StoredRun
 from policyloop.robot.spec import Array, RobotSpec
 
 

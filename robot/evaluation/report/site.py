@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.evaluation.folder import CONFIG, RESULTS, read_config
+from policyloop.robot.evaluation.folder import CONFIG, RESULTS, StoredRun, read_config
 from policyloop.robot.evaluation.report.assets import STATIC, plot_library
 from policyloop.robot.evaluation.report.content import Content, Run, describe_run, verdicts
 from policyloop.robot.evaluation.report.evidence import Evidence
@@ -17,7 +17,6 @@ from policyloop.robot.evaluation.report.recording import read_recording
 from policyloop.robot.evaluation.report.sources import find_sources, readable
 from policyloop.robot.evaluation.report.trace import Trace
 from policyloop.robot.evaluation.spreadsheet import as_csv
-from policyloop.robot.evaluation.stored import StoredRun
 
 PAGE = "index.html"
 _SIGNATURE = b'<meta name="generator" content="policyloop report'

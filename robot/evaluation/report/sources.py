@@ -10,8 +10,7 @@ from msgspec import Struct
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation import trial
 from policyloop.robot.evaluation.comparison import Comparison
-from policyloop.robot.evaluation.folder import RESULTS
-from policyloop.robot.evaluation.stored import StoredRun
+from policyloop.robot.evaluation.folder import RESULTS, StoredRun
 from policyloop.robot.evaluation.sweep import SWEEP, read_sweep
 from policyloop.robot.files import read_versioned_json
 

@@ -14,7 +14,7 @@ from omegaconf import DictConfig
 from policyloop.robot.cli.episodes import Watcher, attend, play, require_operator
 from policyloop.robot.config.compose import settings
 from policyloop.robot.config.grid import Variant, blaming
-from policyloop.robot.config.wiring import LinkKeys, LoadedPolicy, make_loop, open_ends
+from policyloop.robot.config.wiring import LinkKeys, LoadedPolicy, make_loop, open_devices
 from policyloop.robot.evaluation.pool import Pool
 from policyloop.robot.evaluation.runner import Preview, preview
 from policyloop.robot.evaluation.workers.cluster import RayKeys, cluster_pool
@@ -44,7 +44,7 @@ class Serial:
     def play(self, watch: Watcher) -> None:
         for config in (variant.config for variant in self._variants):
             with (
-                open_ends(config, loaded=self._loaded) as ends,
+                open_devices(config, loaded=self._loaded) as ends,
                 make_loop(config, ends) as loop,
                 attend(loop, ends, config.confirm),
             ):
@@ -53,7 +53,7 @@ class Serial:
                 return  # The operator has quit.
 
     def _check(self, variant: Variant) -> Preview:
-        with blaming(variant.values), open_ends(variant.config, loaded=self._loaded) as ends:
+        with blaming(variant.values), open_devices(variant.config, loaded=self._loaded) as ends:
             loop = make_loop(variant.config, ends)
             require_operator(loop, scored=True)
             return preview(loop, variant.config.record)

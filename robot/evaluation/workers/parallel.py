@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from policyloop.robot.cli.episodes import Watcher, stored_config
+from policyloop.robot.cli.episodes import Watcher
 from policyloop.robot.config.compose import settings
 from policyloop.robot.config.grid import Variant, blaming, label
 from policyloop.robot.config.wiring import LinkKeys
@@ -21,6 +21,7 @@ from policyloop.robot.evaluation.folder import DATASET, RunLog, claim, store_con
 from policyloop.robot.evaluation.pool import Pool, WorkerLost
 from policyloop.robot.evaluation.results import Setup
 from policyloop.robot.evaluation.runner import Preview
+from policyloop.robot.evaluation.runs import stored_config
 from policyloop.robot.evaluation.workers.jobs import Answer, Job
 from policyloop.robot.interrupts import deferred_interrupts
 

@@ -14,7 +14,7 @@ from queue import SimpleQueue
 from omegaconf import DictConfig
 
 from policyloop.robot.config.targets import locate
-from policyloop.robot.config.wiring import LoadedPolicy, is_local, make_loop, open_ends
+from policyloop.robot.config.wiring import LoadedPolicy, is_local, make_loop, open_devices
 from policyloop.robot.control.episode import Episode
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.data.takes import TakeEncoder
@@ -59,7 +59,7 @@ class _Player:
             self._open.close()
             self._policy.load(config)  # It loads while the simulator is imported.
             _refuse_arm_class(config)
-            ends = self._open.enter_context(open_ends(config, loaded=self._policy))
+            ends = self._open.enter_context(open_devices(config, loaded=self._policy))
             _require_simulated(ends.backend.simulated)
             loop = self._open.enter_context(make_loop(config, ends))
             self._ready = job.cell, loop, preview(loop, config.record)

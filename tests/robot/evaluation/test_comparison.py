@@ -6,8 +6,7 @@ import pytest
 from policyloop.robot.cli.main import main
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.errors import StopReason
-from policyloop.robot.evaluation.betting import BettingTest
-from policyloop.robot.evaluation.comparison import compare
+from policyloop.robot.evaluation.comparison import BettingTest, compare
 from policyloop.robot.evaluation.results import Results, Setup, summarise
 from policyloop.robot.files import write_json
 

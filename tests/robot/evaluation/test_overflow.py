@@ -9,9 +9,8 @@ from policyloop import Dataset, EpisodeResult
 from policyloop.robot.control.result import Tally
 from policyloop.robot.data.audit import audit
 from policyloop.robot.data.stats import ColumnSummary
-from policyloop.robot.evaluation.folder import RunLog
+from policyloop.robot.evaluation.folder import RunLog, StoredRun
 from policyloop.robot.evaluation.report.site import write_report
-from policyloop.robot.evaluation.stored import StoredRun
 from tests.robot.data.recordings import SPEC, steps, write_dataset
 from tests.runs import SETUP
 
