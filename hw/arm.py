@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from policyloop.hw.surroundings import Surroundings
-from policyloop.hw.units import check_position
+from policyloop.hw.sensors import Sensors
+from policyloop.hw.settings import check_position
 from policyloop.robot.backend import Backend
 from policyloop.robot.errors import BackendFault, ConfigError, unknown_name
 from policyloop.robot.spec import RobotSpec
@@ -18,27 +18,27 @@ NOT_GIVEN: Mapping[str, float] = MappingProxyType({})
 
 
 class Arm(Backend):
-    """A backend that leaves its cameras, and a twin's task, to `surroundings`.
+    """A backend that leaves its cameras, and a twin's task, to `sensors`.
 
-    A subclass's `observe` returns `self.surroundings.observe(state, capture_ns)`. Where it overrides
+    A subclass's `observe` returns `self.sensors.observe(state, capture_ns)`. Where it overrides
     `counts` or `close`, it also calls the ones here.
     """
 
-    def __init__(self, surroundings: Surroundings, details: Mapping[str, str] | None = None) -> None:
-        self.surroundings = surroundings
-        self.unattended = surroundings.unattended
-        self.instruction = surroundings.instruction
-        self.max_ticks = surroundings.max_ticks
-        self.details = {**(details or {}), **surroundings.details}
+    def __init__(self, sensors: Sensors, details: Mapping[str, str] | None = None) -> None:
+        self.sensors = sensors
+        self.unattended = sensors.unattended
+        self.instruction = sensors.instruction
+        self.max_ticks = sensors.max_ticks
+        self.details = {**(details or {}), **sensors.details}
 
     def reset(self, seed: int) -> None:
-        self.surroundings.reset(seed)
+        self.sensors.reset(seed)
 
     def counts(self) -> Mapping[str, int]:
-        return self.surroundings.counts()
+        return self.sensors.counts()
 
     def close(self) -> None:
-        self.surroundings.close()
+        self.sensors.close()
 
     def _set_poses(
         self,

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from policyloop.hw.arm import Arm
-from policyloop.hw.surroundings import Surroundings
+from policyloop.hw.sensors import Sensors
 from policyloop.robot.backend import Backend, Observation
 from policyloop.robot.errors import BackendFault, ConfigError
 from policyloop.robot.spec import Array, RobotSpec
@@ -34,15 +34,15 @@ class Combined(Arm):
                     opened.callback(arm.close)
             first = _require_alike(arms)
             details = self._prefixed(lambda arm: arm.details)
-            super().__init__(Surroundings(cameras, None, first.rate_hz), details)
-            opened.callback(self.surroundings.close)
+            super().__init__(Sensors(cameras, None, first.rate_hz), details)
+            opened.callback(self.sensors.close)
             self.spec = RobotSpec(
                 name="+".join(arm.spec.name for arm in arms.values()),
                 rate_hz=first.rate_hz,
                 action_kind=first.action_kind,
                 state=self._joined("state"),
                 action=self._joined("action"),
-                cameras=(*self.surroundings.cameras, *self._joined("cameras")),
+                cameras=(*self.sensors.cameras, *self._joined("cameras")),
             )
             opened.pop_all()
         self.unattended = all(arm.unattended for arm in arms.values())
@@ -87,7 +87,7 @@ class Combined(Arm):
         newest = [part.state if part.newest_state is None else part.newest_state for part in parts.values()]
         # The joints have a time of their own, so that one arm's stale camera does not make them seem old.
         state_ns = min(part.capture_ns if part.state_ns is None else part.state_ns for part in parts.values())
-        shared = self.surroundings.observe(state, state_ns)
+        shared = self.sensors.observe(state, state_ns)
         outcomes = [part.success for part in parts.values()]
         return replace(
             shared,

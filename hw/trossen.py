@@ -10,8 +10,8 @@ import numpy as np
 import trossen_arm
 
 from policyloop.hw.arm import NOT_GIVEN, Arm, before_any_motion
-from policyloop.hw.surroundings import Surroundings
-from policyloop.hw.units import check_rates
+from policyloop.hw.sensors import Sensors
+from policyloop.hw.settings import check_rates
 from policyloop.robot.backend import Observation
 from policyloop.robot.errors import BackendFault, ConfigError, PolicyLoopError
 from policyloop.robot.spec import OPENING, Array, Channel, RobotSpec, require_positive
@@ -50,19 +50,19 @@ class WidowXAI(Arm):
         self._driver = trossen_arm.TrossenArmDriver()
         self._driver.set_log_level(trossen_arm.LogLevel.warn)
         with ExitStack() as opened, self._reporting(ConfigError):
-            surroundings = Surroundings(cameras, None, rate_hz, latency_ms=latency_ms)
-            opened.callback(surroundings.close)
+            sensors = Sensors(cameras, None, rate_hz, latency_ms=latency_ms)
+            opened.callback(sensors.close)
             tool = getattr(trossen_arm.StandardEndEffector, f"wxai_v0_{end_effector}")
             self._driver.configure(trossen_arm.Model.wxai_v0, tool, self._address, clear_error, 5 * timeout_s)
             opened.callback(self._driver.cleanup)
-            super().__init__(surroundings, {"firmware": self._driver.get_controller_version()})
+            super().__init__(sensors, {"firmware": self._driver.get_controller_version()})
             channels = self._read_limits(max_speed, max_acceleration)
             self.spec = RobotSpec(
                 name="widowx_ai",
                 rate_hz=rate_hz,
                 state=channels,
                 action=channels,
-                cameras=surroundings.cameras,
+                cameras=sensors.cameras,
             )
             self._set_poses(start_pose, raised_pose, park_pose)
             self._opened = opened.pop_all()
@@ -82,7 +82,7 @@ class WidowXAI(Arm):
     def observe(self) -> Observation:
         state = self._read()
         state[-1] = (state[-1] - self._closed_m) / self._stroke_m
-        return self.surroundings.observe(state.astype(np.float32), self._reading_ns)
+        return self.sensors.observe(state.astype(np.float32), self._reading_ns)
 
     def act(self, action: Array) -> None:
         goal = [*map(float, action[:-1]), self._closed_m + float(action[-1]) * self._stroke_m]

@@ -11,10 +11,8 @@ from msgspec.structs import replace
 from policyloop.robot.backend import Backend, Observation
 from policyloop.robot.errors import BackendFault, ConfigError, unknown_name
 from policyloop.robot.spec import Array, Camera, Image, names
-from policyloop.sim.disturbances import Disturbance, Script
-from policyloop.sim.disturbances.moves import shove_now
+from policyloop.sim.disturbances import Disturbance, Script, shove_now
 from policyloop.sim.gl import open_context
-from policyloop.sim.landmarks import landmarks
 from policyloop.sim.rendering import OVERVIEW, LazyImages, Renderer
 from policyloop.sim.tasks import Task
 from policyloop.sim.tasks.own import task_for_model
@@ -110,7 +108,7 @@ class SimBackend(Backend):
         self.world.restore(state)
 
     def landmarks(self) -> Array:
-        return landmarks(self.world)
+        return self.world.landmarks()
 
     def picture(self, observation: Observation, width: int, height: int, shadows: bool = False) -> Image:
         """The moment of `observation`, seen by a spectator. `shadows` also smooths edges, and is slow."""

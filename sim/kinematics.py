@@ -1,17 +1,24 @@
-"""The kinematics of any arm that MuJoCo can load."""
+"""Forward and inverse kinematics of any arm that MuJoCo can load."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import mink
 import mujoco
 import numpy as np
 
 from policyloop.robot.errors import ConfigError, unknown_name
 from policyloop.robot.kinematics import Arm, ToolPose, matching_arms
 from policyloop.robot.spec import Array, RobotSpec
-from policyloop.sim.inverse import Solver
 
 _MODELS = {name: Path(__file__).parent / "models" / f"{name}.xml" for name in ("so101", "koch")}
+
+_MOST_STEPS = 30
+_LONGEST_STEP = 0.4
+"""Radians. Short steps keep the search on the seed's side of a singularity."""
+_SETTLED = 1e-5
+_COST_PER_METRE = 100.0  # The solver's tolerances are absolute, and suit centimetres.
+_LEAST_DAMPING = 1e-3
 
 
 class MujocoKinematics:
@@ -31,7 +38,7 @@ class MujocoKinematics:
         if not self.joints or not all(self.joints):
             raise ConfigError(f"The site '{site}' in {model} must be moved by joints that all have names.")
         self._addresses = [int(self._model.joint(name).qposadr[0]) for name in self.joints]
-        self._solver = Solver(self._model, site, self.joints)
+        self._solver = _InverseSolver(self._model, site, self.joints)
 
     def forward(self, joints: Mapping[str, float]) -> ToolPose:
         self._data.qpos[self._addresses] = [joints[name] for name in self.joints]
@@ -95,3 +102,53 @@ class MujocoModels:
         if not path.is_file():
             raise ConfigError(f"{key}.model must be {', '.join(_MODELS)} or an MJCF file, not '{model}'.")
         return matching_arms(MujocoKinematics(path, self._site), robot, key)
+
+
+class _InverseSolver:
+    """Levenberg-Marquardt steps, each one a bounded least-squares problem for mink."""
+
+    def __init__(self, model: mujoco.MjModel, site: str, joints: Sequence[str]) -> None:
+        self._configuration = mink.Configuration(model)
+        self._task = mink.FrameTask(site, "site", position_cost=_COST_PER_METRE, orientation_cost=0.0)
+        self._addresses = [int(model.joint(name).qposadr[0]) for name in joints]
+        self._dofs = [int(model.joint(name).dofadr[0]) for name in joints]
+        self._bounds = _Bounds(np.eye(model.nv)[self._dofs])
+
+    def solve(self, goal: ToolPose, seed: Array, low: Array, high: Array, weight: float) -> Array:
+        rotation = mink.SO3.from_matrix(goal.orientation)
+        self._task.set_target(mink.SE3.from_rotation_and_translation(rotation, goal.position))
+        self._task.set_orientation_cost(weight * _COST_PER_METRE)
+        best, damping = np.clip(seed, low, high), _LEAST_DAMPING
+        least = self._move_to(best)
+        for _ in range(_MOST_STEPS):
+            self._bounds.room = np.minimum(np.append(high - best, best - low), _LONGEST_STEP)
+            step = mink.solve_ik(
+                self._configuration, [self._task], 1.0, "daqp", damping, limits=[self._bounds]
+            )
+            trial = np.clip(best + step[self._dofs], low, high)
+            settled = np.abs(trial - best).max() < _SETTLED
+            if (error := self._move_to(trial)) < least:
+                best, least, damping = trial, error, max(damping / 5, _LEAST_DAMPING)
+            else:
+                damping *= 20
+                self._move_to(best)
+            if settled:
+                break
+        return np.asarray(best)
+
+    def _move_to(self, positions: Array) -> float:
+        """Returns the weighted error there."""
+        self._configuration.data.qpos[self._addresses] = positions
+        self._configuration.update()
+        return float(np.linalg.norm(self._task.cost * self._task.compute_error(self._configuration)))
+
+
+class _Bounds(mink.Limit):  # type: ignore[misc]
+    """`room` is how far each joint may step up, and then down: by the robot's ranges, not the model's."""
+
+    def __init__(self, selection: Array) -> None:
+        self._directions = np.vstack([selection, -selection])
+        self.room = np.zeros(len(self._directions))
+
+    def compute_qp_inequalities(self, configuration: mink.Configuration, dt: float) -> mink.Constraint:
+        return mink.Constraint(self._directions, self.room)

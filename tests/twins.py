@@ -3,7 +3,7 @@
     with running_twin("so101") as twin:      # or "so100", "koch"; cameras=("front", "wrist"); leader=True
         twin.port, twin.calibration, twin.feed   # a str, and the Paths PORT.json and PORT.feed
         twin.joints                          # the true pose: five radians and the gripper's opening
-        twin.registers("torque_enable")      # {"shoulder_pan": 0, ...}; names are in sim/twin/tables.py
+        twin.registers("torque_enable")      # {"shoulder_pan": 0, ...}; names are in sim/twin/feetech.py
         twin.set_register("gripper", "homing_offset", 5)
         twin.log                             # [Event(joint, register, value)]: goals and torque
         twin.counts                          # of "replies", "drop" and "corrupt"

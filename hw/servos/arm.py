@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from policyloop.hw.arm import NOT_GIVEN, Arm, before_any_motion
+from policyloop.hw.sensors import Sensors
 from policyloop.hw.servos import torque
+from policyloop.hw.servos.bus import Unplugged
 from policyloop.hw.servos.description import End, describe
-from policyloop.hw.servos.goals import Goals
-from policyloop.hw.servos.port import Unplugged
 from policyloop.hw.servos.servos import Servos
-from policyloop.hw.surroundings import Surroundings
 from policyloop.robot.backend import Observation
 from policyloop.robot.errors import BackendFault
 from policyloop.robot.spec import Array, RobotSpec
@@ -66,9 +65,9 @@ class ServoArm(Arm):
             self.starts_as_trained = description.start_pose is not None
             self.raised_pose = servos.scale.raised_pose(description.raised_pose)
             self.park_pose = servos.scale.park_pose(description.park_pose)
-            super().__init__(Surroundings(cameras, feed, rate_hz, port, latency_ms), servos.details)
-            opened.callback(self.surroundings.close)
-            channels, seen = servos.scale.channels, self.surroundings.cameras
+            super().__init__(Sensors(cameras, feed, rate_hz, port, latency_ms), servos.details)
+            opened.callback(self.sensors.close)
+            channels, seen = servos.scale.channels, self.sensors.cameras
             self.spec = RobotSpec(
                 name=description.name, rate_hz=rate_hz, state=channels, action=channels, cameras=seen
             )
@@ -93,7 +92,7 @@ class ServoArm(Arm):
     def observe(self) -> Observation:
         self._note_silence()
         self._servos.watch.poll()
-        return self.surroundings.observe(self._servos.pose, self._servos.watch.capture_ns)
+        return self.sensors.observe(self._servos.pose, self._servos.watch.capture_ns)
 
     def act(self, action: Array) -> None:
         if not self._engaged:  # A goal may turn a Feetech servo's torque on.
@@ -139,3 +138,28 @@ class ServoArm(Arm):
         now = time.monotonic()
         self._longest_silence_s = max(self._longest_silence_s, now - self._heard_at)
         self._heard_at = now
+
+
+class Goals:
+    """An absent servo gets none: it may be restarting, and a goal would power it wherever it has fallen to.
+
+    One that comes back with its torque still on catches up at its speed limit.
+    """
+
+    def __init__(self, servos: Servos, period_s: float) -> None:
+        self._servos = servos
+        self._period_s = period_s
+        self._speeds = np.array([joint.max_speed for joint in servos.arm.joints.values()])
+        self._held = servos.pose
+        self._behind = np.zeros(len(self._held), bool)
+        self._sent_s = time.monotonic()
+
+    def send(self, pose: Array) -> None:
+        servos, now_s = self._servos, time.monotonic()
+        reach, self._sent_s = self._speeds * min(now_s - self._sent_s, self._period_s), now_s
+        nearest = np.where(self._behind, np.clip(pose, self._held - reach, self._held + reach), pose)
+        absent = np.array([id in servos.watch.absent for id in servos.bus.ids])
+        self._held = np.where(absent, self._held, nearest)
+        self._behind = self._held != pose
+        if goals := {id: goal for id, goal in servos.goals(nearest).items() if id not in servos.watch.absent}:
+            servos.bus.broadcast("goal", goals)

@@ -1,19 +1,128 @@
-"""Reading and writing servos' registers. A protocol adds only the framing of its packets."""
+"""The servo bus: reading and writing registers over a serial port, in Feetech's and Dynamixel's protocols.
 
+`Bus` holds the requests and their retries. A protocol adds only the framing of its packets.
+"""
+
+import errno
+import inspect
+import re
+import select
+import termios
+import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import ClassVar, NamedTuple
 
-from policyloop.hw.servos.port import Port
-from policyloop.hw.servos.registers import Family
-from policyloop.robot.errors import BackendFault
+import serial
+from dynamixel_sdk import COMM_SUCCESS, Protocol2PacketHandler
+from serial.tools.list_ports import comports
+
+from policyloop.hw.servos.registers import DYNAMIXEL, FEETECH, Family
+from policyloop.robot.errors import BackendFault, ConfigError
 
 PING, WRITE, SYNC_READ, SYNC_WRITE = 0x01, 0x03, 0x82, 0x83
 BROADCAST = 0xFE
 _SPARE_BYTES = 15
 # Outside the control loop there is time to wait for a busy computer.
 _PATIENT_S, _PATIENT_ATTEMPTS = 0.1, 8
+
+_FEETECH_ERRORS = {
+    1: "a wrong voltage",
+    2: "an encoder fault",
+    4: "overheating",
+    8: "overcurrent",
+    32: "overload",
+}
+_EEPROM_END = 40
+
+_ALERT = 0x80
+_DYNAMIXEL_ERRORS = {
+    1: "a wrong voltage",
+    4: "overheating",
+    8: "an encoder fault",
+    16: "overcurrent",
+    32: "overload",
+}
+
+
+class Unplugged(BackendFault):
+    """The port itself is gone."""
+
+
+class Port:
+    """A serial port that one process holds at a time. Replies collect in `received`, with no busy wait."""
+
+    def __init__(self, path: str, baud: int) -> None:
+        self.path = path
+        self.received = bytearray()
+        self._deadline: float | None = None
+        try:
+            # The lock is on the device and not on its name, so it holds against a symbolic link too.
+            self._serial = serial.Serial(path, baud, timeout=0, write_timeout=0, exclusive=True)
+        except (OSError, ValueError, OverflowError, termios.error) as error:
+            raise ConfigError(_advice(path, error)) from error
+        # FTDI adapters otherwise keep replies back for 16 ms. Others have no such mode.
+        with suppress(ValueError, NotImplementedError, AttributeError):
+            self._serial.set_low_latency_mode(True)
+
+    def send(self, packet: bytes) -> None:
+        # A packet that a full buffer refuses is lost like any other, and shows as a missing reply.
+        with self._plugged_in(), suppress(serial.SerialTimeoutException):
+            self._serial.write(packet)
+
+    def discard(self) -> None:
+        self.received.clear()
+        with self._plugged_in():
+            self._serial.reset_input_buffer()
+
+    def listen(self, timeout_s: float) -> None:
+        """Give the calls of `fill` that follow this long, together."""
+        self._deadline = time.monotonic() + timeout_s
+
+    def fill(self) -> bool:
+        """Wait for more bytes, and say whether any came.
+
+        It looks once more after the deadline, as this process may have been the one that was late.
+        """
+        if self._deadline is None:
+            return False
+        left_s = max(self._deadline - time.monotonic(), 0.0)
+        with self._plugged_in():
+            ready = bool(select.select([self._serial], [], [], left_s)[0])
+            if ready:
+                self.received += self._serial.read(4096)
+        if not ready or not left_s:
+            self._deadline = None
+        return ready
+
+    def close(self) -> None:
+        self._serial.close()
+
+    @contextmanager
+    def _plugged_in(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, termios.error) as error:
+            raise Unplugged(
+                f"The arm on {self.path} is unplugged and cannot be held. Servos that still have power keep "
+                "their last goal. Support the arm, cut its power and check the USB cable."
+            ) from error
+
+
+def _advice(path: str, error: Exception) -> str:
+    number = getattr(error, "errno", None)
+    if number in (errno.EAGAIN, errno.EBUSY):
+        return f"The port {path} is in use by another program, or by another arm of this one. Stop it first."
+    if number == errno.EACCES:
+        return (
+            f"You may not open {path}. Join the group that owns it, on most Linux systems with "
+            "`sudo usermod -aG dialout $USER`, and log in again."
+        )
+    found = ", ".join(sorted(port.device for port in comports() if port.vid is not None)) or "none"
+    problem = f"There is no port {path}" if number == errno.ENOENT else f"{path} is no usable serial port"
+    return f"{problem}. USB serial ports here: {found}. Plug the arm in, or start `policyloop twin`."
 
 
 class Packet(NamedTuple):
@@ -146,3 +255,106 @@ class Bus(ABC):
 
     def _numbers(self, *numbers: int) -> bytes:
         return b"".join(number.to_bytes(self.address_bytes, "little") for number in numbers)
+
+
+class FeetechBus(Bus):
+    """A packet is FF FF, id, length, instruction or error, data, checksum."""
+
+    family = FEETECH
+    address_bytes = 1
+    ping_bytes = 0
+
+    def complaints(self, id: int, error: int) -> list[str]:
+        return [_FEETECH_ERRORS.get(1 << n, f"error bit {n}") for n in range(8) if error >> n & 1]
+
+    def set(self, name: str, id: int, value: int) -> None:
+        if self.family[name].address >= _EEPROM_END:
+            super().set(name, id, value)
+            return
+        super().set("lock", id, 0)  # A locked servo forgets the value when its power goes.
+        try:
+            super().set(name, id, value)
+        finally:
+            super().set("lock", id, 1)
+
+    def _send(self, id: int, instruction: int, parameters: bytes) -> None:
+        body = bytes([id, len(parameters) + 2, instruction]) + parameters
+        self.port.send(b"\xff\xff" + body + bytes([_checksum(body)]))
+
+    def _receive(self, size: int) -> Packet | None:
+        header = re.compile(rb"\xff\xff[^\xfe\xff]" + re.escape(bytes([size + 2])))
+        received = self.port.received
+        while True:
+            match = header.search(received)
+            if match and len(frame := bytes(received[match.start() :][: size + 6])) == size + 6:
+                # A cut reply that runs into the next one would pass the checksum once in 256 times.
+                intact = frame[-1] == _checksum(frame[2:-1]) and not header.search(frame, 1)
+                del received[: match.start() + (len(frame) if intact else 1)]
+                if intact:
+                    return Packet(frame[2], frame[4], frame[5:-1])
+            elif not self.port.fill():
+                return None
+
+
+def _checksum(body: bytes) -> int:
+    return ~sum(body) & 0xFF
+
+
+class DynamixelBus(Bus):
+    """Dynamixel protocol 2.0. ROBOTIS's SDK frames, checks and unstuffs the packets."""
+
+    family = DYNAMIXEL
+    address_bytes = 2
+    ping_bytes = 3
+
+    def __init__(self, port: Port, names: Mapping[int, str]) -> None:
+        super().__init__(port, names)
+        self._sdk = Protocol2PacketHandler()
+        # Releases after 3.7.31 ask whether the reply is to a fast read.
+        self._not_fast = [False] * (len(inspect.signature(self._sdk.rxPacket).parameters) - 1)
+
+    def complaints(self, id: int, error: int) -> list[str]:
+        if not error & _ALERT:
+            return []
+        reading = self.read(["hardware_error"], [id], timeout_s=0.01, attempts=2).get(id)
+        bits = reading.values[0] if reading else 0
+        return [words for bit, words in _DYNAMIXEL_ERRORS.items() if bits & bit] or ["a hardware error"]
+
+    def _send(self, id: int, instruction: int, parameters: bytes) -> None:
+        length = self._numbers(len(parameters) + 3)
+        self._sdk.txPacket(_SdkPort(self.port), [0, 0, 0, 0, id, *length, instruction, *parameters, 0, 0])
+
+    def _receive(self, size: int) -> Packet | None:
+        port = _SdkPort(self.port)
+        while not port.dry:
+            packet, result = self._sdk.rxPacket(port, *self._not_fast)
+            if result == COMM_SUCCESS and packet[5] + 256 * packet[6] == size + 4:
+                return Packet(packet[4], packet[8], bytes(packet[9 : 9 + size]))
+        return None
+
+
+class _SdkPort:
+    """Our port as the SDK expects one. Its own has no lock, and polls without a pause while it waits."""
+
+    def __init__(self, port: Port) -> None:
+        self._port = port
+        self.is_using = False
+        self.dry = False
+
+    def clearPort(self) -> None:
+        """The bus decides when to discard, since a retry must keep the replies that are on their way."""
+
+    def writePort(self, packet: list[int]) -> int:
+        self._port.send(bytes(packet))
+        return len(packet)
+
+    def readPort(self, length: int) -> bytes:
+        received, length = self._port.received, max(length, 0)
+        while len(received) < length and not self.dry:
+            self.dry = not self._port.fill()
+        data = bytes(received[:length])
+        del received[:length]
+        return data
+
+    def isPacketTimeout(self) -> bool:
+        return self.dry

@@ -1,16 +1,32 @@
-"""The steps of `policyloop calibrate`."""
+"""The steps of `policyloop calibrate`.
+
+`sweep` measures each joint's stops, `write` restores a file to the servos, and `zero` measures each joint's
+sign and offset against the zero pose of the arm's model.
+"""
 
 import os
+import select
 import shlex
-from collections.abc import Iterator, Mapping
+import sys
+import termios
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from policyloop.hw.servos import sweep, torque, zero
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.table import Table
+
+from policyloop.hw.servos import torque
 from policyloop.hw.servos.bus import Bus
 from policyloop.hw.servos.calibration import (
     Calibration,
+    Entry,
     differences,
     load,
     locate,
@@ -18,10 +34,58 @@ from policyloop.hw.servos.calibration import (
     save,
     stored_keys,
 )
-from policyloop.hw.servos.description import Description, describe
-from policyloop.hw.servos.dialogue import Dialogue
+from policyloop.hw.servos.description import Description, check_sweep, describe, least_ticks
+from policyloop.hw.servos.registers import RAD_PER_TICK, TURN
 from policyloop.hw.servos.servos import Servos, connect
 from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Array
+from policyloop.robot.yaml_files import dump_yaml
+
+_POLL_S = 0.02
+_SCRIPT_TIMEOUT_S = 60.0
+
+_MIDDLE = 2047
+
+_LEAST_RAD = 0.2
+
+
+class Dialogue:
+    """Asks the user to do something and press Enter, with or without a terminal."""
+
+    def __init__(self) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False)
+
+    def say(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def ask(self, request: str, show: Callable[[], RenderableType] = str) -> None:
+        """Wait for Enter. `show` is called 50 times a second meanwhile, and what it returns is displayed."""
+        try:
+            keyboard = sys.stdin.fileno()
+        except (AttributeError, ValueError, OSError):
+            raise _nobody_there() from None
+        if os.isatty(keyboard):  # A key that was pressed twice must not answer the next question too.
+            termios.tcflush(keyboard, termios.TCIFLUSH)
+        deadline = float("inf") if os.isatty(keyboard) else time.monotonic() + _SCRIPT_TIMEOUT_S
+        self.say(f"\n{request} Then press Enter.")
+        with Live(show(), console=self._console, auto_refresh=False) as display:
+            while not _entered(keyboard):
+                if time.monotonic() > deadline:
+                    raise _nobody_there()
+                display.update(show(), refresh=True)
+            display.update(show())
+
+
+def _entered(keyboard: int) -> bool:
+    if not select.select([keyboard], [], [], _POLL_S)[0]:
+        return False
+    if not (key := os.read(keyboard, 1)):
+        raise _nobody_there()
+    return key == b"\n"
+
+
+def _nobody_there() -> ConfigError:
+    return ConfigError("Calibrating needs someone to press Enter, and no key came. Run it in a terminal.")
 
 
 def calibrate(
@@ -54,7 +118,7 @@ def _sweep(bus: Bus, arm: Description, path: Path, dialogue: Dialogue) -> None:
     _go_limp(bus, dialogue)
     with _restored_unless_finished(bus, arm, dialogue):
         _set_modes(bus, arm)
-        measured = sweep.measure(bus, arm, dialogue)
+        measured = _measure_sweep(bus, arm, dialogue)
         _store(bus, measured)
         backup = save(path, measured)
     _report(path, backup, dialogue)
@@ -78,7 +142,7 @@ def _zero(servos: Servos, group: str, dialogue: Dialogue) -> None:
     with closing(servos.bus.port):
         _require_writable(path)
         _go_limp(servos.bus, dialogue)
-        _report(path, replace_with_backup(path, zero.measure(servos, dialogue)), dialogue)
+        _report(path, replace_with_backup(path, _measure_zero(servos, dialogue)), dialogue)
     dialogue.say(f"Use it with {group}.arm={shlex.quote(str(path))}")
 
 
@@ -136,3 +200,93 @@ def _report(path: Path, backup: Path | None, dialogue: Dialogue) -> None:
     dialogue.say(
         f"\nSaved {path}. Torque is off." + (f" The old file is kept as {backup}." if backup else "")
     )
+
+
+def _measure_sweep(bus: Bus, arm: Description, dialogue: Dialogue) -> Calibration:
+    """The middle pose, then each joint's stops. The servos must be limp, and keep the new homing offsets."""
+    unswept = bus.label(joint.id for joint in arm.joints.values() if joint.full_turn)
+    hint = f" Turn {unswept} as in the zero pose: {arm.zero_pose}." if unswept else ""
+    dialogue.ask(f"Put every joint in the middle of its range.{hint}")
+    if "drive_mode" in bus.family.own:
+        for joint in arm.joints.values():
+            bus.set("drive_mode", joint.id, int(joint.reversed))
+    offsets = _centre(bus)
+    sweep = _Sweep(
+        bus, {joint.id: least_ticks(joint) for joint in arm.joints.values() if not joint.full_turn}
+    )
+    request = f"Move each of these slowly to both of its stops: {bus.label(sweep.ids)}."
+    while sweep.unswept:
+        dialogue.ask(request, sweep.sample)
+        request = f"Not swept yet: {bus.label(sweep.unswept)}. Move each to both stops, or quit with Ctrl-C."
+    calibration = {}
+    for name, joint in arm.joints.items():
+        low, high = sweep.ranges.get(joint.id, (0, TURN - 1))
+        calibration[name] = Entry(joint.id, int(joint.reversed), offsets[joint.id], low, high)
+        if warning := check_sweep(name, joint, low, high, "this calibration"):
+            dialogue.say(f"Warning: {warning}")
+    return calibration
+
+
+def _centre(bus: Bus) -> dict[int, int]:
+    """Set the homing offsets so that this pose reads 2047, far from the encoder's wrap."""
+    for id in bus.ids:
+        bus.set("homing_offset", id, 0)
+    largest = bus.family["homing_offset"].values[-1]
+    offsets = {
+        id: max(-largest, min(largest, bus.family.offset_sign * (_MIDDLE - tick)))
+        for id, tick in bus.get("position").items()
+    }
+    for id, offset in offsets.items():
+        bus.set("homing_offset", id, offset)
+    return offsets
+
+
+class _Sweep:
+    def __init__(self, bus: Bus, least_ticks: dict[int, float]) -> None:
+        self._bus = bus
+        self._least_ticks = least_ticks
+        self.ids = ids = list(least_ticks)
+        self._last = bus.get("position", ids) if ids else {}
+        self.ranges = {id: (tick, tick) for id, tick in self._last.items()}
+
+    @property
+    def unswept(self) -> list[int]:
+        return [id for id, (low, high) in self.ranges.items() if high - low < self._least_ticks[id]]
+
+    def sample(self) -> Table:
+        table = Table("joint", "min", "now", "max", "degrees swept", box=None)
+        for id, tick in self._bus.get("position", self.ids).items():
+            if not 0 <= tick < TURN or abs(tick - self._last[id]) > 0.75 * TURN:
+                raise ConfigError(
+                    f"{self._bus.label([id])} crossed its encoder's wrap, so it was far from the middle of "
+                    "its range in the first step. Calibrate again."
+                )
+            self._last[id] = tick
+            low, high = self.ranges[id] = min(self.ranges[id][0], tick), max(self.ranges[id][1], tick)
+            table.add_row(self._bus.names[id], *map(str, (low, tick, high, (high - low) * 360 // TURN)))
+        return table
+
+
+def _measure_zero(servos: Servos, dialogue: Dialogue) -> bytes:
+    """The arm's description as YAML, with the signs and offsets that were found. The servos must be limp."""
+    dialogue.ask(f"Hold the arm in its zero pose: {servos.arm.zero_pose}.")
+    zero = _angles(servos)
+    joints = {}
+    for index, (name, joint) in enumerate(servos.arm.joints.items()):
+        request = f"From the zero pose, move {name} {joint.positive}, by about 30 degrees, and hold it there."
+        dialogue.ask(request)
+        while abs(moved := _angles(servos)[index] - zero[index]) < _LEAST_RAD:
+            dialogue.ask(f"{name} has hardly moved. {request}")
+        offset = None if joint.gripper else round(float(-np.sign(moved) * zero[index]), 4)
+        joints[name] = replace(joint, sign=1 if moved > 0 else -1, offset=offset)
+        dialogue.say(
+            f"{name}: sign {joints[name].sign:+d}" + ("" if offset is None else f", offset {offset}")
+        )
+    content = msgspec.json.decode(msgspec.json.encode(replace(servos.arm, joints=joints)))
+    return dump_yaml(content, flow_style=None).encode()
+
+
+def _angles(servos: Servos) -> Array:
+    """From the middle of each sweep, with a sign of +1."""
+    servos.watch.refresh()
+    return np.asarray((servos.ticks - servos.scale.middle) * servos.scale.flips * RAD_PER_TICK)

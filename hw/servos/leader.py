@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from policyloop.hw.servos import torque
+from policyloop.hw.servos.bus import Unplugged
 from policyloop.hw.servos.description import describe
-from policyloop.hw.servos.port import Unplugged
 from policyloop.hw.servos.servos import Servos
 from policyloop.robot.backend import Observation
 from policyloop.robot.control.teleoperator import Teleoperator

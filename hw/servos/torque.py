@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from policyloop.hw.servos.bus import Bus
-from policyloop.hw.servos.port import Unplugged
+from policyloop.hw.servos.bus import Bus, Unplugged
+from policyloop.hw.servos.calibration import SLACK
 from policyloop.hw.servos.registers import RAD_PER_TICK
-from policyloop.hw.servos.scale import SLACK
 from policyloop.hw.servos.servos import Servos
 from policyloop.robot.errors import BackendFault
 

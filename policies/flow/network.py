@@ -11,9 +11,8 @@ import torch
 from msgspec import Struct
 from torch import Tensor, nn
 
-from policyloop.policies.encoder import KeypointEncoder
-from policyloop.policies.layers import ResidualMlp, Standardise
-from policyloop.robot.spec import PolicySpec, names
+from policyloop.policies.networks import KeypointEncoder, ResidualMlp, Standardise, state_to_action
+from policyloop.robot.spec import PolicySpec
 
 
 class Shape(Struct, frozen=True):
@@ -114,15 +113,6 @@ class FlowNetwork(nn.Module):
         guess = noisy * time / (time**2 + (1 - time) ** 2)
         estimate: Tensor = self.head(torch.cat([context, guess.flatten(1), times], 1))
         return estimate.view_as(noisy)
-
-
-def state_to_action(spec: PolicySpec) -> Tensor:
-    """The matrix that copies each measured joint to the position target of the same name."""
-    matrix = torch.zeros(len(spec.state), len(spec.action))
-    for column, channel in enumerate(spec.action):
-        if channel.name in names(spec.state) and (channel.is_gripper or not spec.action_kind.is_incremental):
-            matrix[names(spec.state).index(channel.name), column] = 1
-    return matrix
 
 
 def staggered_times(delay: Tensor, rows: int) -> Tensor:

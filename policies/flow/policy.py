@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from policyloop.policies.devices import Accelerator, pick_device
-from policyloop.policies.flow import checkpoint, guidance, stream
+from policyloop.policies.flow import checkpoint, sampling
 from policyloop.policies.flow.network import Situation
-from policyloop.policies.flow.sampler import Inputs, OnnxSampler, TorchSampler
+from policyloop.policies.flow.sampling import Inputs
 from policyloop.policies.shipped import locate
 from policyloop.robot.errors import ConfigError, PolicyFault
 from policyloop.robot.policy import Policy, Request
@@ -49,9 +49,9 @@ class FlowPolicy(Policy):
         # The network is too small to gain from threads, and one thread sums in the same order everywhere.
         torch.set_num_threads(1)
         self._sampler = (
-            OnnxSampler(network, steps)
+            sampling.OnnxSampler(network, steps)
             if suits_onnx and engine != "torch"
-            else TorchSampler(network, steps, self._accelerator)
+            else sampling.TorchSampler(network, steps, self._accelerator)
         )
 
     def plan(self, request: Request) -> Array:
@@ -81,7 +81,7 @@ class FlowPolicy(Policy):
         def denoise(noisy: Tensor, time: float) -> Tensor:
             return network.clean(context, noisy, torch.full_like(noisy[..., 0], time))
 
-        rows = guidance.sample(denoise, noise, self._steps, self._guide(request, situation))
+        rows = sampling.sample(denoise, noise, self._steps, self._guide(request, situation))
         return network.denormalise(rows, situation)
 
     def _streamed(self, request: Request, situation: Situation, noise: Tensor) -> Tensor:
@@ -92,25 +92,27 @@ class FlowPolicy(Policy):
             kept = slice(max(0, int(request.options["elapsed"]) + request.delay - buffer.first), None)
             denoise = partial(network.clean, network.context(situation))
             clean = network.normalise(buffer.clean[:, kept], situation)
-            clean, noise = stream.advance(denoise, clean, buffer.noise[:, kept], noise, request.delay)
+            clean, noise = sampling.advance_stream(
+                denoise, clean, buffer.noise[:, kept], noise, request.delay
+            )
             rows = network.denormalise(clean, situation)
-        request.memory["buffer"] = stream.Buffer(rows, noise, request.delay)
+        request.memory["buffer"] = sampling.StreamBuffer(rows, noise, request.delay)
         return rows
 
-    def _guide(self, request: Request, situation: Situation) -> guidance.Guide | None:
+    def _guide(self, request: Request, situation: Situation) -> sampling.Guide | None:
         options, rows = request.options, self.spec.chunk_rows
         if request.method == "rtc" and request.committed is not None:
             old = self._network.normalise(self._tensor([request.committed[:rows]]), situation)
-            mask = guidance.prefix_mask(str(options["mask"]), request.delay, old.shape[1], rows)
+            mask = sampling.prefix_mask(str(options["mask"]), request.delay, old.shape[1], rows)
             padded = torch.nn.functional.pad(old, (0, 0, 0, rows - old.shape[1]))
             full = options["jacobian"] == "full"
-            return guidance.inpainting(padded, mask.to(old.device), float(options["max_weight"]), full)
+            return sampling.inpainting(padded, mask.to(old.device), float(options["max_weight"]), full)
         if "guide_rate" in options:
             actions, changes, wanted = (
                 self._tensor(options[f"guide_{key}"]) for key in ("actions", "changes", "wanted")
             )
             first_rows = self._network.normalise(actions[:, None], situation)[:, 0]
-            return guidance.corrective(first_rows, changes, wanted, float(options["guide_rate"]))
+            return sampling.corrective(first_rows, changes, wanted, float(options["guide_rate"]))
         return None
 
     def _prefix(self, request: Request) -> Array:

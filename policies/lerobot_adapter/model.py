@@ -1,23 +1,24 @@
-"""A LeRobot network between its own processors."""
+"""A LeRobot network, built from its checkpoint alone, between its own processors."""
 
 import sys
 import threading
 from collections.abc import Mapping
 from contextlib import redirect_stdout
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
-from lerobot.configs import RTCAttentionSchedule
-from lerobot.policies import make_pre_post_processors
+from lerobot.configs import PreTrainedConfig, RTCAttentionSchedule
+from lerobot.policies import get_policy_class, make_pre_post_processors
 from lerobot.policies.rtc import RTCConfig
 from lerobot.policies.utils import prepare_observation_for_inference
 
-from policyloop.policies.lerobot_adapter.needs import View
-from policyloop.policies.lerobot_adapter.processors import Processors
-from policyloop.policies.lerobot_adapter.weights import load_network
+from policyloop.policies.lerobot_adapter.checkpoint import WEIGHTS
+from policyloop.policies.lerobot_adapter.features import Processors, View
 from policyloop.robot.data.columns import ACTION, STATE
 from policyloop.robot.errors import PolicyFault
 from policyloop.robot.policy import Frame, Request
@@ -25,6 +26,14 @@ from policyloop.robot.spec import Array
 
 _ONE_AT_A_TIME = threading.Lock()
 """LeRobot draws its noise from PyTorch's global generator."""
+
+_SERVING = {
+    # The checkpoint replaces these backbones' weights, which would be downloaded and perhaps unpickled.
+    "pretrained_backbone_weights": None,
+    "load_vlm_weights": False,
+    "compile_model": False,  # Compiling again for each length of committed rows would stall the arm.
+    "rtc_config": None,
+}
 
 
 class Model:
@@ -85,3 +94,32 @@ class Model:
             "inference_delay": request.delay,
             "execution_horizon": rows,
         }
+
+
+def decode_config(stored: dict[str, Any], device: str) -> Any:
+    known = PreTrainedConfig.get_choice_class(stored["type"]).__dataclass_fields__
+    changes = {key: value for key, value in _SERVING.items() if key in known}
+    return import_module("draccus").decode(PreTrainedConfig, stored | changes | {"device": device})
+
+
+def load_network(folder: Path, config: Any, stored: dict[str, Any]) -> Any:
+    """LeRobot's `from_pretrained` only warns when weights do not load, and leaves them random."""
+    network = get_policy_class(config.type)(config)
+    if stored.get("load_vlm_weights"):
+        _match_precision(network, folder / WEIGHTS)
+    if config.type in ("pi0", "pi05"):
+        tensors = network._fix_pytorch_state_dict_keys(safetensors.torch.load_file(folder / WEIGHTS), config)
+        network.load_state_dict(
+            {f"model.{key.removeprefix('model.')}": each for key, each in tensors.items()}
+        )
+    else:
+        safetensors.torch.load_model(network, folder / WEIGHTS, strict=True)
+    return network.to(config.device).eval().requires_grad_(False)
+
+
+def _match_precision(network: Any, file: Path) -> None:
+    """SmolVLA is built in another precision when its backbone is downloaded, and was trained in that one."""
+    tensors = safetensors.torch.load_file(file)
+    for name, parameter in network.named_parameters(remove_duplicate=False):
+        if name in tensors:
+            parameter.data = parameter.data.to(tensors[name].dtype)

@@ -36,10 +36,8 @@ class LeRobotPolicy(AdaptivePolicy):
             from lerobot.utils.constants import HF_LEROBOT_HOME
 
             from policyloop.policies.devices import pick_device
-            from policyloop.policies.lerobot_adapter.model import Model
-            from policyloop.policies.lerobot_adapter.needs import Needs
-            from policyloop.policies.lerobot_adapter.processors import Processors
-            from policyloop.policies.lerobot_adapter.weights import decode_config
+            from policyloop.policies.lerobot_adapter.features import Needs, Processors
+            from policyloop.policies.lerobot_adapter.model import Model, decode_config
 
             _never_offer_remote_code()
             processors = Processors(folder)

@@ -1,4 +1,7 @@
-"""Datasets laid out for training: small columns in memory, resized frames in a cache on disk."""
+"""Datasets laid out for training, and which of their actions are worth imitating.
+
+Small columns are held in memory, and resized frames in a cache on disk.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from rich.progress import Progress
 
-from policyloop.policies.training.labels import Table, calm_since, corrections, good_until
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError, unknown_name
 from policyloop.robot.images import fit
 from policyloop.robot.spec import Array, Camera, RobotSpec, names
+
+Table = dict[str, Array]
+"""An episode's columns."""
 
 
 @dataclass(frozen=True)
@@ -141,3 +146,31 @@ def _cache_frames(
             for images in zip(*streams, strict=True):
                 file.write(np.stack(list(map(fit, images, cameras))).data)
     return np.memmap(cache, np.uint8, "r", shape=shape)
+
+
+def calm_since(table: Table) -> Array:
+    ticks = np.arange(len(table["action"]))
+    return np.maximum.accumulate(np.where(_flag(table, "trace.disturbed"), ticks, 0))
+
+
+def corrections(table: Table) -> Array:
+    """The frames at which a teleoperator had taken the arm from a policy. Plain teleoperation has none."""
+    piloted = _flag(table, "intervention")
+    return np.asarray(piloted & np.any(~piloted & ~_flag(table, "trace.stalled")))
+
+
+def good_until(table: Table) -> Array:
+    """An action is no example if it is a stall, was planned before a disturbance, or led to a takeover.
+
+    Leaving the last kind out follows HG-DAgger (Kelly et al., arXiv 1810.02890).
+    """
+    ticks, piloted = np.arange(len(table["action"])), _flag(table, "intervention")
+    outdated = ticks - table.get("trace.observation_age", 0) < calm_since(table)
+    corrected_later = ~piloted & (ticks < ticks[piloted].max(initial=0))
+    bad = outdated | _flag(table, "trace.stalled") | corrected_later
+    breaks = np.append(np.flatnonzero(bad | _flag(table, "trace.disturbed")), len(ticks))
+    return np.where(bad, ticks, breaks[np.searchsorted(breaks, ticks, side="right")])
+
+
+def _flag(table: Table, key: str) -> Array:
+    return np.broadcast_to(np.asarray(table.get(key, False), bool).ravel(), len(table["action"]))

@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from policyloop.policies.corrector import CorrectorHead
-from policyloop.policies.export import export
 from policyloop.policies.flow.network import FlowNetwork
+from policyloop.policies.networks import CorrectorHead, export
 from policyloop.policies.training.corpus import Corpus
-from policyloop.policies.training.examples import Examples
 from policyloop.policies.training.fit import Stage, Workshop
+from policyloop.policies.training.flow import Examples
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.control import corrector
 from policyloop.robot.files import write_json

@@ -1,19 +1,98 @@
-"""Training the monitor's predictor on a frozen encoder, and scoring held-out episodes for its threshold."""
+"""Training the monitor: its encoder, its predictor, and the held-out scores that set its threshold.
 
+It shares the policy's encoder where it can. Otherwise it learns a small one, or reduces a pretrained model.
+"""
+
+import itertools
+import shlex
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from torch import Tensor, nn
 
-from policyloop.policies.export import export
-from policyloop.policies.predictor import Predictor
-from policyloop.policies.training.corpus import Corpus
+from policyloop.policies.networks import (
+    KeypointEncoder,
+    Predictor,
+    ResidualMlp,
+    Standardise,
+    export,
+    state_to_action,
+)
+from policyloop.policies.training.corpus import Corpus, held_out_count
 from policyloop.policies.training.fit import Stage, Workshop
+from policyloop.policies.training.flow import encode_all
+from policyloop.policies.training.settings import Settings
 from policyloop.robot.control.monitors import latent_model
+from policyloop.robot.control.monitors.conformal import DEFAULT_RATE, episodes_needed
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import write_json
 from policyloop.robot.spec import Array, PolicySpec
+
+if TYPE_CHECKING:
+    from policyloop.policies.pretrained import PretrainedEncoder
+
+Recipe = Callable[[Corpus, Workshop], nn.Module]
+"""Makes an encoder from a corpus."""
+
+_SCALE_SAMPLES = 8192
+_PCA_FRAMES = 256
+
+
+class MonitorJob:
+    """`spec` says which joints and cameras are read, and `episodes` counts the good ones."""
+
+    def __init__(
+        self, settings: Settings, spec: PolicySpec, policy_encoder: nn.Module | None, episodes: int
+    ) -> None:
+        self._settings = settings
+        spec = replace(spec, name="latent", chunk_rows=settings.monitor_gap, history=(0,))
+        self._spec = replace(spec, methods=(), max_delay=None, fingerprint="", start_state=())
+        self._shortfall = _shortfall(episodes, settings)
+        if self._shortfall and settings.fit == "monitor":
+            raise ConfigError(self._shortfall)
+        self._shares_encoder = settings.monitor_encoder == "policy"
+        if self._shares_encoder and policy_encoder is not None:
+            self._recipe: Recipe = lambda corpus, shop: policy_encoder
+        else:
+            self._recipe = encoder_recipe(settings.monitor_encoder, self._spec, settings)
+
+    def run(self, corpus: Corpus, policy_features: Tensor | None, shop: Workshop, out: Path) -> None:
+        encoder = self._recipe(corpus, shop)
+        known = policy_features if self._shares_encoder else None
+        features = encode_all(encoder, corpus, shop) if known is None else known
+        fit_monitor(encoder, features, self._spec, corpus, self._settings.steps.monitor, shop, out)
+        if self._shortfall:
+            shop.progress.console.print(f"The policy is ready, but its monitor is not. {self._shortfall}")
+
+    def usage(self, out: Path) -> list[str]:
+        """The keys with which `eval` uses the monitor; none if it cannot meet the rate asked for."""
+        if self._shortfall:
+            return []
+        rate = self._settings.false_alarm_rate
+        path = [f"monitor.path={shlex.quote(str(out))}"] if self._settings.fit == "monitor" else []
+        return [
+            "monitor=latent",
+            *path,
+            *([] if rate == DEFAULT_RATE else [f"monitor.false_alarm_rate={rate}"]),
+        ]
+
+
+def _shortfall(episodes: int, settings: Settings) -> str | None:
+    needed, fraction = episodes_needed(settings.false_alarm_rate), settings.validation_fraction
+    if (held_out := held_out_count(episodes, fraction)) >= needed:
+        return None
+    fewest = int((needed - 1) / fraction)
+    total = next(count for count in itertools.count(fewest) if held_out_count(count, fraction) >= needed)
+    return (
+        f"false_alarm_rate={settings.false_alarm_rate:g} needs at least {needed} held-out good episodes, and "
+        f"validation_fraction={fraction:g} of {episodes} gives {held_out}. Record {total} good "
+        "episodes in all, or raise validation_fraction or false_alarm_rate."
+    )
 
 
 def fit_monitor(
@@ -59,3 +138,51 @@ def fit_monitor(
         f"monitor: calibrated on {len(peaks)} held-out episodes, "
         f"enough for a false-alarm rate of {1 / (len(peaks) + 1):.1%} or more"
     )
+
+
+def encoder_recipe(name: str, spec: PolicySpec, settings: Settings) -> Recipe:
+    """A pretrained model is loaded at once, so that a wrong name is refused before any training."""
+    if name == "small":
+        return partial(_learn_keypoints, spec, settings)
+    if "/" not in name:
+        raise ConfigError(
+            f"Unknown encoder '{name}'. Valid choices: policy, small, a pretrained model such as "
+            "facebook/dinov2-small or timm/resnet18.a1_in1k, or a folder that holds one, such as ./my_model."
+        )
+    from policyloop.policies.pretrained import PretrainedEncoder  # Its libraries are an optional extra.
+
+    return partial(_reduce, PretrainedEncoder(name, spec.cameras[0].height))
+
+
+def _learn_keypoints(spec: PolicySpec, settings: Settings, corpus: Corpus, shop: Workshop) -> nn.Module:
+    """Regressing the next actions makes the keypoints follow what matters to the task."""
+    training, validation = corpus.imitable()
+    states, actions = shop.tensor(corpus.states), shop.tensor(corpus.actions)
+    standing_still = states @ state_to_action(spec).to(shop.device)
+
+    def motion(starts: Array) -> Tensor:
+        frames = np.minimum(
+            starts[:, None] + np.arange(settings.chunk_rows), corpus.good_until[starts, None] - 1
+        )
+        return actions[frames] - standing_still[starts][:, None]
+
+    def loss(starts: Array, _: np.random.Generator) -> Tensor:
+        inputs = torch.cat([encoder(shop.tensor(corpus.images[starts])), joints(states[starts])], 1)
+        return nn.functional.smooth_l1_loss(head(inputs), motions(motion(starts)).flatten(1), beta=0.05)
+
+    encoder = KeypointEncoder(len(spec.cameras), spec.cameras[0].height)
+    head = ResidualMlp(encoder.size + len(spec.state), settings.chunk_rows * len(spec.action), 192, 2)
+    joints, motions = Standardise(len(spec.state)), Standardise(settings.chunk_rows, len(spec.action))
+    model = nn.ModuleList([encoder, head, joints, motions]).to(shop.device)
+    sample = np.random.default_rng(shop.seed).choice(training, _SCALE_SAMPLES)
+    joints.fit(states[sample])
+    motions.fit(motion(sample), min_spread=0.1 * motion(sample)[:, -1].std(0) + 1e-4)
+    stage = Stage("monitor_encoder", settings.steps.encoder, batch=48, rate=3e-3, weight_decay=0.01)
+    shop.fit(stage, model, loss, training, validation)
+    return encoder
+
+
+def _reduce(encoder: "PretrainedEncoder", corpus: Corpus, shop: Workshop) -> nn.Module:
+    frames = np.random.default_rng(shop.seed).permutation(np.flatnonzero(~corpus.held_out))[:_PCA_FRAMES]
+    encoder.to(shop.device).fit(shop.tensor(corpus.images[frames]))
+    return encoder

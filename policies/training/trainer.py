@@ -16,12 +16,17 @@ from policyloop.policies.devices import pick_device
 from policyloop.policies.flow import checkpoint
 from policyloop.policies.flow.network import FlowNetwork, Shape
 from policyloop.policies.shipped import locate
-from policyloop.policies.training.corpus import Corpus, choose_cameras, good_episodes, load_corpus
+from policyloop.policies.training.corpus import (
+    Corpus,
+    choose_cameras,
+    corrections,
+    good_episodes,
+    load_corpus,
+)
 from policyloop.policies.training.corrector import fit_corrector
 from policyloop.policies.training.fit import Workshop
 from policyloop.policies.training.flow import encode_all, fit_encoder, fit_head
-from policyloop.policies.training.labels import corrections
-from policyloop.policies.training.monitor_job import MonitorJob
+from policyloop.policies.training.monitor import MonitorJob
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.control.binding import Binding
 from policyloop.robot.data.foreign import UNKNOWN_UNIT, with_units

@@ -1,24 +1,29 @@
 """A Gymnasium environment behind the same interface as an arm."""
 
 import logging
+import runpy
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from policyloop.robot.backend import Backend, Observation
 from policyloop.robot.errors import BackendFault, ConfigError, PolicyLoopError, unknown_name
 from policyloop.robot.spec import Array, Camera, Image, RobotSpec
-from policyloop.sim.gym.channels import Channels
-from policyloop.sim.gym.making import Env, make
-from policyloop.sim.gym.observations import RENDER, Reader, as_rgb
+from policyloop.sim.gym.spaces import RENDER, Channels, Reader, as_rgb
 
 log = logging.getLogger(__name__)
 
 _SUCCESS_KEYS = ("is_success", "success")
 _TERMINATED = "terminated"
+
+Env = gymnasium.Env[Any, Any]
 
 
 class GymBackend(Backend):
@@ -44,7 +49,7 @@ class GymBackend(Backend):
         drawn = (
             {"render_mode": "rgb_array"} if isinstance(cameras, list | tuple) and RENDER in cameras else {}
         )
-        env, self.max_ticks = make(id, {**drawn, **(options or {})})
+        env, self.max_ticks = _make(id, {**drawn, **(options or {})})
         self._env, self._cleanup = env, ExitStack()
         with ExitStack() as cleanup, self._blamed(ConfigError):
             cleanup.callback(env.close)
@@ -131,3 +136,34 @@ def _rate_hz(env: Env) -> float:
     if not rate_hz:
         raise ConfigError("The environment has no render_fps. Give its steps a second as backend.rate_hz.")
     return float(rate_hz)
+
+
+def _make(name: str, options: Mapping[str, Any]) -> tuple[Env, int | None]:
+    """The environment and its time limit. The loop keeps that limit, so that `max_ticks` can change it."""
+    source, _, registered = name.rpartition(":")
+    options = dict(options)
+    limit = options.pop("max_episode_steps", None)
+    try:
+        _register(source, registered)
+        env = gymnasium.make(registered, max_episode_steps=-1, disable_env_checker=True, **options)
+    except gymnasium.error.UnregisteredEnv as error:
+        raise ConfigError(
+            f"{error} If a package or a file of yours registers it, write backend.id=PACKAGE:{registered} "
+            f"or backend.id=my_file.py:{registered}."
+        ) from error
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"'{name}' needs the module {error.name}, which is not installed.") from error
+    except Exception as error:  # An environment may refuse its options with any exception.
+        raise ConfigError(f"Cannot make '{name}': {type(error).__name__}: {error}") from error
+    assert env.spec is not None
+    return env, limit or gymnasium.spec(env.spec.id).max_episode_steps
+
+
+def _register(source: str, registered: str) -> None:
+    namespace, slash, _ = registered.partition("/")
+    if source.endswith(".py"):
+        runpy.run_path(str(Path(source).expanduser()))
+    elif source:
+        import_module(source)
+    elif slash and registered not in gymnasium.registry and namespace.isidentifier() and find_spec(namespace):
+        import_module(namespace)  # Such as gym_aloha/AlohaInsertion-v0.

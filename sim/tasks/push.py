@@ -7,7 +7,7 @@ import numpy as np
 from policyloop.robot.spec import Array
 from policyloop.sim import so101
 from policyloop.sim.cube import REST_HEIGHT, Cube, Region
-from policyloop.sim.pushing import push
+from policyloop.sim.skills import push
 from policyloop.sim.tasks import Task
 from policyloop.sim.tasks.pick_place import is_free, joints_at
 from policyloop.sim.world import MODELS, World

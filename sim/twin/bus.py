@@ -27,7 +27,7 @@ class Bus:
         self.chances = {"drop": 0.0, "corrupt": 0.0}
         self.counts: Counter[str] = Counter()
         """Of "replies", and of those that met with "drop" and "corrupt"."""
-        self._converse = servos[0].converse
+        self._respond = servos[0].respond
         self._random = random.Random(seed)
         self._lock = threading.RLock()
         self._heard = bytearray()
@@ -57,7 +57,7 @@ class Bus:
                 self._heard.clear()
             self._heard += data
             listening = [servo for servo in self.servos.values() if "silence" not in servo.troubles]
-            self.port.send(b"".join(map(self._carry, self._converse(self._heard, listening))))
+            self.port.send(b"".join(map(self._carry, self._respond(self._heard, listening))))
             self._heard_at_s = time.monotonic()
 
     def unplug(self) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from policyloop.sim.twin.servo import TICKS_PER_TURN, Register, Servo
-from policyloop.sim.twin.tables import STS3215
 
 _HEADER = b"\xff\xff"
 _EVERYONE = 0xFE
@@ -12,6 +11,58 @@ _MOST_DATA = 250
 _ERROR_BITS = {"overheat": 4, "overload": 32}
 _STALL_CURRENT = 385
 """In the register's units of 6.5 mA."""
+
+STS3215 = {
+    "firmware_major": Register(0, 1, 3, writable=False),
+    "firmware_minor": Register(1, 1, 10, writable=False),
+    "model": Register(3, 2, writable=False),
+    "id": Register(5, 1),
+    "baud_rate": Register(6, 1),
+    "return_delay": Register(7, 1),
+    "response_level": Register(8, 1, 1),
+    "min_position": Register(9, 2),
+    "max_position": Register(11, 2),
+    "max_temperature": Register(13, 1, 70),
+    "max_voltage": Register(14, 1, 80),
+    "min_voltage": Register(15, 1, 40),
+    "max_torque": Register(16, 2, 1000),
+    "phase": Register(18, 1, 12),
+    "unloading_condition": Register(19, 1, 44),
+    "led_condition": Register(20, 1, 47),
+    "p_gain": Register(21, 1, 32),
+    "d_gain": Register(22, 1, 32),
+    "i_gain": Register(23, 1),
+    "startup_force": Register(24, 2, 16),
+    "cw_dead_zone": Register(26, 1, 1),
+    "ccw_dead_zone": Register(27, 1, 1),
+    "protection_current": Register(28, 2, 500),
+    "angular_resolution": Register(30, 1, 1),
+    "homing_offset": Register(31, 2, sign_bit=11),
+    "mode": Register(33, 1),
+    "protective_torque": Register(34, 1, 20),
+    "protection_time": Register(35, 1, 200),
+    "overload_torque": Register(36, 1, 80),
+    "velocity_p_gain": Register(37, 1, 10),
+    "overcurrent_time": Register(38, 1, 200),
+    "velocity_i_gain": Register(39, 1, 200),
+    "torque_enable": Register(40, 1),
+    "acceleration": Register(41, 1),
+    "goal_position": Register(42, 2, 2048, sign_bit=15),
+    "goal_time": Register(44, 2),
+    "goal_velocity": Register(46, 2, sign_bit=15),
+    "torque_limit": Register(48, 2, 1000),
+    "lock": Register(55, 1, 1),
+    "position": Register(56, 2, writable=False, sign_bit=15),
+    "velocity": Register(58, 2, writable=False, sign_bit=15),
+    "load": Register(60, 2, writable=False, sign_bit=10),
+    "voltage": Register(62, 1, 74, writable=False),
+    "temperature": Register(63, 1, writable=False),
+    "status": Register(65, 1, writable=False),
+    "moving": Register(66, 1, writable=False),
+    "current": Register(69, 2, writable=False),
+    "max_velocity": Register(84, 1, 65),
+    "max_acceleration": Register(85, 1, 50),
+}
 
 
 class FeetechServo(Servo):
@@ -22,7 +73,7 @@ class FeetechServo(Servo):
     OFFSET_SIGN = -1
 
     @classmethod
-    def converse(cls, heard: bytearray, servos: Sequence[Servo]) -> Iterator[bytes]:
+    def respond(cls, heard: bytearray, servos: Sequence[Servo]) -> Iterator[bytes]:
         for target, instruction, parameters in _requests(heard):
             if target == _EVERYONE and instruction in (_SYNC_READ, _SYNC_WRITE) and len(parameters) > 2:
                 yield from _synchronised(servos, instruction, parameters)

@@ -43,6 +43,10 @@ class Servo(ABC):
     """A calibrated servo on one joint of `world`. Index it by a register's name to get or set the value."""
 
     TABLE: ClassVar[Mapping[str, Register]]
+    """The registers, with their values at power-up on an arm that has been set up.
+
+    The goal is stale on purpose: an arm lunges if it is given torque before a goal.
+    """
     EEPROM_BYTES: ClassVar[int]
     OFFSET_SIGN: ClassVar[int]
     """How the homing offset enters the position that is reported."""
@@ -64,7 +68,7 @@ class Servo(ABC):
 
     @classmethod
     @abstractmethod
-    def converse(cls, heard: bytearray, servos: Sequence["Servo"]) -> Iterator[bytes]:
+    def respond(cls, heard: bytearray, servos: Sequence["Servo"]) -> Iterator[bytes]:
         """Take each whole request off the front of `heard`, carry it out, and give the replies."""
 
     @abstractmethod

@@ -1,36 +1,108 @@
-"""A whole twin: its files, its two threads, and a view of its true state."""
+"""A whole twin: the arms that have one, its files and threads, its true state, and injected faults."""
 
 import json
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import zmq
 
 from policyloop.robot.errors import ConfigError, unknown_name
-from policyloop.robot.spec import Array
+from policyloop.robot.spec import Array, names
 from policyloop.robot.transport.feed import feed_path
 from policyloop.sim.backend import choose_cameras
 from policyloop.sim.tasks import Task
-from policyloop.sim.twin.arms import ARMS
 from policyloop.sim.twin.bus import Bus
-from policyloop.sim.twin.controls import Controls
+from policyloop.sim.twin.dynamixel import XL330, XL430, DynamixelServo
 from policyloop.sim.twin.feed import Feed
+from policyloop.sim.twin.feetech import FeetechServo
 from policyloop.sim.twin.physics import LiveWorld
 from policyloop.sim.twin.port import Port, feed_socket, lent_file, make_way
-from policyloop.sim.twin.servo import Event
+from policyloop.sim.twin.servo import TICKS_PER_RAD, TICKS_PER_TURN, Event, Servo, Sweep
+
+_MIDDLES = (2011, 2068, 1987, 2052, 2047, 2390)
+"""Of the sweeps. Nobody holds an arm at the exact middle of its range while calibrating it."""
 
 _LOGGED_EVENTS = 100_000
 
+_USAGE = {
+    "drop": "CHANCE",
+    "corrupt": "CHANCE",
+    "silence": "JOINT",
+    "overload": "JOINT",
+    "overheat": "JOINT",
+    "brown_out": "JOINT",
+    "old_firmware": "JOINT",
+    "freeze": "CAMERA",
+    "unplug": "",
+    "mend": "",
+    "power_cycle": "",
+    "move": "JOINT|all POSITION|low|middle|high",
+    "let_go": "",
+}
+_PLACES = {"low": 0.0, "middle": 0.5, "high": 1.0}
 
-class Twin(Controls):
+
+class Arm(NamedTuple):
+    model: str
+    servo: type[Servo]
+    servo_models: tuple[int, ...]
+    homing_offsets: tuple[int, ...]
+    full_turn: tuple[str, ...]
+    """Joints whose sweep LeRobot records as a whole turn."""
+    rest: tuple[float, ...]
+    travel_ticks: Mapping[str, int]
+    """Between the stops, for the joints that go further on a real arm than in the model."""
+
+    @property
+    def travels_rad(self) -> dict[str, float]:
+        return {name: ticks / TICKS_PER_RAD for name, ticks in self.travel_ticks.items()}
+
+    def calibration(self, world: LiveWorld) -> dict[str, Sweep]:
+        """Each sweep runs from stop to stop, and ticks rise with the model's angle."""
+        sweeps = {}
+        for joint, channel in enumerate(world.spec.state):
+            low_rad, high_rad = world.ranges_rad[joint]
+            half = round((high_rad - low_rad) / 2 * TICKS_PER_RAD)
+            ends = _MIDDLES[joint] - half, _MIDDLES[joint] + half
+            low, high = (0, TICKS_PER_TURN - 1) if channel.name in self.full_turn else ends
+            sweeps[channel.name] = Sweep(joint + 1, 0, self.homing_offsets[joint], low, high)
+        return sweeps
+
+
+_SO101 = Arm(
+    model="so101.xml",
+    servo=FeetechServo,
+    servo_models=(777,) * 6,
+    homing_offsets=(-1470, 157, 1203, -688, -35, 1391),
+    full_turn=("wrist_roll",),
+    rest=(0.0, -1.92, 1.64, 1.25, 0.0, 0.02),
+    # As in published calibrations. That of shoulder_lift, 110 degrees each way, is the longest among them.
+    travel_ticks={"shoulder_pan": 2728, "shoulder_lift": 2504, "elbow_flex": 2212, "wrist_flex": 2344},
+)
+_KOCH = Arm(
+    model="koch.xml",
+    servo=DynamixelServo,
+    servo_models=(XL430, XL430, XL330, XL330, XL330, XL330),
+    homing_offsets=(-41, 612, -498, 377, 23, -854),
+    full_turn=("shoulder_pan", "wrist_roll"),
+    rest=(0.0, -0.6, 1.45, -0.2, 0.0, 0.02),
+    travel_ticks={},
+)
+ARMS = {"so101": _SO101, "so100": _SO101, "koch": _KOCH}
+
+
+class Twin:
     """Answers at `port` from construction until `close`. `image_size` is (height, width) in pixels.
 
     `seed` decides which replies are dropped or corrupted. A `leader` stays where it is put, and never falls.
+    The methods that inject a fault or move a joint take effect before they return, from any thread.
     """
+
+    usage = tuple(f"{name} {words}".strip() for name, words in _USAGE.items())
 
     def __init__(
         self,
@@ -85,7 +157,7 @@ class Twin(Controls):
         return self._bus.counts.copy()
 
     def registers(self, name: str) -> dict[str, int]:
-        """One register of every servo, by joint. `policyloop.sim.twin.tables` has the names."""
+        """One register of every servo, by joint. The servo's `TABLE` has the names."""
         with self._bus.now():
             self._bus.answer()
             for servo in self._bus.servos.values():
@@ -97,6 +169,95 @@ class Twin(Controls):
         with self._bus.now():
             self._bus.servos[joint][name] = value
             self._bus.servos[joint].steer()
+
+    def parse(self, line: str) -> Callable[[], None]:
+        """Check a line such as "silence elbow_flex", and give the call that carries it out."""
+        name, *words = line.split()
+        if name not in _USAGE:
+            raise unknown_name("command", name, _USAGE)
+        kinds = _USAGE[name].split()
+        if len(words) != len(kinds):
+            raise ConfigError(f"Write it as: {name} {_USAGE[name]}".strip())
+        for kind, word in zip(kinds, words, strict=True):
+            self._check(kind, word)
+        return lambda: getattr(self, name)(*words)
+
+    def drop(self, chance: float) -> None:
+        """Lose each servo's reply with this chance."""
+        self._bus.chances["drop"] = _chance(chance)
+
+    def corrupt(self, chance: float) -> None:
+        """Flip one bit of each servo's reply with this chance."""
+        self._bus.chances["corrupt"] = _chance(chance)
+
+    def silence(self, joint: str) -> None:
+        """The servo neither hears nor answers, and holds its last goal."""
+        self._trouble(joint, "silence")
+
+    def overload(self, joint: str) -> None:
+        self._trouble(joint, "overload")
+
+    def overheat(self, joint: str) -> None:
+        self._trouble(joint, "overheat")
+
+    def brown_out(self, joint: str) -> None:
+        """The servo restarts, and so wakes without torque."""
+        self._check("JOINT", joint)
+        with self._bus.now():
+            self._bus.servos[joint].restart()
+
+    def old_firmware(self, joint: str) -> None:
+        """A Feetech servo reports version 3.9, where the others have 3.10. `mend` does not update it."""
+        self._check("JOINT", joint)
+        with self._bus.now():
+            servo = self._bus.servos[joint]
+            if "firmware_minor" not in servo.TABLE:
+                raise ConfigError("old_firmware needs an arm of Feetech servos, such as so101.")
+            servo.flash("firmware_minor", 9)
+
+    def freeze(self, camera: str) -> None:
+        """The camera's picture and its time stop changing."""
+        self._check("CAMERA", camera)
+        self._feed.frozen.add(camera)
+
+    def unplug(self) -> None:
+        """Pull the USB cable: the port vanishes, and the servos keep their power."""
+        self._bus.unplug()
+
+    def mend(self) -> None:
+        """End every fault, and plug the cable back in."""
+        with self._bus.now():
+            self._bus.chances.update(drop=0.0, corrupt=0.0)
+            self._feed.frozen.clear()
+            for servo in self._bus.servos.values():
+                servo.troubles.clear()
+            self._bus.port.plug()
+
+    def power_cycle(self) -> None:
+        with self._bus.now():
+            for servo in self._bus.servos.values():
+                servo.restart()
+
+    def move(self, joint: str, position: float | str) -> None:
+        """Carry a joint without torque to `position` (radians, or the gripper's opening), within its range.
+
+        The hand then holds the whole arm still, until `let_go` or until the torque comes on.
+        """
+        self._check("JOINT|all", joint)
+        with self._bus.now():
+            pose = self._bus.world.joints
+            for index, channel in enumerate(self._bus.world.spec.state):
+                if joint not in (channel.name, "all"):
+                    continue
+                if self._bus.servos[channel.name]["torque_enable"]:
+                    raise ConfigError(f"{channel.name} has its torque on, so a hand cannot move it.")
+                assert channel.low is not None and channel.high is not None
+                pose[index] = _within(position, channel.low, channel.high)
+            self._bus.world.hold(pose)
+
+    def let_go(self) -> None:
+        with self._bus.now():
+            self._bus.world.let_go()
 
     def check(self) -> None:
         """Raise the error that stopped the twin, if one has."""
@@ -113,6 +274,18 @@ class Twin(Controls):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _trouble(self, joint: str, trouble: str) -> None:
+        self._check("JOINT", joint)
+        with self._bus.now():
+            self._bus.servos[joint].troubles.add(trouble)
+
+    def _check(self, kind: str, word: str) -> None:
+        joints = list(self._bus.servos)
+        choices: dict[str, Sequence[str]] = {"JOINT": joints, "JOINT|all": [*joints, "all"]}
+        choices["CAMERA"] = names(self._feed.cameras)
+        if word not in choices.get(kind, [word]):
+            raise unknown_name(kind.partition("|")[0].lower(), word, choices[kind])
 
     def _take_files(self, stack: ExitStack, calibration: str) -> zmq.Socket[bytes]:
         port = self._bus.port
@@ -142,3 +315,22 @@ class Twin(Controls):
         thread.start()
         stack.callback(thread.join)
         stack.callback(self._stopping.set)
+
+
+def _chance(value: float | str) -> float:
+    return _number(value, 0.0, 1.0, "A chance is a number from 0 to 1")
+
+
+def _within(position: float | str, low: float, high: float) -> float:
+    if position in _PLACES:
+        return low + _PLACES[str(position)] * (high - low)
+    return min(max(_number(position, -1e6, 1e6, "A position is a number, low, middle or high"), low), high)
+
+
+def _number(value: float | str, low: float, high: float, rule: str) -> float:
+    try:
+        if low <= float(value) <= high:
+            return float(value)
+    except ValueError:
+        pass
+    raise ConfigError(f"{rule}, not '{value}'.")

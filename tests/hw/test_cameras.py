@@ -6,11 +6,9 @@ import cv2
 import numpy as np
 import pytest
 
-from policyloop.hw.cameras import settings
-from policyloop.hw.cameras.capture import Frame
-from policyloop.hw.cameras.matching import Matcher
-from policyloop.hw.cameras.sources import Live
-from policyloop.hw.surroundings import Surroundings
+from policyloop.hw import cameras as settings
+from policyloop.hw.cameras import Frame, Live
+from policyloop.hw.sensors import LatencyMatcher, Sensors
 from policyloop.robot.config.compose import compose, to_plain
 from policyloop.robot.errors import BackendFault, ConfigError
 from tests.hw.videos import live_camera, number_of, picture, write_video
@@ -25,7 +23,7 @@ def video(tmp_path):
 
 
 def cameras(**given):
-    return closing(Surroundings(given, None, 30))
+    return closing(Sensors(given, None, 30))
 
 
 def look(rig):
@@ -129,7 +127,7 @@ def test_devices_are_listed_told_apart_and_better_named_than_numbered(tmp_path, 
 
 def test_readings_are_matched_to_the_slowest_camera():
     """Each state and each picture holds its own true time in milliseconds."""
-    matcher = Matcher()
+    matcher = LatencyMatcher()
     for now in range(1000, 1400, 33):
         histories = {
             name: [Frame(at * MS, np.array(at)) for at in range(0, now - late, 20)][-16:]
@@ -160,7 +158,7 @@ def test_declared_latency_is_taken_off_the_stamps(video):
 def test_a_twin_feed_is_found_beside_the_port_and_can_freeze():
     with (
         running_twin(cameras=("front", "wrist")) as twin,
-        closing(Surroundings({}, None, 30, twin.port)) as rig,
+        closing(Sensors({}, None, 30, twin.port)) as rig,
     ):
         assert rig.unattended and rig.instruction and rig.max_ticks
         rig.reset(3)

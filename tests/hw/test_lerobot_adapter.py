@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from policyloop.hw.lerobot_adapter.joints import read_joints
+from policyloop.hw.lerobot_adapter.backend import read_joints
 from policyloop.robot.errors import ConfigError
 
 PI = math.pi

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from policyloop import Frame, Request, run_episode
-from policyloop.policies.corrector import CorrectorHead
-from policyloop.policies.flow import guidance, stream
+from policyloop.policies.flow import sampling
 from policyloop.policies.flow.network import staggered_times
 from policyloop.policies.flow.policy import FlowPolicy
+from policyloop.policies.networks import CorrectorHead
 from policyloop.sim.backend import SimBackend
 from policyloop.sim.tasks.pick_place import PickPlace
 
@@ -23,11 +23,11 @@ from policyloop.sim.tasks.pick_place import PickPlace
     ],
 )
 def test_the_masks(schedule, expected):
-    assert guidance.prefix_mask(schedule, 2, 6, 8).tolist() == pytest.approx(expected, abs=1e-4)
+    assert sampling.prefix_mask(schedule, 2, 6, 8).tolist() == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_guidance_weights():
-    weights = [guidance.guidance_weight(step / 5, 5) for step in range(5)]
+    weights = [sampling.guidance_weight(step / 5, 5) for step in range(5)]
     assert weights == pytest.approx([5, 4.25, 2.167, 2.167, 4.25], abs=1e-3)
 
 
@@ -39,8 +39,8 @@ def gaussian(noisy, time):
 @pytest.mark.parametrize("full_jacobian", [False, True])
 def test_inpainting_pulls_the_masked_rows_and_no_others(full_jacobian):
     noise, old = torch.randn(2, 1, 8, 200, generator=torch.Generator().manual_seed(0))
-    guide = guidance.inpainting(old, guidance.prefix_mask("zeros", 3, 6, 8), 5, full_jacobian)
-    plain, guided = (guidance.sample(gaussian, noise, 5, chosen) for chosen in (None, guide))
+    guide = sampling.inpainting(old, sampling.prefix_mask("zeros", 3, 6, 8), 5, full_jacobian)
+    plain, guided = (sampling.sample(gaussian, noise, 5, chosen) for chosen in (None, guide))
     assert (guided - old)[0, :3].abs().mean() < 0.5 * (plain - old)[0, :3].abs().mean()
     assert torch.equal(guided[0, 3:], plain[0, 3:])
 
@@ -50,11 +50,11 @@ def test_corrective_guidance_turns_the_first_row_towards_the_wanted_change():
     noise, wanted = torch.tensor([[[1.0, 0.2], [1, 1]]]), torch.tensor([0.0, 1])
 
     def first_row(rate):
-        return guidance.sample(
-            gaussian, noise, 4, guidance.corrective(actions, 2 * actions + 0.1, wanted, rate)
+        return sampling.sample(
+            gaussian, noise, 4, sampling.corrective(actions, 2 * actions + 0.1, wanted, rate)
         )[0, 0]
 
-    assert torch.equal(first_row(0), guidance.sample(gaussian, noise, 4)[0, 0])
+    assert torch.equal(first_row(0), sampling.sample(gaussian, noise, 4)[0, 0])
     assert torch.cosine_similarity(first_row(0.2), wanted, 0) > torch.cosine_similarity(
         first_row(0), wanted, 0
     )
@@ -67,7 +67,9 @@ def test_the_streams_schedule():
 @pytest.mark.parametrize("delay", [1, 2, 3])
 def test_a_stream_step_is_an_euler_step_that_recovers_the_noise(delay):
     truth, noise = torch.randn(2, 1, 8, 2, generator=torch.Generator().manual_seed(0))
-    clean, kept = stream.advance(lambda noisy, times: truth, truth[:, :6], noise[:, :6], noise, delay)
+    clean, kept = sampling.advance_stream(
+        lambda noisy, times: truth, truth[:, :6], noise[:, :6], noise, delay
+    )
     assert torch.equal(clean, truth)
     assert torch.allclose(kept, noise, atol=1e-4)
 

@@ -9,8 +9,8 @@ import pytest
 import safetensors.numpy
 
 from policyloop.policies.lerobot_adapter import checkpoint
+from policyloop.policies.lerobot_adapter.features import Processors
 from policyloop.policies.lerobot_adapter.policy import LeRobotPolicy
-from policyloop.policies.lerobot_adapter.processors import Processors
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.transport.process import PolicyProcess
 

@@ -7,9 +7,15 @@ from rich.progress import Progress
 
 from policyloop import ConfigError, Dataset, Observation, PolicySpec
 from policyloop.policies.flow import checkpoint
-from policyloop.policies.training.corpus import choose_cameras, good_episodes, load_corpus
+from policyloop.policies.training.corpus import (
+    calm_since,
+    choose_cameras,
+    corrections,
+    good_episodes,
+    good_until,
+    load_corpus,
+)
 from policyloop.policies.training.fit import Stage, Workshop
-from policyloop.policies.training.labels import calm_since, corrections, good_until
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.cli.main import main
 from policyloop.robot.config.compose import compose, settings

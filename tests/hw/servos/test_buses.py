@@ -8,9 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from policyloop.hw.servos.dynamixel import DynamixelBus
-from policyloop.hw.servos.feetech import FeetechBus
-from policyloop.hw.servos.port import Port, Unplugged
+from policyloop.hw.servos.bus import DynamixelBus, FeetechBus, Port, Unplugged
 from policyloop.hw.servos.registers import DYNAMIXEL, FEETECH
 from policyloop.robot.errors import ConfigError
 

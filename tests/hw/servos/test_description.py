@@ -6,9 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from policyloop.hw.servos.calibration import Entry, load, locate, save
+from policyloop.hw.servos.calibration import Entry, Scale, load, locate, save
 from policyloop.hw.servos.description import SHIPPED, describe
-from policyloop.hw.servos.scale import Scale
 from policyloop.robot.errors import ConfigError
 from policyloop.sim.world import MODELS, World
 

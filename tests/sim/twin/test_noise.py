@@ -4,9 +4,8 @@ import random
 
 import pytest
 
-from policyloop.hw.servos.dynamixel import DynamixelBus
-from policyloop.hw.servos.feetech import FeetechBus
-from policyloop.sim.twin.dynamixel_packets import _crc
+from policyloop.hw.servos.bus import DynamixelBus, FeetechBus
+from policyloop.sim.twin.dynamixel import _crc
 from tests.twins import running_twin
 
 TELLING_BYTES = (0, 0, 0, 1, 2, 4, 0xFD, 0xFF)

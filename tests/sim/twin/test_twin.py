@@ -19,8 +19,8 @@ from policyloop.sim.backend import SimBackend
 from policyloop.sim.cube import Cube
 from policyloop.sim.tasks.conveyor import Conveyor
 from policyloop.sim.tasks.pick_place import PickPlace
-from policyloop.sim.twin.arms import ARMS
 from policyloop.sim.twin.physics import LiveWorld
+from policyloop.sim.twin.twin import ARMS
 from tests.commands import COMMAND
 from tests.twins import running_twin, wait_until
 

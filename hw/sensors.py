@@ -1,14 +1,18 @@
-"""All that a physical backend senses besides its joints: cameras, and a twin's pictures and outcome."""
+"""All that a physical backend senses besides its joints: cameras, and a twin's images and outcome.
+
+Readings with different delays are aligned by UMI's latency matching (Chi et al., 2024, arXiv 2402.10329).
+"""
 
 import logging
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from policyloop.hw.cameras.capture import Capture, Frame
-from policyloop.hw.cameras.matching import Matcher
-from policyloop.hw.cameras.settings import TIMEOUT_S, read_cameras, require_latency
+import numpy as np
+
+from policyloop.hw.cameras import TIMEOUT_S, Capture, Frame, read_cameras, require_latency
 from policyloop.robot.backend import Observation
 from policyloop.robot.errors import BackendFault, ConfigError
 from policyloop.robot.spec import Array, Camera, names, require_positive
@@ -16,8 +20,11 @@ from policyloop.robot.transport.feed import FeedClient, feed_path
 
 log = logging.getLogger(__name__)
 
+LONGEST_WAIT_NS = 250_000_000
+"""A device further behind than this is frozen, not slow, and the others are not held back for it."""
 
-class Surroundings:
+
+class Sensors:
     """`cameras` maps names to paths or to `CameraSettings` keys. `feed` is the path of a twin's feed.
 
     With neither, the feed beside `port` is used if there is one. `latency_ms` is that of the joint readings.
@@ -39,7 +46,7 @@ class Surroundings:
             log.info("Taking the cameras and the task's outcome from the twin's feed at %s.", feed)
         self._latency_ns = round(latency_ms * 1e6)
         delayed = latency_ms or any(camera.latency_ms for camera in settings.values())
-        self._matcher = Matcher() if delayed else None
+        self._matcher = LatencyMatcher() if delayed else None
         self._feed_path = feed
         with ExitStack() as opened:
             self._feed = FeedClient(feed) if feed else None
@@ -111,3 +118,30 @@ class Surroundings:
         return {
             name: [Frame(view.camera_ns[name], image)] for name, image in view.images.items()
         }, view.success
+
+
+class LatencyMatcher:
+    """Keeps a short history of joint states, to look up the one that a late picture shows."""
+
+    def __init__(self) -> None:
+        self._states: deque[tuple[int, Array]] = deque()
+
+    def match(
+        self, state: Array, state_ns: int, histories: Mapping[str, Sequence[Frame]]
+    ) -> tuple[Array, int, dict[str, Frame]]:
+        """The state, its time and each camera's frame, at the newest instant that all have reported."""
+        self._states.append((state_ns, state))
+        while self._states[0][0] < state_ns - 2 * LONGEST_WAIT_NS:
+            self._states.popleft()
+        newest = [state_ns, *(frames[-1].capture_ns for frames in histories.values())]
+        instant_ns = min(stamp for stamp in newest if stamp >= state_ns - LONGEST_WAIT_NS)
+        nearest = {
+            name: min(frames, key=lambda frame: abs(frame.capture_ns - instant_ns))
+            for name, frames in histories.items()
+        }
+        return self._state_at(instant_ns), max(instant_ns, self._states[0][0]), nearest
+
+    def _state_at(self, instant_ns: int) -> Array:
+        offsets_ns = [stamp - instant_ns for stamp, _ in self._states]
+        states = np.array([state for _, state in self._states])
+        return np.array([np.interp(0, offsets_ns, joint) for joint in states.T], dtype=states.dtype)

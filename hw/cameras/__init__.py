@@ -1,1 +1,0 @@
-"""Cameras through OpenCV, each read on a thread of its own."""

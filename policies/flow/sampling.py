@@ -1,0 +1,192 @@
+"""Sampling a chunk from the flow: plain, guided or streamed.
+
+A guide returns a velocity to add, for a batch of one. Plain sampling runs in PyTorch, or on a CPU in ONNX
+Runtime, which is faster.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from policyloop.policies.devices import Accelerator
+from policyloop.policies.flow.network import FlowNetwork, Situation, staggered_times
+from policyloop.policies.networks import to_onnx
+from policyloop.robot.control.onnx_graph import OnnxGraph
+from policyloop.robot.spec import Array
+
+Denoiser = Callable[[Tensor, float], Tensor]
+"""The estimate of the clean rows, from noisy ones at a flow time."""
+Guide = Callable[[Tensor, Tensor, float], Tensor]
+"""From the noisy rows, their clean estimate and the flow time."""
+
+
+def sample(denoise: Denoiser, noise: Tensor, steps: int, guide: Guide | None = None) -> Tensor:
+    """Euler integration from time 0 to 1."""
+    rows = noise
+    for step in range(steps):
+        time = step / steps
+        with torch.set_grad_enabled(guide is not None):
+            rows = rows.detach().requires_grad_(guide is not None)
+            clean = denoise(rows, time)
+            push = 0.0 if guide is None else guide(rows, clean, time)
+        rows = rows.detach() + ((clean.detach() - rows.detach()) / (1 - time) + push) / steps
+    return rows.detach()
+
+
+def prefix_mask(schedule: str, delay: int, overlap: int, rows: int) -> Tensor:
+    """How firmly each row must agree with the old chunk, of which `overlap` rows are left."""
+    index = torch.arange(rows)
+    ramp = ((overlap - index) / (overlap - delay + 1)).clamp(0, 1)
+    masks = {
+        "linear": ramp,
+        "exp": ramp * torch.expm1(ramp) / (math.e - 1),
+        "zeros": (index < delay).float(),
+        "ones": (index < overlap).float(),
+    }
+    return masks[schedule]
+
+
+def guidance_weight(time: float, limit: float) -> float:
+    return limit if time == 0 else min(limit, (time**2 + (1 - time) ** 2) / (time * (1 - time)))
+
+
+def inpainting(old: Tensor, mask: Tensor, max_weight: float, full_jacobian: bool) -> Guide:
+    """Real-time chunking (arXiv 2506.07339). `old` is padded to the chunk's length, where `mask` is zero."""
+
+    def guide(noisy: Tensor, clean: Tensor, time: float) -> Tensor:
+        error = mask[:, None] * (old - clean.detach())
+        direction = torch.autograd.grad(clean, noisy, error)[0] if full_jacobian else error
+        return guidance_weight(time, max_weight) * direction
+
+    return guide
+
+
+def corrective(actions: Tensor, changes: Tensor, wanted: Tensor, rate: float) -> Guide:
+    """Online gradient guidance (arXiv 2607.01804): turn the first row's predicted effect towards `wanted`.
+
+    `actions`, normalised as the first row is, and `changes` are sample points of the affine predictor.
+    """
+    slopes = torch.linalg.pinv(actions[1:] - actions[0]) @ (changes[1:] - changes[0])
+
+    def guide(noisy: Tensor, clean: Tensor, time: float) -> Tensor:
+        estimate = clean.detach().requires_grad_()
+        change = changes[0] + (estimate[0, 0] - actions[0]) @ slopes
+        agreement = torch.cosine_similarity(change, wanted, dim=0)
+        return rate * (1 - time) * torch.autograd.grad(agreement, estimate)[0]
+
+    return guide
+
+
+@dataclass(frozen=True)
+class StreamBuffer:
+    """The rolling, partly denoised buffer of πR² (arXiv 2607.26055).
+
+    It keeps each action's clean estimate and noise, and not their mixture. Mixing them anew at every call
+    lets the anchor, the scales and the delay change from call to call.
+    """
+
+    clean: Tensor
+    """(1, row, action), in the dataset's units."""
+    noise: Tensor
+    first: int
+    """The row of the last reply that these start at."""
+
+
+def advance_stream(
+    denoise: Callable[[Tensor, Tensor], Tensor],
+    kept: Tensor,
+    kept_noise: Tensor,
+    fresh_noise: Tensor,
+    delay: int,
+) -> tuple[Tensor, Tensor]:
+    """One network evaluation on the normalised rows `kept`, filled up with noise. Returns (clean, noise).
+
+    The Euler step to the next call's times keeps both estimates and changes only their shares. The first
+    `delay` rows reach time 1, so their clean estimate is what is played.
+    """
+    count, rows = kept.shape[1], fresh_noise.shape[1]
+    times = staggered_times(torch.tensor([delay], device=kept.device), rows)
+    times[:, count:] = 0
+    noise = torch.cat([kept_noise, fresh_noise[:, count:]], 1)
+    share = times[..., None]
+    noisy = torch.lerp(noise, torch.nn.functional.pad(kept, (0, 0, 0, rows - count)), share)
+    clean = denoise(noisy, times)
+    return clean, (noisy - share * clean) / (1 - share)
+
+
+class Inputs(NamedTuple):
+    """The fields of a `Situation`, and the noise to start from, as float32 arrays with a batch axis."""
+
+    features: Array
+    past_states: Array
+    state: Array
+    image_age: Array
+    delay: Array
+    committed: Array
+    known: Array
+    noise: Array
+
+
+class _Unguided(nn.Module):
+    """Every step of `sample` without a guide, as one graph."""
+
+    def __init__(self, network: FlowNetwork, steps: int) -> None:
+        super().__init__()
+        self.network, self.steps = network, steps
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        situation, rows = Situation(*inputs[:-1]), inputs[-1]
+        context = self.network.context(situation)
+        for step in range(self.steps):
+            time = step / self.steps
+            clean = self.network.clean(context, rows, torch.full_like(rows[..., 0], time))
+            rows = rows + (clean - rows) / (1 - time) / self.steps
+        return self.network.denormalise(rows, situation)
+
+
+class TorchSampler:
+    def __init__(self, network: FlowNetwork, steps: int, accelerator: Accelerator) -> None:
+        self._encoder, self._unguided, self._accelerator = (
+            network.encoder,
+            _Unguided(network, steps),
+            accelerator,
+        )
+
+    def encode(self, images: Array) -> Array:
+        """(batch, camera, height, width, 3) to (batch, feature)."""
+        return self._run(self._encoder, images)
+
+    def sample(self, inputs: Inputs) -> Array:
+        """(batch, row, action), in the dataset's units."""
+        return self._run(self._unguided, *inputs)
+
+    @torch.no_grad()
+    def _run(self, model: nn.Module, *arrays: Array) -> Array:
+        with self._accelerator.precision():
+            return np.asarray(model(*map(self._accelerator.tensor, arrays)).float().cpu())
+
+
+class OnnxSampler:
+    """Exports the network as it loads, so that a checkpoint holds its weights only once."""
+
+    def __init__(self, network: FlowNetwork, steps: int) -> None:
+        spec = network.spec
+        frames, states, actions = len(spec.history), len(spec.state), len(spec.action)
+        shapes = [(frames, network.encoder.size), (frames, states), (states,), (), ()]
+        shapes += [(network.max_delay, actions), (), (spec.chunk_rows, actions)]
+        example = {name: torch.zeros(1, *shape) for name, shape in zip(Inputs._fields, shapes, strict=True)}
+        self._unguided = OnnxGraph(to_onnx(_Unguided(network, steps), example))
+        size = spec.cameras[0].height, spec.cameras[0].width
+        images = torch.zeros(1, len(spec.cameras), *size, 3, dtype=torch.uint8)
+        self._encoder = OnnxGraph(to_onnx(network.encoder, {"images": images}))
+
+    def encode(self, images: Array) -> Array:
+        return self._encoder(images)[0]
+
+    def sample(self, inputs: Inputs) -> Array:
+        return self._unguided(*inputs)[0]
