@@ -12,6 +12,7 @@ _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 """The system call's number, since C libraries before 2025 have no wrapper for it."""
 _SLICE_NS = 500_000
 _NOT_FOR_CHILDREN = 1
+_THIS_PROCESS, _BELOW_NORMAL = -1, 0x4000
 
 
 def wake_promptly() -> None:
@@ -28,7 +29,10 @@ def wake_promptly() -> None:
 
 def give_way(niceness: int) -> None:
     """For a process in a session of its own, which Linux may weigh as a group whatever its own niceness."""
-    os.nice(niceness)
-    if os.getsid(0) == os.getpid():
-        with suppress(OSError):
-            Path("/proc/self/autogroup").write_text(str(niceness))
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.SetPriorityClass(ctypes.c_void_p(_THIS_PROCESS), _BELOW_NORMAL)
+    else:
+        os.nice(niceness)
+        if os.getsid(0) == os.getpid():
+            with suppress(OSError):
+                Path("/proc/self/autogroup").write_text(str(niceness))

@@ -2,10 +2,7 @@
 
 import os
 import secrets
-import select
 import socket
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +13,7 @@ import zmq
 
 from policyloop.robot.console.wire import Answer, Launch, Request
 from policyloop.robot.errors import ConfigError, Fault, StopReason
+from policyloop.robot.processes import ChildProcess, bind_private
 from policyloop.robot.spec import Image
 
 _MOST_A_TICK = 32
@@ -30,9 +28,9 @@ class ServerFault(Fault):
 
 
 class Channel:
-    def __init__(self, process: subprocess.Popen[bytes], pair: zmq.Socket[bytes], link: str) -> None:
+    def __init__(self, server: ChildProcess, pair: zmq.Socket[bytes], link: str) -> None:
         self.link = link
-        self._process, self._pair = process, pair
+        self._process, self._pair = server.process, pair
 
     def receive(self) -> Iterator[Request]:
         if (status := self._process.poll()) is not None:
@@ -71,34 +69,18 @@ def open_channel(
     listener: socket.socket, scratch: Path, stop_file: Path, runs: Path, heartbeat_s: float
 ) -> Iterator[Channel]:
     token, port = secrets.token_urlsafe(24), listener.getsockname()[1]
-    launch = Launch(token, listener.fileno(), str(scratch), str(stop_file), str(runs), heartbeat_s)
     with ExitStack() as stack:
         pair: zmq.Socket[bytes] = stack.enter_context(zmq.Context.instance().socket(zmq.PAIR))
         pair.linger = 0
-        pair.bind(launch.endpoint)
-        process = stack.enter_context(_server(launch))
-        yield Channel(process, pair, f"http://127.0.0.1:{port}/#token={token}")
-
-
-@contextmanager
-def _server(launch: Launch) -> Iterator[subprocess.Popen[bytes]]:
-    # In a session of its own, Ctrl-C does not take the stop button away while the arm is being parked.
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", "policyloop.robot.console.server"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        pass_fds=[launch.listener],
-        start_new_session=True,
-        bufsize=0,
-    ) as process:
-        assert process.stdin is not None and process.stdout is not None
+        endpoint = bind_private(pair, scratch)
+        launch = Launch(
+            token, listener.fileno(), endpoint, str(scratch), str(stop_file), str(runs), heartbeat_s
+        )
+        server = ChildProcess("policyloop.robot.console.server", sockets=[listener])
+        stack.callback(server.stop, grace_s=1.0)
+        server.send(msgspec.json.encode(launch))
         try:
-            process.stdin.write(msgspec.json.encode(launch) + b"\n")
-            if not select.select([process.stdout], [], [], _START_S)[0] or not process.stdout.readline():
-                raise ServerFault("The console's server did not start.")
-            yield process
-        finally:
-            process.stdin.close()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(1)
-            process.kill()
+            server.receive(_START_S)
+        except (EOFError, TimeoutError):
+            raise ServerFault("The console's server did not start.") from None
+        yield Channel(server, pair, f"http://127.0.0.1:{port}/#token={token}")

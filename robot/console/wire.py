@@ -8,20 +8,18 @@ KEPT_TICKS = 300
 
 
 class Launch(Struct):
-    """The first and only line on the server's standard input."""
+    """The first and only message that the server gets from its parent."""
 
     token: str
     listener: int
     """The descriptor of a listening socket."""
+    endpoint: str
+    """Where the loop takes requests."""
     scratch: str
     """A folder that only this user can enter. The server removes it if it is orphaned."""
     stop_file: str
     runs: str
     heartbeat_s: float
-
-    @property
-    def endpoint(self) -> str:
-        return f"ipc://{self.scratch}/loop"
 
 
 class Order(Struct, tag=True):

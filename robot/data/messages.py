@@ -1,18 +1,18 @@
 """What a recorder and its writer process tell each other.
 
-Orders go over ZeroMQ, whose own thread moves images without the GIL. Reports come back as lines of JSON
-over a socket pair, whose end also tells either side that the other has died.
+Orders go over ZeroMQ, whose own thread moves images without the GIL. Reports come back as JSON over the
+child's connection, whose end also tells either side that the other has died.
 """
 
 from msgspec import Struct
 
 from policyloop.robot.spec import RobotSpec
 
-VERSION = 2
+VERSION = 3
 
 
 class Setup(Struct):
-    """The first line on the socket pair."""
+    """The first message to the writer."""
 
     spec: RobotSpec
     resume: bool

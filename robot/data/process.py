@@ -4,11 +4,7 @@ import json
 import os
 import secrets
 import shutil
-import socket
-import subprocess
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
@@ -18,6 +14,7 @@ import zmq
 
 from policyloop.robot.data import messages
 from policyloop.robot.errors import ConfigError, RecordingFault
+from policyloop.robot.processes import ChildProcess, connect_private
 from policyloop.robot.spec import Image
 
 PATIENCE_S = 300.0
@@ -34,25 +31,18 @@ class WriterProcess:
         self.failure: RecordingFault | None = None
         self.progress = messages.Progress()
         self._root = root
-        self._unread = b""
         self._is_ready = self._is_closed = False
         self._context = zmq.Context()
         self._orders: zmq.Socket[bytes] = self._context.socket(zmq.PAIR)
         self._orders.sndhwm, self._orders.linger, self._orders.reconnect_ivl = backlog, 0, -1
         # The writer makes this folder and removes it. It is named here, in case the writer is killed between.
-        short_enough = gettempdir() if len(os.fsencode(gettempdir())) < 64 else "/tmp"
+        short_enough = "/tmp" if os.name == "posix" and len(os.fsencode(gettempdir())) >= 64 else gettempdir()
         self._meeting_place = Path(short_enough, f"policyloop-{secrets.token_hex(8)}")
-        self._line, theirs = socket.socketpair()
-        with theirs:
-            self.child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "policyloop.robot.data.worker", root, self._meeting_place],
-                stdin=theirs.fileno(),
-                env=os.environ | _ONE_THREAD,
-                start_new_session=True,  # Ctrl-C is for the loop, which still has an episode to commit.
-            )
+        self.child = ChildProcess(
+            "policyloop.robot.data.worker", root, self._meeting_place, env=os.environ | _ONE_THREAD
+        )
         try:
-            with suppress(ConnectionError):  # The wait says how the writer ended.
-                self._line.sendall(msgspec.json.encode(setup) + b"\n")
+            self.child.send(msgspec.json.encode(setup))
             self.wait_until(lambda: self._is_ready)
         except BaseException:
             self.stop()
@@ -76,27 +66,22 @@ class WriterProcess:
         """Take in the writer's reports without waiting."""
         while not self.failure and not self._is_closed:
             try:
-                received = self._line.recv(1 << 16, socket.MSG_DONTWAIT)
-            except BlockingIOError:
+                self._take(msgspec.json.decode(self.child.receive(0), type=messages.Report))
+            except TimeoutError:
                 break
-            except ConnectionError:
-                received = b""
-            if not received:
-                self._fail(f"the writer process {_describe_exit(self.child.wait())}")
-            *lines, self._unread = (self._unread + received).split(b"\n")
-            for line in lines:
-                self._take(msgspec.json.decode(line, type=messages.Report))
+            except EOFError:
+                self._fail(f"the writer process {_describe_exit(self.child.process.wait())}")
         if self.failure:
             raise self.failure
 
     def wait_until(self, is_done: Callable[[], bool], socket_event: int = 0) -> None:
         poller = zmq.Poller()
-        poller.register(self._line.fileno(), zmq.POLLIN)
+        poller.register(self.child.connection.fileno(), zmq.POLLIN)
         poller.register(self._orders, socket_event)
         self.poll()
         while not is_done():
             if not poller.poll(round(PATIENCE_S * 1000)):
-                self.child.kill()
+                self.child.process.kill()
                 self._fail(f"the writer process made no progress for {PATIENCE_S:g} s")
             self.poll()
 
@@ -107,18 +92,14 @@ class WriterProcess:
 
     def stop(self) -> None:
         """Hang up, which ends the writer. Killing a slow one is safe: no instant leaves a broken dataset."""
-        self._line.close()
         self._context.destroy(linger=0)
-        with suppress(subprocess.TimeoutExpired):
-            self.child.wait(1.0 if self._is_ready else 0)
-        self.child.kill()
-        self.child.wait()
+        self.child.stop(1.0 if self._is_ready else 0)
         shutil.rmtree(self._meeting_place, ignore_errors=True)
 
     def _take(self, report: messages.Report) -> None:
         match report:
             case messages.Listening(address):
-                self._orders.connect(address)
+                connect_private(self._orders, address)
                 self.try_send(messages.Discard())
             case messages.Ready():
                 self._is_ready = True

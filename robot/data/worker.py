@@ -1,13 +1,12 @@
-"""The writer: a process whose arguments are ROOT and MEETING_PLACE. Its input is a socket to the recorder."""
+"""The writer: a process whose arguments are ROOT and MEETING_PLACE."""
 
 import math
 import os
 import shutil
-import socket
 import sys
 import time
 import traceback
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
@@ -19,6 +18,7 @@ from policyloop.robot.data.folder import claim
 from policyloop.robot.data.writer import Writer
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.priority import give_way
+from policyloop.robot.processes import ParentProcess, bind_private
 
 NICENESS = 5
 """A third of the loop's share of a busy core: it gives way to ticks, and is not starved by other programs."""
@@ -30,18 +30,16 @@ class Parent:
     """The recorder, as its writer sees it. Raises ConnectionError once the recorder's process is gone."""
 
     def __init__(self) -> None:
-        self._line = socket.socket(fileno=sys.stdin.fileno())
+        self._parent = ParentProcess()
         self._orders: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PAIR)
         self._orders.set(zmq.RCVHWM, QUEUED_ORDERS)
         self._decoder: msgspec.msgpack.Decoder[messages.Order] = msgspec.msgpack.Decoder(messages.Order)
         self._poller = zmq.Poller()
         self._poller.register(self._orders, zmq.POLLIN)
-        self._poller.register(self._line.fileno(), zmq.POLLIN)
+        self._poller.register(self._parent.connection.fileno(), zmq.POLLIN)
 
     def read_setup(self) -> messages.Setup:
-        if not (line := self._line.makefile("rb").readline()):
-            raise ConnectionError
-        setup = msgspec.json.decode(line, type=messages.Setup)
+        setup = msgspec.json.decode(self._parent.receive(), type=messages.Setup)
         if setup.version != messages.VERSION:
             raise ConfigError("policyloop was replaced by another version while it ran. Start it again.")
         return setup
@@ -50,8 +48,7 @@ class Parent:
         """Meet in a private folder, which lasts only until the first order shows that we have met."""
         folder.mkdir(0o700)
         try:
-            self._orders.bind(address := f"ipc://{folder}/orders")
-            self.report(messages.Listening(address))
+            self.report(messages.Listening(bind_private(self._orders, folder)))
             self._wait()
         finally:
             shutil.rmtree(folder)
@@ -65,8 +62,7 @@ class Parent:
         return self._decoder.decode(header.buffer), images
 
     def report(self, report: messages.Report) -> None:
-        with suppress(ConnectionError):  # The next wait raises it, once the orders that did arrive are done.
-            self._line.sendall(msgspec.json.encode(report) + b"\n")
+        self._parent.send(msgspec.json.encode(report))
 
     def _wait(self, timeout_s: float | None = None) -> bool:
         ready = dict(self._poller.poll(None if timeout_s is None else round(timeout_s * 1000)))

@@ -2,10 +2,8 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
-import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,9 +11,9 @@ from typing import Any, Self
 
 from policyloop.robot.config.targets import instantiate
 from policyloop.robot.errors import ConfigError, LinkFault, PolicyFault, PolicyLoopError
+from policyloop.robot.processes import ChildProcess, ParentProcess
 from policyloop.robot.transport.server import PolicyServer
 
-_MUTE = b"m"
 _EXIT_GRACE_S = 1.0
 _PROBE_TIMEOUT_S = 120.0
 
@@ -29,26 +27,18 @@ class PolicyProcess:
     def __init__(self, node: Mapping[str, Any]) -> None:
         node = dict(node)
         python = _interpreter(node.pop("python", None))
-        self._has_answered = False
-        self._channel, theirs = socket.socketpair()
-        with theirs:
-            # In a session of its own, Ctrl-C does not take the policy away while the arm is being stopped.
-            self._process = subprocess.Popen(
-                [python, "-P", "-m", __name__, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        _tell(self._channel, node)
+        self._has_answered, self._timeout_s = False, 0.0
+        self._child = ChildProcess(__name__, python=python)
+        self._child.send(json.dumps(node).encode())
 
     def address(self, timeout_s: float) -> str:
         """Wait until the policy has loaded."""
-        self._channel.settimeout(timeout_s)
+        self._timeout_s = timeout_s
         try:
-            with self._channel.makefile("rb") as lines:
-                answer = json.loads(lines.readline() or "{}")
-        except ConnectionError:
-            answer = {}
+            answer = json.loads(self._child.receive(timeout_s))
+        except EOFError:
+            status = self._child.process.wait()
+            raise PolicyFault(f"The policy's process ended with status {status} while loading.") from None
         except TimeoutError:
             raise PolicyFault(
                 f"The policy did not load in {timeout_s:g} s. Raise link.warm_up_timeout_s."
@@ -56,35 +46,31 @@ class PolicyProcess:
         self._has_answered = True
         if "refused" in answer:
             raise ConfigError(answer["refused"])
-        if "address" not in answer:
-            raise PolicyFault(f"The policy's process ended with status {self._process.wait()} while loading.")
         return str(answer["address"])
 
     def mute(self) -> None:
         """Discard all that it prints from now on."""
-        with suppress(ConnectionError, TimeoutError):  # If it is gone, the next request finds that out.
-            self._channel.sendall(_MUTE)
-            self._channel.recv(1)  # It answers once that is done.
+        self._child.send(b"mute")
+        with suppress(EOFError, TimeoutError):  # If it is gone, the next request finds that out.
+            self._child.receive(self._timeout_s)  # It answers once that is done.
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        if isinstance(error, LinkFault) and (status := self._process.poll()) is not None:
+        if isinstance(error, LinkFault) and (status := self._child.process.poll()) is not None:
             error.args = (f"The policy's process ended with status {status}, so the arm was held.",)
-        self._channel.close()
-        try:
-            self._process.wait(_EXIT_GRACE_S if self._has_answered else 0)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        self._child.stop(_EXIT_GRACE_S if self._has_answered else 0)
 
 
 def _interpreter(given: object) -> str:
     """An interpreter that can run this module. A link is not followed, or it would leave its environment."""
     if given is None:
         return sys.executable
-    python = str(Path(str(given), "bin", "python") if Path(str(given)).is_dir() else given)
+    python = str(given)
+    if Path(python).is_dir():
+        layouts = [Path(python, name) for name in ("bin/python", "Scripts/python.exe", "python.exe")]
+        python = str(next(filter(Path.exists, layouts), layouts[0]))
     try:
         probe = subprocess.run(
             [python, "-P", "-c", f"import {__name__} as child; print(child.__name__)"],
@@ -107,37 +93,23 @@ def _interpreter(given: object) -> str:
     return python
 
 
-def _serve(channel: socket.socket) -> None:
-    if not (line := channel.makefile("rb").readline()):
-        return
-    node = json.loads(line)
-    threading.Thread(target=_end_with_parent, args=[channel], daemon=True).start()
+def _serve(parent: ParentProcess) -> None:
+    def mute(_: bytes) -> None:
+        with Path(os.devnull).open("wb") as nowhere:
+            for descriptor in (1, 2):
+                os.dup2(nowhere.fileno(), descriptor)
+        parent.send(b"muted")
+
+    node = json.loads(parent.receive())
+    parent.watch(on_message=mute)
     try:
         server = PolicyServer(instantiate(node, "policy", {}), "tcp://127.0.0.1:*")
     except PolicyLoopError as error:
-        _tell(channel, {"refused": str(error)})
+        parent.send(json.dumps({"refused": str(error)}).encode())
         return
-    _tell(channel, {"address": server.address})
+    parent.send(json.dumps({"address": server.address}).encode())
     server.serve_forever()
 
 
-def _tell(channel: socket.socket, message: Mapping[str, Any]) -> None:
-    with suppress(ConnectionError):  # If the other side has ended, the next read finds that out.
-        channel.sendall(json.dumps(message).encode() + b"\n")
-
-
-def _end_with_parent(channel: socket.socket) -> None:
-    """The parent can only mute it now. The reads end when the parent's end is closed, by whatever cause."""
-    try:
-        while channel.recv(1) == _MUTE:
-            with Path(os.devnull).open("wb") as nowhere:
-                for descriptor in (1, 2):
-                    os.dup2(nowhere.fileno(), descriptor)
-            channel.sendall(_MUTE)
-        sys.stdout.flush()
-    finally:
-        os._exit(0)
-
-
 if __name__ == "__main__":
-    _serve(socket.socket(fileno=int(sys.argv[1])))
+    _serve(ParentProcess())

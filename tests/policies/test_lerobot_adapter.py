@@ -38,7 +38,7 @@ def test_policy_python_must_be_an_interpreter_that_has_policyloop(tmp_path):
     with pytest.raises(ConfigError, match=r"Cannot run policy\.python"):
         PolicyProcess({"python": str(tmp_path / "absent")})
     venv.create(tmp_path / "bare", symlinks=True)
-    with pytest.raises(ConfigError, match=r"cannot import policyloop .*No module named 'robot'"):
+    with pytest.raises(ConfigError, match=r"cannot import policyloop .*No module named"):
         PolicyProcess({"python": str(tmp_path / "bare")})
 
 

@@ -1,10 +1,8 @@
-"""Serves until its standard input closes, which it does when the loop's process ends, by whatever cause."""
+"""Serves until the loop's process ends, by whatever cause."""
 
 import asyncio
-import os
 import shutil
 import socket
-import sys
 
 import msgspec
 from aiohttp import web
@@ -15,11 +13,13 @@ from policyloop.robot.console.server.pages import page_routes
 from policyloop.robot.console.server.relay import Relay
 from policyloop.robot.console.server.results import Results
 from policyloop.robot.console.wire import Launch
+from policyloop.robot.processes import ParentProcess
 
 _LARGEST_BODY = 2**16
 
 
-async def _serve(launch: Launch) -> None:
+async def _serve(parent: ParentProcess) -> None:
+    launch = msgspec.json.decode(parent.receive(), type=Launch)
     relay, results = Relay(launch.endpoint), Results(launch)
     guard = Guard(launch.token)
     app = web.Application(middlewares=[guard.check], client_max_size=_LARGEST_BODY)
@@ -32,12 +32,12 @@ async def _serve(launch: Launch) -> None:
     def end() -> None:
         results.abandon()
         shutil.rmtree(launch.scratch, ignore_errors=True)
-        os._exit(0)
 
-    asyncio.get_running_loop().add_reader(sys.stdin, end)
-    print("ready", flush=True)
+    parent.watch(on_exit=end)
+    parent.send(b"ready")
     await relay.listen()
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve(msgspec.json.decode(sys.stdin.buffer.readline(), type=Launch)))
+    # ZeroMQ needs a selector loop, which is not the default on Windows.
+    asyncio.SelectorEventLoop().run_until_complete(_serve(ParentProcess()))

@@ -15,6 +15,7 @@ import zmq.asyncio
 
 from policyloop.robot.console.server.guard import Refusal
 from policyloop.robot.console.wire import KEPT_TICKS, Answer, Look, Order, Presence, Request
+from policyloop.robot.processes import connect_private
 
 _FRESH_S = 1 / 15
 """However many are watching, the loop is asked for a look no more often than this."""
@@ -28,7 +29,7 @@ class Relay:
         self.pictured_ns = 0
         self._ticks: deque[dict[str, Any]] = deque(maxlen=KEPT_TICKS)
         self._pair = zmq.asyncio.Context().socket(zmq.PAIR)
-        self._pair.connect(endpoint)
+        connect_private(self._pair, endpoint)
         self._ids = itertools.count()
         self._awaited: dict[int, asyncio.Future[tuple[Answer, list[bytes]]]] = {}
         self._look: asyncio.Task[None] | None = None

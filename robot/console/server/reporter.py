@@ -5,13 +5,18 @@ import sys
 from pathlib import Path
 
 from policyloop.robot.errors import ConfigError
+from policyloop.robot.priority import give_way
+from policyloop.robot.processes import ParentProcess
 
 if __name__ == "__main__":
-    os.nice(10)
+    parent = ParentProcess()
+    parent.watch()
+    give_way(10)
     from policyloop.robot.evaluation.report import write_report
 
     try:
         write_report([Path(folder) for folder in sys.argv[2:]], Path(sys.argv[1]))
     except ConfigError as error:
-        sys.stdout.buffer.write(os.fsencode(str(error)))
-        sys.exit(2)
+        parent.send(os.fsencode(str(error)))
+    else:
+        parent.send(b"")

@@ -7,7 +7,6 @@ import asyncio
 import hashlib
 import os
 import secrets
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +22,7 @@ from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import RESULTS, StoredRun
 from policyloop.robot.evaluation.sweep import SWEEP
 from policyloop.robot.evaluation.trial import TRIAL
+from policyloop.robot.processes import ChildProcess
 
 _DEPTH = 4
 _KINDS = {RESULTS: "run", SWEEP: "sweep", TRIAL: "trial"}
@@ -41,7 +41,7 @@ class Results:
         self._runs, self._reports = Path(launch.runs), Path(launch.scratch).resolve() / "reports"
         self._key = secrets.token_urlsafe(24)
         self._one_at_a_time = asyncio.Lock()
-        self._writer: asyncio.subprocess.Process | None = None
+        self._writer: ChildProcess | None = None
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -52,8 +52,8 @@ class Results:
         ]
 
     def abandon(self) -> None:
-        if self._writer is not None and self._writer.returncode is None:
-            self._writer.kill()
+        if self._writer is not None:
+            self._writer.process.kill()
 
     async def _list(self, _: web.Request) -> web.Response:
         runs = await asyncio.to_thread(lambda: [self._describe(*found) for found in self._find(self._runs)])
@@ -70,16 +70,19 @@ class Results:
         folders = [await asyncio.to_thread(self._locate, name) for name in names]
         out = self._reports / hashlib.sha256(b"\0".join(map(os.fsencode, folders))).hexdigest()[:16]
         async with self._one_at_a_time:
-            self._writer = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "policyloop.robot.console.server.reporter", out),
-                *folders,
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.PIPE,
-            )
-            refusal = (await self._writer.communicate())[0].decode(errors="replace").strip()
-            if self._writer.returncode:
-                raise Refusal(409, refusal or "The report failed. The terminal has the cause.")
+            await asyncio.to_thread(self._write_report, out, folders)
         return web.json_response({"url": f"/files/{self._key}{quote(os.fsencode(out))}/index.html"})
+
+    def _write_report(self, out: Path, folders: list[Path]) -> None:
+        self._writer = writer = ChildProcess("policyloop.robot.console.server.reporter", out, *folders)
+        try:
+            refusal = writer.receive()
+        except EOFError:
+            raise Refusal(409, "The report failed. The terminal has the cause.") from None
+        finally:
+            writer.stop(grace_s=1.0)
+        if refusal:
+            raise Refusal(409, refusal.decode(errors="replace"))
 
     async def _file(self, request: web.Request) -> web.StreamResponse:
         if is_secret(request.match_info["key"], self._key):

@@ -1,12 +1,8 @@
 """What a worker is asked and what it answers, and the handle on its process."""
 
 import os
-import socket
-import subprocess
-import sys
-from contextlib import suppress
+import pickle
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 from omegaconf import DictConfig
@@ -16,6 +12,7 @@ from policyloop.robot.data.takes import Take
 from policyloop.robot.errors import PolicyLoopError
 from policyloop.robot.evaluation.pool import WorkerLost
 from policyloop.robot.evaluation.runner import Preview
+from policyloop.robot.processes import ChildProcess
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 
@@ -55,45 +52,30 @@ class WorkerProcess:
     def __init__(self, cores: int, folder: Path) -> None:
         # llvmpipe counts threads beside the one that calls it. What the user has set is left alone.
         limits = dict.fromkeys(_THREAD_LIMITS, str(cores)) | {"LP_NUM_THREADS": str(cores * (cores > 1))}
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "policyloop.robot.evaluation.workers.worker",
-                    str(theirs.fileno()),
-                ],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                cwd=folder if folder.is_dir() else None,
-                env=limits | dict(os.environ),
-                start_new_session=True,  # Ctrl-C is for the parent, which ends its workers.
-            )
-        self._line = Connection(ours.detach())
+        self._child = ChildProcess(
+            "policyloop.robot.evaluation.workers.worker",
+            cwd=folder if folder.is_dir() else None,
+            env=limits | dict(os.environ),
+        )
 
     def wait_until_placed(self) -> None:
         """It has a machine from the start."""
 
     def ask(self, job: Job) -> Answer:
-        with suppress(EOFError, OSError):
-            self._line.send(job)
-            answer = self._hear(job.silence_s)
-            if answer.policy_lost:
-                raise WorkerLost(f"A worker lost its policy's process. {answer.error}")
-            return answer
-        raise WorkerLost(f"A worker ended with status {self._process.wait()}.")
-
-    def _hear(self, silence_s: float | None) -> Answer:
-        """While its episode advances, a worker sends None as a sign of life."""
-        while self._line.poll(silence_s):
-            answer: Answer | None = self._line.recv()
-            if answer is not None:
-                return answer
-        raise WorkerLost(f"A worker made no progress for {silence_s:g} s.")
+        self._child.send(pickle.dumps(job))
+        answer: Answer | None = None
+        try:
+            while answer is None:  # While its episode advances, a worker sends None as a sign of life.
+                answer = pickle.loads(self._child.receive(job.silence_s))
+        except TimeoutError:
+            raise WorkerLost(f"A worker made no progress for {job.silence_s:g} s.") from None
+        except EOFError:
+            raise WorkerLost(f"A worker ended with status {self._child.process.wait()}.") from None
+        if answer.policy_lost:
+            raise WorkerLost(f"A worker lost its policy's process. {answer.error}")
+        return answer
 
     def close(self) -> None:
         """It writes no file, so there is nothing to wait for. Its policy's process follows it."""
-        self._process.kill()
-        self._process.wait()
+        self._child.process.kill()  # Its connection stays open, since another thread may be in `ask`.
+        self._child.process.wait()

@@ -1,14 +1,11 @@
 """A worker: a process that rolls out the episodes that its parent asks for."""
 
 import logging
-import os
-import sys
-import threading
+import pickle
 import time
 import traceback
 from contextlib import ExitStack
 from functools import partial
-from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
 from omegaconf import DictConfig
@@ -22,6 +19,7 @@ from policyloop.robot.errors import ConfigError, Fault, LinkFault, PolicyLoopErr
 from policyloop.robot.evaluation.runner import Preview, preview
 from policyloop.robot.evaluation.workers.jobs import Answer, Job
 from policyloop.robot.extras import explain_missing_extras
+from policyloop.robot.processes import ParentProcess
 from policyloop.robot.step import Step
 
 _PULSE_S = 0.5
@@ -30,7 +28,7 @@ _PULSE_S = 0.5
 class _Player:
     """Keeps the loop of the last cell, and the last policy, for the next job."""
 
-    def __init__(self, parent: Connection) -> None:
+    def __init__(self, parent: ParentProcess) -> None:
         self._parent, self._pulse_s = parent, 0.0
         self._policy = LoadedPolicy()
         self._open = ExitStack()
@@ -51,7 +49,7 @@ class _Player:
             encoder.add(step)
         if time.monotonic() - self._pulse_s > _PULSE_S:
             self._pulse_s = time.monotonic()
-            self._parent.send(None)
+            self._parent.send(pickle.dumps(None))
 
     def _prepare(self, job: Job) -> tuple[ControlLoop, Preview]:
         if self._ready is None or self._ready[0] != job.cell:
@@ -101,32 +99,16 @@ def _answer(player: _Player, job: Job, answer: Answer) -> None:
         answer.error = Fault(f"A worker failed on {job}:\n{traceback.format_exc()}")
 
 
-def _listen(parent: Connection, jobs: SimpleQueue[Job]) -> None:
-    """The line closes however the parent ends, and this process then ends in mid-episode."""
-    try:
-        while True:
-            jobs.put(parent.recv())
-    except (EOFError, OSError):
-        sys.stdout.flush()
-    except Exception:  # noqa: BLE001 - the parent reports the loss
-        traceback.print_exc()
-    finally:
-        os._exit(1)
-
-
-def _work(parent: Connection) -> None:
+def _work(parent: ParentProcess) -> None:
     jobs: SimpleQueue[Job] = SimpleQueue()
-    threading.Thread(target=_listen, args=[parent, jobs], daemon=True).start()
+    parent.watch(on_message=lambda message: jobs.put(pickle.loads(message)))
     player, notices = _Player(parent), _Notices()
     while True:
         answer = Answer()
         notices.kept = answer.notices
         _answer(player, jobs.get(), answer)
-        try:
-            parent.send(answer)
-        except OSError:
-            os._exit(1)
+        parent.send(pickle.dumps(answer))
 
 
 if __name__ == "__main__":
-    _work(Connection(int(sys.argv[1])))
+    _work(ParentProcess())

@@ -182,7 +182,7 @@ def every_instant(folder, episodes):
 
 
 def writer_pid(recorder):
-    return recorder._writer.child.pid
+    return recorder._writer.child.process.pid
 
 
 if __name__ == "__main__":

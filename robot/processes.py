@@ -1,0 +1,152 @@
+"""Child processes: starting one, talking to it, and making sure that it ends with its parent.
+
+A child is a module that runs as `python -P -m`, so the current folder is not on its path. It inherits one
+end of a socket pair. The system closes the other end however the parent ends, which the child notices.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import zmq
+
+_DESCRIPTOR = "POLICYLOOP_PARENT"
+
+
+class ChildProcess:
+    """Starts `module` out of reach of Ctrl-C, since the parent needs it while it stops the arm.
+
+    `sockets` keep their descriptors in the child.
+    """
+
+    def __init__(
+        self,
+        module: str,
+        *arguments: str | Path,
+        python: str = sys.executable,
+        cwd: Path | None = None,
+        env: Mapping[str, str] = os.environ,
+        sockets: Sequence[socket.socket] = (),
+    ) -> None:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            self.process = subprocess.Popen(
+                [python, "-P", "-m", module, *arguments],
+                stdin=subprocess.DEVNULL,
+                cwd=cwd,
+                env={**env, _DESCRIPTOR: str(theirs.fileno())},
+                **_detached([theirs, *sockets]),
+            )
+            self.connection = Connection(ours.detach())
+
+    def send(self, message: bytes) -> None:
+        with suppress(ConnectionError):  # If the child has ended, the next `receive` says so.
+            self.connection.send_bytes(message)
+
+    def receive(self, timeout_s: float | None = None) -> bytes:
+        """The next message. Raises `TimeoutError`, or `EOFError` once the child has ended."""
+        try:
+            if self.connection.poll(timeout_s):
+                return self.connection.recv_bytes()
+        except OSError as error:  # It ended with a message unread or half written.
+            raise EOFError from error
+        raise TimeoutError
+
+    def stop(self, grace_s: float = 0.0) -> None:
+        """Close the connection, and kill the child unless that ends it within `grace_s`."""
+        self.connection.close()
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(grace_s)
+        finally:
+            self.process.kill()
+            self.process.wait()
+
+
+class ParentProcess:
+    """A child's connection to the `ChildProcess` that started it."""
+
+    def __init__(self) -> None:
+        self.connection = Connection(int(os.environ.pop(_DESCRIPTOR)))
+
+    def send(self, message: bytes) -> None:
+        with suppress(ConnectionError):  # If the parent has ended, the next `receive` says so.
+            self.connection.send_bytes(message)
+
+    def receive(self) -> bytes:
+        """The next message. Ends this process at once if the parent has ended or called `stop`."""
+        return self._receive_or_exit(lambda: None)
+
+    def watch(
+        self,
+        on_message: Callable[[bytes], object] = lambda _: None,
+        on_exit: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Receive on a thread from now on, so that this process ends with its parent even while busy."""
+
+        def run() -> None:
+            try:
+                while True:
+                    on_message(self._receive_or_exit(on_exit))
+            except Exception:  # noqa: BLE001 - the parent reports the exit status
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def _receive_or_exit(self, on_exit: Callable[[], object]) -> bytes:
+        try:
+            return self.connection.recv_bytes()
+        except (EOFError, OSError):
+            on_exit()
+            with suppress(OSError):  # Whoever read the output may have ended too.
+                sys.stdout.flush()
+            os._exit(0)
+
+
+def connect_private(zmq_socket: zmq.Socket[Any], endpoint: str) -> None:
+    """Connect to what `bind_private` returned in another process."""
+    address = endpoint
+    if endpoint.startswith("tcp://"):
+        address, secret = endpoint.split(" ")
+        zmq_socket.curve_publickey, zmq_socket.curve_secretkey = zmq.curve_keypair()
+        zmq_socket.curve_serverkey = secret.encode()
+    zmq_socket.connect(address)
+
+
+if sys.platform == "win32":
+
+    def bind_private(zmq_socket: zmq.Socket[Any], folder: Path) -> str:
+        """Listen on loopback. CURVE admits only a peer that knows the key, which the endpoint holds."""
+        key, zmq_socket.curve_secretkey = zmq.curve_keypair()
+        zmq_socket.curve_server = True
+        zmq_socket.bind("tcp://127.0.0.1:*")
+        return f"{zmq_socket.getsockopt_string(zmq.LAST_ENDPOINT)} {key.decode()}"
+
+    def _detached(sockets: Sequence[socket.socket]) -> dict[str, Any]:
+        for inherited in sockets:
+            inherited.set_inheritable(True)
+        handles = {"handle_list": [inherited.fileno() for inherited in sockets]}
+        return {
+            "startupinfo": subprocess.STARTUPINFO(lpAttributeList=handles),
+            "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP,
+        }
+
+else:
+
+    def bind_private(zmq_socket: zmq.Socket[Any], folder: Path) -> str:
+        """Listen in `folder`, which only this user may enter. Returns the endpoint for `connect_private`."""
+        zmq_socket.bind(endpoint := f"ipc://{folder}/socket")
+        return endpoint
+
+    def _detached(sockets: Sequence[socket.socket]) -> dict[str, Any]:
+        return {"pass_fds": [inherited.fileno() for inherited in sockets], "start_new_session": True}
