@@ -4,24 +4,73 @@ import json
 import shutil
 import time
 from collections.abc import Sequence
+from importlib.util import find_spec
+from itertools import permutations
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 
+from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.comparison import Comparison, compare
 from policyloop.robot.evaluation.folder import CONFIG, RESULTS, StoredRun, read_config
-from policyloop.robot.evaluation.report.assets import STATIC, plot_library
-from policyloop.robot.evaluation.report.content import Content, Run, describe_run, verdicts
-from policyloop.robot.evaluation.report.evidence import Evidence
-from policyloop.robot.evaluation.report.recording import read_recording
-from policyloop.robot.evaluation.report.sources import find_sources, readable
-from policyloop.robot.evaluation.report.trace import Trace
+from policyloop.robot.evaluation.report.findings import Evidence, Finding, Outcome, find, outcome
+from policyloop.robot.evaluation.report.sources import Sources, SweepCells, find_sources, readable
+from policyloop.robot.evaluation.report.traces import Trace, read_traces
+from policyloop.robot.evaluation.results import Setup, Summary
 from policyloop.robot.evaluation.spreadsheet import as_csv
+from policyloop.robot.evaluation.statistics import wilson_interval
 
+_MOST_COMPARED = 24
+"""With more runs than this, each has a verdict against the first alone."""
 PAGE = "index.html"
 _SIGNATURE = b'<meta name="generator" content="policyloop report'
 _CSV_FIELDS = ("seed", "stop_reason", "cause", "instruction", "milestone", "ticks", "policy_calls")
 _CSV_TICKS = ("stalled_ticks", "clipped_ticks", "intervention_ticks")
+STATIC = Path(__file__).parent / "static"
+
+
+class Row(Struct):
+    """A line of the episode list."""
+
+    outcome: Outcome
+    result: EpisodeResult
+    number: int | None
+    """In the results and the dataset. A fault that was not kept, or an attempt that was redone, has none."""
+    flags: dict[str, str] | None
+    """None if there is no trace."""
+
+
+class Run(Struct, kw_only=True):
+    name: str
+    setup: Setup
+    summary: Summary
+    successes: int
+    """Without a takeover."""
+    interval: tuple[float, float]
+    config: dict[str, str]
+    findings: list[Finding]
+    rows: list[Row]
+
+
+class Verdict(Struct):
+    words: str
+    comparison: Comparison
+    intervals: dict[str, tuple[float, float]]
+    """Of each side's successes among the pairs."""
+
+
+class Content(Struct, kw_only=True):
+    """All that the page knows before it loads an episode's trace."""
+
+    title: str
+    written: str
+    runs: list[Run]
+    sweeps: list[SweepCells]
+    verdicts: dict[str, Verdict]
+    """By the numbers of two runs, as in "0-1"."""
+    left_out: list[str]
 
 
 def write_report(runs: Sequence[Path], out: Path | None = None) -> Path:
@@ -46,7 +95,7 @@ def write_report(runs: Sequence[Path], out: Path | None = None) -> Path:
             written=time.strftime("%Y-%m-%d %H:%M"),
             runs=described,
             sweeps=sources.sweeps,
-            verdicts=verdicts(sources),
+            verdicts=_verdicts(sources),
             left_out=sources.left_out,
         )
         _write_script(out / "content.js", "report.content", content)
@@ -54,6 +103,14 @@ def write_report(runs: Sequence[Path], out: Path | None = None) -> Path:
     except OSError as error:
         raise ConfigError(f"Cannot write the report: {error}. If need be, choose another out=.") from error
     return out / PAGE
+
+
+def plot_library() -> Path:
+    """The `plotly.min.js` in Plotly's Python package, which is not itself imported."""
+    spec = find_spec("plotly")
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError("No module named 'plotly'", name="plotly")
+    return Path(spec.origin).parent / "package_data/plotly.min.js"
 
 
 def _prepare(out: Path, library: Path) -> None:
@@ -74,7 +131,40 @@ def _write_run(number: int, name: str, run: StoredRun, out: Path) -> Run:
         _write_script(out / f"traces/{number}-{episode}.js", f'report.traces["{number}-{episode}"]', trace)
 
     config = read_config(run.root) if (run.root / CONFIG).is_file() else {}
-    return describe_run(name, Evidence(run.results, config, read_recording(run, out, keep)))
+    return _describe_run(name, Evidence(run.results, config, read_traces(run, out, keep)))
+
+
+def _describe_run(name: str, run: Evidence) -> Run:
+    results = run.results
+    rows = [Row(outcome(e), e, n, run.dataset.flags.get(n)) for n, e in enumerate(results.episodes)]
+    return Run(
+        name=name,
+        setup=results.setup,
+        summary=results.summary,
+        successes=run.successes,
+        interval=run.interval,
+        config={key: "null" if value is None else str(value) for key, value in run.config.items()},
+        findings=find(run),
+        rows=rows + [Row(outcome(e), e, None, None) for e in (*results.faults, *results.redone)],
+    )
+
+
+def _verdicts(sources: Sources) -> dict[str, Verdict]:
+    episodes: Sequence[Sequence[EpisodeResult]] = [run.results.episodes for run in sources.runs]
+    found = {}
+    for a, b in permutations(range(len(episodes)), 2):
+        # A trial is judged by the rule that was fixed before it began, whichever way round it is shown.
+        if trial := sources.verdicts.get((a, b)) or sources.verdicts.get((b, a)):
+            comparison = compare(episodes[a], episodes[b], trial.alpha, trial.by)
+        elif len(episodes) <= _MOST_COMPARED or 0 in (a, b):
+            comparison = compare(episodes[a], episodes[b])
+        else:
+            continue
+        intervals = {
+            str(side): wilson_interval(n, comparison.pairs) for side, n in comparison.successes.items()
+        }
+        found[f"{a}-{b}"] = Verdict(comparison.verdict, comparison, intervals)
+    return found
 
 
 def _write_script(path: Path, variable: str, value: object) -> None:

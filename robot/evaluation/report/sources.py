@@ -36,7 +36,7 @@ class Sources:
     verdicts: dict[tuple[int, int], Comparison] = field(default_factory=dict)
     """Of finished trials, by the numbers of their two runs."""
     left_out: list[str] = field(default_factory=list)
-    met: int = 0
+    found: int = 0
     """How often a run was found. One that is named twice is listed once."""
 
     @property
@@ -63,7 +63,7 @@ class Sources:
 
     def _number(self, folder: Path) -> int:
         roots, root = [run.root for run in self.runs], folder.resolve()
-        self.met += 1
+        self.found += 1
         if root in roots:
             return roots.index(root)
         self.runs.append(StoredRun(root))
@@ -92,9 +92,9 @@ def find_sources(folders: Sequence[Path]) -> Sources:
     """Each of `folders` is a run, a sweep, a trial, or a folder that holds some of those."""
     sources = Sources()
     for folder in folders:
-        met, notes = sources.met, len(sources.left_out)
+        found, notes = sources.found, len(sources.left_out)
         sources.add(folder)
-        if sources.met == met:
+        if sources.found == found:
             cause = f"Nothing in it has a {RESULTS}." if folder.is_dir() else "It is not a folder."
             cause = " ".join(sources.left_out[notes:]) or cause
             raise ConfigError(f"There is no run to report at {folder}. {cause}")

@@ -164,7 +164,7 @@ function filterBar(run, state) {
       ".row.push",
       ui.select("Events", [["", "Any events"], ...texts(EVENTS)], state.event, set("event")),
       ui.select("Quality", flags, state.flag, set("flag")),
-      ui.select("Order", [["", "In order played"], ...texts(ORDERS)], state.order, set("order")),
+      ui.select("Order", [["", "In order run"], ...texts(ORDERS)], state.order, set("order")),
     ),
   );
 }

@@ -169,7 +169,7 @@ function setupCard({ setup, config }) {
       ["robot", setup.robot],
       ["task", config.task_name],
       ["policy", [setup.policy, " ", el("code.muted", setup.fingerprint)]],
-      ["strategy", `${setup.strategy}, horizon ${setup.horizon} of ${setup.chunk_rows} rows`],
+      ["strategy", `${setup.strategy}, horizon ${setup.horizon} of ${setup.chunk_rows} actions`],
       ["clock", `${setup.clock}, ${setup.rate_hz} Hz${stretched}`],
       ["injected latency", config.latency_ms && `${config.latency_ms} ms`],
       ...Object.entries(setup.details),

@@ -9,7 +9,7 @@ const MARKS = {
   unreachable: { lane: "out of reach", text: "out of reach", color: "series-6", tone: "warn" },
   alarm: { lane: "alarms", text: "alarm", color: "bad", tone: "bad", always: true },
   disturbed: { lane: "disturbances", text: "disturbed", color: "series-4", tone: "info" },
-  piloted: { lane: "pilot", text: "piloted", color: "series-3", tone: "info" },
+  piloted: { lane: "teleoperator", text: "teleoperated", color: "series-3", tone: "info" },
 };
 const LANE_PX = 17;
 
@@ -42,13 +42,13 @@ function timeline(trace, color) {
     asked,
     Math.max(played ?? 0, asked + 0.4),
     played === null
-      ? `Request ${n} was never played`
-      : `Request ${n} began to play after ${milliseconds(played - asked)}`,
+      ? `Request ${n} was never executed`
+      : `Request ${n} took effect after ${milliseconds(played - asked)}`,
   ]);
   const chunks = trace.chunks.map(([start, end, n, row]) => [
     start,
     end,
-    `Chunk ${n}, rows ${row} to ${row + end - start - 1}`,
+    `Chunk ${n}, actions ${row} to ${row + end - start - 1}`,
   ]);
   const marks = Object.entries(MARKS).map(([name, { lane, text, color }]) =>
     bars(
@@ -82,7 +82,7 @@ function stateAt(trace, tick) {
   const chunk = trace.chunks.find(covers);
   const marks = Object.entries(MARKS).filter(([name]) => trace.marks[name].some(covers));
   return [
-    chunk && ui.chip(`chunk ${chunk[2]}, row ${chunk[3] + tick - chunk[0]}`),
+    chunk && ui.chip(`chunk ${chunk[2]}, action ${chunk[3] + tick - chunk[0]}`),
     marks.map(([, { text, tone }]) => ui.chip(text, tone)),
   ];
 }

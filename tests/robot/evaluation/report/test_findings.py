@@ -4,19 +4,18 @@ import pytest
 from msgspec.structs import replace
 
 from policyloop.robot.control.timing import Timing
-from policyloop.robot.evaluation.report.evidence import Evidence, percent
-from policyloop.robot.evaluation.report.findings import find
-from policyloop.robot.evaluation.report.recording import Recording
+from policyloop.robot.evaluation.report.findings import Evidence, find, percent
+from policyloop.robot.evaluation.report.traces import DatasetStatistics
 from policyloop.robot.evaluation.results import Results, summarise
 from policyloop.robot.evaluation.statistics import wilson_interval
 from tests.runs import SETUP, ended
 
 
-def words(episodes, recording=None, latency_ms=0, faults=(), **setup):
+def words(episodes, dataset=None, latency_ms=0, faults=(), **setup):
     results = Results(
         setup=replace(SETUP, **setup), summary=summarise(episodes), episodes=episodes, faults=list(faults)
     )
-    found = find(Evidence(results, {"latency_ms": latency_ms}, recording or Recording()))
+    found = find(Evidence(results, {"latency_ms": latency_ms}, dataset or DatasetStatistics()))
     return "\n".join(f"{finding.title}. {finding.detail}" for finding in found)
 
 
@@ -28,26 +27,29 @@ def taking(ms):
     ("given", "cause"),
     [
         (
-            {"recording": Recording(waits=[1] * 8 + [12, 99])},
+            {"dataset": DatasetStatistics(waits=[1] * 8 + [12, 99])},
             "Inference (p90 400 ms) outlasts the chunk (333 ms)",
         ),
-        ({"recording": Recording(waits=[6])}, "Inference (p90 200 ms) takes over half of the chunk (333 ms)"),
-        ({"recording": Recording(waits=[5])}, "It had no planned row"),
         (
-            {"recording": Recording(waits=[6]), "strategy": "sync"},
+            {"dataset": DatasetStatistics(waits=[6])},
+            "Inference (p90 200 ms) takes over half of the chunk (333 ms)",
+        ),
+        ({"dataset": DatasetStatistics(waits=[5])}, "It had no action"),
+        (
+            {"dataset": DatasetStatistics(waits=[6]), "strategy": "sync"},
             "Inference (p90 200 ms) holds the arm under",
         ),
         (
-            {"recording": Recording(waits=[3], stalled_after_alarm=15)},
+            {"dataset": DatasetStatistics(waits=[3], stalled_after_alarm=15)},
             "15 of those 19 came straight after an",
         ),
         (
-            {"recording": Recording(waits=[12]), "speed_scale": 0.5},
+            {"dataset": DatasetStatistics(waits=[12]), "speed_scale": 0.5},
             "Inference (p90 800 ms) outlasts the chunk (667",
         ),
         ({"latency_ms": "0..500"}, "Inference (p90 467 ms) outlasts"),
         ({"clock": "wall"}, "Inference (median 600 ms) outlasts"),
-        ({"clock": "virtual"}, "It had no planned row"),
+        ({"clock": "virtual"}, "It had no action"),
     ],
 )
 def test_a_stall_is_blamed_on_what_the_records_show(given, cause):
@@ -59,7 +61,7 @@ def test_a_clean_run_has_one_finding():
     episodes = [
         ended(seed, ticks=100, stalled_ticks=1, clipped_ticks=1, timing=taking(20)) for seed in range(30)
     ]
-    assert words(episodes, Recording(flags={0: {}})) == "No failure in 30 episodes. "
+    assert words(episodes, DatasetStatistics(flags={0: {}})) == "No failure in 30 episodes. "
 
 
 def test_faults_come_first_and_are_no_failures():
@@ -89,7 +91,7 @@ def test_the_monitor_is_judged_on_disturbed_and_calm_episodes():
 
 
 def test_clips_name_the_joint_and_flags_are_counted():
-    recording = Recording(clipped=Counter(a=2, b=9), flags={0: {"clipping": ""}})
+    recording = DatasetStatistics(clipped=Counter(a=2, b=9), flags={0: {"clipping": ""}})
     said = words([ended(ticks=100, clipped_ticks=10, overruns=2, unreachable_ticks=1)], recording)
     assert "clipped 10% of ticks" in said and "changed b, on 9 ticks" in said
     assert "Quality flags on 1 episode. Clipping in 1." in said
