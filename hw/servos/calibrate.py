@@ -38,8 +38,8 @@ from policyloop.hw.servos.description import Description, check_sweep, describe,
 from policyloop.hw.servos.registers import RAD_PER_TICK, TURN
 from policyloop.hw.servos.servos import Servos, connect
 from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import dump_yaml
 from policyloop.robot.spec import Array
-from policyloop.robot.yaml_files import dump_yaml
 
 _POLL_S = 0.02
 _SCRIPT_TIMEOUT_S = 60.0

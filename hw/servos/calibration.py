@@ -16,9 +16,8 @@ from policyloop.hw.servos.bus import Bus
 from policyloop.hw.servos.description import Description, End, Joint, check_sweep
 from policyloop.hw.servos.registers import RAD_PER_TICK, TURN
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.files import read_json, write_atomically
+from policyloop.robot.files import fold_fields, fold_names, read_json, write_atomically
 from policyloop.robot.spec import Array, Channel
-from policyloop.robot.spelling import fold_fields, fold_names
 
 log = logging.getLogger(__name__)
 

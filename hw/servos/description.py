@@ -12,11 +12,8 @@ from msgspec import Meta, Struct
 from policyloop.hw.servos.registers import FAMILIES, RAD_PER_TICK, TURN, Family
 from policyloop.hw.settings import MOST_RAD, check_position, check_rates
 from policyloop.robot.errors import ConfigError, unknown_name
-from policyloop.robot.files import read_text
-from policyloop.robot.lenient import to_type
+from policyloop.robot.files import fold_fields, fold_names, read_yaml, to_type
 from policyloop.robot.spec import OPENING, Channel, require_positive
-from policyloop.robot.spelling import fold_fields, fold_names
-from policyloop.robot.yaml_files import parse_yaml
 
 log = logging.getLogger(__name__)
 
@@ -141,9 +138,7 @@ def _read(arm: str) -> dict[str, Any]:
     path = shipped.get(arm.lower()) or Path(arm).expanduser()
     if not path.is_file():
         raise ConfigError(f"{unknown_name('arm', arm, shipped)} Or give the path of a YAML file.")
-    content = parse_yaml(
-        read_text(path).replace("\xa0", " "), path, lambda key: str(key).lower() in _TEXT_KEYS
-    )
+    content = read_yaml(path, lambda key: str(key).lower() in _TEXT_KEYS).content
     formats = [value for key, value in content.items() if str(key).lower() == "format"]
     if not formats:
         raise ConfigError(f"{path} needs the line 'format: {FORMAT}'.")

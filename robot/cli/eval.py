@@ -20,7 +20,7 @@ from policyloop.robot.cli.episodes import report_run, run_command
 from policyloop.robot.cli.trial import run_trial
 from policyloop.robot.config.compose import settings
 from policyloop.robot.config.grid import Variant
-from policyloop.robot.config.text import escape
+from policyloop.robot.config.overrides import escape
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import require_usable
 from policyloop.robot.evaluation.results import Results

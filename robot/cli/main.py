@@ -76,7 +76,7 @@ def _dispatch(command: str = "--help", *arguments: str) -> int:
     elif command not in COMMANDS:
         raise unknown_name("command", command, COMMANDS)
     elif "-h" in arguments or "--help" in arguments:
-        from policyloop.robot.config.usage import command_help
+        from policyloop.robot.config.catalog import command_help
 
         print(command_help(command))
     else:

@@ -7,7 +7,7 @@ from pathlib import Path
 from policyloop.robot.cli.scoreboard import Scoreboard
 from policyloop.robot.config.compose import settings, to_plain
 from policyloop.robot.config.grid import Variant, blaming, expand
-from policyloop.robot.config.text import escape
+from policyloop.robot.config.overrides import escape
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import earlier_results, lock, require_usable
 from policyloop.robot.evaluation.runs import RunKeys, choose_out, stored_config

@@ -1,1 +1,1 @@
-"""The parts behind `policyloop.robot.config.compose`: command lines, users' files, groups and `_target_`."""
+"""Composing a configuration (start at `compose.py`), and building objects from it (`targets.py`)."""

@@ -13,13 +13,17 @@ from omegaconf.errors import OmegaConfBaseException
 
 from policyloop.robot.config import userfile
 from policyloop.robot.config.catalog import CONFIGS, MISSING, WORDS, Catalog
-from policyloop.robot.config.convert import convert
-from policyloop.robot.config.draft import Draft
-from policyloop.robot.config.groups import choose
-from policyloop.robot.config.overrides import CommandLine, parse_arguments, parse_value
-from policyloop.robot.config.saved import reconnect, with_later_keys
-from policyloop.robot.config.targets import instantiate
-from policyloop.robot.config.text import escape, join, map_scalars, tidy
+from policyloop.robot.config.draft import Draft, choose
+from policyloop.robot.config.overrides import (
+    CommandLine,
+    escape,
+    map_scalars,
+    parse_arguments,
+    parse_value,
+    tidy,
+)
+from policyloop.robot.config.targets import convert, instantiate, join
+from policyloop.robot.config.userfile import reconnect, with_later_keys
 from policyloop.robot.errors import ConfigError, unknown_name
 
 Node = DictConfig | Mapping[str, Any]

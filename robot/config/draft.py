@@ -1,22 +1,77 @@
-"""A configuration being edited, which checks each key and value that it is given."""
+"""A configuration in the making: Hydra merges the chosen files, and each of the user's keys is checked."""
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from policyloop.robot.config.catalog import Catalog
-from policyloop.robot.config.convert import convert
-from policyloop.robot.config.groups import Tree, alternatives, merge_groups
-from policyloop.robot.config.text import is_text, join
+import hydra
+import yaml
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from policyloop.robot.config.catalog import MISSING, Catalog
+from policyloop.robot.config.overrides import is_text
+from policyloop.robot.config.targets import convert, join
 from policyloop.robot.errors import ConfigError, unknown_name
-from policyloop.robot.spelling import fold_names
+from policyloop.robot.files import fold_names
 
+Tree = dict[str, Any]
 # These take more than their default's type: a distribution, or a word such as `auto`.
 _MIXED_KEYS = ("latency_ms", "horizon")
 _COUNT_KEYS = (*_MIXED_KEYS, "max_ticks", "episodes", "workers")
+
+
+def choose(catalog: Catalog, group: str, name: str) -> str:
+    """The choice of `group` that `name` means, in any letter case."""
+    if group not in catalog.groups:
+        raise unknown_name("group", group, catalog.groups)
+    choices = catalog.choices(group)
+    for choice in choices:
+        if choice.lower() == name.lower():
+            return choice
+    hint = f" To sweep, use `policyloop eval -m {group}={name}`." if "," in name else ""
+    raise ConfigError(f"{unknown_name(group, name, choices)}{hint}")
+
+
+def merge_groups(catalog: Catalog, choices: Mapping[str, str | None]) -> Tree:
+    """The command's unresolved tree. A required group that nothing chose is left as `???`."""
+    folders = ",".join(_quoted(f"file://{folder}") for folder in catalog.folders)
+    overrides = [f"hydra.searchpath=[{folders}]"] + [
+        f"~{group}"
+        if choice is None
+        else f"{'' if group in catalog.listed else '+'}{group}={_quoted(choice)}"
+        for group, choice in choices.items()
+    ]
+    try:
+        with hydra.initialize_config_dir(str(catalog.root), job_name="policyloop", version_base="1.3"):
+            tree = cast(Tree, OmegaConf.to_container(hydra.compose(catalog.command, overrides)))
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
+        required = re.match(r"You must specify '(\w+)'", str(error))
+        if required and required[1] not in choices:  # The user's file may still give the whole node.
+            return merge_groups(catalog, {**choices, required[1]: None}) | {required[1]: MISSING}
+        cause = " ".join(str(error.__cause__ or error).partition("Config search path")[0].split())
+        raise ConfigError(f"Cannot merge the configuration files: {cause}") from error
+    return tree | {group: None for group in catalog.groups if group not in tree}
+
+
+def alternatives(
+    catalog: Catalog, choices: Mapping[str, str], group: str, among: Iterable[str] | None = None
+) -> Iterator[tuple[str, Tree]]:
+    """Each choice of `group`, or each `among` those, with the tree that it would give."""
+    for choice in catalog.choices(group) if among is None else among:
+        try:
+            yield choice, merge_groups(catalog, {**choices, group: choice})
+        except ConfigError:
+            continue  # A broken file is reported when it is chosen.
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 class Draft:

@@ -10,8 +10,7 @@ from zlib import crc32
 from omegaconf import DictConfig
 
 from policyloop.robot.config.compose import compose_line
-from policyloop.robot.config.overrides import parse_arguments
-from policyloop.robot.config.text import is_text
+from policyloop.robot.config.overrides import is_text, parse_arguments
 from policyloop.robot.errors import ConfigError
 
 _NEVER_SPLIT = ("instruction", "out")

@@ -1,7 +1,11 @@
-"""The command line: `key=value` overrides and the two options."""
+"""What the user typed: `key=value` overrides, the two options, and the keys whose values are plain text.
 
+The value of a text or path key arrives exactly as it was typed. Any other follows Hydra's override grammar.
+"""
+
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,12 +13,27 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from policyloop.robot.config.text import escape, is_path, is_text, tidy
+from policyloop.robot.config.targets import join
 from policyloop.robot.errors import ConfigError, unknown_name
 
 SWEEP_OPTIONS = ("-m", "--multirun")
 _OVERRIDE = re.compile(r"(\+{0,2}\w[\w-]*(?:\.[\w-]+)*)=(.*)", re.DOTALL)
 _CAMERA = re.compile(r"backend\.(.+\.)?cameras\.[\w-]+")  # Takes a path, or a mapping.
+_PATH_KEYS = (
+    "out",
+    "path",
+    "port",
+    "dataset",
+    "calibration",
+    "model",
+    "checkpoint",
+    "arm",
+    "stop_file",
+    "keys",
+    "python",
+)
+_TEXT_KEYS = (*_PATH_KEYS, "instruction", "address", "bind", "target", "name", "id")
+_KEYS_OF_OVERRIDES = ("trial.a", "trial.b")
 
 
 @dataclass
@@ -86,3 +105,39 @@ def _set_option(line: CommandLine, option: str, value: str) -> None:
         line.file = path
     else:
         raise ConfigError(f"--config takes one file, but got {line.file} and {path}.")
+
+
+def is_text(key: object) -> bool:
+    """Whether the last part of a dotted key is a text or path key."""
+    return _last_part(key) in _TEXT_KEYS or str(key).lower() in _KEYS_OF_OVERRIDES
+
+
+def is_path(key: object) -> bool:
+    """Whether the last part of a dotted key is a path key."""
+    return _last_part(key) in _PATH_KEYS
+
+
+def escape(text: str) -> str:
+    """Write `text` so that OmegaConf reads it back unchanged, and sees no interpolation in it."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def tidy(key: str, value: Any) -> Any:
+    """Make a text key's value a string, wherever it came from, and expand `~` in a path."""
+    if value is None or isinstance(value, bool) or not is_text(key):
+        return value
+    # Path.expanduser would also rewrite the rest, such as a URL's two slashes.
+    return os.path.expanduser(str(value)) if is_path(key) else str(value)  # noqa: PTH111
+
+
+def map_scalars(change: Callable[[str, Any], Any], value: Any, key: str = "") -> Any:
+    """A copy of nested dicts and lists with each scalar replaced by `change(dotted_key, scalar)`."""
+    if isinstance(value, dict):
+        return {name: map_scalars(change, item, join(key, name)) for name, item in value.items()}
+    if isinstance(value, list):
+        return [map_scalars(change, item, join(key, index)) for index, item in enumerate(value)]
+    return change(key, value)
+
+
+def _last_part(key: object) -> str:
+    return str(key).rpartition(".")[2].lower()

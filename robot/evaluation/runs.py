@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
 from policyloop.robot.config.compose import at_default, to_plain, to_yaml
-from policyloop.robot.config.text import join
+from policyloop.robot.config.targets import join
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import CONFIG, read_config
 

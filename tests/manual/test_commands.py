@@ -7,7 +7,7 @@ import pytest
 
 from policyloop.robot.cli.main import COMMANDS
 from policyloop.robot.config import draft
-from policyloop.robot.config.groups import merge_groups
+from policyloop.robot.config.draft import merge_groups
 from tests.manual.brought import blocks_for
 from tests.manual.exceptions import NOT_RUN, entry_for
 from tests.manual.newcomer import RUNNABLE, composed, require_stand_ins, save

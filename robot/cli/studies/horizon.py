@@ -13,7 +13,7 @@ from policyloop.robot.cli.display import console
 from policyloop.robot.cli.episodes import play
 from policyloop.robot.cli.studies.training import Count, Training, trained_policies
 from policyloop.robot.config.compose import compose, is_given, settings
-from policyloop.robot.config.text import escape
+from policyloop.robot.config.overrides import escape
 from policyloop.robot.config.wiring import LoadedPolicy, make_loop, open_devices
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import claim, require_usable

@@ -8,8 +8,8 @@ import msgspec
 import pytest
 
 from policyloop.robot.config import catalog
+from policyloop.robot.config.catalog import command_help
 from policyloop.robot.config.compose import build, compose, settings, to_plain, to_yaml
-from policyloop.robot.config.usage import command_help
 from policyloop.robot.errors import ConfigError, LinkFault
 
 TREE = {
