@@ -16,7 +16,7 @@ import numpy as np
 from msgspec import Struct
 
 from policyloop.hw.settings import parse
-from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.errors import BackendFault, ConfigError, for_caller
 from policyloop.robot.spec import Camera, Image, require_positive
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,8 @@ def require_latency(key: str, latency_ms: float) -> None:
 def read_cameras(cameras: Mapping[str, Any] | None) -> dict[str, CameraSettings]:
     """Each camera's settings, from a path or a mapping. A camera set to null is left out."""
     if not isinstance(cameras, Mapping | None):
-        raise ConfigError(f"Name each camera, as in backend.cameras.front=PATH, not {cameras!r}. {present()}")
+        example = for_caller("cameras={'front': PATH}", "backend.cameras.front=PATH")
+        raise ConfigError(f"Name each camera, as in {example}, not {cameras!r}. {_plugged_in()}")
     found = {
         str(name): _read_camera(name, given) for name, given in (cameras or {}).items() if given is not None
     }
@@ -82,20 +83,22 @@ def read_cameras(cameras: Mapping[str, Any] | None) -> dict[str, CameraSettings]
     for name, settings in found.items():
         device = settings.device
         if not device.exists() or device.is_dir():
-            raise ConfigError(f"Camera '{name}': there is no camera or video at {device}. {present()}")
+            raise ConfigError(f"Camera '{name}': there is no camera or video at {device}. {_plugged_in()}")
         if not device.is_file() and (owner := owners.setdefault(device.resolve(), name)) != name:
             raise ConfigError(
                 f"Cameras '{owner}' and '{name}' are the same device, {device.resolve()}. Two cameras of one "
                 "model can share an id: tell them apart by their USB socket, under /dev/v4l/by-path."
             )
         if device.parent == DEVICES and device.name.startswith("video"):
-            log.warning("Camera '%s': numbers such as %s can swap at a restart. %s", name, device, present())
+            log.warning(
+                "Camera '%s': numbers such as %s can swap at a restart. %s", name, device, _plugged_in()
+            )
     return found
 
 
-def present() -> str:
+def _plugged_in() -> str:
     """A sentence that lists the cameras plugged in, by their stable names."""
-    # A USB camera has further nodes, which carry no pictures.
+    # A USB camera has further nodes, which carry no images.
     paths = sorted(DEVICES.glob("v4l/by-*/*index0")) or sorted(DEVICES.glob("video*"))
     return f"Cameras plugged in: {', '.join(map(str, paths))}." if paths else "No camera is plugged in."
 
@@ -107,7 +110,7 @@ def _read_camera(name: str, given: Any) -> CameraSettings:
     return parse(keys, CameraSettings, f"Camera '{name}'")
 
 
-class Live:
+class DeviceSource:
     """A Video4Linux device, or a named pipe that carries a video stream."""
 
     def __init__(self, name: str, settings: CameraSettings) -> None:
@@ -128,7 +131,7 @@ class Live:
             )
 
     def grab(self) -> bool:
-        """Wait for the next picture, and say whether one came."""
+        """Wait for the next image, and say whether one came."""
         return self.video.grab()
 
     def rewind(self) -> None:
@@ -166,7 +169,7 @@ class Live:
                 self.video.set(key, value)
 
 
-class Replay(Live):
+class FileSource(DeviceSource):
     """A video file, paced at its own rate. It starts again with each episode."""
 
     def __init__(self, name: str, settings: CameraSettings) -> None:
@@ -206,14 +209,14 @@ class Frame(NamedTuple):
 
 
 class Capture:
-    """Starts reading at once. Call `verify` before using the frames."""
+    """One camera, read on a thread of its own from construction on. Call `verify` before using frames."""
 
     def __init__(self, name: str, settings: CameraSettings) -> None:
         self.name, self.settings = name, settings
         self.latency_ns = round(settings.latency_ms * 1e6)
         self.failed_reads = 0
         self.fps = 0.0
-        self._source = (Replay if settings.device.is_file() else Live)(name, settings)
+        self._source = (FileSource if settings.device.is_file() else DeviceSource)(name, settings)
         self._frames: tuple[Frame, ...] = ()  # Replaced whole, so a reader needs no lock.
         self._error: cv2.error | None = None
         self._stop = threading.Event()
@@ -228,8 +231,8 @@ class Capture:
 
     def verify(self, rate_hz: float) -> Camera:
         """Measure the real size and rate, since a driver quietly picks others than those requested."""
-        frames = self._first_frames(1 if isinstance(self._source, Replay) else HISTORY)
-        if isinstance(self._source, Replay):
+        frames = self._first_frames(1 if isinstance(self._source, FileSource) else HISTORY)
+        if isinstance(self._source, FileSource):
             self.fps = self._source.fps
         else:
             self.fps = 1e9 / float(np.median(np.diff([frame.capture_ns for frame in frames])))
@@ -287,7 +290,7 @@ class Capture:
         if wanted != (width, height):
             raise ConfigError(
                 f"Camera '{self.name}' gives {width}x{height} pixels, not {wanted[0]}x{wanted[1]}. Ask for a "
-                "size that it offers. Pictures are resized for the policy anyway."
+                "size that it offers. Images are resized for the policy anyway."
             )
 
     def _run(self) -> None:
@@ -307,9 +310,9 @@ class Capture:
         if not self._source.grab():
             return None
         capture_ns = time.monotonic_ns() - self.latency_ns  # Before decoding, which takes a while.
-        decoded, picture = self._source.video.retrieve()
+        decoded, image = self._source.video.retrieve()
         if not decoded:
             return None
         if turn := self.settings.rotate % 360:
-            picture = cv2.rotate(picture, _TURNS[turn])
-        return Frame(capture_ns, cast(Image, cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)))
+            image = cv2.rotate(image, _TURNS[turn])
+        return Frame(capture_ns, cast(Image, cv2.cvtColor(image, cv2.COLOR_BGR2RGB)))

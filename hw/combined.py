@@ -13,7 +13,7 @@ import numpy as np
 from policyloop.hw.arm import Arm
 from policyloop.hw.sensors import Sensors
 from policyloop.robot.backend import Backend, Observation
-from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.errors import BackendFault, ConfigError, for_caller, setting
 from policyloop.robot.spec import Array, RobotSpec
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,9 @@ class Combined(Arm):
 
     def __init__(self, arms: Mapping[str, Backend], cameras: Mapping[str, Any] | None = None) -> None:
         if not isinstance(arms, Mapping) or len(arms) < 2:
-            raise ConfigError("backend.arms must name two or more arms, such as left and right.")
+            raise ConfigError(
+                f"{setting('backend.arms')} must name two or more arms, such as left and right."
+            )
         self._arms = dict(arms)
         with ExitStack() as opened:
             for arm in arms.values():
@@ -129,7 +131,8 @@ class Combined(Arm):
 def _require_alike(arms: Mapping[str, Backend]) -> RobotSpec:
     for name, arm in arms.items():
         if not isinstance(arm, Backend) or arm.simulated:
-            raise ConfigError(f"backend.arms.{name} must be a physical backend, with its _target_ and keys.")
+            how = for_caller("", ", with its _target_ and keys")
+            raise ConfigError(f"{setting(f'backend.arms.{name}')} must be a physical backend{how}.")
     for key in ("rate_hz", "action_kind"):
         values = {name: getattr(arm.spec, key) for name, arm in arms.items()}
         if len(set(values.values())) > 1:

@@ -4,7 +4,7 @@ import numpy as np
 
 from policyloop.robot.backend import Observation
 from policyloop.robot.control.teleoperator import Teleoperator
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, setting
 from policyloop.robot.spec import ActionKind, Array, RobotSpec, require_positive
 
 _LEAD_STEPS = 3
@@ -18,14 +18,14 @@ class Keyboard(Teleoperator):
     help = "Jog: left and right choose a joint, as do the digits; up and down move it; [ and ] the grippers."
 
     def __init__(self, step: float = 0.01, speed: float = 0.3) -> None:
-        require_positive("teleop.step", step)
-        require_positive("teleop.speed", speed)
+        require_positive(setting("teleop.step"), step)
+        require_positive(setting("teleop.speed"), speed)
         self._step, self._speed, self._chosen = step, speed, 0
 
     def attach(self, robot: RobotSpec) -> None:
         bounds = np.array([(channel.low, channel.high) for channel in robot.action], float)
         if robot.action_kind is not ActionKind.JOINT_POSITION or np.isnan(bounds).any():
-            raise ConfigError("teleop=keyboard needs a backend that takes joint positions with known ranges.")
+            raise ConfigError("The keyboard needs a backend that takes joint positions with known ranges.")
         self._robot, (self._low, self._high) = robot, bounds.T
         self._span = self._high - self._low
         self.take(self._low)

@@ -9,7 +9,7 @@ import numpy as np
 
 from policyloop.robot.backend import Observation
 from policyloop.robot.control.teleoperator import Teleoperator
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, for_caller, setting
 from policyloop.robot.spec import Array, Channel, RobotSpec, names
 
 
@@ -18,9 +18,12 @@ class Leaders(Teleoperator):
 
     def __init__(self, arms: Mapping[str, Teleoperator]) -> None:
         if not isinstance(arms, Mapping) or not all(isinstance(arm, Teleoperator) for arm in arms.values()):
-            raise ConfigError("teleop.arms must give a leader for each arm, with its _target_ and keys.")
+            how = for_caller("", ", with its _target_ and keys")
+            raise ConfigError(f"{setting('teleop.arms')} must give a leader for each arm{how}.")
         if any(arm.needs_keys for arm in arms.values()):
-            raise ConfigError("The keyboard cannot be one of teleop.arms. teleop=keyboard jogs every arm.")
+            raise ConfigError(
+                f"The keyboard cannot be one of {setting('teleop.arms')}. Alone, it jogs every arm."
+            )
         self._arms = dict(arms)
         self._actions: dict[str, list[int]] = {}
         self._states: dict[str, list[int]] = {}
@@ -30,7 +33,7 @@ class Leaders(Teleoperator):
         self._states = {name: self._share(name, robot.state) for name in self._arms}
         if not all(self._actions.values()) or sum(map(len, self._actions.values())) != len(robot.action):
             raise ConfigError(
-                f"Name the leaders in teleop.arms as the arms in backend.arms, one for each. They are "
+                f"Name the leaders in {setting('teleop.arms')} as the backend's arms, one for each. They are "
                 f"{', '.join(self._arms)}, and '{robot.name}' has {', '.join(names(robot.action))}."
             )
         for name, arm in self._arms.items():

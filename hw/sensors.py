@@ -52,15 +52,18 @@ class Sensors:
             self._feed = FeedClient(feed) if feed else None
             if self._feed:
                 opened.callback(self._feed.close)
-            fed = self._feed.cameras if self._feed else ()
-            if twice := set(settings) & set(names(fed)):
+            from_feed = self._feed.cameras if self._feed else ()
+            if twice := set(settings) & set(names(from_feed)):
                 raise ConfigError(f"The feed at {feed} has a camera '{min(twice)}' too. Rename yours.")
             self._captures = []
             for name, camera in settings.items():
                 self._captures.append(Capture(name, camera))
                 opened.callback(self._captures[-1].close)
             # All are running by now, so cameras that starve each other of bandwidth are found.
-            self.cameras: tuple[Camera, ...] = (*fed, *(each.verify(rate_hz) for each in self._captures))
+            self.cameras: tuple[Camera, ...] = (
+                *from_feed,
+                *(each.verify(rate_hz) for each in self._captures),
+            )
             self._opened = opened.pop_all()
         self.unattended = self._feed is not None
         self.instruction: str = self._feed.instruction if self._feed else ""
@@ -70,9 +73,9 @@ class Sensors:
         }
 
     def observe(self, state: Array, capture_ns: int) -> Observation:
-        """The joints' `state`, read at `capture_ns`, with the pictures that belong to it."""
-        fed, success = self._fed()
-        histories = {**fed, **{each.name: each.frames() for each in self._captures}}
+        """The joints' `state`, read at `capture_ns`, with the images that belong to it."""
+        from_feed, success = self._read_feed()
+        histories = {**from_feed, **{each.name: each.frames() for each in self._captures}}
         state_ns, newest = capture_ns - self._latency_ns, state
         if self._matcher:
             state, state_ns, frames = self._matcher.match(state, state_ns, histories)
@@ -102,7 +105,7 @@ class Sensors:
     def close(self) -> None:
         self._opened.close()
 
-    def _fed(self) -> tuple[Mapping[str, Sequence[Frame]], bool | None]:
+    def _read_feed(self) -> tuple[Mapping[str, Sequence[Frame]], bool | None]:
         if self._feed is None:
             return {}, None
         view, now_ns = self._feed.latest(), time.monotonic_ns()
@@ -121,7 +124,7 @@ class Sensors:
 
 
 class LatencyMatcher:
-    """Keeps a short history of joint states, to look up the one that a late picture shows."""
+    """Keeps a short history of joint states, to look up the one that a late image shows."""
 
     def __init__(self) -> None:
         self._states: deque[tuple[int, Array]] = deque()

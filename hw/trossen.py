@@ -13,7 +13,7 @@ from policyloop.hw.arm import NOT_GIVEN, Arm, before_any_motion
 from policyloop.hw.sensors import Sensors
 from policyloop.hw.settings import check_rates
 from policyloop.robot.backend import Observation
-from policyloop.robot.errors import BackendFault, ConfigError, PolicyLoopError
+from policyloop.robot.errors import BackendFault, ConfigError, PolicyLoopError, setting
 from policyloop.robot.spec import OPENING, Array, Channel, RobotSpec, require_positive
 
 _CAUSES = "Check the controller's power, the network cable, and that no other program is connected."
@@ -44,7 +44,9 @@ class WidowXAI(Arm):
         try:
             self._address = str(ipaddress.IPv4Address(address))
         except ValueError as error:
-            raise ConfigError(f"backend.address must be the arm's IPv4 address, not '{address}'.") from error
+            raise ConfigError(
+                f"{setting('backend.address')} must be the arm's IPv4 address, not '{address}'."
+            ) from error
         self._timeout_s, self._engaged = timeout_s, False
         self._reading_id, self._reading_ns = None, time.monotonic_ns()
         self._driver = trossen_arm.TrossenArmDriver()
@@ -52,8 +54,10 @@ class WidowXAI(Arm):
         with ExitStack() as opened, self._reporting(ConfigError):
             sensors = Sensors(cameras, None, rate_hz, latency_ms=latency_ms)
             opened.callback(sensors.close)
-            tool = getattr(trossen_arm.StandardEndEffector, f"wxai_v0_{end_effector}")
-            self._driver.configure(trossen_arm.Model.wxai_v0, tool, self._address, clear_error, 5 * timeout_s)
+            gripper = getattr(trossen_arm.StandardEndEffector, f"wxai_v0_{end_effector}")
+            self._driver.configure(
+                trossen_arm.Model.wxai_v0, gripper, self._address, clear_error, 5 * timeout_s
+            )
             opened.callback(self._driver.cleanup)
             super().__init__(sensors, {"firmware": self._driver.get_controller_version()})
             channels = self._read_limits(max_speed, max_acceleration)

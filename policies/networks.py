@@ -139,8 +139,8 @@ class Predictor(nn.Module):
     def forward(self, features: Tensor, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         motion = self.motions(self._motion(state, actions)).flatten(1)
         inputs = torch.cat([self.features(features), self.states(state), motion], 1)
-        change, doubt = self.body(inputs).chunk(2, 1)
-        spread = (nn.functional.softplus(doubt) + _MIN_SPREAD) * self.changes.spread
+        change, raw_spread = self.body(inputs).chunk(2, 1)
+        spread = (nn.functional.softplus(raw_spread) + _MIN_SPREAD) * self.changes.spread
         return features + self.changes.undo(change), spread
 
     def _motion(self, state: Tensor, actions: Tensor) -> Tensor:
@@ -162,7 +162,7 @@ class CorrectorHead(nn.Module):
         self.register_buffer("bounds", bounds)
 
     def describe(self, features: Tensor, states: Tensor, planned: Tensor) -> Tensor:
-        """The newest frame, how older ones differ from it, and where the plan would take the joints."""
+        """The newest frame, how older ones differ from it, and where `planned` would take the joints."""
         frames = torch.cat([features, states], 2)
         changes = (frames[:, :-1] - frames[:, -1:]).flatten(1)
         return torch.cat([frames[:, -1], changes, planned - states[:, -1] @ self.state_to_action], 1)

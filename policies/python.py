@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from policyloop.robot.errors import ConfigError, PolicyFault
+from policyloop.robot.errors import ConfigError, PolicyFault, setting
 from policyloop.robot.policy import AdaptivePolicy, Policy, Request
 from policyloop.robot.spec import Array, PolicySpec, RobotSpec
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class FunctionPolicy(AdaptivePolicy):
-    """`function` returns rows of actions, a batch of one such chunk, or a single action."""
+    """`function` returns a chunk of actions, a batch of one such chunk, or a single action."""
 
     def __init__(
         self, function: Callable[[Request], Any], name: str, history: Sequence[int], fingerprint: str
@@ -34,12 +34,14 @@ class FunctionPolicy(AdaptivePolicy):
         answer = self._function(request)
         try:
             plain = answer.detach().cpu().double() if hasattr(answer, "detach") else answer
-            rows = np.asarray(plain, np.float64)
+            chunk = np.asarray(plain, np.float64)
         except (TypeError, ValueError):
-            rows = np.empty(())
-        if not rows.ndim:
-            raise PolicyFault(f"It returned a {type(answer).__name__}, where rows of numbers were expected.")
-        return rows[0] if rows.ndim == 3 and len(rows) == 1 else np.atleast_2d(rows)
+            chunk = np.empty(())
+        if not chunk.ndim:
+            raise PolicyFault(
+                f"It returned a {type(answer).__name__}, where an array of actions was expected."
+            )
+        return chunk[0] if chunk.ndim == 3 and len(chunk) == 1 else np.atleast_2d(chunk)
 
 
 def python_policy(
@@ -48,7 +50,7 @@ def python_policy(
     """What `policy=python` builds. `found` wraps what `target` names."""
     thing = found.func
     if isinstance(thing, type):
-        _require_call(target, thing, "policy.options", **options)
+        _require_call(target, thing, setting("policy.options"), **options)
         made = thing(**options)
         if isinstance(made, Policy):
             return made

@@ -1,4 +1,4 @@
-"""A dataset's recorded actions, played as a policy."""
+"""A dataset's recorded actions, replayed as a policy."""
 
 import hashlib
 import logging
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from policyloop.robot.data.columns import ACTION, STATE
 from policyloop.robot.data.foreign import UNKNOWN_UNIT
 from policyloop.robot.data.reader import Dataset
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, setting
 from policyloop.robot.policy import AdaptivePolicy, Request
 from policyloop.robot.spec import ActionKind, Array, Channel, PolicySpec, RobotSpec, names
 from policyloop.robot.starts import typical_start
@@ -21,7 +21,7 @@ _CHUNK_S = 2.0
 
 
 class ReplayPolicy(AdaptivePolicy):
-    """Plays frame t at tick t, and then stands still. Units that the dataset lacks are the mapping's.
+    """Executes frame t at tick t, then stands still. Units that the dataset lacks are the mapping's.
 
     It reads no joints, and declares them only to say where the recording began.
     """
@@ -32,7 +32,7 @@ class ReplayPolicy(AdaptivePolicy):
         dataset = Dataset(path)
         if not len(dataset) or not 0 <= (episode or 0) < len(dataset):
             raise ConfigError(
-                f"{path} has {len(dataset)} episodes, so policy.episode={episode} is none of them."
+                f"{path} has {len(dataset)} episodes, so {setting('policy.episode', episode)} is not one."
             )
         chosen = dataset.episodes if episode is None else [dataset.episodes[episode]]
         self._recorded = dataset.spec

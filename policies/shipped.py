@@ -6,13 +6,14 @@ from typing import Any
 from policyloop.robot.control import corrector
 from policyloop.robot.control.monitors import latent_model
 from policyloop.robot.control.monitors.latent import LatentMonitor
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, for_caller, setting
 
 SHIPPED = Path(__file__).parent / "checkpoints"
 
 
 def locate(path: str | None, task: str, card: str, key: str) -> Path:
     """The folder that holds the file `card`: `path` if given, or else the one shipped for `task`."""
+    key = setting(key)
     folder = SHIPPED / task if path is None else Path(path)
     if folder.is_file():
         folder = folder.parent
@@ -25,15 +26,18 @@ def locate(path: str | None, task: str, card: str, key: str) -> Path:
         )
     shipped = ", ".join(sorted(found.parent.name for found in SHIPPED.glob(f"*/{card}")))
     cause = f"No checkpoint is shipped for the task '{task}'" if path is None else f"{path} has no {card}"
+    otherwise = for_caller("set only `task`", "leave it out")
     raise ConfigError(
         f"{cause}. Set {key} to a folder written by `policyloop train`, "
-        f"or leave it out to use the one shipped for: {shipped}."
+        f"or {otherwise} to use the one shipped for: {shipped}."
     )
 
 
 def latent_monitor(path: str | None = None, task: str = "", **options: Any) -> LatentMonitor:
+    """The monitor trained into the folder `path`, or else the one shipped for `task`."""
     return LatentMonitor(locate(path, task, latent_model.CARD, "monitor.path"), **options)
 
 
 def residual_corrector(path: str | None = None, task: str = "") -> corrector.ResidualCorrector:
+    """The corrector trained into the folder `path`, or else the one shipped for `task`."""
     return corrector.ResidualCorrector(locate(path, task, corrector.CARD, "corrector.path"))

@@ -91,6 +91,16 @@ def argument(name: str, value: object = ..., *, key: str | None = None) -> str:
     return for_caller(f"{name}={value!r}", f"{key or name}={typed}")
 
 
+def setting(key: str, value: object = ...) -> str:
+    """The same for a constructor's argument, from its key in a group, as a word within a sentence.
+
+    setting("policy.steps")                `steps`             policy.steps
+    setting("policy.send_state", False)    send_state=False    policy.send_state=false
+    """
+    name = key.split(".", 1)[-1]
+    return for_caller(f"`{name}`", key) if value is ... else argument(name, value, key=key)
+
+
 def for_caller(python: str, command: str) -> str:
     """The part of a message that differs between a Python caller and the user of a command."""
     return command if in_command() else python

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from policyloop.robot.backend import Backend, Observation
-from policyloop.robot.errors import BackendFault, ConfigError, unknown_name
+from policyloop.robot.errors import BackendFault, ConfigError, setting, unknown_name
 from policyloop.robot.spec import Array, Camera, Image, names
 from policyloop.sim.disturbances import Disturbance, Script, shove_now
 from policyloop.sim.gl import open_context
@@ -37,7 +37,10 @@ class SimBackend(Backend):
         model: Path | None = None,
     ) -> None:
         if model is None and not hasattr(task, "scene"):
-            raise ConfigError("The simulator needs a scene: a task that has one, or backend.model=scene.xml.")
+            raise ConfigError(
+                "The simulator needs a scene: a task that has one, or "
+                f"{setting('backend.model', 'scene.xml')}."
+            )
         if task is None or model is not None:
             task = task_for_model(task)
         scene = Path(model or task.scene)

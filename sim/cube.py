@@ -67,7 +67,7 @@ class Cube:
         return np.asarray(self._fixed_tip + share * (self._moving_tip - self._fixed_tip))
 
     @property
-    def tool_distance(self) -> float:
+    def pinch_distance(self) -> float:
         return math.dist(self.pinch_point, self.position)
 
     @property
@@ -79,7 +79,7 @@ class Cube:
     @property
     def is_held(self) -> bool:
         """Both fingers touch it, from either side."""
-        return self.jaw_gap > 0.8 * SIZE and self.tool_distance < SIZE and self.fingers_touching == 2
+        return self.jaw_gap > 0.8 * SIZE and self.pinch_distance < SIZE and self.fingers_touching == 2
 
     @property
     def is_graspable(self) -> bool:

@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 from numpy.random import Generator
 
-from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.errors import ConfigError, for_caller, setting, unknown_name
 from policyloop.robot.spec import Array
 from policyloop.sim.cube import REST_HEIGHT, Cube, Region
 from policyloop.sim.tasks import Task
@@ -20,19 +20,21 @@ Script = Iterator[bool]
 
 _END_EFFECTOR = "gripperframe"
 _ONSET_PATH = (0.02, 0.15)
-"""Metres of the tool's path. Every task takes more than this."""
+"""Metres of the end effector's path. Every task takes more than this."""
 
 _WITHIN_GRASP = 0.012
 """A shove comes no later than this distance, which a slightly crooked grasp may never get below."""
 
 _BUMP_TICKS = 4
 _BUMP_TORQUE = (4.2, 4.8)
-"""N m about the base. The servo there holds 3.35, so the arm gives way."""
+"""N m about the base. The servo there holds 3.35, so the arm yields."""
 _SHORTEST_LEVER = 0.05
 """Metres. It bounds the force on an arm that is folded over its base."""
 
 
 class Disturbance(ABC):
+    """Changes the world during an episode. Subclass it and write `script`."""
+
     def check(self, world: World, task: Task, cameras: Sequence[str]) -> None:  # noqa: B027
         """Raise a ConfigError if it cannot apply. Called once, before any episode."""
 
@@ -41,18 +43,22 @@ class Disturbance(ABC):
         """What happens in one episode. Called once the task has arranged the world."""
 
 
+def _no_disturbance() -> str:
+    return for_caller("disturbance=None", "disturbance=none")
+
+
 def _require_end_effector(world: World) -> None:
     if mujoco.mj_name2id(world.model, mujoco.mjtObj.mjOBJ_SITE, _END_EFFECTOR) < 0:
-        raise ConfigError(f"This disturbance needs a site named '{_END_EFFECTOR}'. Use disturbance=none.")
+        raise ConfigError(f"This disturbance needs a site named '{_END_EFFECTOR}'. Use {_no_disturbance()}.")
 
 
 def _until_under_way(world: World, rng: Generator) -> Script:
-    """Waits for the tool to travel a random distance, so a seed means the same at any policy's pace."""
-    tool, left = world.data.site(_END_EFFECTOR).xpos, rng.uniform(*_ONSET_PATH)
+    """Waits for the end effector to travel a random distance, so a seed means the same at any pace."""
+    position, left = world.data.site(_END_EFFECTOR).xpos, rng.uniform(*_ONSET_PATH)
     while left > 0:
-        before = tool.copy()
+        before = position.copy()
         yield False
-        left -= math.dist(before, tool)
+        left -= math.dist(before, position)
 
 
 class _CubeDisturbance(Disturbance):
@@ -61,14 +67,14 @@ class _CubeDisturbance(Disturbance):
 
 
 class Shove(_CubeDisturbance):
-    """Moves the ungrasped cube 4 to 9 cm, once, when the tool has covered a random share of the way.
+    """Moves the ungrasped cube 4 to 9 cm, once, when the gripper has covered a random share of the way.
 
     Timing it by progress makes a seed mean the same for a slow policy as for a fast one.
     """
 
     def script(self, world: World, task: Task, rng: Generator) -> Script:
         cube, region = _cube_and_region(world, task)
-        return _shove(cube, region, rng, cube.tool_distance)
+        return _shove(cube, region, rng, cube.pinch_distance)
 
 
 class Slip(Disturbance):
@@ -78,7 +84,8 @@ class Slip(Disturbance):
         if task.cube_region is None or not Cube(world).is_graspable:
             raise ConfigError(
                 f"The task {type(task).__name__} has no cube to carry, so none can slip. "
-                "Use task=pick_place or task=conveyor, or another disturbance."
+                f"Use {for_caller('PickPlace or Conveyor', 'task=pick_place or task=conveyor')}, "
+                "or another disturbance."
             )
 
     def script(self, world: World, task: Task, rng: Generator) -> Script:
@@ -102,7 +109,7 @@ class Drill(_CubeDisturbance):
         # In the order in which an episode gives the chance for them.
         for kind in sorted(rng.choice(3, size=count, p=[0.38, 0.5, 0.12])):
             if kind == 0:
-                yield from _shove(cube, region, rng, cube.tool_distance)
+                yield from _shove(cube, region, rng, cube.pinch_distance)
             else:
                 yield from (_nudge if kind == 1 else _drop)(cube, region, rng)
             yield from [False] * 3  # Leave time for the response to show.
@@ -118,7 +125,7 @@ def shove_now(world: World, task: Task, rng: Generator) -> None:
 def _shove(cube: Cube, region: Region, rng: Generator, start_distance: float) -> Script:
     trigger = max(rng.uniform(0.15, 0.95) * start_distance, _WITHIN_GRASP)
     move = partial(_displace, cube, region, rng, span=(0.04, 0.09), clearance=0.005)
-    return _once(lambda: cube.tool_distance < trigger and not cube.is_held and move())
+    return _once(lambda: cube.pinch_distance < trigger and not cube.is_held and move())
 
 
 def _nudge(cube: Cube, region: Region, rng: Generator) -> Script:
@@ -126,7 +133,7 @@ def _nudge(cube: Cube, region: Region, rng: Generator) -> Script:
     trigger = 0.008 if as_jaws_close else rng.uniform(0.008, 0.05)
     gap = rng.uniform(0.036, 0.055) if as_jaws_close else math.inf
     move = partial(_displace, cube, region, rng, span=(0.003, 0.02), clearance=0.0005)
-    return _once(lambda: cube.tool_distance < trigger and cube.jaw_gap < gap and not cube.is_held and move())
+    return _once(lambda: cube.pinch_distance < trigger and cube.jaw_gap < gap and not cube.is_held and move())
 
 
 def _drop(cube: Cube, region: Region, rng: Generator) -> Script:
@@ -155,7 +162,7 @@ def _displace(
 
 def _cube_and_region(world: World, task: Task) -> tuple[Cube, Region]:
     if task.cube_region is None:
-        raise ConfigError(f"The task {type(task).__name__} has no cube to disturb. Use disturbance=none.")
+        raise ConfigError(f"The task {type(task).__name__} has no cube to disturb. Use {_no_disturbance()}.")
     return Cube(world), task.cube_region
 
 
@@ -171,7 +178,7 @@ class Bump(Disturbance):
         yield from _until_under_way(world, rng)
         for tick in range(_BUMP_TICKS):
             world.forces[hand] = _sideways_force(world, hand, torque)
-            yield tick == 1  # A force shows only after a tick has been played with it.
+            yield tick == 1  # A force shows only after a tick has been simulated with it.
         world.forces.clear()
 
 
@@ -192,7 +199,9 @@ class Cover(Disturbance):
 
     def check(self, world: World, task: Task, cameras: Sequence[str]) -> None:
         if not cameras:
-            raise ConfigError("There is no camera to cover. Set backend.cameras, or use disturbance=none.")
+            raise ConfigError(
+                f"There is no camera to cover. Set {setting('backend.cameras')}, or use {_no_disturbance()}."
+            )
         if self._camera not in cameras:
             raise unknown_name("camera", self._camera, cameras)
         _require_end_effector(world)
@@ -207,8 +216,11 @@ class Cover(Disturbance):
 
 
 class Mixed(Disturbance):
-    """An episode is calm on the toss of a coin. Otherwise it gets one of `kinds`, names or instances,
-    exactly as that disturbance alone would play for the seed."""
+    """Calm and disturbed episodes in one run, so that replanning all the time has a price.
+
+    An episode is calm on the toss of a coin. Otherwise it gets one of `kinds`, names or instances,
+    exactly as that disturbance alone would act for the seed.
+    """
 
     def __init__(self, kinds: Sequence[str | Disturbance] = ("shove",)) -> None:
         if isinstance(kinds, str) or not kinds:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from policyloop.robot.errors import PolicyFault
+from policyloop.robot.errors import PolicyFault, for_caller
 from policyloop.robot.policy import Policy, Request
 from policyloop.robot.spec import Array, PolicySpec
 from policyloop.robot.starts import typical_start
@@ -13,7 +13,7 @@ _SAMPLED_STARTS = 100
 
 
 class ExpertPolicy(Policy):
-    """Plans by playing the controller forward in its own copy of the physics. It needs no OpenGL."""
+    """Predicts a chunk of `rows` actions by rolling out in its own copy of the physics, without OpenGL."""
 
     def __init__(self, task: Task, rows: int = 32) -> None:
         self._task = task
@@ -34,12 +34,12 @@ class ExpertPolicy(Policy):
         chunk = np.empty((self.spec.chunk_rows, len(self.spec.action)))
         committed = request.committed if request.method == "prefix" else None
         prefix = chunk[:0] if committed is None else committed[: request.delay]
-        for row in range(len(chunk)):
-            if row < len(prefix):
-                chunk[row] = prefix[row]
+        for index in range(len(chunk)):
+            if index < len(prefix):
+                chunk[index] = prefix[index]
             else:
-                chunk[row] = self._task.expert_action(self._world).clip(*self._limits)
-            self._world.step(chunk[row])
+                chunk[index] = self._task.expert_action(self._world).clip(*self._limits)
+            self._world.step(chunk[index])
         return chunk
 
     def _typical_start(self) -> tuple[float, ...]:
@@ -54,6 +54,7 @@ class ExpertPolicy(Policy):
         state = request.privileged.get("physics")
         if state is None or state.shape != self._world.save().shape:
             raise PolicyFault(
-                "The expert reads the simulator's state, so it needs backend=sim with the same task."
+                "The expert reads the simulator's state, so it needs "
+                f"{for_caller('a SimBackend', 'backend=sim')} with the same task."
             )
         self._world.restore(state)

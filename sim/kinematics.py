@@ -22,7 +22,7 @@ _LEAST_DAMPING = 1e-3
 
 
 class MujocoKinematics:
-    """`model` is an MJCF file, by default the SO-101's, and `site` marks the tool in it."""
+    """`model` is an MJCF file, by default the SO-101's, and `site` marks the end effector in it."""
 
     def __init__(self, model: Path = _MODELS["so101"], site: str = "gripperframe") -> None:
         try:
@@ -33,7 +33,7 @@ class MujocoKinematics:
         if site not in sites:
             raise unknown_name("site", site, sites)
         self._data = mujoco.MjData(self._model)
-        self._tool = self._data.site(site)
+        self._end_effector = self._data.site(site)
         self.joints = self._joints_up_to(int(self._model.site(site).bodyid[0]))
         if not self.joints or not all(self.joints):
             raise ConfigError(f"The site '{site}' in {model} must be moved by joints that all have names.")
@@ -43,12 +43,12 @@ class MujocoKinematics:
     def forward(self, joints: Mapping[str, float]) -> ToolPose:
         self._data.qpos[self._addresses] = [joints[name] for name in self.joints]
         mujoco.mj_kinematics(self._model, self._data)
-        return ToolPose(self._tool.xpos.copy(), self._tool.xmat.reshape(3, 3).copy())
+        return ToolPose(self._end_effector.xpos.copy(), self._end_effector.xmat.reshape(3, 3).copy())
 
     def skeleton(self, joints: Mapping[str, float]) -> Array:
-        tool = self.forward(joints).position
+        tip = self.forward(joints).position
         anchors = [self._data.joint(name).xanchor for name in self.joints]
-        return np.array([anchors[0] * [1, 1, 0], *anchors, tool])
+        return np.array([anchors[0] * [1, 1, 0], *anchors, tip])
 
     def inverse(self, goal: ToolPose, seed: Array, low: Array, high: Array, weight: float) -> Array:
         return self._solver.solve(goal, seed, low, high, weight)
@@ -94,7 +94,7 @@ class MujocoModels:
                 return [arms[index] for index, arms in enumerate(candidates)]
         raise ConfigError(
             f"No built-in model is known to fit '{robot.name}'. Set {key}.model to the arm's MJCF file "
-            f"and {key}.site to its tool. The built-in ones are {', '.join(_MODELS)}."
+            f"and {key}.site to its end effector. The built-in ones are {', '.join(_MODELS)}."
         )
 
     def _matching(self, model: str, robot: RobotSpec, key: str) -> list[Arm]:

@@ -46,13 +46,13 @@ class PausingExpert(ExpertPolicy):
         timers.clear()
         prefix = request.committed if request.method == "prefix" else None
         chunk = np.empty((self.spec.chunk_rows, len(self.spec.action)))
-        for row in range(len(chunk)):
-            timers[request.tick + row] = timer
-            if prefix is not None and row < min(request.delay, len(prefix)):
-                chunk[row], timer = prefix[row], self._advance(timer)[1]
+        for index in range(len(chunk)):
+            timers[request.tick + index] = timer
+            if prefix is not None and index < min(request.delay, len(prefix)):
+                chunk[index], timer = prefix[index], self._advance(timer)[1]
             else:
-                chunk[row], timer = self._advance(timer)
-            self._world.step(chunk[row])
+                chunk[index], timer = self._advance(timer)
+            self._world.step(chunk[index])
         timers[request.tick + len(chunk)] = timer
         return chunk
 
@@ -67,5 +67,5 @@ class PausingExpert(ExpertPolicy):
 
     def _landmarks(self) -> frozenset[str]:
         cube = Cube(self._world)
-        conditions = {"near": cube.tool_distance < _NEAR, "held": cube.is_held}
+        conditions = {"near": cube.pinch_distance < _NEAR, "held": cube.is_held}
         return frozenset(name for name, holds in conditions.items() if holds)

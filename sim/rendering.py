@@ -1,4 +1,4 @@
-"""Pictures of a simulated moment, drawn only when someone looks at them."""
+"""Camera images of a stored simulator state, rendered only when they are read."""
 
 import atexit
 import copy

@@ -88,8 +88,8 @@ def _carry(cube: Cube, goal_xy: Array) -> tuple[Array, float]:
 
 def _withdraw(cube: Cube, opening: float) -> tuple[Array, float]:
     offset = cube.position - cube.pinch_point
-    rise = _ramp(cube.jaw_gap, 1.2 * SIZE, 1.8 * SIZE) if cube.tool_distance < SIZE else 1.0
-    centring = offset[:2] * _ramp(cube.tool_distance, SIZE, SIZE / 2)
+    rise = _ramp(cube.jaw_gap, 1.2 * SIZE, 1.8 * SIZE) if cube.pinch_distance < SIZE else 1.0
+    centring = offset[:2] * _ramp(cube.pinch_distance, SIZE, SIZE / 2)
     return np.append(centring, rise * (_CRUISE_HEIGHT + offset[2])), _towards_open(opening)
 
 

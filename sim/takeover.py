@@ -6,7 +6,7 @@ import numpy as np
 
 from policyloop.robot.backend import Observation
 from policyloop.robot.control.teleoperator import Teleoperator
-from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.errors import BackendFault, ConfigError, for_caller, setting
 from policyloop.robot.spec import Array, RobotSpec, names, require_positive
 from policyloop.robot.step import Step
 from policyloop.sim.tasks import Task
@@ -28,7 +28,7 @@ class ExpertTakeover(Teleoperator):
         options = {"stall_s": stall_s, "stall_motion": stall_motion}
         for key, value in (options | {"after_ticks": after_ticks, "keep_ticks": keep_ticks}).items():
             if value is not None:
-                require_positive(f"teleop.{key}", value)
+                require_positive(setting(f"teleop.{key}"), value)
         self._task, self._world = task, World(task.scene)
         task.expert_action(self._world)  # A task without an expert is refused now, before any motion.
         self._on_alarm, self._stall_motion = on_alarm, stall_motion
@@ -40,7 +40,8 @@ class ExpertTakeover(Teleoperator):
 
     def attach(self, robot: RobotSpec) -> None:
         if (robot.name, names(robot.action)) != (self._world.spec.name, names(self._world.spec.action)):
-            raise ConfigError("teleop=expert reads the simulator's true state, so it needs backend=sim.")
+            simulator = for_caller("a SimBackend", "backend=sim")
+            raise ConfigError(f"The expert reads the simulator's true state, so it needs {simulator}.")
 
     def wants_arm(self, step: Step, has_arm: bool) -> bool:
         if step.tick == 0:
@@ -54,7 +55,7 @@ class ExpertTakeover(Teleoperator):
 
     def steer(self, observation: Observation) -> Array:
         if "physics" not in observation.privileged:
-            raise BackendFault("teleop=expert got an observation without the simulator's state.")
+            raise BackendFault("The expert got an observation without the simulator's state.")
         self._world.restore(observation.privileged["physics"])
         return self._task.expert_action(self._world)
 

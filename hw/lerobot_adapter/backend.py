@@ -15,7 +15,7 @@ from policyloop.hw.lerobot_adapter.connection import Connection, make_robot, rep
 from policyloop.hw.sensors import Sensors
 from policyloop.hw.settings import check_position, check_rates, parse
 from policyloop.robot.backend import Observation
-from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.errors import ConfigError, for_caller, setting, unknown_name
 from policyloop.robot.spec import OPENING, Array, Camera, Channel, RobotSpec, require_positive
 
 _RETRIES = 2
@@ -46,7 +46,8 @@ class LeRobotArm(Arm):
     ) -> None:
         for key, value in {"robot": robot, "joints": joints, "fixed": fixed}.items():
             if not isinstance(value, Mapping | None):
-                raise ConfigError(f"backend.{key} holds keys, as in backend.{key}.NAME=VALUE, not {value!r}.")
+                example = for_caller(f"{key}={{NAME: VALUE}}", f"backend.{key}.NAME=VALUE")
+                raise ConfigError(f"{setting(f'backend.{key}')} holds keys, as in {example}, not {value!r}.")
         self._robot = make_robot(type, robot or {})
         self._fixed = _read_fixed(fixed or {}, list(self._robot.action_features))
         driven = [feature for feature in self._robot.action_features if feature not in self._fixed]
@@ -125,9 +126,11 @@ class LeRobotArm(Arm):
 def _read_fixed(fixed: Mapping[str, Any], features: list[str]) -> dict[str, float]:
     for feature, value in fixed.items():
         if feature not in features:
-            raise unknown_name("action in backend.fixed", feature, features)
+            raise unknown_name(f"action in {setting('backend.fixed')}", feature, features)
         if not isinstance(value, int | float) or not np.isfinite(value):
-            raise ConfigError(f"backend.fixed must give '{feature}' a finite number, not {value!r}.")
+            raise ConfigError(
+                f"{setting('backend.fixed')} must give '{feature}' a finite number, not {value!r}."
+            )
     return {feature: float(value) for feature, value in fixed.items()}
 
 
@@ -135,13 +138,13 @@ def _own_cameras(observed: Mapping[str, Any], driven: list[str]) -> tuple[Camera
     """The robot's colour cameras. It must also measure what is `driven`, or it could not be held."""
     if unmeasured := [feature for feature in driven if feature not in observed]:
         raise ConfigError(
-            f"The robot does not measure {', '.join(unmeasured)}. Put that under backend.fixed."
+            f"The robot does not measure {', '.join(unmeasured)}. Put that under {setting('backend.fixed')}."
         )
     shapes = {name: shape for name, shape in observed.items() if isinstance(shape, tuple)}
     return tuple(Camera(name, *shape[:2]) for name, shape in shapes.items() if shape[2:] == (3,))
 
 
-class Declared(Struct, frozen=True):
+class JointSettings(Struct, frozen=True):
     """One joint's keys. The stack sees `sign * angle + offset`, in radians or metres."""
 
     unit: str
@@ -187,18 +190,23 @@ def read_joints(
         if name not in by_name:
             raise unknown_name("joint", name, by_name)
     if missing := [name for name in by_name if name not in joints]:
+        example = for_caller(
+            f"joints={{'{missing[0]}': {{'unit': 'deg', 'range': [-90, 90]}}}}",
+            f"'backend.joints.{missing[0]}={{unit:deg,range:[-90,90]}}'",
+        )
         raise ConfigError(
-            f"Declare the unit and range of {', '.join(missing)}, as in "
-            f"'backend.joints.{missing[0]}={{unit:deg,range:[-90,90]}}'. "
-            "What is not a position, such as a wheel's speed, takes a constant under backend.fixed."
+            f"Declare the unit and range of {', '.join(missing)}, as in {example}. What is not a position, "
+            f"such as a wheel's speed, takes a constant under {setting('backend.fixed')}."
         )
     return [
-        _joint(name, feature, parse(joints[name], Declared, f"Joint '{name}'"), max_speed, max_acceleration)
+        _joint(
+            name, feature, parse(joints[name], JointSettings, f"Joint '{name}'"), max_speed, max_acceleration
+        )
         for name, feature in by_name.items()
     ]
 
 
-def _joint(name: str, feature: str, given: Declared, max_speed: float, max_acceleration: float) -> Joint:
+def _joint(name: str, feature: str, given: JointSettings, max_speed: float, max_acceleration: float) -> Joint:
     is_gripper = "gripper" in name if given.gripper is None else given.gripper
     span = given.range or (_ENDS.get(given.unit) if is_gripper else None)
     if span is None:

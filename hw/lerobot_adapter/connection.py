@@ -18,7 +18,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from policyloop.hw.servos.description import WHOLE_ENCODER, check_sweep, shipped_for
-from policyloop.robot.errors import BackendFault, ConfigError, PolicyLoopError, unknown_name
+from policyloop.robot.errors import BackendFault, ConfigError, PolicyLoopError, setting, unknown_name
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def make_robot(kind: str, keys: Mapping[str, Any]) -> Any:
     """What LeRobot's own commands make of `--robot.type=kind` and `--robot.KEY=VALUE`."""
     if find_spec("lerobot") is None:
         raise ConfigError(
-            "backend=lerobot needs LeRobot in this environment: pip install 'lerobot[feetech]', "
+            "This backend needs LeRobot in this environment: pip install 'lerobot[feetech]', "
             "or the extra that your robot needs."
         )
     import lerobot.robots
@@ -55,7 +55,7 @@ def make_robot(kind: str, keys: Mapping[str, Any]) -> Any:
     for key in keys:
         if key not in fields:
             raise unknown_name(f"key of {kind}", key, fields)
-    with reporting(f"build {kind} from backend.robot", ConfigError):
+    with reporting(f"build {kind} from {setting('backend.robot')}", ConfigError):
         config = import_module("draccus").decode(lerobot.robots.RobotConfig, {**keys, "type": kind})
         return lerobot.robots.make_robot_from_config(config)
 
@@ -88,7 +88,7 @@ def _register_types(wanted: str) -> None:
 
 
 class Connection:
-    """Open, and unpowered if that is possible. `close` leaves the torque as it is."""
+    """Opens a robot without powering it, where that is possible. `close` leaves the torque as it is."""
 
     def __init__(self, robot: Any) -> None:
         from lerobot.motors.motors_bus import SerialMotorsBus
@@ -140,7 +140,8 @@ class Connection:
             if not may_power:
                 raise ConfigError(
                     "This robot can be read only after LeRobot's connect(), which may power and move it. "
-                    "Put it at rest with room around it, and add backend.power_on_connect=true."
+                    "Put it at rest with room around it, and add "
+                    f"{setting('backend.power_on_connect', True)}."
                 )
             self._close_devices()
             self._whole = True
@@ -148,7 +149,7 @@ class Connection:
         if not self._robot.is_calibrated:
             raise ConfigError(
                 f"The calibration {self._robot.calibration_fpath} is missing, or is not this robot's. "
-                "Check backend.robot.id, or run lerobot-calibrate."
+                f"Check {setting('backend.robot.id')}, or run lerobot-calibrate."
             )
 
     def read_poses_in_range(self) -> list[dict[str, int]]:

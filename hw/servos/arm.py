@@ -84,15 +84,15 @@ class ServoArm(Arm):
         torque.configure(self._servos)
         torque.power(self._servos)
         self._engaged = True
-        self._goals = Goals(self._servos, self.spec.period_s)
+        self._goals = GoalSender(self._servos, self.spec.period_s)
         torque.arm_watchdogs(self._servos.bus)
-        self._servos.watch.expect_torque(True)
+        self._servos.reader.expect_torque(True)
         self._heard_at, self._longest_silence_s = time.monotonic(), 0.0
 
     def observe(self) -> Observation:
         self._note_silence()
-        self._servos.watch.poll()
-        return self.sensors.observe(self._servos.pose, self._servos.watch.capture_ns)
+        self._servos.reader.poll()
+        return self.sensors.observe(self._servos.pose, self._servos.reader.capture_ns)
 
     def act(self, action: Array) -> None:
         if not self._engaged:  # A goal may turn a Feetech servo's torque on.
@@ -112,11 +112,11 @@ class ServoArm(Arm):
 
     def counts(self) -> Mapping[str, int]:
         own = {"retried_reads": self._servos.bus.retries, "watchdog_trips": self._watchdog_trips}
-        return {**own, **self._servos.watch.counts, **super().counts()}
+        return {**own, **self._servos.reader.counts, **super().counts()}
 
     def release(self) -> None:
         self._engaged = False
-        self._servos.watch.expect_torque(False)
+        self._servos.reader.expect_torque(False)
         try:
             torque.release(self._servos.bus)
         finally:
@@ -140,9 +140,10 @@ class ServoArm(Arm):
         self._heard_at = now
 
 
-class Goals:
-    """An absent servo gets none: it may be restarting, and a goal would power it wherever it has fallen to.
+class GoalSender:
+    """Sends goals so that a servo that was absent does not jump when it is back.
 
+    An absent servo gets none: it may be restarting, and a goal would power it wherever it has fallen to.
     One that comes back with its torque still on catches up at its speed limit.
     """
 
@@ -158,8 +159,10 @@ class Goals:
         servos, now_s = self._servos, time.monotonic()
         reach, self._sent_s = self._speeds * min(now_s - self._sent_s, self._period_s), now_s
         nearest = np.where(self._behind, np.clip(pose, self._held - reach, self._held + reach), pose)
-        absent = np.array([id in servos.watch.absent for id in servos.bus.ids])
+        absent = np.array([id in servos.reader.absent for id in servos.bus.ids])
         self._held = np.where(absent, self._held, nearest)
         self._behind = self._held != pose
-        if goals := {id: goal for id, goal in servos.goals(nearest).items() if id not in servos.watch.absent}:
+        if goals := {
+            id: goal for id, goal in servos.goals(nearest).items() if id not in servos.reader.absent
+        }:
             servos.bus.broadcast("goal", goals)

@@ -26,7 +26,7 @@ PING, WRITE, SYNC_READ, SYNC_WRITE = 0x01, 0x03, 0x82, 0x83
 BROADCAST = 0xFE
 _SPARE_BYTES = 15
 # Outside the control loop there is time to wait for a busy computer.
-_PATIENT_S, _PATIENT_ATTEMPTS = 0.1, 8
+_SETUP_TIMEOUT_S, _SETUP_ATTEMPTS = 0.1, 8
 
 _FEETECH_ERRORS = {
     1: "a wrong voltage",
@@ -151,7 +151,7 @@ class Bus(ABC):
         self._overdue: deque[int] = deque(maxlen=_SPARE_BYTES)
 
     @abstractmethod
-    def complaints(self, id: int, error: int) -> list[str]:
+    def decode_errors(self, id: int, error: int) -> list[str]:
         """In words, what the error byte of a servo's reply says about its health."""
 
     @abstractmethod
@@ -162,14 +162,14 @@ class Bus(ABC):
         """The next intact reply with `size` bytes of data, or None once the port's time is up."""
 
     def ping(self, id: int) -> bool:
-        return any(self._ask(id, PING, b"", self.ping_bytes) for _ in range(_PATIENT_ATTEMPTS))
+        return any(self._ask(id, PING, b"", self.ping_bytes) for _ in range(_SETUP_ATTEMPTS))
 
     def read(
         self,
         names: Sequence[str],
         ids: Sequence[int],
-        timeout_s: float = _PATIENT_S,
-        attempts: int = _PATIENT_ATTEMPTS,
+        timeout_s: float = _SETUP_TIMEOUT_S,
+        attempts: int = _SETUP_ATTEMPTS,
     ) -> dict[int, Reading]:
         """Neighbouring registers of several servos in one request. Silent servos are left out."""
         registers = [self.family[name] for name in names]
@@ -192,7 +192,7 @@ class Bus(ABC):
         """Write one register, and read it back."""
         register, others = self.family[name], 0
         if register.flag is not None:
-            if not (found := self._read_span(register.address, 1, [id], _PATIENT_S, _PATIENT_ATTEMPTS)):
+            if not (found := self._read_span(register.address, 1, [id], _SETUP_TIMEOUT_S, _SETUP_ATTEMPTS)):
                 raise BackendFault(self.explain_silence([id]))
             others = found[0].data[0]
         for _ in range(3):
@@ -204,8 +204,8 @@ class Bus(ABC):
     def broadcast(self, name: str, values: Mapping[int, int]) -> None:
         """Write one register of several servos at once. None answers, so none can hold the others up."""
         register = self.family[name]
-        rows = b"".join(bytes([id]) + register.encode(value) for id, value in values.items())
-        self._send(BROADCAST, SYNC_WRITE, self._numbers(register.address, register.size) + rows)
+        entries = b"".join(bytes([id]) + register.encode(value) for id, value in values.items())
+        self._send(BROADCAST, SYNC_WRITE, self._numbers(register.address, register.size) + entries)
 
     def label(self, ids: Iterable[int]) -> str:
         return ", ".join(f"{self.names[id]} (id {id})" for id in ids)
@@ -250,7 +250,7 @@ class Bus(ABC):
     def _ask(self, id: int, instruction: int, parameters: bytes, size: int) -> bool:
         self.port.discard()
         self._send(id, instruction, parameters)
-        self.port.listen(_PATIENT_S)
+        self.port.listen(_SETUP_TIMEOUT_S)
         return any(packet.id == id for packet in iter(lambda: self._receive(size), None))
 
     def _numbers(self, *numbers: int) -> bytes:
@@ -264,7 +264,7 @@ class FeetechBus(Bus):
     address_bytes = 1
     ping_bytes = 0
 
-    def complaints(self, id: int, error: int) -> list[str]:
+    def decode_errors(self, id: int, error: int) -> list[str]:
         return [_FEETECH_ERRORS.get(1 << n, f"error bit {n}") for n in range(8) if error >> n & 1]
 
     def set(self, name: str, id: int, value: int) -> None:
@@ -313,7 +313,7 @@ class DynamixelBus(Bus):
         # Releases after 3.7.31 ask whether the reply is to a fast read.
         self._not_fast = [False] * (len(inspect.signature(self._sdk.rxPacket).parameters) - 1)
 
-    def complaints(self, id: int, error: int) -> list[str]:
+    def decode_errors(self, id: int, error: int) -> list[str]:
         if not error & _ALERT:
             return []
         reading = self.read(["hardware_error"], [id], timeout_s=0.01, attempts=2).get(id)
@@ -326,7 +326,7 @@ class DynamixelBus(Bus):
 
     def _receive(self, size: int) -> Packet | None:
         port = _SdkPort(self.port)
-        while not port.dry:
+        while not port.timed_out:
             packet, result = self._sdk.rxPacket(port, *self._not_fast)
             if result == COMM_SUCCESS and packet[5] + 256 * packet[6] == size + 4:
                 return Packet(packet[4], packet[8], bytes(packet[9 : 9 + size]))
@@ -339,7 +339,7 @@ class _SdkPort:
     def __init__(self, port: Port) -> None:
         self._port = port
         self.is_using = False
-        self.dry = False
+        self.timed_out = False
 
     def clearPort(self) -> None:
         """The bus decides when to discard, since a retry must keep the replies that are on their way."""
@@ -350,11 +350,11 @@ class _SdkPort:
 
     def readPort(self, length: int) -> bytes:
         received, length = self._port.received, max(length, 0)
-        while len(received) < length and not self.dry:
-            self.dry = not self._port.fill()
+        while len(received) < length and not self.timed_out:
+            self.timed_out = not self._port.fill()
         data = bytes(received[:length])
         del received[:length]
         return data
 
     def isPacketTimeout(self) -> bool:
-        return self.dry
+        return self.timed_out

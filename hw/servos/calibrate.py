@@ -63,7 +63,7 @@ class Dialogue:
         try:
             keyboard = sys.stdin.fileno()
         except (AttributeError, ValueError, OSError):
-            raise _nobody_there() from None
+            raise _no_operator() from None
         if os.isatty(keyboard):  # A key that was pressed twice must not answer the next question too.
             termios.tcflush(keyboard, termios.TCIFLUSH)
         deadline = float("inf") if os.isatty(keyboard) else time.monotonic() + _SCRIPT_TIMEOUT_S
@@ -71,7 +71,7 @@ class Dialogue:
         with Live(show(), console=self._console, auto_refresh=False) as display:
             while not _entered(keyboard):
                 if time.monotonic() > deadline:
-                    raise _nobody_there()
+                    raise _no_operator()
                 display.update(show(), refresh=True)
             display.update(show())
 
@@ -80,11 +80,11 @@ def _entered(keyboard: int) -> bool:
     if not select.select([keyboard], [], [], _POLL_S)[0]:
         return False
     if not (key := os.read(keyboard, 1)):
-        raise _nobody_there()
+        raise _no_operator()
     return key == b"\n"
 
 
-def _nobody_there() -> ConfigError:
+def _no_operator() -> ConfigError:
     return ConfigError("Calibrating needs someone to press Enter, and no key came. Run it in a terminal.")
 
 
@@ -115,7 +115,7 @@ def calibrate(
 
 def _sweep(bus: Bus, arm: Description, path: Path, dialogue: Dialogue) -> None:
     _require_writable(path)
-    _go_limp(bus, dialogue)
+    _release_torque(bus, dialogue)
     with _restored_unless_finished(bus, arm, dialogue):
         _set_modes(bus, arm)
         measured = _measure_sweep(bus, arm, dialogue)
@@ -130,7 +130,7 @@ def _write(bus: Bus, arm: Description, path: Path, dialogue: Dialogue) -> None:
         dialogue.say(f"The servos already hold {path}.")
         return
     dialogue.say("\n".join(["These will take the file's values:", *wrong]))
-    _go_limp(bus, dialogue)
+    _release_torque(bus, dialogue)
     with _restored_unless_finished(bus, arm, dialogue):
         _set_modes(bus, arm)
         _store(bus, calibration)
@@ -141,12 +141,12 @@ def _zero(servos: Servos, group: str, dialogue: Dialogue) -> None:
     path = servos.path.with_suffix(".arm.yaml")
     with closing(servos.bus.port):
         _require_writable(path)
-        _go_limp(servos.bus, dialogue)
+        _release_torque(servos.bus, dialogue)
         _report(path, replace_with_backup(path, _measure_zero(servos, dialogue)), dialogue)
     dialogue.say(f"Use it with {group}.arm={shlex.quote(str(path))}")
 
 
-def _go_limp(bus: Bus, dialogue: Dialogue) -> None:
+def _release_torque(bus: Bus, dialogue: Dialogue) -> None:
     dialogue.ask("Torque will go off, and a raised arm will fall. Support the arm or lay it down.")
     torque.release(bus)
 
@@ -288,5 +288,5 @@ def _measure_zero(servos: Servos, dialogue: Dialogue) -> bytes:
 
 def _angles(servos: Servos) -> Array:
     """From the middle of each sweep, with a sign of +1."""
-    servos.watch.refresh()
+    servos.reader.refresh()
     return np.asarray((servos.ticks - servos.scale.middle) * servos.scale.flips * RAD_PER_TICK)

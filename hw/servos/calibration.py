@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from policyloop.hw.servos.bus import Bus
 from policyloop.hw.servos.description import Description, End, Joint, check_sweep
 from policyloop.hw.servos.registers import RAD_PER_TICK, TURN
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, for_caller, setting
 from policyloop.robot.files import fold_fields, fold_names, read_json, write_atomically
 from policyloop.robot.spec import Array, Channel
 
@@ -56,9 +56,11 @@ def locate(arm: Description, port: str, calibration: str | None, id: str | None)
     if (beside := Path(f"{port}.json").expanduser()).exists():
         log.info("Using the calibration beside the port, %s.", beside)
         return beside
+    leader = for_caller("", " (teleop.calibration or teleop.id for a leader)")
     raise ConfigError(
-        f"'{arm.name}' needs a calibration. Add backend.calibration=FILE, or backend.id=NAME for the one "
-        "that LeRobot keeps (teleop.calibration or teleop.id for a leader). `policyloop calibrate` makes one."
+        f"'{arm.name}' needs a calibration. Add {setting('backend.calibration', 'FILE')}, or "
+        f"{setting('backend.id', 'NAME')} for the one that LeRobot keeps{leader}. "
+        "`policyloop calibrate` makes one."
     )
 
 

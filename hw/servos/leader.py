@@ -15,10 +15,10 @@ from policyloop.robot.control.teleoperator import Teleoperator
 from policyloop.robot.errors import BackendFault, ConfigError
 from policyloop.robot.spec import ActionKind, Array, RobotSpec, names
 
-_MELT = 0.5
+_OFFSET_DECAY = 0.5
 """The offset shrinks by this share of the leader's motion. Below 1, the follower never goes the other way."""
-_PLAY = 0.005
-"""Motion within this band is the encoder's jitter, and melts nothing."""
+_DEAD_BAND = 0.005
+"""Motion within this band is the encoder's jitter, and leaves the offset as it is."""
 
 
 class LeaderArm(Teleoperator):
@@ -58,7 +58,7 @@ class LeaderArm(Teleoperator):
             # Not sooner: a check changes no torque, and with swapped ports this would drop the follower.
             if any(self._servos.bus.get("torque").values()):
                 torque.release(self._servos.bus)
-            self._servos.watch.refresh()
+            self._servos.reader.refresh()
         self._anchor = self._servos.pose[self._order]
         self._offset = command - self._anchor
 
@@ -68,11 +68,11 @@ class LeaderArm(Teleoperator):
             self.take(newest[self._measured])
         assert self._offset is not None
         with self._as_leader():
-            self._servos.watch.poll()
+            self._servos.reader.poll()
         pose = self._servos.pose[self._order]
-        anchor = np.clip(self._anchor, pose - _PLAY, pose + _PLAY)
-        melted = _MELT * np.abs(anchor - self._anchor)
-        self._anchor, self._offset = anchor, self._offset - np.clip(self._offset, -melted, melted)
+        anchor = np.clip(self._anchor, pose - _DEAD_BAND, pose + _DEAD_BAND)
+        decay = _OFFSET_DECAY * np.abs(anchor - self._anchor)
+        self._anchor, self._offset = anchor, self._offset - np.clip(self._offset, -decay, decay)
         return np.asarray(pose + self._offset)
 
     def close(self) -> None:

@@ -24,10 +24,10 @@ log = logging.getLogger(__name__)
 _BUSES: dict[str, type[Bus]] = {"feetech": FeetechBus, "dynamixel": DynamixelBus}
 
 _ATTEMPTS = 3
-_ILL_READINGS = 3
-"""One odd reading is not believed: a checksum of one byte lets some noise through."""
+_BAD_READINGS = 3
+"""A fault takes this many bad readings, since a checksum of one byte lets some noise through."""
 _FEETECH_OVERLOAD = 32
-_ILL = (
+_ERROR_CAUSES = (
     "Likely causes: a blocked joint, too heavy a load, or a wrong power supply. Support the arm, cut its "
     "power and let the servo cool."
 )
@@ -38,7 +38,7 @@ _RESTARTED = (
 
 
 class Servos:
-    """A calibrated arm. Connecting only reads. `limits` are those of `Watch`."""
+    """A calibrated arm. Connecting only reads. `limits` are those of `JointReader`."""
 
     def __init__(
         self, arm: Description, port: str, calibration: str | None, id: str | None, **limits: Any
@@ -57,7 +57,7 @@ class Servos:
                     "arm's, `policyloop calibrate step=write` with the same keys restores it."
                 )
             self.scale = Scale(arm, entries)
-            self.watch = Watch(self.bus, arm, **limits)
+            self.reader = JointReader(self.bus, arm, **limits)
             self.find_pose()
             self.details = {
                 "arm": arm.name,
@@ -72,7 +72,7 @@ class Servos:
     @property
     def ticks(self) -> Array:
         """The last full reading, in the calibration's ticks."""
-        return np.asarray(self.watch.ticks - self._turns)
+        return np.asarray(self.reader.ticks - self._turns)
 
     @property
     def pose(self) -> Array:
@@ -80,10 +80,12 @@ class Servos:
 
     def find_pose(self) -> None:
         """Wait for a reading. A servo that counts turns may wake a whole turn away from its calibration."""
-        self.watch.refresh()
+        self.reader.refresh()
         modes = self.arm.settings("operating_mode")
         counts_turns = [modes[id] in (4, 5) for id in self.bus.ids]
-        self._turns = np.rint((self.watch.ticks - self.scale.middle) / TURN).astype(int) * TURN * counts_turns
+        self._turns = (
+            np.rint((self.reader.ticks - self.scale.middle) / TURN).astype(int) * TURN * counts_turns
+        )
         # Such a servo also ignores its position limits, so it can be held where it rests just beyond them.
         # The others enforce the limits themselves, whatever goal they are sent.
         slack = int(SLACK / RAD_PER_TICK) * np.array(counts_turns)
@@ -140,8 +142,11 @@ def _firmware(bus: Bus) -> dict[str, str]:
     return {"firmware": f"mixed: {mix}"}
 
 
-class Watch:
-    """`ticks` is the last reading to which every servo answered, and `capture_ns` when it was asked for."""
+class JointReader:
+    """Reads all joints once a tick, and tells a recovered error from a lasting fault.
+
+    `ticks` is the last reading to which every servo answered, and `capture_ns` when it was asked for.
+    """
 
     def __init__(
         self,
@@ -164,7 +169,7 @@ class Watch:
         self._gripping = {j.id for j in arm.joints.values() if j.gripper and arm.bus == "feetech"}
         self._registers = ("position", "temperature", *bus.family.volatile)
         self._missed_in_a_row = 0
-        self._ill_in_a_row: Counter[int] = Counter()
+        self._bad_in_a_row: Counter[int] = Counter()
         self._engaged_with: dict[int, tuple[int, ...]] = {}
         self.absent: set[int] = set()
         """The servos that were silent or had restarted, at the last try for a reading."""
@@ -179,7 +184,7 @@ class Watch:
 
     def refresh(self) -> None:
         """Wait for a full reading from healthy servos."""
-        for _ in range(_ILL_READINGS):
+        for _ in range(_BAD_READINGS):
             asked_ns = time.monotonic_ns()
             readings = self._bus.read(self._registers, self._bus.ids)
             if silent := self._keep(readings, asked_ns):
@@ -211,8 +216,8 @@ class Watch:
         return silent
 
     def _check_health(self, readings: Mapping[int, Reading]) -> bool:
-        """Whether any servo seems ill. One that stays so is a fault."""
-        news = {}
+        """Whether any servo reports an error or has restarted. One that keeps doing so is a fault."""
+        reports = {}
         for id, ((_, degrees, *volatile), error) in readings.items():
             pairs = zip(self._engaged_with.get(id, ()), volatile, strict=False)
             restarted = any(before and not now for before, now in pairs)
@@ -221,17 +226,17 @@ class Watch:
                 self.counts["gripper_overload_ticks"] += 1
                 if self.counts["gripper_overload_ticks"] == 1:
                     log.warning("%s reports overload, and has eased its grip.", self._bus.label([id]))
-            problems = self._bus.complaints(id, error)
+            problems = self._bus.decode_errors(id, error)
             if degrees > self._max_temperature_c:
                 problems.append(f"a temperature of {degrees} C (the limit is {self._max_temperature_c:g})")
             if restarted:
                 self.absent.add(id)
             if problems or restarted:
-                news[id] = f"reports {' and '.join(problems)}. {_ILL}" if problems else _RESTARTED
-            self._ill_in_a_row[id] = self._ill_in_a_row[id] + 1 if id in news else 0
-        self.counts["servo_errors"] += len(news)
-        for id, what in news.items():
-            if self._ill_in_a_row[id] >= _ILL_READINGS:
-                alike = [other for other in news if news[other] == what]
+                reports[id] = f"reports {' and '.join(problems)}. {_ERROR_CAUSES}" if problems else _RESTARTED
+            self._bad_in_a_row[id] = self._bad_in_a_row[id] + 1 if id in reports else 0
+        self.counts["servo_errors"] += len(reports)
+        for id, what in reports.items():
+            if self._bad_in_a_row[id] >= _BAD_READINGS:
+                alike = [other for other in reports if reports[other] == what]
                 raise BackendFault(f"{self._bus.label(alike)} on {self._bus.port.path} {what}")
-        return any(self._ill_in_a_row.values())
+        return any(self._bad_in_a_row.values())

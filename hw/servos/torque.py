@@ -40,7 +40,7 @@ def clear_watchdogs(servos: Servos) -> list[int]:
     bus = servos.bus
     tripped = [id for id, steps in _watchdogs(bus).items() if steps < 0]
     if tripped:
-        servos.watch.refresh()
+        servos.reader.refresh()
         goals, grippers = servos.goals(servos.pose), {j.id for j in servos.arm.joints.values() if j.gripper}
         for id in tripped:
             bus.set("watchdog", id, 0)
@@ -98,7 +98,7 @@ def _watchdogs(bus: Bus) -> dict[int, int]:
 
 
 def require_ready(servos: Servos) -> None:
-    """Refuse servos that are silent or ill, and a pose from which the arm would jump. It only reads."""
+    """Refuse servos that are silent or faulty, and a pose from which the arm would jump. It only reads."""
     servos.find_pose()
     ticks, scale = servos.ticks, servos.scale
     beyond = np.abs(ticks - np.clip(ticks, scale.lowest, scale.highest)) * RAD_PER_TICK

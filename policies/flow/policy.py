@@ -1,4 +1,4 @@
-"""The flow network as a `Policy`, with every way of joining the plan that is playing."""
+"""The flow network as a `Policy`, with every way of joining the chunk that is being executed."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,16 +11,19 @@ from torch import Tensor
 
 from policyloop.policies.devices import Accelerator, pick_device
 from policyloop.policies.flow import checkpoint, sampling
-from policyloop.policies.flow.network import Situation
+from policyloop.policies.flow.network import Condition
 from policyloop.policies.flow.sampling import Inputs
 from policyloop.policies.shipped import locate
-from policyloop.robot.errors import ConfigError, PolicyFault
+from policyloop.robot.errors import ConfigError, PolicyFault, setting
 from policyloop.robot.policy import Policy, Request
 from policyloop.robot.spec import Array, require_positive
 
 
 class FlowPolicy(Policy):
-    """Guided and streamed plans always run in PyTorch, at full precision, one at a time."""
+    """The checkpoint at `path`, or else the one shipped for `task`, sampled in `steps` Euler steps.
+
+    Guided and streamed chunks always run in PyTorch, at full precision, one at a time.
+    """
 
     max_batch = 32
 
@@ -33,12 +36,14 @@ class FlowPolicy(Policy):
         half: bool = False,
         engine: Literal["onnx", "torch"] | None = None,
     ) -> None:
-        require_positive("policy.steps", steps)
+        require_positive(setting("policy.steps"), steps)
         self._steps = steps
         self._accelerator = Accelerator(pick_device(device), half)
         suits_onnx = device == "cpu" and not half
         if engine == "onnx" and not suits_onnx:
-            raise ConfigError("policy.engine=onnx runs on the CPU, at full precision. Leave that key out.")
+            raise ConfigError(
+                f"{setting('policy.engine', 'onnx')} runs on the CPU, at full precision. Leave it out."
+            )
         network = checkpoint.load(locate(path, task, checkpoint.CARD, "policy.path"))
         self._state_to_action = network.state_to_action.numpy()
         self._network = network.to(self._accelerator.device).requires_grad_(False)
@@ -61,62 +66,66 @@ class FlowPolicy(Policy):
         self._encode([request for request in requests if request.images])
         prefixes = [self._prefix(request) for request in requests]
         inputs = list(map(self._inputs, requests, prefixes))
-        plain = [each for each, request in zip(inputs, requests, strict=True) if not _is_steered(request)]
+        plain = [
+            each
+            for each, request in zip(inputs, requests, strict=True)
+            if not _is_guided_or_streamed(request)
+        ]
         sampled = iter(self._sampler.sample(_stacked(plain)) if plain else ())
         chunks = []
         for request, prefix, each in zip(requests, prefixes, inputs, strict=True):
-            rows = self._steered(request, each) if _is_steered(request) else next(sampled)
-            chunks.append(np.concatenate([prefix, rows])[: self.spec.chunk_rows])
+            actions = self._sample_alone(request, each) if _is_guided_or_streamed(request) else next(sampled)
+            chunks.append(np.concatenate([prefix, actions])[: self.spec.chunk_rows])
         return chunks
 
     @torch.no_grad()
-    def _steered(self, request: Request, inputs: Inputs) -> Array:
+    def _sample_alone(self, request: Request, inputs: Inputs) -> Array:
         *known, noise = map(self._tensor, inputs)
-        planner = self._streamed if request.method == "stream" else self._sampled
-        return planner(request, Situation(*known), noise)[0].cpu().numpy()
+        sample = self._streamed if request.method == "stream" else self._sampled
+        return sample(request, Condition(*known), noise)[0].cpu().numpy()
 
-    def _sampled(self, request: Request, situation: Situation, noise: Tensor) -> Tensor:
-        network, context = self._network, self._network.context(situation)
+    def _sampled(self, request: Request, condition: Condition, noise: Tensor) -> Tensor:
+        network, context = self._network, self._network.context(condition)
 
         def denoise(noisy: Tensor, time: float) -> Tensor:
             return network.clean(context, noisy, torch.full_like(noisy[..., 0], time))
 
-        rows = sampling.sample(denoise, noise, self._steps, self._guide(request, situation))
-        return network.denormalise(rows, situation)
+        actions = sampling.sample(denoise, noise, self._steps, self._guide(request, condition))
+        return network.denormalise(actions, condition)
 
-    def _streamed(self, request: Request, situation: Situation, noise: Tensor) -> Tensor:
+    def _streamed(self, request: Request, condition: Condition, noise: Tensor) -> Tensor:
         network, buffer = self._network, request.memory.get("buffer")
         if buffer is None or "elapsed" not in request.options:
-            rows = self._sampled(request, situation, noise)
+            actions = self._sampled(request, condition, noise)
         else:
             kept = slice(max(0, int(request.options["elapsed"]) + request.delay - buffer.first), None)
-            denoise = partial(network.clean, network.context(situation))
-            clean = network.normalise(buffer.clean[:, kept], situation)
+            denoise = partial(network.clean, network.context(condition))
+            clean = network.normalise(buffer.clean[:, kept], condition)
             clean, noise = sampling.advance_stream(
                 denoise, clean, buffer.noise[:, kept], noise, request.delay
             )
-            rows = network.denormalise(clean, situation)
-        request.memory["buffer"] = sampling.StreamBuffer(rows, noise, request.delay)
-        return rows
+            actions = network.denormalise(clean, condition)
+        request.memory["buffer"] = sampling.StreamBuffer(actions, noise, request.delay)
+        return actions
 
-    def _guide(self, request: Request, situation: Situation) -> sampling.Guide | None:
-        options, rows = request.options, self.spec.chunk_rows
+    def _guide(self, request: Request, condition: Condition) -> sampling.Guide | None:
+        options, length = request.options, self.spec.chunk_rows
         if request.method == "rtc" and request.committed is not None:
-            old = self._network.normalise(self._tensor([request.committed[:rows]]), situation)
-            mask = sampling.prefix_mask(str(options["mask"]), request.delay, old.shape[1], rows)
-            padded = torch.nn.functional.pad(old, (0, 0, 0, rows - old.shape[1]))
+            old = self._network.normalise(self._tensor([request.committed[:length]]), condition)
+            mask = sampling.prefix_mask(str(options["mask"]), request.delay, old.shape[1], length)
+            padded = torch.nn.functional.pad(old, (0, 0, 0, length - old.shape[1]))
             full = options["jacobian"] == "full"
             return sampling.inpainting(padded, mask.to(old.device), float(options["max_weight"]), full)
         if "guide_rate" in options:
             actions, changes, wanted = (
                 self._tensor(options[f"guide_{key}"]) for key in ("actions", "changes", "wanted")
             )
-            first_rows = self._network.normalise(actions[:, None], situation)[:, 0]
-            return sampling.corrective(first_rows, changes, wanted, float(options["guide_rate"]))
+            first_actions = self._network.normalise(actions[:, None], condition)[:, 0]
+            return sampling.corrective(first_actions, changes, wanted, float(options["guide_rate"]))
         return None
 
     def _prefix(self, request: Request) -> Array:
-        """The rows that the plan must begin with."""
+        """The actions that the chunk must begin with."""
         if request.method in ("prefix", "stream") and request.committed is not None:
             return np.asarray(request.committed[: request.delay], np.float32)
         return np.zeros((0, len(self.spec.action)), np.float32)
@@ -141,7 +150,7 @@ class FlowPolicy(Policy):
                 request.tick - newest.tick,
             )
         if delay > most:
-            raise PolicyFault(f"This policy follows on from at most {most} rows, not {delay}.")
+            raise PolicyFault(f"This policy follows on from at most {most} actions, not {delay}.")
         if "features" not in request.memory:
             raise PolicyFault("The request has no images, and no earlier one of this episode had any.")
         committed = np.zeros((most, len(self.spec.action)))
@@ -162,7 +171,7 @@ class FlowPolicy(Policy):
         return self._accelerator.tensor(np.array(values, np.float32))
 
 
-def _is_steered(request: Request) -> bool:
+def _is_guided_or_streamed(request: Request) -> bool:
     inpaints = request.method == "rtc" and request.committed is not None
     return inpaints or request.method == "stream" or "guide_rate" in request.options
 

@@ -14,33 +14,33 @@ import torch
 from torch import Tensor, nn
 
 from policyloop.policies.devices import Accelerator
-from policyloop.policies.flow.network import FlowNetwork, Situation, staggered_times
+from policyloop.policies.flow.network import Condition, FlowNetwork, staggered_times
 from policyloop.policies.networks import to_onnx
 from policyloop.robot.control.onnx_graph import OnnxGraph
 from policyloop.robot.spec import Array
 
 Denoiser = Callable[[Tensor, float], Tensor]
-"""The estimate of the clean rows, from noisy ones at a flow time."""
+"""The estimate of the clean chunk, from a noisy one at a flow time."""
 Guide = Callable[[Tensor, Tensor, float], Tensor]
-"""From the noisy rows, their clean estimate and the flow time."""
+"""From the noisy chunk, its clean estimate and the flow time."""
 
 
 def sample(denoise: Denoiser, noise: Tensor, steps: int, guide: Guide | None = None) -> Tensor:
     """Euler integration from time 0 to 1."""
-    rows = noise
+    chunk = noise
     for step in range(steps):
         time = step / steps
         with torch.set_grad_enabled(guide is not None):
-            rows = rows.detach().requires_grad_(guide is not None)
-            clean = denoise(rows, time)
-            push = 0.0 if guide is None else guide(rows, clean, time)
-        rows = rows.detach() + ((clean.detach() - rows.detach()) / (1 - time) + push) / steps
-    return rows.detach()
+            chunk = chunk.detach().requires_grad_(guide is not None)
+            clean = denoise(chunk, time)
+            push = 0.0 if guide is None else guide(chunk, clean, time)
+        chunk = chunk.detach() + ((clean.detach() - chunk.detach()) / (1 - time) + push) / steps
+    return chunk.detach()
 
 
-def prefix_mask(schedule: str, delay: int, overlap: int, rows: int) -> Tensor:
-    """How firmly each row must agree with the old chunk, of which `overlap` rows are left."""
-    index = torch.arange(rows)
+def prefix_mask(schedule: str, delay: int, overlap: int, length: int) -> Tensor:
+    """How firmly each action must agree with the old chunk, of which `overlap` actions are left."""
+    index = torch.arange(length)
     ramp = ((overlap - index) / (overlap - delay + 1)).clamp(0, 1)
     masks = {
         "linear": ramp,
@@ -67,9 +67,9 @@ def inpainting(old: Tensor, mask: Tensor, max_weight: float, full_jacobian: bool
 
 
 def corrective(actions: Tensor, changes: Tensor, wanted: Tensor, rate: float) -> Guide:
-    """Online gradient guidance (arXiv 2607.01804): turn the first row's predicted effect towards `wanted`.
+    """Online gradient guidance (arXiv 2607.01804): turn the first action's effect towards `wanted`.
 
-    `actions`, normalised as the first row is, and `changes` are sample points of the affine predictor.
+    `actions`, normalised as the first action is, and `changes` are sample points of the affine predictor.
     """
     slopes = torch.linalg.pinv(actions[1:] - actions[0]) @ (changes[1:] - changes[0])
 
@@ -91,10 +91,10 @@ class StreamBuffer:
     """
 
     clean: Tensor
-    """(1, row, action), in the dataset's units."""
+    """(1, step, action), in the dataset's units."""
     noise: Tensor
     first: int
-    """The row of the last reply that these start at."""
+    """The index in the last reply at which these start."""
 
 
 def advance_stream(
@@ -104,23 +104,23 @@ def advance_stream(
     fresh_noise: Tensor,
     delay: int,
 ) -> tuple[Tensor, Tensor]:
-    """One network evaluation on the normalised rows `kept`, filled up with noise. Returns (clean, noise).
+    """One network evaluation on the normalised actions `kept`, padded with noise. Returns (clean, noise).
 
     The Euler step to the next call's times keeps both estimates and changes only their shares. The first
-    `delay` rows reach time 1, so their clean estimate is what is played.
+    `delay` actions reach time 1, so their clean estimate is what is executed.
     """
-    count, rows = kept.shape[1], fresh_noise.shape[1]
-    times = staggered_times(torch.tensor([delay], device=kept.device), rows)
+    count, length = kept.shape[1], fresh_noise.shape[1]
+    times = staggered_times(torch.tensor([delay], device=kept.device), length)
     times[:, count:] = 0
     noise = torch.cat([kept_noise, fresh_noise[:, count:]], 1)
     share = times[..., None]
-    noisy = torch.lerp(noise, torch.nn.functional.pad(kept, (0, 0, 0, rows - count)), share)
+    noisy = torch.lerp(noise, torch.nn.functional.pad(kept, (0, 0, 0, length - count)), share)
     clean = denoise(noisy, times)
     return clean, (noisy - share * clean) / (1 - share)
 
 
 class Inputs(NamedTuple):
-    """The fields of a `Situation`, and the noise to start from, as float32 arrays with a batch axis."""
+    """The fields of a `Condition`, and the noise to start from, as float32 arrays with a batch axis."""
 
     features: Array
     past_states: Array
@@ -140,13 +140,13 @@ class _Unguided(nn.Module):
         self.network, self.steps = network, steps
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        situation, rows = Situation(*inputs[:-1]), inputs[-1]
-        context = self.network.context(situation)
+        condition, chunk = Condition(*inputs[:-1]), inputs[-1]
+        context = self.network.context(condition)
         for step in range(self.steps):
             time = step / self.steps
-            clean = self.network.clean(context, rows, torch.full_like(rows[..., 0], time))
-            rows = rows + (clean - rows) / (1 - time) / self.steps
-        return self.network.denormalise(rows, situation)
+            clean = self.network.clean(context, chunk, torch.full_like(chunk[..., 0], time))
+            chunk = chunk + (clean - chunk) / (1 - time) / self.steps
+        return self.network.denormalise(chunk, condition)
 
 
 class TorchSampler:
@@ -162,7 +162,7 @@ class TorchSampler:
         return self._run(self._encoder, images)
 
     def sample(self, inputs: Inputs) -> Array:
-        """(batch, row, action), in the dataset's units."""
+        """(batch, step, action), in the dataset's units."""
         return self._run(self._unguided, *inputs)
 
     @torch.no_grad()

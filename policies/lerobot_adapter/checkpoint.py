@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from policyloop.robot.data.foreign import spec_from_info
 from policyloop.robot.data.layout import INFO, SIDECAR, Info, read_sidecar
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, for_caller, setting
 from policyloop.robot.files import read_json
 from policyloop.robot.spec import RobotSpec
 
@@ -43,7 +43,8 @@ def locate(path: str) -> Path:
         # A mistyped `runs/act` must not fetch a stranger's policy.
         if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path, re.ASCII) or given.parent.exists():
             raise ConfigError(
-                f"policy.path={path} does not exist. Give a folder, or a Hub id as {_HUB}OWNER/NAME."
+                f"{setting('policy.path', path)} does not exist. "
+                f"Give a folder, or a Hub id as {_HUB}OWNER/NAME."
             )
         given = _download(path)
     for steps in (given / "checkpoints", given):
@@ -55,9 +56,14 @@ def locate(path: str) -> Path:
                 if (folder / CONFIG).is_file():
                     return folder
     raise ConfigError(
-        f"policy.path={path} holds no LeRobot checkpoint. "
+        f"{setting('policy.path', path)} holds no LeRobot checkpoint. "
         f"Give lerobot-train's output folder, or a pretrained_model folder with {CONFIG} and {WEIGHTS}."
     )
+
+
+def own_policy() -> str:
+    """How a user loads what this adapter refuses, for a message."""
+    return for_caller("in a Policy of your own", "with policy=python")
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -65,7 +71,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     if config.get("type") not in TYPES:
         raise ConfigError(
             f"{folder / CONFIG} has the policy type {config.get('type')!r}. Valid choices: "
-            f"{', '.join(TYPES)}. Load another type yourself, with policy=python."
+            f"{', '.join(TYPES)}. Load another type yourself, {own_policy()}."
         )
     if not (folder / WEIGHTS).is_file():
         raise ConfigError(
@@ -109,6 +115,6 @@ def _download(repository: str) -> Path:
         return Path(snapshot_download(repository, allow_patterns=[*_MODEL_FILES, _TRAINING]))
     except Exception as error:  # The Hub's library passes on its HTTP client's exceptions too.
         raise ConfigError(
-            f"policy.path={repository} is not a folder, and the Hugging Face Hub did not give it: "
+            f"{setting('policy.path', repository)} is no folder, and the Hugging Face Hub did not give it: "
             f"{' '.join(str(error).split())}"
         ) from error

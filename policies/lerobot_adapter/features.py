@@ -10,10 +10,11 @@ import numpy as np
 import safetensors.numpy
 from msgspec import Struct
 
+from policyloop.policies.lerobot_adapter.checkpoint import own_policy
 from policyloop.robot.data.columns import ACTION, STATE
 from policyloop.robot.data.foreign import UNKNOWN_UNIT
 from policyloop.robot.data.layout import CAMERA_PREFIX
-from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.errors import ConfigError, setting, unknown_name
 from policyloop.robot.files import read_json, write_json
 from policyloop.robot.spec import Array, Camera, Channel, PolicySpec, RobotSpec, names
 
@@ -109,7 +110,7 @@ def _read(path: Path) -> _Pipeline:
             what = f"is '{step.registry_name}'" if step.registry_name else "has no registry_name"
             raise ConfigError(
                 f"Step {number} of {path} {what}, and could run code of the checkpoint's choosing. "
-                f"Valid choices: {', '.join(_STEPS)}. If you trust it, load it yourself with policy=python."
+                f"Valid choices: {', '.join(_STEPS)}. If you trust it, load it yourself {own_policy()}."
             )
         if step.state_file is not None:
             step.state_file = str(path.absolute().with_name(Path(step.state_file).name))
@@ -117,26 +118,28 @@ def _read(path: Path) -> _Pipeline:
 
 
 @dataclass(frozen=True)
-class View:
+class ImageInput:
     """One of the model's image inputs."""
 
     key: str
     size: tuple[int, int] | None
-    """Height and width, or None if the model fits any picture to its own size."""
+    """Height and width, or None if the model fits any image to its own size."""
 
 
 @dataclass(frozen=True)
-class Needs:
+class Features:
+    """The inputs and outputs of a checkpoint's model."""
+
     name: str
     state_width: int | None
     action_width: int
-    views: Mapping[str, View]
+    views: Mapping[str, ImageInput]
     """By the camera's name in the training dataset."""
     is_vla: bool
     """Whether it reads an instruction. Such a model can also do without some of its cameras."""
 
     @classmethod
-    def of(cls, config: Any, processors: Processors, cameras: Sequence[str] | None) -> "Needs":
+    def of(cls, config: Any, processors: Processors, cameras: Sequence[str] | None) -> "Features":
         """`config` is LeRobot's. `cameras` chooses among those of a model that can do without some."""
         if others := set(config.input_features) - {STATE, *config.image_features}:
             raise ConfigError(
@@ -165,7 +168,7 @@ class Needs:
         if rate_hz is None and trained_on is None:
             log.warning(
                 f"The training dataset of '{self.name}' was not found, so its rate is taken to be the "
-                f"robot's {robot.rate_hz:g} Hz. State it with policy.rate_hz."
+                f"robot's {robot.rate_hz:g} Hz. State it with {setting('policy.rate_hz')}."
             )
         known = trained_on or robot
         return PolicySpec.for_robot(
@@ -193,10 +196,11 @@ class Needs:
     def _cameras(self, robot: RobotSpec) -> tuple[Camera, ...]:
         offered = {camera.name: camera for camera in robot.cameras}
         if missing := [name for name in self.views if name not in offered]:
-            fewer = " To do without some, list the rest in policy.cameras." if self.is_vla else ""
+            fewer = f" To do without some, list the rest in {setting('policy.cameras')}."
             raise ConfigError(
                 f"'{self.name}' reads the cameras [{', '.join(self.views)}], but the robot has "
-                f"[{', '.join(offered)}]. Name each of them, as in mapping.cameras.{missing[0]}=YOURS.{fewer}"
+                f"[{', '.join(offered)}]. Name each of them, as in mapping.cameras.{missing[0]}=YOURS."
+                + (fewer if self.is_vla else "")
             )
         return tuple(
             Camera(name, *view.size) if view.size else offered[name] for name, view in self.views.items()
@@ -205,7 +209,7 @@ class Needs:
 
 def _views(
     config: Any, processors: Processors, is_vla: bool, chosen: Sequence[str] | None
-) -> dict[str, View]:
+) -> dict[str, ImageInput]:
     resizes = is_vla and getattr(config, "resize_imgs_with_padding", True) is not None
     described = {name.rpartition(".")[0] for name in processors.statistics}
     views, trained = {}, []
@@ -213,17 +217,21 @@ def _views(
         source = processors.dataset_keys.get(key, key)
         name = source.removeprefix(CAMERA_PREFIX).removeprefix("observation.")
         if not (is_vla and name.startswith("empty_camera_")):
-            views[name] = View(key, None if resizes else (feature.shape[1], feature.shape[2]))
+            views[name] = ImageInput(key, None if resizes else (feature.shape[1], feature.shape[2]))
             trained += [name] if described & {key, source} else []
     if not is_vla:
         if chosen is not None:
-            raise ConfigError(f"A {config.type} policy needs all its cameras. Leave policy.cameras out.")
+            raise ConfigError(
+                f"A {config.type} policy needs all its cameras. Leave {setting('policy.cameras')} out."
+            )
         return views
     if chosen is not None and (isinstance(chosen, str) or not chosen):
-        raise ConfigError(f"policy.cameras must list one or more of [{','.join(views)}], in brackets.")
+        raise ConfigError(
+            f"{setting('policy.cameras')} must list one or more of [{','.join(views)}], in brackets."
+        )
     for name in chosen or ():
         if name not in views:
-            raise unknown_name("camera in policy.cameras", name, views)
+            raise unknown_name(f"camera in {setting('policy.cameras')}", name, views)
     # A fine-tuned model also lists the cameras of its base model that its own dataset never had.
     return {name: view for name, view in views.items() if name in (chosen or trained or views)}
 

@@ -18,7 +18,7 @@ from lerobot.policies.rtc import RTCConfig
 from lerobot.policies.utils import prepare_observation_for_inference
 
 from policyloop.policies.lerobot_adapter.checkpoint import WEIGHTS
-from policyloop.policies.lerobot_adapter.features import Processors, View
+from policyloop.policies.lerobot_adapter.features import ImageInput, Processors
 from policyloop.robot.data.columns import ACTION, STATE
 from policyloop.robot.errors import PolicyFault
 from policyloop.robot.policy import Frame, Request
@@ -31,7 +31,7 @@ _SERVING = {
     # The checkpoint replaces these backbones' weights, which would be downloaded and perhaps unpickled.
     "pretrained_backbone_weights": None,
     "load_vlm_weights": False,
-    "compile_model": False,  # Compiling again for each length of committed rows would stall the arm.
+    "compile_model": False,  # Compiling again for each length of committed actions would stall the arm.
     "rtc_config": None,
 }
 
@@ -46,11 +46,11 @@ class Model:
         self._stacks_history = config.type == "diffusion"
         self.history = tuple(config.observation_delta_indices) if self._stacks_history else (0,)
         self.chunk_rows: int = config.n_action_steps if self._stacks_history else config.chunk_size
-        # With `adapt_to_pi_aloha` the network converts its rows once more, after the guidance.
+        # With `adapt_to_pi_aloha` the network converts its actions once more, after the guidance.
         guidable = self._network.supports_rtc() and not getattr(config, "adapt_to_pi_aloha", False)
         self.methods = ("rtc",) if guidable else ()
 
-    def plan(self, request: Request, views: Mapping[str, View]) -> Array:
+    def infer(self, request: Request, views: Mapping[str, ImageInput]) -> Array:
         frames = [self._observation(frame, views, request.instruction) for frame in request.history]
         batch = frames[-1]
         if self._stacks_history:
@@ -71,7 +71,7 @@ class Model:
             )
         return chunk
 
-    def _observation(self, frame: Frame, views: Mapping[str, View], task: str) -> Any:
+    def _observation(self, frame: Frame, views: Mapping[str, ImageInput], task: str) -> Any:
         arrays = {view.key: np.array(frame.images[name]) for name, view in views.items()}
         arrays[STATE] = np.array(frame.state, np.float32)
         return prepare_observation_for_inference(arrays, self._device, task)
@@ -82,17 +82,17 @@ class Model:
             return {}
         if request.options["jacobian"] != "identity":
             raise PolicyFault("LeRobot's guidance has only strategy.jacobian=identity.")
-        rows = committed.shape[1]
+        length = committed.shape[1]
         self._config.rtc_config = RTCConfig(
             prefix_attention_schedule=RTCAttentionSchedule[str(request.options["mask"]).upper()],
             max_guidance_weight=float(request.options["max_weight"]),
-            execution_horizon=rows,  # Later rows get no weight, so LeRobot's padding pulls at nothing.
+            execution_horizon=length,  # Later actions get no weight, so LeRobot's padding has no effect.
         )
         self._network.init_rtc_processor()
         return {
             "prev_chunk_left_over": committed,
             "inference_delay": request.delay,
-            "execution_horizon": rows,
+            "execution_horizon": length,
         }
 
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from policyloop.policies.instruction import warn_without_instruction
 from policyloop.policies.lerobot_adapter import checkpoint
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, for_caller, setting
 from policyloop.robot.policy import AdaptivePolicy, Request
 from policyloop.robot.spec import Array, PolicySpec, RobotSpec, require_positive
 
@@ -27,7 +27,7 @@ class LeRobotPolicy(AdaptivePolicy):
         python: str | None = None,
     ) -> None:
         if rate_hz is not None:
-            require_positive("policy.rate_hz", rate_hz)
+            require_positive(setting("policy.rate_hz"), rate_hz)
         _require_lerobot(python)
         folder = checkpoint.locate(path)
         stored = checkpoint.read_config(folder)
@@ -36,21 +36,21 @@ class LeRobotPolicy(AdaptivePolicy):
             from lerobot.utils.constants import HF_LEROBOT_HOME
 
             from policyloop.policies.devices import pick_device
-            from policyloop.policies.lerobot_adapter.features import Needs, Processors
+            from policyloop.policies.lerobot_adapter.features import Features, Processors
             from policyloop.policies.lerobot_adapter.model import Model, decode_config
 
             _never_offer_remote_code()
             processors = Processors(folder)
             config = decode_config(stored, str(pick_device(device)))
-            self._needs = Needs.of(config, processors, cameras)
+            self._features = Features.of(config, processors, cameras)
             self._model = Model(folder, config, stored, processors)
             self._fingerprint = checkpoint.fingerprint(folder)
         self._trained_on = checkpoint.trained_on(folder, HF_LEROBOT_HOME)
         self._rate_hz = rate_hz
-        self.name = self._needs.name
+        self.name = self._features.name
 
     def declare(self, robot: RobotSpec) -> PolicySpec:
-        return self._needs.spec(
+        return self._features.spec(
             robot,
             self._trained_on,
             self._rate_hz,
@@ -61,22 +61,23 @@ class LeRobotPolicy(AdaptivePolicy):
         )
 
     def plan(self, request: Request) -> Array:
-        if self._needs.is_vla:
+        if self._features.is_vla:
             warn_without_instruction(request, f"The policy '{self.name}'")
-        return self._model.plan(request, self._needs.views)
+        return self._model.infer(request, self._features.views)
 
 
 def _require_lerobot(python: str | None) -> None:
     if python is not None:  # The commands that start a policy's process take this key out.
         raise ConfigError(
-            "policy.python is for commands that start the policy themselves, such as run and eval. "
-            "Leave that key out, and run the `policyloop serve` of LeRobot's environment."
+            f"{setting('policy.python')} is for a policy in a process of its own, as run and eval start it. "
+            "Leave it out, and run the `policyloop serve` of LeRobot's environment."
         )
     if find_spec("lerobot") is None:
+        first = for_caller("run your program there", "add policy.python=THAT_ENVIRONMENT/bin/python")
+        connect = for_caller("give its address as the policy", "use policy=remote")
         raise ConfigError(
-            f"policy=lerobot needs LeRobot, and {sys.executable} has none. Install policyloop in LeRobot's "
-            "environment. Then add policy.python=THAT_ENVIRONMENT/bin/python, "
-            "or run `policyloop serve policy=lerobot` there and use policy=remote here."
+            f"This policy needs LeRobot, and {sys.executable} has none. Install policyloop in LeRobot's "
+            f"environment. Then {first}, or run `policyloop serve policy=lerobot` there and {connect} here."
         )
 
 
@@ -94,7 +95,7 @@ def _never_offer_remote_code() -> None:
 def _refuse_kernel(name: str, *_: object, **__: object) -> NoReturn:
     raise ConfigError(
         f"The checkpoint's backbone asks for the kernel '{name}', which is code from the Hugging Face Hub. "
-        "If you trust it, load the checkpoint yourself with policy=python."
+        f"If you trust it, load the checkpoint yourself {checkpoint.own_policy()}."
     )
 
 

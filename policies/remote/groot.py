@@ -31,7 +31,7 @@ class GrootPolicy(AdaptivePolicy):
         steps = self._wants["action"].delta_indices
         if steps != list(range(steps[0], steps[0] + len(steps))) or not steps[0] <= 0 <= steps[-1]:
             raise ConfigError(
-                f"{self.server.title} plans the steps {steps[:20]}, not every tick from now on."
+                f"{self.server.title} predicts the steps {steps[:20]}, not every tick from now on."
             )
 
     def declare(self, robot: RobotSpec) -> PolicySpec:
@@ -54,7 +54,7 @@ class GrootPolicy(AdaptivePolicy):
         observation = self._observation(request)
         with self.server.planning() as timeout_s:
             if not self._batched:
-                return self._rows(self.server.call("get_action", observation, timeout_s))
+                return self._chunk(self.server.call("get_action", observation, timeout_s))
             if "extras" not in request.memory:  # The episode has just begun.
                 info = self.server.call("reset", {"options": None}, timeout_s)
                 request.memory["extras"] = isinstance(info, dict) and EXTRAS in info
@@ -62,7 +62,7 @@ class GrootPolicy(AdaptivePolicy):
             reply = self.server.call(
                 "get_action", {"observation": observation, "options": options}, timeout_s
             )
-            return self._rows(reply[0] if isinstance(reply, list) and reply else reply)
+            return self._chunk(reply[0] if isinstance(reply, list) and reply else reply)
 
     def _grouped(self, kind: str, channels: Sequence[Channel]) -> tuple[Channel, ...]:
         """The channels in the server's groups. One group, or an arm and a gripper, need no mapping."""
@@ -97,12 +97,12 @@ class GrootPolicy(AdaptivePolicy):
         flat = {f"{kind}.{name}": array for kind, named in arrays.items() for name, array in named.items()}
         return {**flat, **{key: [request.instruction] for key in language}}
 
-    def _rows(self, reply: object) -> Array:
+    def _chunk(self, reply: object) -> Array:
         parts = []
         for group, columns in groups(self.spec.action).items():
             part = numbers(entry(reply, group, f"action.{group}"), group)
             # Some N1.5 servers squeeze out the axis of a group with one joint.
             parts.append(rows(part[:, None] if part.ndim == len(columns) == 1 else part, group, len(columns)))
         if len(lengths := {len(part) for part in parts}) > 1:
-            raise WireError(f"its groups have different numbers of rows, {sorted(lengths)}")
+            raise WireError(f"its groups have different numbers of actions, {sorted(lengths)}")
         return np.hstack(parts)[-self._wants["action"].delta_indices[0] :]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from policyloop.robot.errors import ConfigError, PolicyFault, unknown_name
+from policyloop.robot.errors import ConfigError, PolicyFault, for_caller, setting, unknown_name
 from policyloop.robot.policy import AdaptivePolicy, Request
 from policyloop.robot.spec import ActionKind, Array, Camera, PolicySpec, RobotSpec, names, require_positive
 from policyloop.robot.transport.foreign.fields import entry, rows
@@ -33,9 +33,9 @@ class OpenPiPolicy(AdaptivePolicy):
         timeouts: Timeouts | None = None,
     ) -> None:
         if preset.lower() not in PRESETS:
-            raise unknown_name("policy.preset", preset, PRESETS)
+            raise unknown_name(setting("policy.preset"), preset, PRESETS)
         if rate_hz is not None:
-            require_positive("policy.rate_hz", rate_hz)
+            require_positive(setting("policy.rate_hz"), rate_hz)
         self._preset, self._rate_hz = PRESETS[preset.lower()], rate_hz
         self.server = WebSocketPeer("openpi", address, timeouts)
 
@@ -118,9 +118,10 @@ class Droid(Plain):
         largest, gap = np.abs(chunk[0]).max(), np.abs(chunk[0] - joints).max()
         if largest > _DROID_IMPLAUSIBLE_SPEED or (largest > _DROID_OVERSHOOT and gap < _DROID_NEAR_RAD):
             raise PolicyFault(
-                f"policy.preset=droid takes joint speeds from -1 to 1, but {_described(chunk, joints)}. "
-                "For a checkpoint that returns joint positions, such as pi05_droid_jointpos_polaris, "
-                "use policy.preset=droid_position action_space=native."
+                f"The preset 'droid' takes joint speeds from -1 to 1, but {_described(chunk, joints)}. "
+                "For a checkpoint that returns joint positions, such as pi05_droid_jointpos_polaris, use "
+                f"{setting('policy.preset', 'droid_position')} "
+                + for_caller("and no `action_space`.", "action_space=native.")
             )
         return np.asarray(chunk.clip(-1, 1))
 
@@ -134,9 +135,10 @@ class DroidPosition(Droid):
         largest, gap = np.abs(chunk[0]).max(), np.abs(chunk[0] - joints).max()
         if largest <= _DROID_OVERSHOOT and gap >= _DROID_NEAR_RAD:
             raise PolicyFault(
-                f"policy.preset=droid_position takes joint positions, but {_described(chunk, joints)}. "
+                f"The preset 'droid_position' takes joint positions, but {_described(chunk, joints)}. "
                 "For a checkpoint that returns joint speeds, such as pi05_droid, "
-                "use policy.preset=droid action_space=joint_velocity."
+                f"use {setting('policy.preset', 'droid')} "
+                + for_caller("and action_space=JointVelocity().", "action_space=joint_velocity.")
             )
         return chunk
 
@@ -181,13 +183,13 @@ def _require_shape(
 ) -> None:
     if (len(spec.state), len(spec.action)) != (state, action):
         raise ConfigError(
-            f"policy.preset={preset} reads {state} numbers and drives {action}, but this robot has "
-            f"{len(spec.state)} and {len(spec.action)}. For a model tuned on this robot, use "
-            "policy.preset=plain or flat."
+            f"{setting('policy.preset', preset)} reads {state} numbers and drives {action}, but this robot "
+            f"has {len(spec.state)} and {len(spec.action)}. For a model tuned on this robot, use "
+            f"{setting('policy.preset', 'plain')} or flat."
         )
     found = [index for index, channel in enumerate(spec.action) if channel.is_gripper]
     if grippers and found and found != grippers:
         raise ConfigError(
-            f"policy.preset={preset} has grippers at the indices {grippers}, and this robot at {found}. "
-            "Reorder its joints with mapping.state."
+            f"{setting('policy.preset', preset)} has grippers at the indices {grippers}, and this robot at "
+            f"{found}. Reorder its joints with mapping.state."
         )

@@ -15,7 +15,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from policyloop.policies.instruction import warn_without_instruction
-from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.errors import ConfigError, setting, unknown_name
 from policyloop.robot.files import read_json
 from policyloop.robot.policy import AdaptivePolicy, Request
 from policyloop.robot.spec import ActionKind, Array, Channel, PolicySpec, RobotSpec, names
@@ -114,10 +114,11 @@ class StarVlaPolicy(AdaptivePolicy):
             raise ConfigError(f"{self.server.title} has metadata that cannot be used: {error}.") from error
         known = metadata.available_unnorm_keys
         if unnorm_key is not None and known and unnorm_key not in known:
-            raise unknown_name("policy.unnorm_key", unnorm_key, known)
+            raise unknown_name(setting("policy.unnorm_key"), unnorm_key, known)
         if unnorm_key is None and metadata.default_unnorm_key is None and len(known) > 1:
             raise ConfigError(
-                f"{self.server.title} knows several robots. Set policy.unnorm_key to one of {known}."
+                f"{self.server.title} knows several robots. "
+                f"Set {setting('policy.unnorm_key')} to one of {known}."
             )
         return metadata
 
@@ -130,7 +131,8 @@ class StarVlaPolicy(AdaptivePolicy):
         if metadata.available_unnorm_keys:
             log.warning(
                 f"{self.server.title} does not name the order of this robot's joints, so the mapping's is "
-                "used. Compare it with the model's DataConfig, and then add policy.follow_keys=false."
+                "used. Compare it with the model's DataConfig, and then add "
+                f"{setting('policy.follow_keys', False)}."
             )
         return None, None
 
@@ -147,7 +149,7 @@ class StarVlaPolicy(AdaptivePolicy):
             raise ConfigError(
                 f"{self.server.title} has its {kind} in the order {keys}. Say which of {names(channels)} "
                 f"belongs to each: 'mapping.{kind}={{{example}}}'. If the mapping's order is already the "
-                "model's, add policy.follow_keys=false."
+                f"model's, add {setting('policy.follow_keys', False)}."
             )
         return ordered
 
@@ -159,9 +161,10 @@ class StarVlaPolicy(AdaptivePolicy):
         if statistics is not None or self._metadata.available_unnorm_keys or self._metadata.state_keys:
             raise ConfigError(
                 f"{self.server.title} does not normalise the state, and does not say how training did. "
-                "For a model that was trained without the state, add policy.send_state=false. Otherwise set "
-                f"policy.normalization to the mode in its DataConfig ({', '.join(_STATISTICS)}), and "
-                "policy.statistics to the checkpoint's dataset_statistics.json."
+                f"For a model that was trained without the state, add {setting('policy.send_state', False)}. "
+                f"Otherwise set {setting('policy.normalization')} to the mode in its DataConfig "
+                f"({', '.join(_STATISTICS)}), and {setting('policy.statistics')} to the checkpoint's "
+                "dataset_statistics.json."
             )
         return "none"  # This server has no statistics, so there are none to apply.
 
@@ -170,13 +173,13 @@ class StarVlaPolicy(AdaptivePolicy):
         modes = self._modes.values() if isinstance(self._modes, Mapping) else [self._modes]
         for mode in modes:
             if not isinstance(mode, str) or mode not in _STATISTICS:
-                raise unknown_name("mode in policy.normalization", str(mode), _STATISTICS)
+                raise unknown_name(f"mode in {setting('policy.normalization')}", str(mode), _STATISTICS)
         if not (needed := sorted({name for mode in modes for name in _STATISTICS[mode]})):
             return {}
         if path is None:
             raise ConfigError(
-                "policy.normalization needs policy.statistics, a copy of the file dataset_statistics.json "
-                "that lies beside the model's checkpoints folder."
+                f"{setting('policy.normalization')} needs {setting('policy.statistics')}, a copy of the "
+                "file dataset_statistics.json that lies beside the model's checkpoints folder."
             )
         stored = read_json(Path(path).expanduser(), dict[str, _Statistics])
         candidates = self._metadata.available_unnorm_keys or list(stored)
@@ -186,10 +189,12 @@ class StarVlaPolicy(AdaptivePolicy):
         if key not in stored:
             raise ConfigError(
                 f"{path} has statistics for {list(stored)}, and not for the robot '{key}'. "
-                "Check policy.statistics and policy.unnorm_key."
+                f"Check {setting('policy.statistics')} and {setting('policy.unnorm_key')}."
             )
         statistics = {name: np.array(stored[key].state.get(name, ()), float) for name in needed}
-        if lacking := [name for name, row in statistics.items() if not (row.size and np.isfinite(row).all())]:
+        if lacking := [
+            name for name, values in statistics.items() if not (values.size and np.isfinite(values).all())
+        ]:
             raise ConfigError(f"{path} has no finite {' or '.join(lacking)} for the state of '{key}'.")
         return statistics
 
@@ -197,13 +202,14 @@ class StarVlaPolicy(AdaptivePolicy):
         keys = list(dict.fromkeys(channel.group or channel.name for channel in state))
         if isinstance(self._modes, Mapping) and set(self._modes) != set(keys):
             raise ConfigError(
-                f"policy.normalization must give a mode for each of {keys}, not for {list(self._modes)}."
+                f"{setting('policy.normalization')} must give a mode for each of {keys}, "
+                f"not for {list(self._modes)}."
             )
-        for row in self._statistics.values():
-            if len(row) != len(state):
+        for values in self._statistics.values():
+            if len(values) != len(state):
                 raise ConfigError(
-                    f"policy.statistics describes a state of {len(row)} numbers, but this one has "
-                    f"{len(state)}: {names(state)}. Choose its joints with mapping.state."
+                    f"{setting('policy.statistics')} describes a state of {len(values)} numbers, but this "
+                    f"one has {len(state)}: {names(state)}. Choose its joints with mapping.state."
                 )
 
     def _normalised(self, state: Array) -> Array:

@@ -155,18 +155,18 @@ def calm_since(table: Table) -> Array:
 
 def corrections(table: Table) -> Array:
     """The frames at which a teleoperator had taken the arm from a policy. Plain teleoperation has none."""
-    piloted = _flag(table, "intervention")
-    return np.asarray(piloted & np.any(~piloted & ~_flag(table, "trace.stalled")))
+    teleoperated = _flag(table, "intervention")
+    return np.asarray(teleoperated & np.any(~teleoperated & ~_flag(table, "trace.stalled")))
 
 
 def good_until(table: Table) -> Array:
-    """An action is no example if it is a stall, was planned before a disturbance, or led to a takeover.
+    """An action is no example if it is a stall, was predicted before a disturbance, or led to a takeover.
 
     Leaving the last kind out follows HG-DAgger (Kelly et al., arXiv 1810.02890).
     """
-    ticks, piloted = np.arange(len(table["action"])), _flag(table, "intervention")
+    ticks, teleoperated = np.arange(len(table["action"])), _flag(table, "intervention")
     outdated = ticks - table.get("trace.observation_age", 0) < calm_since(table)
-    corrected_later = ~piloted & (ticks < ticks[piloted].max(initial=0))
+    corrected_later = ~teleoperated & (ticks < ticks[teleoperated].max(initial=0))
     bad = outdated | _flag(table, "trace.stalled") | corrected_later
     breaks = np.append(np.flatnonzero(bad | _flag(table, "trace.disturbed")), len(ticks))
     return np.where(bad, ticks, breaks[np.searchsorted(breaks, ticks, side="right")])

@@ -1,4 +1,4 @@
-"""Training the corrector: from a frozen policy's ageing plans to what the demonstrator really did."""
+"""Training the corrector: from a frozen policy's ageing chunks to what the demonstrator really did."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from torch import Tensor
 from policyloop.policies.flow.network import FlowNetwork
 from policyloop.policies.networks import CorrectorHead, export
 from policyloop.policies.training.corpus import Corpus
-from policyloop.policies.training.fit import Stage, Workshop
+from policyloop.policies.training.fit import Stage, TrainingRun
 from policyloop.policies.training.flow import Examples
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.control import corrector
@@ -18,20 +18,20 @@ from policyloop.robot.spec import Array
 
 
 def fit_corrector(
-    network: FlowNetwork, features: Tensor, corpus: Corpus, settings: Settings, shop: Workshop, out: Path
+    network: FlowNetwork, features: Tensor, corpus: Corpus, settings: Settings, run: TrainingRun, out: Path
 ) -> None:
     """`network` is the policy as stored, with its fingerprint."""
     spec, limits = network.spec, settings.corrector_bound
-    plans = _plan_everywhere(network, Examples(corpus, network, features), len(features))
-    states, actions = shop.tensor(corpus.states), shop.tensor(corpus.actions)
+    chunks = _predict_everywhere(network, Examples(corpus, network, features), len(features))
+    states, actions = run.tensor(corpus.states), run.tensor(corpus.actions)
     bounds = [limits.gripper if channel.is_gripper else limits.joints for channel in spec.action]
-    head = CorrectorHead(spec, features.shape[1], torch.tensor(bounds)).to(shop.device)
+    head = CorrectorHead(spec, features.shape[1], torch.tensor(bounds)).to(run.device)
 
     def inputs(frames: Array, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
         first = corpus.first[frames]
         history = np.maximum(frames[:, None] + spec.history, first[:, None])
         age = np.minimum(rng.integers(0, spec.chunk_rows, len(frames)), frames - first)
-        return features[history], states[history], plans[frames - age, age]
+        return features[history], states[history], chunks[frames - age, age]
 
     def loss(frames: Array, rng: np.random.Generator) -> Tensor:
         seen, past, planned = inputs(frames, rng)
@@ -40,23 +40,23 @@ def fit_corrector(
         return errors.abs().mean()
 
     training, validation = corpus.imitable()
-    rng = np.random.default_rng(shop.seed)
+    rng = np.random.default_rng(run.seed)
     head.inputs.fit(head.describe(*inputs(training, rng)), min_spread=0.01)
-    shop.fit(
+    run.fit(
         Stage("corrector", settings.steps.corrector, batch=256, rate=2e-3), head, loss, training, validation
     )
-    export(network.encoder, {"images": shop.tensor(np.array(corpus.images[:1]))}, out / corrector.ENCODER)
+    export(network.encoder, {"images": run.tensor(np.array(corpus.images[:1]))}, out / corrector.ENCODER)
     example = dict(zip(("features", "states", "planned"), inputs(training[:1], rng), strict=True))
     export(head, example, out / corrector.HEAD)
     write_json(out / corrector.CARD, corrector.Card(corrector.FORMAT, spec, bounds))
 
 
 @torch.no_grad()
-def _plan_everywhere(network: FlowNetwork, examples: Examples, frames: int) -> Tensor:
-    """(frame, row, action): the policy's mean plan from each frame."""
-    plans = []
+def _predict_everywhere(network: FlowNetwork, examples: Examples, frames: int) -> Tensor:
+    """(frame, step, action): the policy's mean chunk from each frame."""
+    chunks = []
     for starts in np.array_split(np.arange(frames), frames // 1024 + 1):
         batch = examples.plain(starts)
-        clean = network.clean(network.context(batch.situation), torch.zeros_like(batch.rows), batch.times)
-        plans.append(network.denormalise(clean, batch.situation))
-    return torch.cat(plans)
+        clean = network.clean(network.context(batch.condition), torch.zeros_like(batch.actions), batch.times)
+        chunks.append(network.denormalise(clean, batch.condition))
+    return torch.cat(chunks)

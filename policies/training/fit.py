@@ -33,7 +33,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class TrainingRun:
     """What all stages of one training run share."""
 
     folder: Path

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from policyloop.policies.flow.network import FlowNetwork, Situation, staggered_times
+from policyloop.policies.flow.network import Condition, FlowNetwork, staggered_times
 from policyloop.policies.networks import ResidualMlp
 from policyloop.policies.training.corpus import Corpus
-from policyloop.policies.training.fit import Stage, Workshop
+from policyloop.policies.training.fit import Stage, TrainingRun
 from policyloop.robot.spec import Array
 
 _METHOD_SHARES = {"plain": 0.4, "prefix": 0.3, "future_state": 0.1, "stream": 0.2}
@@ -19,11 +19,11 @@ _SCALE_SAMPLES = 8192
 
 @dataclass(frozen=True)
 class Batch:
-    situation: Situation
-    rows: Tensor
-    """(batch, row, action): what the demonstrator did from the hand-over on."""
+    condition: Condition
+    actions: Tensor
+    """(batch, step, action): what the demonstrator did from the hand-over on."""
     usable: Tensor
-    """(batch, row): False from a disturbance on, since nothing in the situation could predict those rows."""
+    """(batch, step): False from a disturbance on, since nothing in the condition predicts those actions."""
     times: Tensor
 
 
@@ -38,13 +38,13 @@ class Examples:
         self._actions = self._tensor(corpus.actions)
 
     def plain(self, starts: Array) -> Batch:
-        """Examples with nothing committed and fresh images, whose first rows are the frames `starts`."""
+        """Examples with nothing committed and fresh images, whose first actions are the frames `starts`."""
         zero = np.zeros_like(starts)
         times = self._tensor(np.zeros((len(starts), self._network.spec.chunk_rows)))
-        return Batch(self._situation(starts, zero, zero, zero), *self._labels(starts), times)
+        return Batch(self._condition(starts, zero, zero, zero), *self._labels(starts), times)
 
     def mixed(self, starts: Array, rng: np.random.Generator) -> Batch:
-        count, rows = len(starts), self._network.spec.chunk_rows
+        count, length = len(starts), self._network.spec.chunk_rows
         method = rng.choice(list(_METHOD_SHARES), count, p=list(_METHOD_SHARES.values()))
         streaming = method == "stream"
         calm_for = starts - self._corpus.calm_since[starts]
@@ -59,19 +59,19 @@ class Examples:
             * stale
         )
         known = np.where(method == "future_state", np.minimum(delay, 1), delay)
-        # Sampling starts at time 0, and that step settles most of the plan.
+        # Sampling starts at time 0, and that step settles most of the chunk.
         shared = self._tensor(rng.uniform(-0.6, 1, (count, 1)).clip(min=0))
-        staggered = staggered_times(self._tensor(delay), rows)
+        staggered = staggered_times(self._tensor(delay), length)
         times = torch.where(
             self._tensor(streaming & (rng.random(count) < 0.8))[:, None] > 0, staggered, shared
         )
-        return Batch(self._situation(starts, delay, known, age), *self._labels(starts), times)
+        return Batch(self._condition(starts, delay, known, age), *self._labels(starts), times)
 
-    def _situation(self, starts: Array, delay: Array, known: Array, age: Array) -> Situation:
+    def _condition(self, starts: Array, delay: Array, known: Array, age: Array) -> Condition:
         first = self._corpus.first[starts, None]
         history = np.maximum((starts - delay - age)[:, None] + self._network.spec.history, first)
         committed = np.maximum(starts[:, None] + np.arange(-self._network.max_delay, 0), first)
-        return Situation(
+        return Condition(
             features=self._features[history],
             past_states=self._states[history],
             state=self._states[starts - delay],
@@ -92,64 +92,64 @@ class Examples:
         return torch.as_tensor(values, dtype=torch.float32, device=self._features.device)
 
 
-def fit_encoder(network: FlowNetwork, corpus: Corpus, steps: int, shop: Workshop, rescale: bool) -> float:
+def fit_encoder(network: FlowNetwork, corpus: Corpus, steps: int, run: TrainingRun, rescale: bool) -> float:
     """Teach the encoder what matters in an image by regressing the next actions from it."""
     training, validation = corpus.imitable()
-    examples = Examples(corpus, network, torch.zeros(len(corpus.states), 0, device=shop.device))
+    examples = Examples(corpus, network, torch.zeros(len(corpus.states), 0, device=run.device))
     if rescale:
-        _fit_scales(
-            network, examples.plain(np.random.default_rng(shop.seed).choice(training, _SCALE_SAMPLES))
-        )
+        _fit_scales(network, examples.plain(np.random.default_rng(run.seed).choice(training, _SCALE_SAMPLES)))
     spec = network.spec
     outputs = spec.chunk_rows * len(spec.action)
-    head = ResidualMlp(network.encoder.size + len(spec.state), outputs, 192, 2).to(shop.device)
+    head = ResidualMlp(network.encoder.size + len(spec.state), outputs, 192, 2).to(run.device)
 
     def loss(starts: Array, _: np.random.Generator) -> Tensor:
         batch = examples.plain(starts)
-        features = network.encoder(shop.tensor(corpus.images[starts]))
-        estimate = head(torch.cat([features, network.states(batch.situation.state)], 1))
-        return _row_loss(estimate.view_as(batch.rows), network.normalise(batch.rows, batch.situation), batch)
+        features = network.encoder(run.tensor(corpus.images[starts]))
+        estimate = head(torch.cat([features, network.states(batch.condition.state)], 1))
+        return _chunk_loss(
+            estimate.view_as(batch.actions), network.normalise(batch.actions, batch.condition), batch
+        )
 
     stage = Stage("encoder", steps, batch=48, rate=3e-3, weight_decay=0.01)
-    return shop.fit(stage, nn.ModuleList([network.encoder, head]), loss, training, validation)
+    return run.fit(stage, nn.ModuleList([network.encoder, head]), loss, training, validation)
 
 
 def fit_head(
-    network: FlowNetwork, features: Tensor, corpus: Corpus, steps: int, shop: Workshop, rescale: bool
+    network: FlowNetwork, features: Tensor, corpus: Corpus, steps: int, run: TrainingRun, rescale: bool
 ) -> float:
     """Flow matching on the frozen encoder's features."""
     training, validation = corpus.imitable()
     examples = Examples(corpus, network, features)
-    sample = examples.plain(np.random.default_rng(shop.seed).choice(training, _SCALE_SAMPLES))
+    sample = examples.plain(np.random.default_rng(run.seed).choice(training, _SCALE_SAMPLES))
     if rescale and len(network.spec.history) > 1:
-        network.changes.fit(network.frames(sample.situation)[1], min_spread=0.02)
+        network.changes.fit(network.frames(sample.condition)[1], min_spread=0.02)
 
     def loss(starts: Array, rng: np.random.Generator) -> Tensor:
         batch = examples.mixed(starts, rng)
-        clean = network.normalise(batch.rows, batch.situation)
-        # Unusable rows would give the disturbance away, so they are shown as pure noise.
+        clean = network.normalise(batch.actions, batch.condition)
+        # Unusable actions would give the disturbance away, so they are shown as pure noise.
         times = batch.times * batch.usable
-        noise = shop.tensor(rng.standard_normal(clean.shape, np.float32))
+        noise = run.tensor(rng.standard_normal(clean.shape, np.float32))
         noisy = torch.lerp(noise, clean, times[..., None])
-        return _row_loss(network.clean(network.context(batch.situation), noisy, times), clean, batch)
+        return _chunk_loss(network.clean(network.context(batch.condition), noisy, times), clean, batch)
 
-    return shop.fit(Stage("flow", steps, batch=256, rate=1.5e-3), network.head, loss, training, validation)
+    return run.fit(Stage("flow", steps, batch=256, rate=1.5e-3), network.head, loss, training, validation)
 
 
 @torch.no_grad()
-def encode_all(encoder: nn.Module, corpus: Corpus, shop: Workshop) -> Tensor:
-    starts = shop.progress.track(range(0, len(corpus.images), 64), description="features")
-    return torch.cat([encoder(shop.tensor(np.array(corpus.images[start : start + 64]))) for start in starts])
+def encode_all(encoder: nn.Module, corpus: Corpus, run: TrainingRun) -> Tensor:
+    starts = run.progress.track(range(0, len(corpus.images), 64), description="features")
+    return torch.cat([encoder(run.tensor(np.array(corpus.images[start : start + 64]))) for start in starts])
 
 
 def _fit_scales(network: FlowNetwork, sample: Batch) -> None:
-    network.states.fit(sample.situation.state)
-    network.actions.fit(sample.rows[:, 0])
-    offsets = sample.rows - network.anchor(sample.situation)
+    network.states.fit(sample.condition.state)
+    network.actions.fit(sample.actions[:, 0])
+    offsets = sample.actions - network.anchor(sample.condition)
     network.rows.fit(offsets, min_spread=0.1 * offsets[:, -1].std(0) + 1e-4)
 
 
-def _row_loss(estimate: Tensor, clean: Tensor, batch: Batch) -> Tensor:
-    """Huber, since the few rows at a change of phase would otherwise drown out the precision of the rest."""
+def _chunk_loss(estimate: Tensor, clean: Tensor, batch: Batch) -> Tensor:
+    """Huber, since the few actions at a change of phase would otherwise drown out the rest."""
     errors = nn.functional.smooth_l1_loss(estimate, clean, reduction="none", beta=0.05).mean(2)
     return (errors * batch.usable).sum() / batch.usable.sum()

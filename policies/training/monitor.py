@@ -24,7 +24,7 @@ from policyloop.policies.networks import (
     state_to_action,
 )
 from policyloop.policies.training.corpus import Corpus, held_out_count
-from policyloop.policies.training.fit import Stage, Workshop
+from policyloop.policies.training.fit import Stage, TrainingRun
 from policyloop.policies.training.flow import encode_all
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.control.monitors import latent_model
@@ -36,7 +36,7 @@ from policyloop.robot.spec import Array, PolicySpec
 if TYPE_CHECKING:
     from policyloop.policies.pretrained import PretrainedEncoder
 
-Recipe = Callable[[Corpus, Workshop], nn.Module]
+Recipe = Callable[[Corpus, TrainingRun], nn.Module]
 """Makes an encoder from a corpus."""
 
 _SCALE_SAMPLES = 8192
@@ -57,17 +57,17 @@ class MonitorJob:
             raise ConfigError(self._shortfall)
         self._shares_encoder = settings.monitor_encoder == "policy"
         if self._shares_encoder and policy_encoder is not None:
-            self._recipe: Recipe = lambda corpus, shop: policy_encoder
+            self._recipe: Recipe = lambda corpus, run: policy_encoder
         else:
             self._recipe = encoder_recipe(settings.monitor_encoder, self._spec, settings)
 
-    def run(self, corpus: Corpus, policy_features: Tensor | None, shop: Workshop, out: Path) -> None:
-        encoder = self._recipe(corpus, shop)
+    def run(self, corpus: Corpus, policy_features: Tensor | None, run: TrainingRun, out: Path) -> None:
+        encoder = self._recipe(corpus, run)
         known = policy_features if self._shares_encoder else None
-        features = encode_all(encoder, corpus, shop) if known is None else known
-        fit_monitor(encoder, features, self._spec, corpus, self._settings.steps.monitor, shop, out)
+        features = encode_all(encoder, corpus, run) if known is None else known
+        fit_monitor(encoder, features, self._spec, corpus, self._settings.steps.monitor, run, out)
         if self._shortfall:
-            shop.progress.console.print(f"The policy is ready, but its monitor is not. {self._shortfall}")
+            run.progress.console.print(f"The policy is ready, but its monitor is not. {self._shortfall}")
 
     def usage(self, out: Path) -> list[str]:
         """The keys with which `eval` uses the monitor; none if it cannot meet the rate asked for."""
@@ -101,7 +101,7 @@ def fit_monitor(
     spec: PolicySpec,
     corpus: Corpus,
     steps: int,
-    shop: Workshop,
+    run: TrainingRun,
     out: Path,
 ) -> None:
     """`features` are the encoder's, for each frame of the corpus."""
@@ -110,7 +110,7 @@ def fit_monitor(
     training, validation = np.flatnonzero(calm & ~corpus.held_out), np.flatnonzero(calm & corpus.held_out)
     if not len(training) or not len(validation):
         raise ConfigError(f"The monitor needs episodes of more than {gap} frames.")
-    states, actions = shop.tensor(corpus.states), shop.tensor(corpus.actions)
+    states, actions = run.tensor(corpus.states), run.tensor(corpus.actions)
 
     def before(frames: Array) -> tuple[Tensor, Tensor, Tensor]:
         return features[frames - gap], states[frames - gap], actions[frames[:, None] + np.arange(-gap, 0)]
@@ -121,20 +121,20 @@ def fit_monitor(
         errors: Tensor = (features[frames] - expected) / spread
         return (2 * torch.log1p(errors**2 / 3) + torch.log(spread / predictor.changes.spread)).mean()
 
-    predictor = Predictor(spec, features.shape[1]).to(shop.device)
+    predictor = Predictor(spec, features.shape[1]).to(run.device)
     predictor.fit_scales(*before(training), features[training])
-    shop.fit(Stage("monitor", steps, batch=256, rate=2e-3), predictor, loss, training, validation)
+    run.fit(Stage("monitor", steps, batch=256, rate=2e-3), predictor, loss, training, validation)
     with torch.no_grad():
         arrays = (tensor.cpu().numpy() for tensor in (features[validation], *predictor(*before(validation))))
         scores = latent_model.deviation(*arrays)
     episodes = corpus.episode[validation]
     peaks = sorted(float(scores[episodes == episode].max()) for episode in np.unique(episodes))
 
-    export(encoder, {"images": shop.tensor(np.array(corpus.images[:1]))}, out / latent_model.ENCODER)
+    export(encoder, {"images": run.tensor(np.array(corpus.images[:1]))}, out / latent_model.ENCODER)
     example = dict(zip(("features", "state", "actions"), before(training[:1]), strict=True))
     export(predictor, example, out / latent_model.PREDICTOR)
     write_json(out / latent_model.CARD, latent_model.Card(latent_model.FORMAT, spec, peaks, corpus.cameras))
-    shop.progress.console.print(
+    run.progress.console.print(
         f"monitor: calibrated on {len(peaks)} held-out episodes, "
         f"enough for a false-alarm rate of {1 / (len(peaks) + 1):.1%} or more"
     )
@@ -154,11 +154,11 @@ def encoder_recipe(name: str, spec: PolicySpec, settings: Settings) -> Recipe:
     return partial(_reduce, PretrainedEncoder(name, spec.cameras[0].height))
 
 
-def _learn_keypoints(spec: PolicySpec, settings: Settings, corpus: Corpus, shop: Workshop) -> nn.Module:
+def _learn_keypoints(spec: PolicySpec, settings: Settings, corpus: Corpus, run: TrainingRun) -> nn.Module:
     """Regressing the next actions makes the keypoints follow what matters to the task."""
     training, validation = corpus.imitable()
-    states, actions = shop.tensor(corpus.states), shop.tensor(corpus.actions)
-    standing_still = states @ state_to_action(spec).to(shop.device)
+    states, actions = run.tensor(corpus.states), run.tensor(corpus.actions)
+    standing_still = states @ state_to_action(spec).to(run.device)
 
     def motion(starts: Array) -> Tensor:
         frames = np.minimum(
@@ -167,22 +167,22 @@ def _learn_keypoints(spec: PolicySpec, settings: Settings, corpus: Corpus, shop:
         return actions[frames] - standing_still[starts][:, None]
 
     def loss(starts: Array, _: np.random.Generator) -> Tensor:
-        inputs = torch.cat([encoder(shop.tensor(corpus.images[starts])), joints(states[starts])], 1)
+        inputs = torch.cat([encoder(run.tensor(corpus.images[starts])), joints(states[starts])], 1)
         return nn.functional.smooth_l1_loss(head(inputs), motions(motion(starts)).flatten(1), beta=0.05)
 
     encoder = KeypointEncoder(len(spec.cameras), spec.cameras[0].height)
     head = ResidualMlp(encoder.size + len(spec.state), settings.chunk_rows * len(spec.action), 192, 2)
     joints, motions = Standardise(len(spec.state)), Standardise(settings.chunk_rows, len(spec.action))
-    model = nn.ModuleList([encoder, head, joints, motions]).to(shop.device)
-    sample = np.random.default_rng(shop.seed).choice(training, _SCALE_SAMPLES)
+    model = nn.ModuleList([encoder, head, joints, motions]).to(run.device)
+    sample = np.random.default_rng(run.seed).choice(training, _SCALE_SAMPLES)
     joints.fit(states[sample])
     motions.fit(motion(sample), min_spread=0.1 * motion(sample)[:, -1].std(0) + 1e-4)
     stage = Stage("monitor_encoder", settings.steps.encoder, batch=48, rate=3e-3, weight_decay=0.01)
-    shop.fit(stage, model, loss, training, validation)
+    run.fit(stage, model, loss, training, validation)
     return encoder
 
 
-def _reduce(encoder: "PretrainedEncoder", corpus: Corpus, shop: Workshop) -> nn.Module:
-    frames = np.random.default_rng(shop.seed).permutation(np.flatnonzero(~corpus.held_out))[:_PCA_FRAMES]
-    encoder.to(shop.device).fit(shop.tensor(corpus.images[frames]))
+def _reduce(encoder: "PretrainedEncoder", corpus: Corpus, run: TrainingRun) -> nn.Module:
+    frames = np.random.default_rng(run.seed).permutation(np.flatnonzero(~corpus.held_out))[:_PCA_FRAMES]
+    encoder.to(run.device).fit(run.tensor(corpus.images[frames]))
     return encoder

@@ -24,7 +24,7 @@ from policyloop.policies.training.corpus import (
     load_corpus,
 )
 from policyloop.policies.training.corrector import fit_corrector
-from policyloop.policies.training.fit import Workshop
+from policyloop.policies.training.fit import TrainingRun
 from policyloop.policies.training.flow import encode_all, fit_encoder, fit_head
 from policyloop.policies.training.monitor import MonitorJob
 from policyloop.policies.training.settings import Settings
@@ -60,25 +60,27 @@ class Trainer:
 
     def run(self, out: Path, progress: Progress) -> str:
         """Returns the keys with which `eval` uses the result."""
-        shop = Workshop(out / "unfinished", self._device, self._settings.seed, progress, self._settings.half)
-        shop.folder.mkdir(exist_ok=True)
-        for doubt in self._doubts():
-            progress.console.print(f"Warning: {doubt}")
+        run = TrainingRun(
+            out / "unfinished", self._device, self._settings.seed, progress, self._settings.half
+        )
+        run.folder.mkdir(exist_ok=True)
+        for warning in self._warnings():
+            progress.console.print(f"Warning: {warning}")
         for dataset in self._datasets:
             used = sum(episode.dataset is dataset for episode in self._episodes)
             progress.console.print(f"{dataset.root}: using {used} of {len(dataset.episodes)} episodes")
-        frames = shop.folder / "frames.u8"
+        frames = run.folder / "frames.u8"
         try:
             corpus = load_corpus(self._episodes, self._spec.cameras, self._settings, frames, progress)
-            features = None if self._network is None else self._fit(self._network, corpus, shop, out)
+            features = None if self._network is None else self._fit(self._network, corpus, run, out)
             if self._monitor is not None:
-                self._monitor.run(corpus, features, shop, out)
+                self._monitor.run(corpus, features, run, out)
         finally:
             frames.unlink(missing_ok=True)
-        shutil.rmtree(shop.folder)
+        shutil.rmtree(run.folder)
         return " ".join(self._usage(out))
 
-    def _doubts(self) -> Iterator[str]:
+    def _warnings(self) -> Iterator[str]:
         if any(channel.unit == UNKNOWN_UNIT for channel in self._spec.action):
             yield (
                 "the dataset does not say its units, so no robot will accept the result. "
@@ -91,20 +93,20 @@ class Trainer:
         ):
             yield "no episode in use has a takeover, so intervention_weight does nothing."
 
-    def _fit(self, network: FlowNetwork, corpus: Corpus, shop: Workshop, out: Path) -> Tensor:
+    def _fit(self, network: FlowNetwork, corpus: Corpus, run: TrainingRun, out: Path) -> Tensor:
         """Train what was asked for of the policy and its corrector. Returns the features of every frame."""
         settings, fresh = self._settings, self._settings.checkpoint is None
         network.to(self._device)
         if fresh or settings.tune_encoder:
-            fit_encoder(network, corpus, settings.steps.encoder, shop, rescale=fresh)
-        features = encode_all(network.encoder, corpus, shop)
+            fit_encoder(network, corpus, settings.steps.encoder, run, rescale=fresh)
+        features = encode_all(network.encoder, corpus, run)
         if settings.fit in ("all", "policy"):
-            loss = fit_head(network, features, corpus, settings.steps.flow, shop, rescale=fresh)
+            loss = fit_head(network, features, corpus, settings.steps.flow, run, rescale=fresh)
             start = typical_start(corpus.states[np.unique(corpus.first)], np.ptp(corpus.states, axis=0))
             network.spec = msgspec.structs.replace(network.spec, start_state=start)
             checkpoint.save(network, out, {"frames": len(features), "validation_loss": round(loss, 5)})
         if settings.fit == "corrector":
-            fit_corrector(network, features, corpus, settings, shop, out)
+            fit_corrector(network, features, corpus, settings, run, out)
         return features
 
     def _usage(self, out: Path) -> list[str]:

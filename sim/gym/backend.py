@@ -14,9 +14,9 @@ import gymnasium
 import numpy as np
 
 from policyloop.robot.backend import Backend, Observation
-from policyloop.robot.errors import BackendFault, ConfigError, PolicyLoopError, unknown_name
+from policyloop.robot.errors import BackendFault, ConfigError, PolicyLoopError, setting, unknown_name
 from policyloop.robot.spec import Array, Camera, Image, RobotSpec
-from policyloop.sim.gym.spaces import RENDER, Channels, Reader, as_rgb
+from policyloop.sim.gym.spaces import RENDER, Channels, ObservationReader, as_rgb
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +51,11 @@ class GymBackend(Backend):
         )
         env, self.max_ticks = _make(id, {**drawn, **(options or {})})
         self._env, self._cleanup = env, ExitStack()
-        with ExitStack() as cleanup, self._blamed(ConfigError):
+        with ExitStack() as cleanup, self._reporting(ConfigError):
             cleanup.callback(env.close)
             own = env.metadata.get("policyloop", {})
             self.instruction = own.get("instruction", "")
-            self._reader = Reader(env.observation_space, state, cameras)
+            self._reader = ObservationReader(env.observation_space, state, cameras)
             declared, kind = channels or own.get("channels", {}), action_kind or own.get("action_kind")
             self._channels = Channels(env.action_space, self._reader.names, declared, kind)
             self._start(0)
@@ -70,7 +70,7 @@ class GymBackend(Backend):
             self._cleanup = cleanup.pop_all()
 
     def reset(self, seed: int) -> None:
-        with self._blamed(BackendFault):
+        with self._reporting(BackendFault):
             self._start(seed)
 
     def observe(self) -> Observation:
@@ -81,11 +81,11 @@ class GymBackend(Backend):
             raise BackendFault(f"'{self._id}' takes {len(self.spec.action)} finite numbers, not {action}.")
         if self._outcome is not None:
             return  # The loop brakes after an episode, and a finished environment may not be stepped.
-        with self._blamed(BackendFault):
+        with self._reporting(BackendFault):
             observation, _, terminated, truncated, info = self._env.step(self._channels.to_env(action))
             self._ticks += 1
             self._read(observation, action)
-            self._outcome = self._judge(bool(terminated), bool(truncated), info)
+            self._outcome = self._outcome_of(bool(terminated), bool(truncated), info)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -103,10 +103,12 @@ class GymBackend(Backend):
 
     def _render(self) -> Image:
         if not isinstance(pixels := self._env.render(), np.ndarray):
-            raise ConfigError(f"'{self._id}' draws no image. Take {RENDER} out of backend.cameras.")
+            raise ConfigError(
+                f"'{self._id}' draws no image. Take {RENDER} out of {setting('backend.cameras')}."
+            )
         return as_rgb(pixels)
 
-    def _judge(self, terminated: bool, truncated: bool, info: Mapping[str, Any]) -> bool | None:
+    def _outcome_of(self, terminated: bool, truncated: bool, info: Mapping[str, Any]) -> bool | None:
         ended = terminated or truncated
         is_last = ended or (self.max_ticks is not None and self._ticks >= self.max_ticks)
         keys = _SUCCESS_KEYS if self._success is None else (self._success,)
@@ -114,13 +116,14 @@ class GymBackend(Backend):
         if is_last and not flags and self._may_warn:
             self._may_warn = False
             missing = unknown_name("key of info", keys[0], [*map(str, info), _TERMINATED])
-            log.warning(f"The episode did not say whether it succeeded. Set backend.success. {missing}")
+            key = setting("backend.success")
+            log.warning(f"The episode did not say whether it succeeded. Set {key}. {missing}")
         if flags and flags[0] and (is_last or not self._success_at_end):
             return True
         return False if ended else None
 
     @contextmanager
-    def _blamed(self, kind: type[PolicyLoopError]) -> Iterator[None]:
+    def _reporting(self, kind: type[PolicyLoopError]) -> Iterator[None]:
         try:
             yield
         except kind:
@@ -134,7 +137,9 @@ def _rate_hz(env: Env) -> float:
     period_s = getattr(env.unwrapped, "dt", None) if hasattr(env.unwrapped, "model") else None
     rate_hz = round(1 / period_s, 6) if period_s else env.metadata.get("render_fps")
     if not rate_hz:
-        raise ConfigError("The environment has no render_fps. Give its steps a second as backend.rate_hz.")
+        raise ConfigError(
+            f"The environment has no render_fps. Give its steps a second as {setting('backend.rate_hz')}."
+        )
     return float(rate_hz)
 
 
@@ -148,8 +153,9 @@ def _make(name: str, options: Mapping[str, Any]) -> tuple[Env, int | None]:
         env = gymnasium.make(registered, max_episode_steps=-1, disable_env_checker=True, **options)
     except gymnasium.error.UnregisteredEnv as error:
         raise ConfigError(
-            f"{error} If a package or a file of yours registers it, write backend.id=PACKAGE:{registered} "
-            f"or backend.id=my_file.py:{registered}."
+            f"{error} If a package or a file of yours registers it, write "
+            f"{setting('backend.id', 'PACKAGE:' + registered)} or "
+            f"{setting('backend.id', 'my_file.py:' + registered)}."
         ) from error
     except ModuleNotFoundError as error:
         raise ConfigError(f"'{name}' needs the module {error.name}, which is not installed.") from error

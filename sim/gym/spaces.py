@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 from gymnasium import spaces
 
-from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.errors import ConfigError, setting, unknown_name
 from policyloop.robot.spec import OPENING, ActionKind, Array, Channel, Image
 
 log = logging.getLogger(__name__)
@@ -49,8 +49,8 @@ class Entry(NamedTuple):
         return reduce(getitem, self.keys, observation)
 
 
-class Reader:
-    """`state` and `cameras` choose among the entries. None is all that the observation has."""
+class ObservationReader:
+    """Reads a nested observation. `state` and `cameras` choose among its entries, and None takes all."""
 
     def __init__(
         self, space: spaces.Space[Any], state: Sequence[str] | None, cameras: Sequence[str] | None
@@ -96,11 +96,12 @@ def _by_camera(images: list[Entry]) -> dict[str, Entry]:
 def _chosen(key: str, wanted: Sequence[str] | None, found: Mapping[str, Entry], more: list[str]) -> list[str]:
     if wanted is None:
         return list(found)
+    key = setting(f"backend.{key}")
     if not isinstance(wanted, list | tuple):
-        raise ConfigError(f"backend.{key} must be a list of names, such as [{wanted}].")
+        raise ConfigError(f"{key} must be a list of names, such as [{wanted}].")
     for name in wanted:
         if name not in [*found, *more]:
-            raise unknown_name(f"entry of backend.{key}", name, [*found, *more])
+            raise unknown_name(f"entry of {key}", name, [*found, *more])
     return list(wanted)
 
 
@@ -108,12 +109,12 @@ def _size(entry: Entry) -> int:
     if not entry.space.is_np_flattenable or len(entry.space.shape or ()) > 2:
         raise ConfigError(
             f"The observation's '{entry.name}' is neither a vector nor one uint8 image, but {entry.space}. "
-            "List the entries to use in backend.state."
+            f"List the entries to use in {setting('backend.state')}."
         )
     return spaces.flatdim(entry.space)
 
 
-class Meaning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class ChannelSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One number of an action. `range` and `measured_range` are in the environment's own numbers."""
 
     unit: str = PLAIN
@@ -175,58 +176,61 @@ def _bounds(space: spaces.Space[Any]) -> list[Pair]:
     return list(zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True))
 
 
-def _meanings(declared: Mapping[str, Any], count: int, state: Sequence[str]) -> dict[str, Meaning]:
+def _meanings(declared: Mapping[str, Any], count: int, state: Sequence[str]) -> dict[str, ChannelSettings]:
     if not declared:
-        return {f"action_{index}": Meaning() for index in range(count)}
+        return {f"action_{index}": ChannelSettings() for index in range(count)}
     if not isinstance(declared, Mapping) or len(declared) != count:
-        raise ConfigError(f"backend.channels must name each of the {count} numbers of an action, in order.")
+        raise ConfigError(
+            f"{setting('backend.channels')} must name each of the {count} numbers of an action, in order."
+        )
     meanings = {str(name): _meaning(name, keys, state) for name, keys in declared.items()}
     measured = [each.measured for each in meanings.values() if each.measured is not None]
     if len(set(measured)) < len(measured):
-        raise ConfigError("Two of backend.channels are measured by the same number.")
+        raise ConfigError(f"Two of {setting('backend.channels')} are measured by the same number.")
     return meanings
 
 
-def _meaning(name: str, keys: Any, state: Sequence[str]) -> Meaning:
+def _meaning(name: str, keys: Any, state: Sequence[str]) -> ChannelSettings:
+    key = setting(f"backend.channels.{name}")
     try:
-        meaning = msgspec.convert(keys or {}, Meaning, strict=False)
+        meaning = msgspec.convert(keys or {}, ChannelSettings, strict=False)
     except msgspec.ValidationError as error:
-        valid = ", ".join(Meaning.__struct_fields__)
-        raise ConfigError(f"In backend.channels.{name}: {error}. Its keys are {valid}.") from error
+        valid = ", ".join(ChannelSettings.__struct_fields__)
+        raise ConfigError(f"In {key}: {error}. Its keys are {valid}.") from error
     if meaning.unit not in _UNITS:
-        raise unknown_name(f"backend.channels.{name}.unit", meaning.unit, _UNITS)
+        raise unknown_name(setting(f"backend.channels.{name}.unit"), meaning.unit, _UNITS)
     if meaning.measured not in (None, *state):
-        raise unknown_name(f"backend.channels.{name}.measured", meaning.measured, state)
+        raise unknown_name(setting(f"backend.channels.{name}.measured"), meaning.measured, state)
     sizes = [meaning.scale, *(pair[1] - pair[0] for pair in (meaning.range, meaning.measured_range) if pair)]
     if not all(0 < abs(size) < math.inf for size in sizes):
-        raise ConfigError(
-            f"In backend.channels.{name}, the scale and each range must be finite and not zero."
-        )
+        raise ConfigError(f"In {key}, the scale and each range must be finite and not zero.")
     return meaning
 
 
-def _action_line(meaning: Meaning, ends: Pair) -> Pair:
+def _action_line(meaning: ChannelSettings, ends: Pair) -> Pair:
     """The environment's number for our 0, and its change for our 1."""
     return (ends[0], ends[1] - ends[0]) if meaning.unit == OPENING else (0.0, 1 / meaning.scale)
 
 
-def _channel(name: str, meaning: Meaning, ends: Pair) -> Channel:
+def _channel(name: str, meaning: ChannelSettings, ends: Pair) -> Channel:
     if meaning.unit == OPENING and not all(map(math.isfinite, ends)):
-        raise ConfigError(f"backend.channels.{name} is an opening, so it needs range=[closed,open].")
+        key = setting(f"backend.channels.{name}")
+        raise ConfigError(f"{key} is an opening, so it needs range=[closed,open].")
     bounds = (0.0, 1.0) if meaning.unit == OPENING else sorted(end * meaning.scale for end in ends)
     low, high = (bound if math.isfinite(bound) else None for bound in bounds)
     return Channel(name, meaning.unit, low, high, meaning.max_speed, meaning.max_acceleration)
 
 
 def _kind(given: str | None, action: Sequence[Channel]) -> ActionKind:
+    key = setting("backend.action_kind")
     no_zero = [each.name for each in action if not (each.low or 0.0) <= 0 <= (each.high or 0.0)]
     if given is None:
         kind = ActionKind.JOINT_POSITION if no_zero else ActionKind.JOINT_DELTA
         stall = "repeats the last action" if no_zero else "sends zeros, which is wrong for positions"
-        log.warning(f"backend.action_kind is not set. It is taken to be {kind}, so a stall {stall}.")
+        log.warning(f"{key} is not set. It is taken to be {kind}, so a stall {stall}.")
         return kind
     if given.lower() not in list(ActionKind):
-        raise unknown_name("backend.action_kind", given, ActionKind)
+        raise unknown_name(key, given, ActionKind)
     kind = ActionKind(given.lower())
     if kind.is_incremental and no_zero:
         raise ConfigError(f"With {kind} a stall sends zeros, which are out of range for {no_zero}.")

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from policyloop.robot.errors import setting
 from policyloop.robot.spec import Array, require_positive
 from policyloop.sim.cube import Cube, Region
 from policyloop.sim.skills import pick_and_place
@@ -31,7 +32,7 @@ class Conveyor(PickPlace):
 
     def __init__(self, varied_starts: bool = False, reach: float = 0.12) -> None:
         super().__init__(varied_starts)
-        require_positive("task.reach", reach)
+        require_positive(setting("task.reach"), reach)
         self.reach = reach
         self.cube_region = _VARIED_REGION if varied_starts else _CUBE_REGION
 

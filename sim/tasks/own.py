@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, for_caller, setting
 from policyloop.sim.tasks import Task
 from policyloop.sim.tasks.pick_place import PickPlace
 from policyloop.sim.world import World
@@ -43,11 +43,13 @@ def python_task(target: str, found: "partial[Any]", options: Mapping[str, Any], 
 def task_for_model(task: Task | None) -> Task:
     """The task to run in a user's scene. The shipped ones know only their own."""
     if task is None or type(task) is PickPlace:  # It is the default, so nobody need have asked for it.
-        log.info("This scene has no task, so no episode can succeed. To score it, add task=python.")
+        how = for_caller("give a `task` of your own", "add task=python")
+        log.info("This scene has no task, so no episode can succeed. To score it, %s.", how)
         return Unscored()
     if type(task).__module__.startswith("policyloop.sim.tasks.") and not isinstance(task, Unscored):
+        how = for_caller("subclass of Task", "with task=python task.target=my_file.py:MyTask")
         raise ConfigError(
             f"The task {type(task).__name__} runs only in its own scene. Leave out either task or "
-            "backend.model, or give your own with task=python task.target=my_file.py:MyTask."
+            f"{setting('backend.model')}, or give your own {how}."
         )
     return task

@@ -45,7 +45,7 @@ class PickPlace(Task):
         if not _is_on_pad(world, cube):
             return None
         resting = cube.position[2] < REST_HEIGHT + 0.001 and cube.speed < 0.01
-        let_go = cube.jaw_gap > 1.6 * SIZE or cube.tool_distance > SIZE
+        let_go = cube.jaw_gap > 1.6 * SIZE or cube.pinch_distance > SIZE
         return True if resting and let_go and cube.fingers_touching == 0 else None
 
     def expert_action(self, world: World) -> Array:

@@ -26,12 +26,12 @@ class Bus:
         self.servos = {servo.name: servo for servo in servos}
         self.chances = {"drop": 0.0, "corrupt": 0.0}
         self.counts: Counter[str] = Counter()
-        """Of "replies", and of those that met with "drop" and "corrupt"."""
+        """Of "replies", and of those that were hit by "drop" and "corrupt"."""
         self._respond = servos[0].respond
         self._random = random.Random(seed)
         self._lock = threading.RLock()
-        self._heard = bytearray()
-        self._heard_at_s = 0.0
+        self._received = bytearray()
+        self._received_at_s = 0.0
 
     @contextmanager
     def now(self) -> Iterator[None]:
@@ -53,18 +53,18 @@ class Bus:
     def answer(self) -> None:
         """Carry out the requests that have arrived. Call it within `now`."""
         while data := self.port.receive():
-            if time.monotonic() - self._heard_at_s > _PACKET_GAP_S:
-                self._heard.clear()
-            self._heard += data
-            listening = [servo for servo in self.servos.values() if "silence" not in servo.troubles]
-            self.port.send(b"".join(map(self._carry, self._respond(self._heard, listening))))
-            self._heard_at_s = time.monotonic()
+            if time.monotonic() - self._received_at_s > _PACKET_GAP_S:
+                self._received.clear()
+            self._received += data
+            listening = [servo for servo in self.servos.values() if "silence" not in servo.faults]
+            self.port.send(b"".join(map(self._transmit, self._respond(self._received, listening))))
+            self._received_at_s = time.monotonic()
 
     def unplug(self) -> None:
         with self._lock:
             self.port.unplug()
 
-    def _carry(self, reply: bytes) -> bytes:
+    def _transmit(self, reply: bytes) -> bytes:
         self.counts["replies"] += 1
         if self._happens("drop"):
             return b""
@@ -74,7 +74,7 @@ class Bus:
             return bytes(damaged)
         return reply
 
-    def _happens(self, mishap: str) -> bool:
-        happens = self._random.random() < self.chances[mishap]
-        self.counts[mishap] += happens
+    def _happens(self, fault: str) -> bool:
+        happens = self._random.random() < self.chances[fault]
+        self.counts[fault] += happens
         return happens

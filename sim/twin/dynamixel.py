@@ -11,7 +11,7 @@ from policyloop.sim.twin.servo import TICKS_PER_TURN, Register, Servo
 
 _HEADER = b"\xff\xff\xfd\x00"
 _PLAIN, _STUFFED = b"\xff\xff\xfd", b"\xff\xff\xfd\xfd"
-_EVERYONE = 0xFE
+_BROADCAST = 0xFE
 _PING, _READ, _WRITE, _REBOOT, _STATUS, _SYNC_READ, _SYNC_WRITE = 0x01, 0x02, 0x03, 0x08, 0x55, 0x82, 0x83
 _TABLE_BYTES = 228
 
@@ -85,7 +85,7 @@ X_SERIES = {
 }
 
 
-class Refusal(IntEnum):
+class ErrorCode(IntEnum):
     INSTRUCTION = 2
     CRC = 3
     RANGE = 4
@@ -94,54 +94,58 @@ class Refusal(IntEnum):
     ACCESS = 7
 
 
-def _respond(heard: bytearray, servos: Sequence[Servo]) -> Iterator[bytes]:
-    for packet in _packets(heard):
+def _respond(received: bytearray, servos: Sequence[Servo]) -> Iterator[bytes]:
+    for packet in _packets(received):
         target, instruction, parameters = packet[4], packet[7], packet[8:-2].replace(_STUFFED, _PLAIN)
-        addressed = [servo for servo in servos if target in (servo["id"], _EVERYONE)]
+        addressed = [servo for servo in servos if target in (servo["id"], _BROADCAST)]
         if _crc(packet[:-2]) != packet[-2:]:
-            yield from (_reply(servo, Refusal.CRC) for servo in addressed if target != _EVERYONE)
-        elif target == _EVERYONE and instruction in (_SYNC_READ, _SYNC_WRITE) and len(parameters) > 4:
+            yield from (_reply(servo, ErrorCode.CRC) for servo in addressed if target != _BROADCAST)
+        elif target == _BROADCAST and instruction in (_SYNC_READ, _SYNC_WRITE) and len(parameters) > 4:
             yield from _synchronised(servos, instruction, parameters)
         else:
             for servo in addressed:
-                reply = _reply(servo, *_obey(servo, instruction, parameters))
-                wanted = target != _EVERYONE and servo["response_level"] >= (1 if instruction == _READ else 2)
+                reply = _reply(servo, *_execute(servo, instruction, parameters))
+                wanted = target != _BROADCAST and servo["response_level"] >= (
+                    1 if instruction == _READ else 2
+                )
                 if wanted or instruction == _PING:
                     yield reply
 
 
-def _packets(heard: bytearray) -> Iterator[bytes]:
-    while len(heard) >= 7:
-        end = 7 + int.from_bytes(heard[5:7], "little")
-        if not heard.startswith(_HEADER) or end < 10:
-            del heard[0]
+def _packets(received: bytearray) -> Iterator[bytes]:
+    while len(received) >= 7:
+        end = 7 + int.from_bytes(received[5:7], "little")
+        if not received.startswith(_HEADER) or end < 10:
+            del received[0]
             continue
-        if len(heard) < end:
+        if len(received) < end:
             return
-        packet = bytes(heard[:end])
-        del heard[:end]
+        packet = bytes(received[:end])
+        del received[:end]
         yield packet
 
 
-def _obey(servo: Servo, instruction: int, parameters: bytes) -> tuple[int, bytes]:
+def _execute(servo: Servo, instruction: int, parameters: bytes) -> tuple[int, bytes]:
     """The error number and the data to reply with."""
     if instruction == _PING:
         return 0, struct.pack("<HB", servo["model"], servo["firmware"])
     if instruction == _READ:
         return (
-            _read(servo, *struct.unpack("<HH", parameters)) if len(parameters) == 4 else (Refusal.LENGTH, b"")
+            _read(servo, *struct.unpack("<HH", parameters))
+            if len(parameters) == 4
+            else (ErrorCode.LENGTH, b"")
         )
     if instruction == _WRITE:
         address, data = int.from_bytes(parameters[:2], "little"), parameters[2:]
-        return servo.write(address, data) if data else Refusal.LENGTH, b""
+        return servo.write(address, data) if data else ErrorCode.LENGTH, b""
     if instruction == _REBOOT:
         servo.restart()
         return 0, b""
-    return Refusal.INSTRUCTION, b""
+    return ErrorCode.INSTRUCTION, b""
 
 
 def _read(servo: Servo, address: int, count: int) -> tuple[int, bytes]:
-    return (0, servo.read(address, count)) if address + count <= _TABLE_BYTES else (Refusal.ACCESS, b"")
+    return (0, servo.read(address, count)) if address + count <= _TABLE_BYTES else (ErrorCode.ACCESS, b"")
 
 
 def _synchronised(servos: Sequence[Servo], instruction: int, parameters: bytes) -> Iterator[bytes]:
@@ -189,14 +193,14 @@ class DynamixelServo(Servo):
     TABLE = X_SERIES
     EEPROM_BYTES = 64
     OFFSET_SIGN = 1
-    _last_heard_ns = 0
+    _last_packet_ns = 0
 
     @classmethod
-    def respond(cls, heard: bytearray, servos: Sequence[Servo]) -> Iterator[bytes]:
+    def respond(cls, received: bytearray, servos: Sequence[Servo]) -> Iterator[bytes]:
         for servo in servos:
             assert isinstance(servo, cls)
-            servo._last_heard_ns = servo._world.now_ns
-        return _respond(heard, servos)
+            servo._last_packet_ns = servo._world.now_ns
+        return _respond(received, servos)
 
     @property
     def error_bits(self) -> int:
@@ -204,8 +208,8 @@ class DynamixelServo(Servo):
 
     def write(self, address: int, data: bytes) -> int:
         values = self._written(address, data)
-        if refusal := self._refusal(address, len(data), values):
-            return refusal
+        if error := self._write_error(address, len(data), values):
+            return error
         torque = values.pop("torque_enable", self["torque_enable"])
         for name, value in values.items():
             self[name] = value
@@ -216,30 +220,30 @@ class DynamixelServo(Servo):
         return 0
 
     def protect(self) -> None:
-        for trouble in self.troubles & _HARDWARE_ERRORS.keys():
-            self["hardware_error"] |= _HARDWARE_ERRORS[trouble]
+        for fault in self.faults & _HARDWARE_ERRORS.keys():
+            self["hardware_error"] |= _HARDWARE_ERRORS[fault]
             self._set_torque(0)
-        silence_ns = self._world.now_ns - self._last_heard_ns
+        silence_ns = self._world.now_ns - self._last_packet_ns
         if self["torque_enable"] and 0 < self["bus_watchdog"] * _WATCHDOG_UNIT_NS < silence_ns:
             self["bus_watchdog"], self["goal_position"] = _TRIPPED, round(self._position())
-            self.steer()
+            self.drive_motor()
 
-    def _refusal(self, address: int, count: int, values: dict[str, int]) -> Refusal | None:
+    def _write_error(self, address: int, count: int, values: dict[str, int]) -> ErrorCode | None:
         registers = [self.TABLE[name] for name in values]
         if not registers or not all(register.writable for register in registers):
-            return Refusal.ACCESS
+            return ErrorCode.ACCESS
         if address < self.EEPROM_BYTES and self["torque_enable"]:
-            return Refusal.ACCESS
+            return ErrorCode.ACCESS
         if (address, address + count) != (registers[0].address, registers[-1].address + registers[-1].size):
-            return Refusal.LENGTH
+            return ErrorCode.LENGTH
         allowed: dict[str, Sequence[int]] = {**_RANGES, "mode": _MODES[self["model"]]}
         if any(value not in allowed.get(name, [value]) for name, value in values.items()):
-            return Refusal.RANGE
+            return ErrorCode.RANGE
         if self["bus_watchdog"] == _TRIPPED and any(name.startswith("goal_") for name in values):
-            return Refusal.RANGE
+            return ErrorCode.RANGE
         limited = "goal_position" in values and self["mode"] == _ONE_TURN_MODE
         if limited and not self["min_position"] <= values["goal_position"] <= self["max_position"]:
-            return Refusal.LIMIT
+            return ErrorCode.LIMIT
         return None
 
     def _goal(self) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from policyloop.sim.twin.servo import TICKS_PER_TURN, Register, Servo
 
 _HEADER = b"\xff\xff"
-_EVERYONE = 0xFE
+_BROADCAST = 0xFE
 _PING, _READ, _WRITE, _SYNC_READ, _SYNC_WRITE = 0x01, 0x02, 0x03, 0x82, 0x83
 _MOST_DATA = 250
 _ERROR_BITS = {"overheat": 4, "overload": 32}
@@ -73,19 +73,19 @@ class FeetechServo(Servo):
     OFFSET_SIGN = -1
 
     @classmethod
-    def respond(cls, heard: bytearray, servos: Sequence[Servo]) -> Iterator[bytes]:
-        for target, instruction, parameters in _requests(heard):
-            if target == _EVERYONE and instruction in (_SYNC_READ, _SYNC_WRITE) and len(parameters) > 2:
+    def respond(cls, received: bytearray, servos: Sequence[Servo]) -> Iterator[bytes]:
+        for target, instruction, parameters in _requests(received):
+            if target == _BROADCAST and instruction in (_SYNC_READ, _SYNC_WRITE) and len(parameters) > 2:
                 yield from _synchronised(servos, instruction, parameters)
                 continue
-            for servo in [servo for servo in servos if target in (servo["id"], _EVERYONE)]:
-                data = _obey(servo, instruction, parameters)
-                if data is not None and (target != _EVERYONE or instruction == _PING):
+            for servo in [servo for servo in servos if target in (servo["id"], _BROADCAST)]:
+                data = _execute(servo, instruction, parameters)
+                if data is not None and (target != _BROADCAST or instruction == _PING):
                     yield _reply(servo, data)
 
     @property
     def error_bits(self) -> int:
-        return sum(_ERROR_BITS.get(trouble, 0) for trouble in self.troubles)
+        return sum(_ERROR_BITS.get(fault, 0) for fault in self.faults)
 
     def write(self, address: int, data: bytes) -> int:
         values = self._written(address, data)
@@ -99,11 +99,11 @@ class FeetechServo(Servo):
         if "goal_position" in values:
             self._note("goal_position")
             torque = 1  # Owners report that a goal turns the torque on, so a driver must allow for it.
-        self._set_torque(int(torque == 1 and "overheat" not in self.troubles))
+        self._set_torque(int(torque == 1 and "overheat" not in self.faults))
         return 0
 
     def protect(self) -> None:
-        if "overheat" in self.troubles:
+        if "overheat" in self.faults:
             self._set_torque(0)
 
     def _goal(self) -> int | None:
@@ -133,22 +133,22 @@ class FeetechServo(Servo):
         return -magnitude if negative & 1 else magnitude
 
 
-def _requests(heard: bytearray) -> Iterator[tuple[int, int, bytes]]:
+def _requests(received: bytearray) -> Iterator[tuple[int, int, bytes]]:
     """The id, instruction and parameters of each whole packet. One with a wrong checksum is ignored."""
-    while len(heard) >= 4:
-        if not heard.startswith(_HEADER) or heard[2] == 0xFF or heard[3] < 2:
-            del heard[0]
+    while len(received) >= 4:
+        if not received.startswith(_HEADER) or received[2] == 0xFF or received[3] < 2:
+            del received[0]
             continue
-        end = 4 + heard[3]
-        if len(heard) < end:
+        end = 4 + received[3]
+        if len(received) < end:
             return
-        packet = bytes(heard[:end])
-        del heard[:end]
+        packet = bytes(received[:end])
+        del received[:end]
         if sum(packet[2:]) % 256 == 0xFF:
             yield packet[2], packet[4], packet[5:-1]
 
 
-def _obey(servo: Servo, instruction: int, parameters: bytes) -> bytes | None:
+def _execute(servo: Servo, instruction: int, parameters: bytes) -> bytes | None:
     """The data to reply with, or None for no reply."""
     if instruction == _PING:
         return b""

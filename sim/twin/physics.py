@@ -39,7 +39,7 @@ class LiveWorld(World):
         with TemporaryDirectory() as folder:
             super().__init__(_scene_with(model, task.scene, Path(folder)))
         self._task = task
-        self._blueprint = World(task.scene)
+        self._reference = World(task.scene)
         self._stays_put = stays_put
         joints = self.model.actuator_trnid[:, 0]
         self._move_stops(travels_rad or {})
@@ -65,13 +65,13 @@ class LiveWorld(World):
 
     def lay_out(self, seed: int) -> None:
         """Put the objects where `backend=sim` has them for this seed. The arm carries on as it was."""
-        self._blueprint.clear()
-        self._task.reset(self._blueprint, np.random.default_rng(seed).spawn(1)[0])
-        plan = self._blueprint.data
-        plan.qpos[self._addresses] = self.data.qpos[self._addresses]
-        plan.qvel[self._dofs] = self.data.qvel[self._dofs]
-        plan.ctrl[:] = self.data.ctrl
-        self.restore(self._blueprint.save())
+        self._reference.clear()
+        self._task.reset(self._reference, np.random.default_rng(seed).spawn(1)[0])
+        scene = self._reference.data
+        scene.qpos[self._addresses] = self.data.qpos[self._addresses]
+        scene.qvel[self._dofs] = self.data.qvel[self._dofs]
+        scene.ctrl[:] = self.data.ctrl
+        self.restore(self._reference.save())
 
     def outcome(self) -> bool | None:
         self.refresh()

@@ -52,7 +52,7 @@ class Port:
                 os.write(self.descriptor, data)
 
 
-def make_way(port: Path) -> None:
+def remove_stale_files(port: Path) -> None:
     """Remove what a killed twin left at `port`. Anything else that is there is an error."""
     feed = feed_path(port)
     if feed.is_socket():
@@ -70,8 +70,8 @@ def make_way(port: Path) -> None:
 
 
 @contextmanager
-def lent_file(path: Path, content: bytes) -> Iterator[None]:
-    """Keep a file at `path` meanwhile. One that someone has changed is theirs, and stays."""
+def temporary_file(path: Path, content: bytes) -> Iterator[None]:
+    """Keep a file at `path` within the block. It is left in place if someone has changed it."""
     if not os.path.lexists(path):
         path.write_bytes(content)
     elif not _holds(path, content):
@@ -96,9 +96,7 @@ def feed_socket(port: Path) -> Iterator[zmq.Socket[bytes]]:
         router = stack.enter_context(stack.enter_context(zmq.Context()).socket(zmq.ROUTER))
         router.setsockopt(zmq.LINGER, 0)
         router.setsockopt(zmq.SNDHWM, 4)
-        router.setsockopt(
-            zmq.ROUTER_MANDATORY, 1
-        )  # Sending to a client that has left fails, and tells us so.
+        router.setsockopt(zmq.ROUTER_MANDATORY, 1)  # Sending to a client that has left then fails.
         router.bind(f"ipc://{path}")
         yield router
 

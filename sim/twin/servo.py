@@ -55,7 +55,7 @@ class Servo(ABC):
         self, world: LiveWorld, joint: int, model: int, sweep: Sweep, log: Callable[[Event], None]
     ) -> None:
         self.name = world.spec.state[joint].name
-        self.troubles: set[str] = set()
+        self.faults: set[str] = set()
         """Any of "silence", "overload" and "overheat"."""
         self._world, self._joint, self._log = world, joint, log
         middle = (sweep.range_min + sweep.range_max) / 2 - self.OFFSET_SIGN * sweep.homing_offset
@@ -68,8 +68,8 @@ class Servo(ABC):
 
     @classmethod
     @abstractmethod
-    def respond(cls, heard: bytearray, servos: Sequence["Servo"]) -> Iterator[bytes]:
-        """Take each whole request off the front of `heard`, carry it out, and give the replies."""
+    def respond(cls, received: bytearray, servos: Sequence["Servo"]) -> Iterator[bytes]:
+        """Take each whole request off the front of `received`, carry it out, and give the replies."""
 
     @abstractmethod
     def write(self, address: int, data: bytes) -> int:
@@ -94,8 +94,8 @@ class Servo(ABC):
 
     def sense(self) -> None:
         """Bring the registers that measure something up to date."""
-        self["temperature"] = OVERHEATED_CELSIUS if "overheat" in self.troubles else ROOM_CELSIUS
-        effort = 1.0 if "overload" in self.troubles else self._world.effort(self._joint)
+        self["temperature"] = OVERHEATED_CELSIUS if "overheat" in self.faults else ROOM_CELSIUS
+        effort = 1.0 if "overload" in self.faults else self._world.effort(self._joint)
         self._show(self._position(), self._world.speed_rad_s(self._joint) * TICKS_PER_RAD, effort)
 
     def protect(self) -> None:  # noqa: B027 - optional hook
@@ -113,7 +113,7 @@ class Servo(ABC):
         start, size = self.TABLE[name][:2]
         self._stored[start : start + size] = self._memory[start : start + size]
 
-    def steer(self) -> None:
+    def drive_motor(self) -> None:
         """Make the motor do what the registers say."""
         goal = self._goal() if self["torque_enable"] else None
         angle = self._world.angle_rad(self._joint)
@@ -141,7 +141,7 @@ class Servo(ABC):
         if on != self["torque_enable"]:
             self["torque_enable"] = on
             self._note("torque_enable")
-        self.steer()
+        self.drive_motor()
 
     def _note(self, register: str) -> None:
         self._log(Event(self.name, register, self[register]))

@@ -20,7 +20,7 @@ from policyloop.sim.twin.dynamixel import XL330, XL430, DynamixelServo
 from policyloop.sim.twin.feed import Feed
 from policyloop.sim.twin.feetech import FeetechServo
 from policyloop.sim.twin.physics import LiveWorld
-from policyloop.sim.twin.port import Port, feed_socket, lent_file, make_way
+from policyloop.sim.twin.port import Port, feed_socket, remove_stale_files, temporary_file
 from policyloop.sim.twin.servo import TICKS_PER_RAD, TICKS_PER_TURN, Event, Servo, Sweep
 
 _MIDDLES = (2011, 2068, 1987, 2052, 2047, 2390)
@@ -153,7 +153,7 @@ class Twin:
 
     @property
     def counts(self) -> Counter[str]:
-        """Of "replies", and of those that met with "drop" and "corrupt"."""
+        """Of "replies", and of those that were hit by "drop" and "corrupt"."""
         return self._bus.counts.copy()
 
     def registers(self, name: str) -> dict[str, int]:
@@ -168,7 +168,7 @@ class Twin:
         """Change a register behind the driver's back, whatever the servo's rules say."""
         with self._bus.now():
             self._bus.servos[joint][name] = value
-            self._bus.servos[joint].steer()
+            self._bus.servos[joint].drive_motor()
 
     def parse(self, line: str) -> Callable[[], None]:
         """Check a line such as "silence elbow_flex", and give the call that carries it out."""
@@ -192,13 +192,13 @@ class Twin:
 
     def silence(self, joint: str) -> None:
         """The servo neither hears nor answers, and holds its last goal."""
-        self._trouble(joint, "silence")
+        self._inject(joint, "silence")
 
     def overload(self, joint: str) -> None:
-        self._trouble(joint, "overload")
+        self._inject(joint, "overload")
 
     def overheat(self, joint: str) -> None:
-        self._trouble(joint, "overheat")
+        self._inject(joint, "overheat")
 
     def brown_out(self, joint: str) -> None:
         """The servo restarts, and so wakes without torque."""
@@ -230,7 +230,7 @@ class Twin:
             self._bus.chances.update(drop=0.0, corrupt=0.0)
             self._feed.frozen.clear()
             for servo in self._bus.servos.values():
-                servo.troubles.clear()
+                servo.faults.clear()
             self._bus.port.plug()
 
     def power_cycle(self) -> None:
@@ -275,10 +275,10 @@ class Twin:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _trouble(self, joint: str, trouble: str) -> None:
+    def _inject(self, joint: str, fault: str) -> None:
         self._check("JOINT", joint)
         with self._bus.now():
-            self._bus.servos[joint].troubles.add(trouble)
+            self._bus.servos[joint].faults.add(fault)
 
     def _check(self, kind: str, word: str) -> None:
         joints = list(self._bus.servos)
@@ -290,10 +290,10 @@ class Twin:
     def _take_files(self, stack: ExitStack, calibration: str) -> zmq.Socket[bytes]:
         port = self._bus.port
         try:
-            make_way(port.path)
+            remove_stale_files(port.path)
             port.plug()
             stack.callback(port.unplug)
-            stack.enter_context(lent_file(self.calibration, f"{calibration}\n".encode()))
+            stack.enter_context(temporary_file(self.calibration, f"{calibration}\n".encode()))
             return stack.enter_context(feed_socket(port.path))
         except (OSError, zmq.ZMQError) as error:
             raise ConfigError(

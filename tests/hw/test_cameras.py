@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from policyloop.hw import cameras as settings
-from policyloop.hw.cameras import Frame, Live
+from policyloop.hw.cameras import DeviceSource, Frame
 from policyloop.hw.sensors import LatencyMatcher, Sensors
 from policyloop.robot.config.compose import compose, to_plain
 from policyloop.robot.errors import BackendFault, ConfigError
@@ -210,6 +210,6 @@ class Device:
 )
 def test_a_device_is_asked_for_mjpg_first(monkeypatch, caplog, widths, keys, chosen, warns):
     monkeypatch.setattr(cv2, "VideoCapture", lambda *_: Device(widths))
-    source = Live("front", settings.CameraSettings("/dev/null", **keys))
+    source = DeviceSource("front", settings.CameraSettings("/dev/null", **keys))
     assert (source.fourcc, source.video.get(cv2.CAP_PROP_FRAME_WIDTH)) == (chosen, keys.get("width", 640))
     assert ("gives YUYV, not MJPG" in caplog.text) == warns

@@ -11,7 +11,7 @@ import safetensors.numpy
 from policyloop.policies.lerobot_adapter import checkpoint
 from policyloop.policies.lerobot_adapter.features import Processors
 from policyloop.policies.lerobot_adapter.policy import LeRobotPolicy
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, command_wording
 from policyloop.robot.transport.process import PolicyProcess
 
 
@@ -28,7 +28,9 @@ def make_checkpoint(folder, kind="act", statistics=("action.mean", "action.std")
 
 def test_without_lerobot_it_says_where_to_run(monkeypatch):
     monkeypatch.setitem(sys.modules, "lerobot", None)
-    with pytest.raises(ConfigError, match=r"needs LeRobot.*policy\.python="):
+    with pytest.raises(ConfigError, match=r"needs LeRobot.*run your program there"):
+        LeRobotPolicy("anywhere")
+    with command_wording(), pytest.raises(ConfigError, match=r"needs LeRobot.*policy\.python="):
         LeRobotPolicy("anywhere")
     with pytest.raises(ConfigError, match="`policyloop serve` of LeRobot's environment"):
         LeRobotPolicy("anywhere", python="elsewhere")

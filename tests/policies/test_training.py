@@ -15,7 +15,7 @@ from policyloop.policies.training.corpus import (
     good_until,
     load_corpus,
 )
-from policyloop.policies.training.fit import Stage, Workshop
+from policyloop.policies.training.fit import Stage, TrainingRun
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.cli.main import main
 from policyloop.robot.config.compose import compose, settings
@@ -96,8 +96,8 @@ def fit_line(folder, interrupt_at=None):
             raise KeyboardInterrupt
         return (model(points[indices]) - 3 * points[indices]).square().mean()
 
-    shop = Workshop(folder, torch.device("cpu"), 0, Progress(disable=True))
-    shop.fit(Stage("line", 80, 8, 0.2, 0.0), model, loss, np.arange(40), np.arange(40, 50))
+    run = TrainingRun(folder, torch.device("cpu"), 0, Progress(disable=True))
+    run.fit(Stage("line", 80, 8, 0.2, 0.0), model, loss, np.arange(40), np.arange(40, 50))
     return model.weight.item(), len(calls)
 
 

@@ -63,7 +63,7 @@ def test_both_cameras_see_the_cube_through_grasp_and_carry():
             backend.act(task.expert_action(backend.world))
             images = backend.observe().images
             assert red_pixels(images["front"]) > 20
-            assert red_pixels(images["wrist"]) > 20 or Cube(backend.world).tool_distance > 0.06
+            assert red_pixels(images["wrist"]) > 20 or Cube(backend.world).pinch_distance > 0.06
 
 
 def test_sizes_are_honoured():

@@ -99,7 +99,7 @@ def test_a_plan_continues_its_prefix_and_keeps_within_the_speed_limits():
 
 
 def test_the_expert_explains_a_missing_simulator():
-    with pytest.raises(PolicyFault, match="backend=sim"):
+    with pytest.raises(PolicyFault, match="needs a SimBackend"):
         ExpertPolicy(PickPlace()).plan(Request(tick=0, state=np.zeros(6), history=()))
 
 

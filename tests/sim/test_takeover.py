@@ -24,16 +24,16 @@ def play_idle_policy(monitor=None, **options):
 
 
 def test_the_expert_finishes_for_a_stalled_policy_and_the_success_is_not_the_policys():
-    result, piloted = play_idle_policy(stall_s=0.5)
-    assert piloted == list(range(16, result.ticks))
+    result, teleoperated = play_idle_policy(stall_s=0.5)
+    assert teleoperated == list(range(16, result.ticks))
     assert result.success and not result.unaided_success
 
 
 def test_the_expert_steps_in_after_an_alarm_and_hands_back():
-    result, piloted = play_idle_policy(AlarmAtThree(), stall_s=None, keep_ticks=5)
-    assert piloted == [4, 5, 6, 7, 8] and not result.success
+    result, teleoperated = play_idle_policy(AlarmAtThree(), stall_s=None, keep_ticks=5)
+    assert teleoperated == [4, 5, 6, 7, 8] and not result.success
 
 
 def test_the_expert_refuses_another_robot():
-    with pytest.raises(ConfigError, match="backend=sim"):
+    with pytest.raises(ConfigError, match="needs a SimBackend"):
         make_loop(creeping(), teleoperator=ExpertTakeover(PickPlace()))

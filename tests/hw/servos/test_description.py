@@ -8,7 +8,7 @@ import pytest
 
 from policyloop.hw.servos.calibration import Entry, Scale, load, locate, save
 from policyloop.hw.servos.description import SHIPPED, describe
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, command_wording
 from policyloop.sim.world import MODELS, World
 
 OWN = """\
@@ -244,7 +244,9 @@ def test_finding_the_calibration(tmp_path, monkeypatch):
     arm, port = describe("so101"), str(tmp_path / "port")
     monkeypatch.setenv("HF_LEROBOT_CALIBRATION", str(tmp_path))
     assert locate(arm, port, None, "mine") == tmp_path / "robots/so_follower/mine.json"
-    with pytest.raises(ConfigError, match=r"backend\.calibration=FILE"):
+    with pytest.raises(ConfigError, match="Add calibration='FILE', or id='NAME'"):
+        locate(arm, port, None, None)
+    with command_wording(), pytest.raises(ConfigError, match=r"backend\.calibration=FILE"):
         locate(arm, port, None, None)
     (tmp_path / "port.json").touch()
     assert locate(arm, port, None, None) == tmp_path / "port.json"

@@ -11,7 +11,7 @@ from policyloop.policies.remote.groot import GrootPolicy
 from policyloop.policies.remote.openpi import OpenPiPolicy
 from policyloop.policies.remote.starvla import StarVlaPolicy
 from policyloop.robot.control.mapping import Mapping
-from policyloop.robot.errors import PolicyFault
+from policyloop.robot.errors import PolicyFault, command_wording
 from policyloop.robot.policy import Frame, Request
 from tests.fakes import SPEC, PointRobot
 from tests.peers import groot_peer, modality_config, websocket_peer
@@ -99,6 +99,7 @@ def test_droid_positions_are_not_clipped_and_speeds_are():
     assert ask_droid("droid", SPEEDS) == ("joint_velocity", [0.1, -0.7, 0, -1, 0, 0.9, 0.2, 1])
 
 
+@command_wording()
 def test_the_wrong_droid_preset_is_refused_and_the_right_one_is_named():
     with pytest.raises(PolicyFault, match=r"-2\.45.*policy.preset=droid_position action_space=native"):
         ask_droid("droid", POSITIONS)
@@ -187,7 +188,7 @@ def test_starvla_gets_its_image_size_and_statistics():
             play(StarVlaPolicy(address, "so101", options={"use_ddim": True}, normalization="none"))
             == [0.5] * 3
         )
-        with pytest.raises(ConfigError, match=r"policy.unnorm_key to one of \['franka', 'so101'\]"):
+        with pytest.raises(ConfigError, match=r"`unnorm_key` to one of \['franka', 'so101'\]"):
             StarVlaPolicy(address)
     example = {"image": ["uint8[4, 6, 3]"], "lang": "go", "state": "float32[1, 3]"}
     assert layout(requests[-1]) == {"examples": [example], "unnorm_key": "so101", "use_ddim": True}

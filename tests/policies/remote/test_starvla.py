@@ -91,7 +91,7 @@ def test_the_state_is_normalised_as_in_training(mode, expected, statistics):
 
 def test_a_raw_state_is_sent_unasked_only_to_a_server_without_statistics():
     with server(metadata(["joints", "gripper"])) as (address, requests):
-        with pytest.raises(ConfigError, match=r"send_state=false.*policy\.normalization"):
+        with pytest.raises(ConfigError, match=r"send_state=False.*`normalization`"):
             StarVlaPolicy(address)
         assert "state" not in example_sent(StarVlaPolicy(address, send_state=False), requests)
     with server(metadata(["joints", "gripper"], state_keys=[])) as (address, requests):
@@ -106,7 +106,7 @@ def test_statistics_and_modes_that_do_not_fit_are_refused(statistics, tmp_path):
     with server(metadata(PARTS)) as (address, _):
         for message, normalization, path in [
             ("minmax", "minmax", statistics),
-            (r"needs policy\.statistics", "q99", None),
+            ("needs `statistics`", "q99", None),
             ("not for the robot 'new_embodiment'", "q99", other),
             ("no finite q01 or q99", "q99", empty),
             ("3 numbers, but this one has 6", "q99", statistics),

@@ -152,7 +152,7 @@ def test_a_file_can_register_the_environment(tmp_path):
         ({"id": "absent.py:Thing-v0"}, "absent.py"),
         ({"id": "CartPole-v1"}, "must be continuous"),
         ({"id": "Pendulum-v1", "options": {"mass": 2}}, "mass"),
-        ({"options": {"metadata": {"render_modes": []}}}, "backend.rate_hz"),
+        ({"options": {"metadata": {"render_modes": []}}}, "as `rate_hz`"),
         ({"rate_hz": 0}, "positive"),
         ({"cameras": ["side"]}, "Valid choices: top, render"),
         ({"cameras": "top"}, "must be a list"),

@@ -42,7 +42,7 @@ def test_a_twin_outlasts_any_request(arm, packet):
                 id, bytes([instruction, rng.choice([address, rng.randrange(256)])]) + noise(rng, 7)
             )
             heard = bytearray(noise(rng, 3) + request[: rng.choice([None, None, None, 5])])
-            replies += len(list(servos[0].converse(heard, servos)))
+            replies += len(list(servos[0].respond(heard, servos)))
             for servo in servos:
                 servo.protect()
     assert replies > 500
