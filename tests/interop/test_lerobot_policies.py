@@ -254,7 +254,7 @@ def test_without_its_dataset_it_takes_the_robot_as_shown(copied, recorded, caplo
     policy = LeRobotPolicy(str(copied))
     robot = msgspec.structs.replace(recorded.spec, action=recorded.spec.action[::-1])
     assert policy.declare(robot).action == robot.action
-    assert "policy.rate_hz" in caplog.text
+    assert "`rate_hz`" in caplog.text
     with pytest.raises(ConfigError, match="a state of 6 numbers"):
         policy.declare(msgspec.structs.replace(robot, state=robot.state[:5]))
 
