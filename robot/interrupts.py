@@ -1,4 +1,7 @@
-"""Ctrl-C, SIGTERM and SIGHUP: each ends a command by unwinding it, so the arm holds and files close."""
+"""Ctrl-C, SIGTERM and SIGHUP: each ends a command by unwinding it, so the arm holds and files close.
+
+Only the main thread gets signals. On any other, the blocks here do nothing.
+"""
 
 import atexit
 import gc
@@ -11,9 +14,18 @@ from contextlib import contextmanager
 
 from policyloop.robot.errors import Fault
 
-_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PATIENCE_S = 1.0
 _AGAIN_AFTER_S = 0.02
+
+if sys.platform == "win32":
+    _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK)
+    _signal_main_thread = signal.raise_signal
+else:
+    _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    def _signal_main_thread(number: int) -> None:
+        """Unlike a signal to the process, this also wakes the main thread from a system call."""
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
 
 
 class _Interrupt(KeyboardInterrupt):
@@ -40,12 +52,15 @@ class _Handler:
     def _repeat(self, number: int) -> None:
         if not self.closed:
             self.unwinding = False
-            signal.pthread_kill(threading.main_thread().ident or 0, number)
+            _signal_main_thread(number)
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
     """Any of the signals makes the block raise `KeyboardInterrupt`, or the `Fault` of its clean-up."""
+    if not _on_main_thread():
+        yield
+        return
     handler, hook = _Handler(), sys.unraisablehook
     # A signal that is already ignored, as under nohup, stays ignored.
     usual = (signal.SIG_DFL, signal.default_int_handler)
@@ -65,10 +80,43 @@ def interruptible() -> Iterator[None]:
             signal.signal(number, earlier)
 
 
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
 def hasten_exit() -> None:
     """Spare Python's exit the search for garbage among large libraries, and let Ctrl-C cut it short."""
     atexit.register(gc.freeze)
     atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)
+
+
+class _StopRequest:
+    """A signal handler that notes the first signal, and raises only if the block is overdue after it."""
+
+    def __init__(self) -> None:
+        self.asked = self._overdue = self._closed = False
+        self._timer: threading.Timer | None = None
+
+    def __call__(self, number: int, _frame: object) -> None:
+        if self._closed:
+            self.asked = True
+        elif self._overdue:
+            self._overdue = False
+            raise KeyboardInterrupt
+        elif not self.asked:
+            self.asked, self._timer = True, threading.Timer(_PATIENCE_S, self._insist, [number])
+            self._timer.daemon = True  # Starting any other thread takes a lock that the block may hold.
+            self._timer.start()
+
+    def close(self) -> None:
+        self._closed = True
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer.join()
+
+    def _insist(self, number: int) -> None:
+        self._overdue = True
+        _signal_main_thread(number)
 
 
 @contextmanager
@@ -78,23 +126,15 @@ def deferred_interrupts() -> Iterator[Callable[[], bool]]:
     Gives a function that says whether to stop, and raises `KeyboardInterrupt` on leaving if so.
     If the block is stuck and has not left a second after the signal, it is interrupted where it is.
     """
-    asked = False
-
-    def ask(*_: object) -> None:
-        nonlocal asked
-        if not asked:
-            asked = True
-            signal.setitimer(signal.ITIMER_REAL, _PATIENCE_S)
-
-    before = {
-        number: signal.signal(number, ask) for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN
-    }
-    before[signal.SIGALRM] = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    request = _StopRequest()
+    # Python cannot restore a handler that was set outside it, which it reports as None.
+    numbers = [number for number in _STOPS if signal.getsignal(number) not in (signal.SIG_IGN, None)]
+    before = {number: signal.signal(number, request) for number in numbers if _on_main_thread()}
     try:
-        yield lambda: asked
+        yield lambda: request.asked
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        request.close()
         for number, handler in before.items():
             signal.signal(number, handler)
-    if asked:
+    if request.asked:
         raise KeyboardInterrupt

@@ -1,10 +1,7 @@
 """Take a folder for writing: lock it, check that it may be continued, and clear what a crash left."""
 
-import fcntl
-import os
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -14,6 +11,7 @@ from policyloop.robot.data import layout
 from policyloop.robot.data.growing import remove_parts
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import DRAFT_SUFFIX, draft_of, make_folder
+from policyloop.robot.lock import lock_folder
 from policyloop.robot.spec import RobotSpec
 
 LOCK_WAIT_S = 10.0
@@ -24,9 +22,14 @@ LOCK_WAIT_S = 10.0
 def claim(root: Path, spec: RobotSpec, *, resume: bool, wait_s: float = LOCK_WAIT_S) -> Iterator[None]:
     """Be the only writer of `root`, which is empty or holds a recording of this very robot."""
     make_folder(root)
-    descriptor = os.open(root, os.O_RDONLY)
-    try:
-        _lock(descriptor, root, wait_s if resume else 0.0)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(lock_folder(root, wait_s if resume else 0.0))
+        except BlockingIOError:
+            raise ConfigError(
+                f"Another run is recording into {root}. "
+                "Choose another folder, or use resume=true once that run has ended."
+            ) from None
         if _is_empty(root):
             layout.write_sidecar(root, spec)
         elif resume:
@@ -37,8 +40,6 @@ def claim(root: Path, spec: RobotSpec, *, resume: bool, wait_s: float = LOCK_WAI
                 "Add to it with resume=true, or choose another folder."
             )
         yield
-    finally:
-        os.close(descriptor)
 
 
 def remove_leftovers(root: Path, episodes: int, video_keys: list[str]) -> None:
@@ -60,21 +61,6 @@ def remove_leftovers(root: Path, episodes: int, video_keys: list[str]) -> None:
         draft_of(path).unlink(missing_ok=True)
     for path in layout.inside(root, "meta").glob(f"*{DRAFT_SUFFIX}"):
         path.unlink()
-
-
-def _lock(descriptor: int, root: Path, wait_s: float) -> None:
-    """The system lifts the lock however its holder ends, so there is never a stale one."""
-    deadline = time.monotonic() + wait_s
-    while True:
-        try:
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if time.monotonic() >= deadline:
-                raise ConfigError(
-                    f"Another run is recording into {root}. "
-                    "Choose another folder, or use resume=true once that run has ended."
-                ) from None
-            time.sleep(0.02)
 
 
 def _is_empty(root: Path) -> bool:

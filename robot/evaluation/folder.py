@@ -1,8 +1,6 @@
 """A run's folder: its configuration, its results and its dataset, kept in agreement."""
 
-import fcntl
 import logging
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -28,6 +26,7 @@ from policyloop.robot.files import (
     write_atomically,
     write_json,
 )
+from policyloop.robot.lock import lock_folder
 from policyloop.robot.spec import RobotSpec
 
 log = logging.getLogger(__name__)
@@ -74,9 +73,7 @@ def lock(root: Path) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             root.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(root, os.O_RDONLY)
-            stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.enter_context(lock_folder(root))
         except BlockingIOError:
             raise ConfigError(
                 f"Another run is writing to {root}. Wait for it, or choose another out=."
