@@ -24,7 +24,7 @@ from policyloop.robot.errors import ConfigError
 T = TypeVar("T")
 
 DRAFT_SUFFIX = ".tmp"
-CONFIG_FORMAT = 1
+CONFIG_FORMAT = 2
 CONFIG_HEADER = "# policyloop configuration, format "
 _ANY_KEY = "[...]"
 _HEADING = re.compile(r"^(\w+):[ \t]*(?:#.*)?$", re.MULTILINE)
@@ -122,11 +122,12 @@ def read_versioned_json(path: Path, type: type[T], newest: int) -> T:
     return read_json(path, type)
 
 
-def is_saved_config(text: str, path: Path) -> bool:
-    """Whether a run stored this YAML. One of a newer format is refused."""
-    if header := re.match(rf"{CONFIG_HEADER}(\d+)", text):
-        _refuse_newer(path, int(header[1]), CONFIG_FORMAT)
-    return header is not None
+def saved_config_format(text: str, path: Path) -> int | None:
+    """The format of a configuration that a run saved, or None for other YAML. A newer one is refused."""
+    if not (header := re.match(rf"{CONFIG_HEADER}(\d+)", text)):
+        return None
+    _refuse_newer(path, int(header[1]), CONFIG_FORMAT)
+    return int(header[1])
 
 
 def _refuse_newer(path: Path, version: int, newest: int) -> None:
@@ -138,16 +139,16 @@ def _refuse_newer(path: Path, version: int, newest: int) -> None:
 
 class YamlFile(NamedTuple):
     content: dict[Any, Any]
-    saved: bool
-    """Whether a run stored it."""
+    saved_format: int | None
+    """Set if it is a configuration that a run saved."""
     headings: set[str]
     """The top-level keys that have nothing after them on their line, in lower case."""
 
 
 def read_yaml(path: Path, is_text: Callable[[Any], bool]) -> YamlFile:
     """A file of `key: value` lines. Where `is_text(key)`, the value stays as written, even if it is 007."""
-    saved = is_saved_config(text := read_text(path), path)
-    if not saved:
+    saved_format = saved_config_format(text := read_text(path), path)
+    if saved_format is None:
         text = text.replace("\xa0", " ")  # Text from a web page has no-break spaces.
     try:
         try:
@@ -158,7 +159,7 @@ def read_yaml(path: Path, is_text: Callable[[Any], bool]) -> YamlFile:
         raise ConfigError(f"{path} is not valid YAML: {_describe(error, text)}") from error
     if not isinstance(content, dict):
         raise ConfigError(f"{path} must hold 'key: value' lines.")
-    return YamlFile(content, saved, {key.lower() for key in _HEADING.findall(text)})
+    return YamlFile(content, saved_format, {key.lower() for key in _HEADING.findall(text)})
 
 
 def dump_yaml(values: Any, flow_style: bool | None = False) -> str:

@@ -5,7 +5,7 @@ Neither Hydra nor the command is imported here, so that `--help` answers at once
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -61,6 +61,14 @@ class Catalog:
                 if not found.setdefault(path.stem, path).samefile(path):
                     raise ConfigError(f"There is already a {group} named '{path.stem}'. Rename {path}.")
         return found
+
+    def available(self, choices: Mapping[str, str]) -> dict[str, str]:
+        """Those of a saved run's `choices` that are here. Another may have come from a `--config-dir`."""
+        return {
+            group: name
+            for group, name in choices.items()
+            if group in self.groups and name in self.choices(group)
+        }
 
     def default(self, key: str) -> Any:
         """What the command's own files give a top-level key."""

@@ -1,9 +1,13 @@
-"""From a command line to a checked configuration, and from that to settings and objects."""
+"""From a command line to a checked configuration, and from that to settings and objects.
+
+A configuration is a plain `DictConfig`. What it was composed from lies in OmegaConf's cache on it, which
+survives copying and pickling, and so reaches workers too.
+"""
 
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -13,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from policyloop.robot.config import userfile
 from policyloop.robot.config.catalog import CONFIGS, MISSING, WORDS, Catalog
-from policyloop.robot.config.draft import Draft, choose
+from policyloop.robot.config.draft import Draft, Tree, choose
 from policyloop.robot.config.overrides import (
     CommandLine,
     escape,
@@ -23,13 +27,23 @@ from policyloop.robot.config.overrides import (
     tidy,
 )
 from policyloop.robot.config.targets import convert, instantiate, join
-from policyloop.robot.config.userfile import reconnect, with_later_keys
+from policyloop.robot.config.userfile import reconnect, target_of, with_later_keys
 from policyloop.robot.errors import ConfigError, unknown_name
 
 Node = DictConfig | Mapping[str, Any]
 Settings = TypeVar("Settings", bound=msgspec.Struct)
-_GIVEN = "given "
-_SOURCE = "source"
+_CACHE = "policyloop"
+
+
+@dataclass(frozen=True)
+class _Source:
+    """What a configuration was composed from."""
+
+    command: str
+    line: CommandLine
+    choices: dict[str, str]  # Those that the user made.
+    defaults: Tree  # What the command's files and the chosen ones give, before the user's keys.
+    given: frozenset[str]  # The top-level keys that the user set.
 
 
 def load_config(
@@ -75,7 +89,8 @@ def _names_file(argument: object, takes_words: bool) -> bool:
     if not isinstance(argument, str | Path) or re.match(r"\+*[\w.-]+=", str(argument)):
         return isinstance(argument, Path)
     path = Path(argument).expanduser()
-    return path.suffix.lower() in (".yaml", ".yml") or (not takes_words and os.path.exists(path))  # noqa: PTH110
+    is_path = isinstance(argument, Path) or os.path.exists(path)  # noqa: PTH110 - Path.exists may raise
+    return path.suffix.lower() in (".yaml", ".yml") or (is_path and not takes_words)
 
 
 def compose(command: str, arguments: Sequence[str]) -> DictConfig:
@@ -84,6 +99,7 @@ def compose(command: str, arguments: Sequence[str]) -> DictConfig:
 
 
 def compose_line(command: str, line: CommandLine) -> DictConfig:
+    """As `compose`, for arguments that are already parsed."""
     catalog = Catalog(command, line.folders)
     file = userfile.load(line.file) if line.file else userfile.UserFile()
     choices, values = {}, []
@@ -94,7 +110,7 @@ def compose_line(command: str, line: CommandLine) -> DictConfig:
         else:
             values.append((key, parse_value(key.lstrip("+"), text)))
     try:
-        draft = _start(catalog, file, choices)
+        draft, all_choices = _start(catalog, file, choices)
     except ConfigError as error:
         raise ConfigError(f"With {line.file}: {error}") if line.file else error from None
     for key, value in values:
@@ -102,36 +118,49 @@ def compose_line(command: str, line: CommandLine) -> DictConfig:
     if line.words:
         draft.tree[WORDS] = [escape(os.path.expanduser(word)) for word in line.words]  # noqa: PTH111
     config = _finish(catalog, draft)
-    for key in (*choices, *file.choices, *file.values, *(key for key, _ in values)):
-        config._set_flag(_GIVEN + str(key).lstrip("+").lower().partition(".")[0], True)
-    OmegaConf.get_cache(config)[_SOURCE].update(command=command, line=line, defaults=draft.defaults)
+    keys = (*choices, *file.choices, *file.values, *(key for key, _ in values))
+    given = frozenset(str(key).lstrip("+").lower().partition(".")[0] for key in keys)
+    _notes(config)["source"] = _Source(command, line, all_choices, draft.defaults, given)
     return config
 
 
 def amended(config: DictConfig, arguments: Sequence[str]) -> DictConfig:
     """What the command line behind `config` gives with more keys. A group given anew drops its old keys."""
-    source, more = OmegaConf.get_cache(config)[_SOURCE], parse_arguments(arguments).overrides
-    line: CommandLine = source["line"]
+    source, more = _source(config), parse_arguments(arguments).overrides
+    line = source.line
     regrouped = {key.lower() for key, text in more if (key, text) not in line.overrides}
     kept = [
         (key, text) for key, text in line.overrides if key.lstrip("+").lower().split(".")[0] not in regrouped
     ]
-    return compose_line(source["command"], replace(line, overrides=[*kept, *more]))
+    return compose_line(source.command, replace(line, overrides=[*kept, *more]))
 
 
 def catalog_of(config: DictConfig) -> Catalog:
     """The choices that `config` was composed from."""
-    source = OmegaConf.get_cache(config)[_SOURCE]
-    return Catalog(source["command"], source["line"].folders)
+    return Catalog(_source(config).command, _source(config).line.folders)
+
+
+def choices_of(config: DictConfig) -> dict[str, str]:
+    """The choice of each group. One whose default the user replaced with a node of their own has none."""
+    if "source" not in _notes(config):
+        return {}
+    source, catalog, values = _source(config), catalog_of(config), to_plain(config)
+    kept = {
+        group: choice
+        for group, choice in catalog.listed.items()
+        if choice not in (None, MISSING) and target_of(values.get(group)) == target_of(source.defaults[group])
+    }
+    choices = kept | source.choices
+    return {group: choices[group] for group in catalog.groups if group in choices}
 
 
 def at_default(config: DictConfig, key: str) -> bool:
     """Whether a dotted key is as the shipped files set it, and in no group that the user chose."""
-    source, top = OmegaConf.get_cache(config).get(_SOURCE), key.partition(".")[0]
+    source, top = _notes(config).get("source"), key.partition(".")[0]
     # One choice may be another with more keys, as monitor=full is to monitor=rules.
     if not source or (is_given(config, top) and top in catalog_of(config).groups):
         return False
-    ours, shipped = OmegaConf.to_container(config), source["defaults"]
+    ours, shipped = OmegaConf.to_container(config), source.defaults
     for name in key.split("."):
         if not isinstance(ours, dict) or not isinstance(shipped, dict) or name not in shipped:
             return False
@@ -141,7 +170,8 @@ def at_default(config: DictConfig, key: str) -> bool:
 
 def is_given(config: DictConfig, key: str) -> bool:
     """Whether the user set a top-level key or anything under it, as against leaving the default."""
-    return bool(config._get_flag(_GIVEN + key))
+    source = _notes(config).get("source")
+    return source is not None and key in source.given
 
 
 def to_plain(config: Node) -> dict[str, Any]:
@@ -154,9 +184,14 @@ def to_plain(config: Node) -> dict[str, Any]:
         raise _unresolved(error) from error
 
 
-def to_yaml(config: Node) -> str:
-    """`config` resolved, as a file that `--config` loads back unchanged."""
-    return userfile.dump(to_plain(config))
+def to_yaml(config: Node, choices: Mapping[str, str] | None = None) -> str:
+    """`config` resolved, as a file that `--config` loads back unchanged.
+
+    A composed configuration knows its group choices. With plain values, give them as `choices`.
+    """
+    if choices is None and isinstance(config, DictConfig):
+        choices = choices_of(config)
+    return userfile.dump(to_plain(config), choices)
 
 
 def settings(config: Node, kind: type[Settings]) -> Settings:
@@ -180,23 +215,25 @@ def build(node: Node | None, /, **extra: Any) -> Any:
     return instantiate(to_plain(node), _key_of(node), extra) if node else None
 
 
-def _start(catalog: Catalog, file: userfile.UserFile, chosen: dict[str, str]) -> Draft:
-    """The groups, with the file applied. What the command line has `chosen` displaces the file's choice."""
-    choices, values = reconnect(catalog, file.values) if file.saved else ({}, dict(file.values))
+def _start(catalog: Catalog, file: userfile.UserFile, chosen: dict[str, str]) -> tuple[Draft, dict[str, str]]:
+    """The groups with the file applied, and all choices. What the command line has `chosen` wins."""
+    is_saved = file.saved_format is not None
+    choices, values = reconnect(catalog, file) if is_saved else ({}, dict(file.values))
     named = {group: values.pop(group) for group in catalog.groups if isinstance(values.get(group), str)}
-    choices |= {group: choose(catalog, group, name) for group, name in (file.choices | named).items()}
-    draft = Draft(catalog, choices | chosen)
+    named = named if is_saved else file.choices | named
+    choices |= {group: choose(catalog, group, name) for group, name in named.items()}
+    draft = Draft(catalog, catalog.available(choices) | chosen)
     for key, value in values.items():
         if key in file.blank and isinstance(draft.tree.get(key), dict):
             continue  # A heading whose keys are commented out must not turn a monitor or a workspace off.
-        whole = file.saved or not isinstance(value, dict) or "_target_" in value
+        whole = is_saved or not isinstance(value, dict) or "_target_" in value
         if key in chosen and (whole or choices.get(key, chosen[key]) != chosen[key]):
             continue
-        if file.saved and key in draft.tree:
+        if is_saved and key in draft.tree:
             draft.tree[key] = value if key in catalog.groups else with_later_keys(value, draft.tree[key])
         else:
             draft.set(key, value)
-    return draft
+    return draft, choices | chosen
 
 
 def _finish(catalog: Catalog, draft: Draft) -> DictConfig:
@@ -213,7 +250,17 @@ def _finish(catalog: Catalog, draft: Draft) -> DictConfig:
     assert isinstance(config, DictConfig)
     OmegaConf.set_struct(config, True)
     to_plain(config)  # A broken interpolation must fail now, before anything moves.
+    _note_keys(config, "")
     return config
+
+
+def _note_keys(node: DictConfig, key: str) -> None:
+    """Tell each mapping its dotted key, so that an error in `build(config.policy)` can name `policy.path`."""
+    _notes(node)["key"] = key
+    for name in node:
+        is_own = not OmegaConf.is_interpolation(node, cast(str, name))
+        if is_own and isinstance(child := node[name], DictConfig):
+            _note_keys(child, join(key, name))
 
 
 def _unresolved(error: OmegaConfBaseException) -> ConfigError:
@@ -221,5 +268,15 @@ def _unresolved(error: OmegaConfBaseException) -> ConfigError:
     return ConfigError(f"Cannot resolve '{error.full_key}': {cause}")
 
 
+def _notes(node: Node) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.get_cache(node)[_CACHE]) if isinstance(node, DictConfig) else {}
+
+
 def _key_of(node: Node) -> str:
-    return node._get_full_key(None) if isinstance(node, DictConfig) else ""
+    return str(_notes(node).get("key", ""))
+
+
+def _source(config: DictConfig) -> _Source:
+    if "source" not in _notes(config):
+        raise ConfigError("This configuration does not come from load_config. Make it with that.")
+    return cast(_Source, _notes(config)["source"])

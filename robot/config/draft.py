@@ -2,15 +2,20 @@
 
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping
-from copy import deepcopy
+from contextlib import contextmanager
+from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any, cast
 
 import hydra
 import yaml
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException
+from hydra.version import VersionBase
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -24,6 +29,8 @@ Tree = dict[str, Any]
 # These take more than their default's type: a distribution, or a word such as `auto`.
 _MIXED_KEYS = ("latency_ms", "horizon")
 _COUNT_KEYS = (*_MIXED_KEYS, "max_ticks", "episodes", "workers")
+_HYDRA_LOCK = threading.Lock()
+_SHIPPED_TREES: dict[tuple[object, ...], Tree] = {}
 
 
 def choose(catalog: Catalog, group: str, name: str) -> str:
@@ -40,6 +47,15 @@ def choose(catalog: Catalog, group: str, name: str) -> str:
 
 def merge_groups(catalog: Catalog, choices: Mapping[str, str | None]) -> Tree:
     """The command's unresolved tree. A required group that nothing chose is left as `???`."""
+    if catalog.folders:  # The user's files may change while a program runs, so they are read each time.
+        return _merge(catalog, choices)
+    key = (catalog.root, catalog.command, *choices.items())
+    if key not in _SHIPPED_TREES:
+        _SHIPPED_TREES[key] = _merge(catalog, choices)
+    return deepcopy(_SHIPPED_TREES[key])
+
+
+def _merge(catalog: Catalog, choices: Mapping[str, str | None]) -> Tree:
     folders = ",".join(_quoted(f"file://{folder}") for folder in catalog.folders)
     overrides = [f"hydra.searchpath=[{folders}]"] + [
         f"~{group}"
@@ -48,7 +64,7 @@ def merge_groups(catalog: Catalog, choices: Mapping[str, str | None]) -> Tree:
         for group, choice in choices.items()
     ]
     try:
-        with hydra.initialize_config_dir(str(catalog.root), job_name="policyloop", version_base="1.3"):
+        with _own_hydra(catalog.root):
             tree = cast(Tree, OmegaConf.to_container(hydra.compose(catalog.command, overrides)))
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
         required = re.match(r"You must specify '(\w+)'", str(error))
@@ -59,11 +75,27 @@ def merge_groups(catalog: Catalog, choices: Mapping[str, str | None]) -> Tree:
     return tree | {group: None for group in catalog.groups if group not in tree}
 
 
+@contextmanager
+def _own_hydra(root: Path) -> Iterator[None]:
+    """Hydra's state is global, and the caller may be a Hydra application. That state is put back."""
+    with _HYDRA_LOCK:
+        callers, callers_version = GlobalHydra.instance(), VersionBase.instance()
+        GlobalHydra.set_instance(copy(callers))
+        VersionBase.set_instance(copy(callers_version))
+        try:
+            GlobalHydra.instance().clear()
+            with hydra.initialize_config_dir(str(root), JobRuntime().get("name"), version_base="1.3"):
+                yield
+        finally:
+            GlobalHydra.set_instance(callers)
+            VersionBase.set_instance(callers_version)
+
+
 def alternatives(
-    catalog: Catalog, choices: Mapping[str, str], group: str, among: Iterable[str] | None = None
+    catalog: Catalog, choices: Mapping[str, str], group: str, among: Iterable[str]
 ) -> Iterator[tuple[str, Tree]]:
-    """Each choice of `group`, or each `among` those, with the tree that it would give."""
-    for choice in catalog.choices(group) if among is None else among:
+    """Each choice of `group` that is `among` those named, with the tree that it would give."""
+    for choice in among:
         try:
             yield choice, merge_groups(catalog, {**choices, group: choice})
         except ConfigError:

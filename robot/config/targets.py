@@ -4,13 +4,16 @@ It works on plain dicts, so a policy's process uses it without importing Hydra.
 """
 
 import inspect
+import math
+import symtable
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import cache, partial
 from importlib import import_module
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType, NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -18,6 +21,7 @@ from zlib import crc32
 
 import msgspec
 
+from policyloop import released
 from policyloop.robot.errors import ConfigError, unknown_name
 from policyloop.robot.extras import explain_missing_extras
 
@@ -89,6 +93,7 @@ def _annotation(target: Callable[..., Any], parameter: inspect.Parameter) -> Any
 
 
 def locate(target: str) -> Callable[..., Any]:
+    """The class or function named `package.module.Name`, `package.module:Name` or `path/to/file.py:Name`."""
     source, colon, name = target.rpartition(":")
     found: Any
     if colon and source.endswith(".py"):
@@ -106,9 +111,51 @@ def locate(target: str) -> Callable[..., Any]:
     return located
 
 
+def importable_name(target: str) -> str:
+    """The name to import for a dotted `_target_`. The user's modules may also lie in the working directory.
+
+    A name that starts with `robot`, `sim`, `hw` or `policies` may be a released one of ours, or the user's
+    own. The files decide, and nothing is imported: whoever has more of the name as modules wins, then
+    whoever defines the rest of it, and then the user.
+    """
+    top, *rest = target.replace(":", ".").split(".")
+    if not rest or not all(name.isidentifier() for name in (top, *rest)):
+        return target
+    if top not in released.PACKAGES:
+        if top not in sys.modules and not find_spec(top) and PathFinder.find_spec(top, [str(Path.cwd())]):
+            released.add_user_folder(str(Path.cwd()))
+        return target
+    ours = released.current_name(".".join([top, *rest]))
+    installed, nearby = released.user_module(top), released.user_module(top, [str(Path.cwd())])
+    if installed is None and nearby is None:
+        return ours
+    on_path, in_folder = _fit(installed, rest), _fit(nearby, rest)
+    if _fit(find_spec("policyloop"), ours.split(".")[1:]) > max(on_path, in_folder):
+        return ours
+    if in_folder > on_path:
+        released.add_user_folder(str(Path.cwd()))
+    return target
+
+
+def _fit(module: ModuleSpec | None, names: list[str]) -> tuple[float, bool]:
+    """Minus the number of `names` left after `module`'s submodules, and whether the next one is defined."""
+    if module is None:
+        return -math.inf, False
+    folders = list(module.submodule_search_locations or ())
+    if len(names) > 1 and (submodule := PathFinder.find_spec(names[0], folders)):
+        return _fit(submodule, names[1:])
+    if not isinstance(module.loader, SourceFileLoader):
+        return -len(names), False
+    try:
+        symbols = symtable.symtable(module.loader.get_source(None) or "", "", "exec").get_symbols()
+    except SyntaxError:
+        return -len(names), True  # If this is the module that is meant, importing it reports the error.
+    return -len(names), any(symbol.get_name() == names[0] and symbol.is_local() for symbol in symbols)
+
+
 def _import_longest(target: str) -> tuple[ModuleType, list[str]]:
     """The longest prefix of a dotted name that is a module, and the names after it."""
-    parts = target.replace(":", ".").split(".")
+    parts = importable_name(target).replace(":", ".").split(".")
     for length in range(len(parts) - 1 if all(parts) else 0, 0, -1):
         try:
             return import_module(".".join(parts[:length])), parts[length:]
@@ -128,8 +175,12 @@ def _load_file(path: Path) -> ModuleType:
     if not path.is_file() or spec is None or spec.loader is None:
         raise ConfigError(f"_target_ names the file {path}, which does not exist.")
     module = sys.modules[spec.name] = module_from_spec(spec)
-    sys.path.append(str(path.parent))  # Its neighbours can be imported. Coming last, they displace nothing.
-    spec.loader.exec_module(module)
+    # While it loads, a file named robot.py that says `from robot import Backend` cannot mean itself.
+    released.add_user_folder(str(path.parent), but=path.stem)
+    try:
+        spec.loader.exec_module(module)
+    finally:
+        released.add_user_folder(str(path.parent))
     return module
 
 

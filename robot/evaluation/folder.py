@@ -20,9 +20,9 @@ from policyloop.robot.errors import ConfigError, RecordingFault, StopReason
 from policyloop.robot.evaluation.results import FORMAT, Results, Setup, summarise
 from policyloop.robot.files import (
     DRAFT_SUFFIX,
-    is_saved_config,
     read_text,
     read_versioned_json,
+    saved_config_format,
     write_atomically,
     write_json,
 )
@@ -93,7 +93,7 @@ def store_config(root: Path, config_yaml: str) -> None:
 
 def read_config(root: Path) -> dict[str, Any]:
     """The stored configuration by dotted key. It is data alone: nothing in it is resolved or built."""
-    is_saved_config(text := read_text(root / CONFIG), root / CONFIG)
+    saved_config_format(text := read_text(root / CONFIG), root / CONFIG)
     try:
         return _flatten(yaml.safe_load(text))
     except (yaml.YAMLError, RecursionError) as error:
@@ -249,6 +249,7 @@ def _flatten(node: Any, key: str = "") -> dict[str, Any]:
     return {
         name: leaf
         for child, value in node.items()
+        if key or child != "defaults"  # The group choices. The values that they gave are what counts.
         for name, leaf in _flatten(value, f"{prefix}{child}").items()
     }
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.config.compose import at_default, to_plain, to_yaml
+from policyloop.robot.config.compose import at_default, choices_of, to_plain, to_yaml
 from policyloop.robot.config.targets import join
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import CONFIG, read_config
@@ -40,7 +40,7 @@ def stored_config(config: DictConfig, out: Path) -> str:
     values = {key: item for key, item in to_plain(config).items() if key not in left_out} | {"out": str(out)}
     if (out / CONFIG).is_file():
         _forget_later_keys(values, list(read_config(out)), config)
-    return to_yaml(values)
+    return to_yaml(values, choices_of(config))
 
 
 def _forget_later_keys(node: dict[str, Any], stored: list[str], config: DictConfig, parent: str = "") -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from importlib import import_module
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ MOVED = {
     "robot.control.pilot": "robot.control.teleoperator",
 }
 """Released modules whose contents now lie in another."""
+_user_folders: dict[str, list[str]] = {}
+"""Where the user's `robot`, `sim` and so on lie, if `add_user_folder` has found them."""
 
 
 def current_name(name: str) -> str:
@@ -40,10 +42,51 @@ def current_name(name: str) -> str:
     return f"policyloop.{name}"
 
 
+def add_user_folder(folder: str, but: str = "") -> None:
+    """Let the modules in a folder of the user's be imported.
+
+    The folder comes last on the path, so it displaces no installed module. Its `robot`, `sim` and so on do
+    take those names, from us and from Robot Framework, except the name `but`.
+    """
+    if folder not in sys.path:
+        sys.path.append(folder)
+    for package in (package for package in PACKAGES if user_module(package, [folder])):
+        _user_folders[package] = [] if package == but else [folder]
+        for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+            if _is_ours(sys.modules[name]):
+                del sys.modules[name]
+
+
+def user_module(name: str, folders: Sequence[str] | None = None) -> ModuleSpec | None:
+    """The module of this name that is not ours, if there is one. It is not imported."""
+    if folders is None and name not in _user_folders:
+        others = (
+            finder for finder in sys.meta_path if finder is not _FINDER and hasattr(finder, "find_spec")
+        )
+        found = next((spec for finder in others if (spec := finder.find_spec(name, None))), None)
+    else:
+        found = PathFinder.find_spec(name, _user_folders[name] if folders is None else folders)
+    if found is None:
+        return None
+    if found.origin is None:  # A folder of models or checkpoints is no module.
+        trees = (os.walk(folder) for folder in found.submodule_search_locations or ())
+        has_code = any(file.endswith(".py") for tree in trees for _, _, files in tree for file in files)
+        return found if has_code else None
+    # In a clone of policyloop, the working directory holds our own folders.
+    root = os.path.dirname(os.path.dirname(os.path.realpath(found.origin)))  # noqa: PTH120
+    is_clone = os.path.isfile(f"{root}/src/policyloop/released.py")  # noqa: PTH113
+    is_ours = is_clone or root == os.path.realpath(os.path.dirname(__file__))  # noqa: PTH120
+    return None if is_ours and found.submodule_search_locations is not None else found
+
+
 def install() -> None:
     # It goes first, or the usual finder would load `sim.backend` a second time from our own folder.
-    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder())
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+
+
+def _is_ours(module: ModuleType | None) -> bool:
+    return getattr(module, "__name__", "").startswith("policyloop.")
 
 
 class _Finder:
@@ -53,10 +96,12 @@ class _Finder:
         if name.partition(".")[0] not in PACKAGES:
             return None
         parent = sys.modules.get(name.rpartition(".")[0])
-        is_inside_ours = parent is not None and parent.__name__.startswith("policyloop.")
-        # A plain folder of the user's, such as sim/ with a script or two, used to give way to our package.
-        if not is_inside_ours and (getattr(parent, "__file__", None) or self._user_has(name, path)):
-            return None
+        if not _is_ours(parent):
+            if getattr(parent, "__file__", None):
+                return None
+            # A plain folder of the user's, such as sim/ with a script or two, lets `sim.backend` stay ours.
+            if theirs := user_module(name, path):
+                return theirs if name in _user_folders else None
         from importlib.util import find_spec
 
         if (real := find_spec(current_name(name))) is None:
@@ -65,17 +110,8 @@ class _Finder:
         spec.submodule_search_locations = real.submodule_search_locations
         return spec
 
-    def _user_has(self, name: str, path: Sequence[str] | None) -> bool:
-        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-        found = next((spec for finder in others if (spec := finder.find_spec(name, path))), None)
-        if found is None:
-            return False
-        if found.origin is None:  # A folder of models or checkpoints is no module.
-            trees = (os.walk(folder) for folder in found.submodule_search_locations or ())
-            return any(file.endswith(".py") for tree in trees for _, _, files in tree for file in files)
-        # In a checkout, the working directory may hold our own folders.
-        ours = os.path.join(os.path.dirname(__file__), name, "__init__.py")  # noqa: PTH118, PTH120
-        return os.path.realpath(found.origin) != os.path.realpath(ours)
+
+_FINDER = _Finder()
 
 
 class _Loader:

@@ -6,28 +6,12 @@ import tomllib
 import pytest
 
 from policyloop.robot.cli.main import COMMANDS
-from policyloop.robot.config import draft
-from policyloop.robot.config.draft import merge_groups
 from tests.manual.brought import blocks_for
 from tests.manual.exceptions import NOT_RUN, entry_for
 from tests.manual.newcomer import RUNNABLE, composed, require_stand_ins, save
 from tests.manual.pages import PAGES, ROOT, SHELLS
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-_MERGED = {}
-
-
-@pytest.fixture(autouse=True)
-def remembered_merges(monkeypatch):
-    """Hydra takes most of the time here, and many commands choose the same groups."""
-
-    def merge(catalog, choices):
-        key = (catalog.command, *catalog.folders, *sorted(choices.items()))
-        if key not in _MERGED:
-            _MERGED[key] = merge_groups(catalog, choices)
-        return _MERGED[key]
-
-    monkeypatch.setattr(draft, "merge_groups", merge)
 
 
 @each_page

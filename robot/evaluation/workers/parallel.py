@@ -13,6 +13,7 @@ import msgspec
 from policyloop.robot.cli.episodes import Watcher
 from policyloop.robot.config.compose import settings
 from policyloop.robot.config.grid import Variant, blaming, label
+from policyloop.robot.config.targets import importable_name
 from policyloop.robot.config.wiring import LinkKeys
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data.takes import TakeStore
@@ -37,7 +38,7 @@ def require_parallel(variant: Variant) -> None:
                 f"Workers need clock=virtual, not {config.clock}. Leave out workers= and executor=."
             )
         for key in ("teleop", "pedal"):
-            if config[key] and str(config[key].get("_target_")).startswith("hw."):
+            if config[key] and importable_name(str(config[key].get("_target_"))).startswith("policyloop.hw."):
                 raise ConfigError(
                     f"Workers cannot share a device. Leave out {key}=, or workers= and executor=."
                 )

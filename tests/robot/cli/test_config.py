@@ -173,7 +173,7 @@ def test_a_file_gives_a_node_and_the_command_line_wins(text, node):
         ("seed: 1\nseed: 2", "appears twice"),
         ("- seed", "key: value"),
         ("defaults: [{stratgy: sync}]", "Did you mean 'strategy'"),
-        ("# policyloop configuration, format 2\nseed: 1", "Upgrade"),
+        ("# policyloop configuration, format 3\nseed: 1", "Upgrade"),
     ],
 )
 def test_a_bad_file_is_named(text, message):
