@@ -38,7 +38,9 @@ class Backend(ABC):
 
     The loop calls `engage`, then `reset` before each episode, and `observe` and `act` once a tick, all from
     one thread. A physical backend must also `observe` before `engage`: that is how a set-up is checked
-    without motion. Failures are raised as `BackendFault`. `BackendContract` tests one.
+    without motion. One that takes velocities must stop by itself when commands cease, since a frozen program
+    cannot brake it. One that takes deltas must not store up those that a blocked joint did not follow.
+    Failures are raised as `BackendFault`. `BackendContract` tests one.
     """
 
     spec: RobotSpec

@@ -141,7 +141,7 @@ def _mismatches(robot: RobotSpec, model: PolicySpec) -> list[str]:
     problems = [
         *_missing("reads the joints", model.state, robot.state),
         *_missing("reads the cameras", model.cameras, robot.cameras),
-        *_unit_clashes([*model.state, *model.action], [*robot.state, *robot.action]),
+        *dict.fromkeys(_unit_clashes(model.state, robot.state) + _unit_clashes(model.action, robot.action)),
     ]
     if set(names(model.action)) != set(names(robot.action)):
         problems.append(f"It drives {_listed(model.action)}, but the robot takes {_listed(robot.action)}.")

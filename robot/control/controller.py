@@ -20,7 +20,7 @@ from policyloop.robot.control.monitors import Finding, Monitor, Scene, Verdict
 from policyloop.robot.control.monitors.after_alarm import AfterAlarm
 from policyloop.robot.control.motion import MotionSettings
 from policyloop.robot.control.preflight import blank_observation, require_plausible
-from policyloop.robot.control.safety import Safety, SafetySettings, make_safety
+from policyloop.robot.control.safety import PAUSE_TOLERANCE, Safety, SafetySettings, make_safety
 from policyloop.robot.control.scheduler import Scheduler
 from policyloop.robot.control.spaces import ActionSpace
 from policyloop.robot.control.strategies import (
@@ -168,8 +168,10 @@ class Controller:
 
     def pause(self) -> None:
         """Drop the chunk. Until `resume`, each step only brakes and holds."""
-        self.note_outage()
+        self._note_outage()
         self._is_paused, self._driven_s = True, None
+        if self._guard is not None:
+            self._guard.begin_stop(PAUSE_TOLERANCE)
         if self._seed is not None:
             self._drop_actions()
 
@@ -178,7 +180,7 @@ class Controller:
         if self._guard is not None:
             self._guard.resume()
         self._safety.go_ahead()
-        self._is_paused, self.stop_cause = False, ""
+        self._is_paused, self.stop_cause, self._driven_s = False, "", None
         self._interrupt()
 
     def stop(self, observation: Observation) -> Array | None:
@@ -195,6 +197,8 @@ class Controller:
         with self._opened:
             if self._guard is not None:
                 self._guard.raise_fault()
+                if self._safety.is_moving and not self._safety.simulated:
+                    log.warning("The loop ended with the arm in motion. End it with Controller.stop().")
 
     def __enter__(self) -> Self:
         return self
@@ -279,7 +283,7 @@ class Controller:
 
     def _execute(self, observation: Observation, planned: ScheduledAction | None) -> Step:
         if planned is not None:
-            self.note_outage()
+            self._note_outage()
             self._driven_s = self._clock.now_s()
         if planned is None or self._safety.outage is not None:
             return self._command(observation, None)
@@ -295,7 +299,7 @@ class Controller:
     def _stop_for(self, finding: Finding, observation: Observation) -> Step:
         self.stop_cause = finding.cause or "The monitor said stop."
         if self._guard is not None:
-            self._guard.begin_stop()
+            self._guard.begin_stop(PAUSE_TOLERANCE)
         if not self._safety.simulated:
             return self._command(observation, None)
         previous = self._safety.held
@@ -336,7 +340,7 @@ class Controller:
 
     def _interrupt(self) -> None:
         """Time has passed without ticks, so neither the chunk nor any history holds."""
-        self._freezes, self._driven_s = self._safety.freezes, None
+        self._freezes = self._safety.freezes
         if self._seed is not None:
             self._drop_actions()
             self.inference.forget_history()
@@ -344,7 +348,7 @@ class Controller:
             if self._corrector is not None:
                 self._corrector.reset()
 
-    def note_outage(self) -> None:
+    def _note_outage(self) -> None:
         """Report an outage if the arm has been without an action for much longer than a reply takes."""
         if self._driven_s is not None:
             overdue_s = self._clock.now_s() - self._driven_s - (self.expected_delay + 2) / self._clock.rate_hz
@@ -352,7 +356,7 @@ class Controller:
                 self._report_outage(overdue_s)
 
     def _report_outage(self, overdue_s: float) -> None:
-        self._safety.report_outage(LinkFault(f"The policy had an outage of {overdue_s:.1f} s."))
+        self._safety.report_outage(LinkFault(f"The arm had no action in an outage of {overdue_s:.1f} s."))
 
     # Setting up
 

@@ -49,6 +49,7 @@ class Episode:
         self._operator = OperatorInput(loop, should_stop, loop.teleoperator if actions is None else None)
         self._tally = Tally(self.result, loop.spec)
         self._last_step: Step | None = None
+        self._interrupt: KeyboardInterrupt | None = None
 
     @property
     def last_timing(self) -> Timing | None:
@@ -67,17 +68,20 @@ class Episode:
             self._notify_end(started, error)
             raise
         self._notify_end(started, None)
+        if self._interrupt is not None:
+            raise self._interrupt
         return self.result
 
     def _run(self, in_place: bool) -> None:
         counts, is_reset = dict(self._loop.backend.counts()), False
         try:
-            with self._robot.halting_on_error():
+            with self._robot.halting_on_error(), ExitStack() as on_leaving:
                 if self._actions is None:
                     self._controller.reset(self.result.seed, self.result.instruction)
                 else:
                     self._controller.schedule(self._actions)
                 is_reset = True
+                on_leaving.callback(self._controller.pause)
                 if self._operator.begin(self.result.seed, self._attended, in_place):
                     self._end(self._roll_out())
         except Fault as fault:
@@ -137,8 +141,13 @@ class Episode:
     def _end(self, reason: StopReason) -> None:
         self.result.overruns = self._robot.clock.overruns
         self._controller.pause()
-        self._robot.hold_position()
-        self.result.stop_reason = self._operator.judge(reason) if self._attended else reason
+        try:
+            self._robot.hold_position()
+        except KeyboardInterrupt as interrupt:  # The arm is at rest all the same, and the episode is whole.
+            self._interrupt = interrupt
+        if self._attended:
+            reason = self._operator.judge(reason, can_ask=self._interrupt is None)
+        self.result.stop_reason = reason
         self.result.success = self.result.stop_reason is StopReason.SUCCESS
         self.result.milestone = self._loop.operator.milestone
         if self._last_step is not None:
@@ -156,7 +165,6 @@ class Episode:
 
     def _sum_up(self, counts_before: dict[str, int]) -> None:
         controller = self._controller
-        controller.note_outage()
         self.result.policy_calls = controller.scheduler.calls
         self.result.late_replies = controller.scheduler.late_replies
         counts = self._loop.backend.counts()

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from policyloop.robot.backend import Observation
-from policyloop.robot.control.motion import MotionSettings, find_lag
-from policyloop.robot.control.safety import EXIT_TOLERANCE, Safety
+from policyloop.robot.control.motion import MotionSettings
+from policyloop.robot.control.safety import EXIT_TOLERANCE, PAUSE_TOLERANCE, Safety
 from policyloop.robot.errors import BackendFault, ConfigError
 from policyloop.robot.spec import ActionKind, Array
 from policyloop.robot.step import Step
@@ -34,6 +34,7 @@ class LoopGuard:
         self._safety, self._holding_step = safety, holding_step
         self._is_new_episode, self._has_warned_of_pace = True, False
         self._stopping: Iterator[Array] | None = None
+        self._tolerance: float | None = None
         self._error: Exception | None = None
         self._is_error_raised = False
         self._next_tick_s = -math.inf
@@ -47,42 +48,44 @@ class LoopGuard:
 
     def resume(self) -> None:
         self.raise_fault()
-        self._stopping = self._error = None
+        self._stopping = self._tolerance = self._error = None
 
     def step(self, observation: Observation, tick: Callable[[Observation], Step]) -> Step:
         """`tick`, unless the call comes too early, or the arm is being stopped."""
         safety, previous = self._safety, self._safety.held
         if self._is_early() and self._observation is not None:
-            is_delta = safety.spec.action_kind is ActionKind.JOINT_DELTA
-            return self._holding_step(self._observation, previous if is_delta else safety.command, previous)
+            return self._holding_step(self._observation, self._repeated(), previous)
         # The policy's history must not change when the caller reuses its buffer.
         observation = replace(observation, state=np.array(observation.state))
-        if self._stopping is None:
+        if self._tolerance is None or self._observation is None:
             try:
                 self._take_in(observation)
+                safety.observe(observation)
                 return self._delivered(tick(observation))
             except Exception as error:
                 if safety.simulated or self._observation is None:
                     raise
                 self._error, self._is_error_raised = error, False
+                self.begin_stop(EXIT_TOLERANCE)
         if (command := self._next_stopping_command(observation)) is None:
             if self._error is not None:
                 self._is_error_raised = True
                 raise self._error
             safety.check_stop()
             command = safety.stall()
-        return self._delivered(self._holding_step(self._observation or observation, command, previous))
+        return self._delivered(self._holding_step(self._observation, command, previous))
 
-    def begin_stop(self) -> None:
-        if self._stopping is None:
-            self._stopping = self._safety.stopping(EXIT_TOLERANCE)
+    def begin_stop(self, tolerance: float) -> None:
+        """Have the next commands bring the arm to rest. `Safety.stopping` explains `tolerance`."""
+        if self._tolerance is None or tolerance < self._tolerance:
+            self._tolerance, self._stopping = tolerance, None
 
     def stop(self, observation: Observation) -> Array | None:
         if self._observation is None:
             return None
         if self._is_early():
-            is_delta = self._safety.spec.action_kind is ActionKind.JOINT_DELTA
-            return self._safety.held if is_delta else self._safety.command.copy()
+            return self._repeated().copy()
+        self.begin_stop(EXIT_TOLERANCE)
         if (command := self._next_stopping_command(observation)) is not None:
             self._safety.note_delivered(command.copy(), 1 / self._safety.clock.rate_hz)
         return command
@@ -94,38 +97,40 @@ class LoopGuard:
             raise self._error
 
     def _take_in(self, observation: Observation) -> None:
-        """Start from the measured pose whenever something else may have moved the robot."""
+        """Start from the measured pose whenever something else has had time to move the robot."""
         safety = self._safety
-        safety.read(observation)
         safety.note_time()
-        if self._is_new_episode:
-            takes_positions = safety.spec.action_kind is ActionKind.JOINT_POSITION
-            is_elsewhere = takes_positions and find_lag(safety.spec, safety.held, observation.state)
-            if safety.simulated or not safety.is_moving or is_elsewhere:
-                safety.start(observation)
-            safety.go_ahead()
+        if self._observation is None or (safety.simulated and self._is_new_episode):
+            safety.start(observation)
         elif safety.freezes != self._freezes and not safety.is_moving:
             safety.start(observation, keep_grip=True)
+            self._stopping = None
+        else:
+            safety.read(observation)
+        if self._is_new_episode:
+            safety.go_ahead()
         self._is_new_episode, self._freezes, self._observation = False, safety.freezes, observation
-        safety.observe(observation)
 
     def _next_stopping_command(self, observation: Observation) -> Array | None:
         try:
-            self._safety.read(observation)
+            self._take_in(observation)
         except BackendFault as fault:
             if self._error is None:
                 self._error, self._is_error_raised = fault, False
-        else:
-            self._observation = observation
-        self.begin_stop()
-        assert self._stopping is not None
+        assert self._tolerance is not None
+        self._stopping = self._stopping or self._safety.stopping(self._tolerance)
         return next(self._stopping, None)
+
+    def _repeated(self) -> Array:
+        is_delta = self._safety.spec.action_kind is ActionKind.JOINT_DELTA
+        return self._safety.held if is_delta else self._safety.command
 
     def _delivered(self, step: Step) -> Step:
         safety = self._safety
         safety.note_delivered(safety.command, 1 / safety.clock.rate_hz)
         if safety.outage is not None and safety.outages != self._outages:
             log.warning(f"{safety.outage} The arm holds until resume() or reset() is called.")
+            self.begin_stop(PAUSE_TOLERANCE)
         self._outages = safety.outages
         return step
 

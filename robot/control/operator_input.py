@@ -83,11 +83,11 @@ class OperatorInput:
         if teleoperator.wants_arm(step, self._is_teleoperated) != self._is_teleoperated:
             self._swap()
 
-    def judge(self, reason: StopReason) -> StopReason:
+    def judge(self, reason: StopReason, can_ask: bool) -> StopReason:
         """Ask how an episode went that ended without an outcome. A failure keeps its reason."""
         if reason not in (StopReason.TIMEOUT, StopReason.MONITOR):
             return reason
-        answer = self._await(Question.OUTCOME)
+        answer = self._await(Question.OUTCOME) if can_ask else Signal.STOP
         return reason if answer is Signal.FAILURE else _ENDINGS[answer]
 
     def _handle(self, signal: Signal | None) -> StopReason | None:

@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -15,15 +16,14 @@ import numpy as np
 from policyloop.robot.backend import Backend, Observation
 from policyloop.robot.control.clocks import Meanwhile
 from policyloop.robot.control.motion import MotionSettings, check_pose, find_lag, fit_start
-from policyloop.robot.control.safety import EXIT_TOLERANCE, SETTLE_S, Safety
+from policyloop.robot.control.safety import EXIT_TOLERANCE, PAUSE_TOLERANCE, SETTLE_S, Safety
 from policyloop.robot.errors import BackendFault, ConfigError, Stopped
 from policyloop.robot.spec import Array, names
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_PAUSE_TOLERANCE = 0.03
-"""As a share of a joint's range. It is above the sag of a small servo, which would add up over pauses."""
+_HEARTBEAT_S = 0.05
 
 
 class RobotController:
@@ -74,12 +74,13 @@ class RobotController:
             self.move_to(self.start_pose, should_stop)
             if not should_stop() and safety.outage is None and not self._is_at(self.start_pose):
                 log.warning("The workspace keeps the arm from its start pose, so it starts short of it.")
-        began_s = self.clock.now_s()
-        backend.reset(seed)
         if backend.simulated:
+            backend.reset(seed)
             self._start()
-        else:
-            safety.expect_wait(self.clock.now_s() - began_s)  # A backend may reset its own scene.
+        else:  # It may take its time, such as to reset its own scene. A freeze meanwhile still counts.
+            began_s = self.clock.now_s()
+            frozen_s = _longest_freeze_during(lambda: backend.reset(seed))
+            safety.expect_wait(max(0.0, self.clock.now_s() - began_s - frozen_s))
 
     def observe(self, meanwhile: Meanwhile | None = None) -> Observation:
         """Wait for the next tick, and observe."""
@@ -126,7 +127,7 @@ class RobotController:
             raise
         return outcome.result()
 
-    def hold_position(self, tolerance: float = _PAUSE_TOLERANCE) -> None:
+    def hold_position(self, tolerance: float = PAUSE_TOLERANCE) -> None:
         """Brake, and stop pushing against whatever is in the way. Neither errors nor Ctrl-C cut it short."""
         if not self.is_engaged:
             return
@@ -240,10 +241,11 @@ class RobotController:
             if not (self._is_due and self._unsent):
                 self.clock.advance(self._command_s, meanwhile)
                 self._is_due = True
+            if self._unsent:
+                check_stop()
             if not self._unsent or self.safety.is_late:
                 self._unsent.clear()
                 return
-            check_stop()
             self._send_next()
 
     def _come_to_rest(self, tolerance: float, errors: list[BaseException]) -> None:
@@ -305,6 +307,22 @@ def _collecting(errors: list[BaseException], is_command: bool) -> Iterator[None]
         yield
     except Exception as error:  # noqa: BLE001 - raised once the arm is at rest
         errors.append(_Undelivered(str(error)) if is_command and isinstance(error, BackendFault) else error)
+
+
+def _longest_freeze_during(work: Callable[[], None]) -> float:
+    """In seconds. A second thread is held up only if the whole process is."""
+    beats_s, is_done = [time.monotonic()], threading.Event()
+
+    def beat() -> None:
+        while not is_done.wait(_HEARTBEAT_S):
+            beats_s.append(time.monotonic())
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        work()
+    finally:
+        is_done.set()
+    return max(0.0, float(np.diff([*beats_s, time.monotonic()]).max()) - _HEARTBEAT_S)
 
 
 def _check(backend: Backend, motion: MotionSettings) -> None:

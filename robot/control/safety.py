@@ -4,6 +4,7 @@
 stood still meanwhile, and how it comes to rest without pushing on.
 """
 
+import logging
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,11 +21,17 @@ from policyloop.robot.control.workspace import Workspace
 from policyloop.robot.errors import BackendFault, Fault
 from policyloop.robot.spec import Array, RobotSpec, require_positive
 
+log = logging.getLogger(__name__)
+
 SETTLE_S = 0.3
 """How long an arm may take to catch up with its last command."""
 EXIT_TOLERANCE = 0.005
 """How far a joint may be left from its command, as a share of its range."""
-_LONGEST_RELIEF_S = 5.0
+PAUSE_TOLERANCE = 0.03
+"""Likewise in a pause. It is above the sag of a small servo, which would add up over pauses."""
+_SPARE_RELIEF_S = 5.0
+_OFTEN_LATE = 5
+_GRIP_PLAY = 0.05
 _STILL = 0.02
 """A joint that is slower than this share of its speed limit is taken to stand still."""
 
@@ -83,7 +90,10 @@ class Safety:
         self._due_s = math.inf
         self._stale_since_s: float | None = None
         self._joints_s = -math.inf
-        self._earlier_joints: tuple[float, list[float]] | None = None
+        self._earlier_joints = -math.inf, self._limiter.state
+        self._observation: Observation | None = None
+        self._delivered_at_reading, self._relieved_to = self.command, np.full(len(spec.action), np.nan)
+        self._frozen_s, self._late_ticks = 0.0, 0
 
     @property
     def held(self) -> Array:
@@ -104,14 +114,18 @@ class Safety:
         return self._limiter.resting_at(np.asarray(observation.state).tolist())
 
     def start(self, observation: Observation, keep_grip: bool = False) -> None:
-        """Take the arm to be at rest, at the measured pose."""
+        """Take the arm to be at rest, at the measured pose.
+
+        With `keep_grip`, a gripper keeps its target unless something else has since moved it away from that.
+        """
+        target, before = self.held, self._limiter.pose
         self.read(observation)
-        before = self.held
         self._limiter.start(self._limiter.state)
         if keep_grip:
-            self._limiter.jump(np.where(self.spec.arm_mask, self.held, before))
+            is_moved = np.abs(self.held - target) > np.abs(before - target) + _GRIP_PLAY
+            self._limiter.jump(np.where(self.spec.arm_mask | is_moved, self.held, target))
         self.command = self.delivered = self.held
-        self.is_stale, self._stale_since_s = False, None
+        self.is_stale, self._stale_since_s, self._due_s = False, None, math.inf
         self.note_delivered(self.command, 1 / self.clock.rate_hz)
 
     def read(self, observation: Observation) -> None:
@@ -121,9 +135,14 @@ class Safety:
             raise BackendFault(f"'{name}' stamped an observation in the future. Use time.monotonic_ns().")
         if observation.newest_state is not None:
             state = self._checked(observation.newest_state)
-        joints_s = (observation.capture_ns if observation.state_ns is None else observation.state_ns) / 1e9
-        if joints_s > self._joints_s > -math.inf:
+        if (joints_ns := observation.state_ns) is None:
+            is_held_back = observation.newest_state is not None
+            joints_ns = self.clock.source.monotonic_ns() if is_held_back else observation.capture_ns
+        # One observation may be read twice in a tick, which says nothing of motion.
+        if (joints_s := joints_ns / 1e9) > self._joints_s and observation is not self._observation:
             self._earlier_joints = self._joints_s, self._limiter.state
+            self._delivered_at_reading = self.delivered
+        self._observation = observation
         self._limiter.state, self._joints_s = state, joints_s
 
     def observe(self, observation: Observation) -> None:
@@ -184,17 +203,11 @@ class Safety:
             if not (self._lagging(tolerance) & self._moving()).any():
                 break
             yield self.stall()
-        # Without a new reading, a joint that was last seen moving has probably arrived since.
-        is_current = self._joints_s >= max(braked_s, self.clock.now_s() - SETTLE_S)
-        blocked = self._lagging(tolerance) & (is_current | (was_fresh & ~self._moving()))
-        target = limiter.measured_target(blocked)
-        for _ in range(round(_LONGEST_RELIEF_S * rate_hz)):
-            if np.array_equal(target, self.held):
-                break
-            self.note_time()
-            yield self._count(limiter.follow(target))
-        while limiter.is_moving:
-            yield self.stall()
+        blocked = self._lagging(tolerance)
+        if self._joints_s < max(braked_s, self.clock.now_s() - SETTLE_S):
+            blocked &= ~self._moving() & (was_fresh | self._was_pushing())
+            log.warning("The joints cannot be read, so a joint that met an obstacle may still be pushing.")
+        yield from self._relieve(blocked)
 
     def freeze_simulation(self) -> Array:
         """A simulator's time stops with its episode, so it is sent the measured pose in one command."""
@@ -205,6 +218,7 @@ class Safety:
     def note_delivered(self, command: Array, duration_s: float) -> None:
         """`command`, which is all or part of this tick's, has reached the arm. The next is due after that."""
         if not self.simulated:
+            self.note_time()
             self.delivered, self._due_s = command, self.clock.now_s() + duration_s
 
     def cut_tick_short(self, speed_scale: float) -> None:
@@ -217,12 +231,15 @@ class Safety:
         if (away_s := now_s - self._due_s) < self.spec.period_s:
             return
         self._due_s = now_s
+        self._note_late_tick()
         self._limiter.coast(self.delivered)
         if away_s > self.settings.stale_after_ms / 1000:
             self.is_stale = True
             self.freezes += 1
-        if away_s > self.settings.outage_after_s:
-            self.report_outage(BackendFault(f"The control loop was frozen for {away_s:.1f} s."))
+        self._frozen_s += away_s  # Under swap, short freezes follow one another without a tick between them.
+        if self._frozen_s > self.settings.outage_after_s:
+            self.report_outage(BackendFault(f"The control loop was frozen for {self._frozen_s:.1f} s."))
+            self._frozen_s = 0.0
 
     def expect_wait(self, duration_s: float) -> None:
         """The arm is at rest, and its next command is due this much later."""
@@ -235,7 +252,7 @@ class Safety:
     def go_ahead(self) -> None:
         """Someone who can see the arm has just asked for motion."""
         self.note_time()
-        self.outage = None
+        self.outage, self._frozen_s = None, 0.0
 
     def check_stop(self) -> None:
         if self.stop is not None:
@@ -244,18 +261,51 @@ class Safety:
     def _count(self, command: Array) -> Array:
         self.command = command
         self._commands += 1
+        self._frozen_s *= self.is_stale
         if not self.simulated:
             self._due_s = self.clock.now_s() + 1 / self.clock.rate_hz
         return command.copy()
 
+    def _note_late_tick(self) -> None:
+        if self.is_moving:
+            self._late_ticks += 1
+            if self._late_ticks == _OFTEN_LATE:
+                log.warning(
+                    "Commands keep coming a whole period late. After each, the arm starts from rest, so it "
+                    "falls behind the policy. Make subscribers and monitors quicker, or lower the rate."
+                )
+
+    def _relieve(self, blocked: Array) -> Iterator[Array]:
+        limiter = self._limiter
+        target = limiter.measured_target(blocked)
+        longest_s = _SPARE_RELIEF_S + 2 * (np.abs(target - self.held) / limiter.max_speeds).max()
+        for _ in range(round(longest_s * self.spec.rate_hz)):
+            if np.array_equal(target, self.held):
+                break
+            self.note_time()
+            yield self._count(limiter.follow(target))
+        else:
+            log.warning("A blocked joint could not be relieved, and may still be pushing.")
+        while limiter.is_moving:
+            yield self.stall()
+        self._relieved_to = np.where(blocked, self.held, self._relieved_to)
+
     def _lagging(self, tolerance: float) -> Array:
         limiter = self._limiter
-        return np.asarray(limiter.positioned & (np.abs(limiter.pose - self.held) > tolerance * limiter.spans))
+        # A joint that sags under its load is behind again after each relief, and must not sink by steps.
+        allowed = np.where(self.held == self._relieved_to, max(tolerance, PAUSE_TOLERANCE), tolerance)
+        return np.asarray(limiter.positioned & (np.abs(limiter.pose - self.held) > allowed * limiter.spans))
+
+    def _was_pushing(self) -> Array:
+        """Which joints were already far behind at the last reading, on the side they are still sent to."""
+        pose = self._limiter.pose
+        lag = (self._delivered_at_reading - pose) * np.sign(self.held - pose)
+        return np.asarray(lag > PAUSE_TOLERANCE * self._limiter.spans)
 
     def _moving(self) -> Array:
         """Which joints moved between the last two readings."""
         limiter = self._limiter
-        then_s, state = self._earlier_joints or (-math.inf, limiter.state)
+        then_s, state = self._earlier_joints
         reach = _STILL * limiter.max_speeds * min(self._joints_s - then_s, SETTLE_S)
         return np.asarray(np.abs(limiter.pose - limiter.positions(state)) > reach)
 

@@ -130,3 +130,41 @@ def test_mistakes_in_the_call_are_named(arm):
         Controller(SPEC, creeping())
     with pytest.raises(ConfigError, match="cannot interpolate"):
         Controller(ARM, creeping(robot=ARM), motion=MotionSettings(servo_rate_hz=120))
+
+
+def test_stopping_starts_from_where_the_caller_has_since_moved_the_arm(arm):
+    controller = started(arm)
+    loop(controller, arm, 5)
+    arm.time.sleep(2)
+    arm.state = np.array([-1.0, 0.0, arm.state[2]])
+    assert controller.stop(arm.observe()) is None
+
+
+class Gripping(PointArm):
+    """`a` lags far behind or is blocked, and the gripper has closed on something."""
+
+    def act(self, action):
+        self.commands.append(action)
+        self.state = np.array([1.0, action[1], max(action[2], 0.2)])
+
+
+def pushing(request):
+    return np.tile([0.1, -0.5, 0.0], (16, 1))
+
+
+def test_a_pause_relieves_a_blocked_joint_and_keeps_the_grip(arm):
+    arm = Gripping()
+    controller = started(arm, Planned(pushing, ARM))
+    assert loop(controller, arm, 30)[-1].command[0] == 0.1
+    controller.pause()
+    assert loop(controller, arm, 30)[-1].command.tolist() == [1.0, -0.5, 0.0]
+
+
+@pytest.mark.parametrize(("gap_s", "first"), [(0, 0.4), (2, 0.9)])
+def test_a_reset_keeps_the_limits_and_the_grip(arm, gap_s, first):
+    arm = Gripping()
+    controller = started(arm, Planned(pushing, ARM))
+    loop(controller, arm, 5)
+    arm.time.sleep(gap_s)
+    controller.reset()
+    assert loop(controller, arm, 1)[0].command == pytest.approx([first, -0.5, 0.0])

@@ -9,6 +9,7 @@ from policyloop import (
     ActionKind,
     BackendFault,
     ConfigError,
+    Fault,
     PolicyFault,
     SafetySettings,
     StopReason,
@@ -210,3 +211,75 @@ def test_a_bad_pose_or_old_observations_are_refused_before_motion():
     ]:
         with pytest.raises(ConfigError, match=message):
             loop_on(arm, still, **keys)
+
+
+def pushed_into_an_obstacle(arm, error, on_step):
+    loop = make_loop(Planned(lambda request: [[-1.0, 0, 0]] * 16, ARM), backend=arm, max_ticks=None)
+    with pytest.raises(error), loop:
+        Episode(loop, 0, on_step).run()
+
+
+def test_a_blocked_joint_is_relieved_when_the_readings_have_long_stopped(caplog):
+    class Loose(Blocked):
+        last = None
+
+        def observe(self):
+            if len(self.commands) < 40:
+                self.last = super().observe()
+            if len(self.commands) >= 55:
+                raise BackendFault("A servo is silent.")
+            return self.last
+
+    pushed_into_an_obstacle(arm := Loose(), BackendFault, lambda step: None)
+    assert arm.commands[-1][0] == 0.5 and "cannot be read" in caplog.text
+
+
+def test_fresh_joints_are_used_although_the_camera_is_stale():
+    class Blind(Blocked):
+        def observe(self):
+            seen = super().observe()
+            self.frame = seen if len(self.commands) < 3 else self.frame
+            return changed(self.frame, newest_state=seen.state)
+
+    pushed_into_an_obstacle(arm := Blind(), BackendFault, lambda step: None)
+    assert min(command[0] for command in arm.commands) < 0.1 and arm.commands[-1][0] == 0.5
+
+
+def test_an_arm_that_sags_sinks_only_once():
+    class Sagging(PointArm):
+        def act(self, action):
+            super().act(action)
+            self.state = self.state - [0.04, 0, 0]
+
+    def interrupt(step):
+        if step.tick == 30:
+            raise KeyboardInterrupt
+
+    pushed_into_an_obstacle(arm := Sagging(), KeyboardInterrupt, interrupt)
+    assert arm.commands[-1][0] == pytest.approx(-1.04)
+
+
+def test_short_freezes_add_up_to_an_outage():
+    loop = make_loop(creeping(robot=ARM), backend=(arm := PointArm()), latency_ms=100)
+    with pytest.raises(Fault, match="go-ahead"):
+        Episode(loop, 0, lambda step: arm.time.sleep(0.8 * (step.tick in (8, 10, 12)))).run()
+
+
+def test_a_slow_reset_is_no_outage_and_a_loop_that_is_always_late_is_warned_of(caplog):
+    arm = PointArm()
+    arm.reset = lambda seed: arm.time.sleep(5)
+    assert Episode(loop_on(arm), 0, lambda step: arm.time.sleep(0.07)).run().ticks == 10
+    assert caplog.text.count("a whole period late") == 1
+
+
+def test_ctrl_c_while_the_arm_brakes_loses_no_step():
+    class Interrupted(PointArm):
+        def act(self, action):
+            super().act(action)
+            if len(self.commands) == 11:
+                raise KeyboardInterrupt
+
+    episode = Episode(loop_on(Interrupted()), 0)
+    with pytest.raises(KeyboardInterrupt):
+        episode.run()
+    assert (episode.result.ticks, episode.result.stop_reason) == (10, StopReason.TIMEOUT)
