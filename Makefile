@@ -12,14 +12,22 @@ PEERS_INSTALLED := .venv-interop/.peers
 GYM_INSTALLED := .venv-gym/.installed
 GYM_TESTS := tests/interop/test_gym_benchmarks.py
 
-.PHONY: demo test soak manual lint checkpoint results bench versions interop
+.PHONY: demo test test-slow test-all reference soak manual lint checkpoint results bench versions interop
 
 demo: $(INSTALLED)
 	$(BIN)/policyloop demo
 
 # Many tests wait on the wall clock, so three workers keep two cores busy.
+PYTEST := $(BIN)/pytest -n 3 --dist worksteal
+
+# The quick tier.
 test: $(INSTALLED)
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 # The fault suite at full length. It prints the figures of docs/faults.md.
 soak: $(INSTALLED)
@@ -28,6 +36,10 @@ soak: $(INSTALLED)
 # Runs the commands on every page of the manual, and not only the quick start.
 manual: $(INSTALLED)
 	POLICYLOOP_MANUAL=1 $(BIN)/pytest tests/manual
+
+# Regenerates docs/api.md.
+reference: $(INSTALLED)
+	$(BIN)/python -m tests.manual.reference
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.manual import reference
 from tests.manual.pages import PAGES, README, ROOT, Page
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -35,3 +36,7 @@ def test_the_readme_leads_to_every_page_and_every_image_is_shown():
 
     assert {page.path.resolve() for page in PAGES if page != README} - targets(README) == set()
     assert {image.resolve() for image in ROOT.glob("docs/images/*")} - targets(*PAGES) == set()
+
+
+def test_the_api_reference_is_up_to_date():
+    assert reference.PAGE.read_text(encoding="utf-8") == reference.render(), "Run `make reference`."
