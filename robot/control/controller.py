@@ -356,7 +356,7 @@ class Controller:
                 self._report_outage(overdue_s)
 
     def _report_outage(self, overdue_s: float) -> None:
-        self._safety.report_outage(LinkFault(f"The arm had no action in an outage of {overdue_s:.1f} s."))
+        self._safety.report_outage(LinkFault(f"The arm stands still after an outage of {overdue_s:.1f} s."))
 
     # Setting up
 

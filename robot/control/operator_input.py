@@ -134,9 +134,9 @@ class OperatorInput:
                 log.warning(f"{safety.outage} Keys that were pressed meanwhile do not count.")
                 outages = self._ask(question)
             elif signal in (answers or _ANSWERS[question]):
+                if teleoperator is not None and safety.outage is not None:
+                    self._hand_over()  # The leader has moved on while the arm held.
                 safety.go_ahead()
-                if teleoperator is not None:
-                    self._hand_over()
                 break
             elif signal is Signal.TAKE_OVER:
                 self._can_swap()

@@ -121,6 +121,9 @@ class RobotController:
             with self.halting_on_error():
                 while not outcome.done():
                     self.idle()
+        except KeyboardInterrupt:  # The work may be stuck, and must not keep the arm from parking.
+            thread.join(_HEARTBEAT_S)
+            raise
         except BaseException as error:
             if (failure := outcome.exception()) is not None:
                 error.add_note(str(failure))
