@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from policyloop import Backend, BackendFault, Camera, Channel, Observation, RobotSpec
+from policyloop.robot.control.strategies import Auto
 
 JOINTS = tuple(Channel(name, low=-2, high=2, max_speed=2) for name in "ab")
 SWAY = ["policy=python", f"policy.target={__file__}:sway"]
@@ -27,6 +28,16 @@ def sway(request):
     rows = np.tile(request.memory.setdefault("start", request.state.copy()), (16, 1))
     rows[:, 0] += 0.3 * np.sin((request.tick + np.arange(1, 17)) / 10)
     return rows
+
+
+class SlowToBuild(Auto):
+    """Makes a change of settings last for as long as `notes/slow` exists."""
+
+    def __init__(self, notes):
+        super().__init__()
+        while Path(notes, "slow").exists():
+            Path(notes, "building").touch()
+            time.sleep(0.02)
 
 
 class _Eye(UserDict):

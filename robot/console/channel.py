@@ -1,4 +1,7 @@
-"""The server's process, as the loop sees it. Once it has started, nothing here waits."""
+"""The channel between the loop's process and the web server's: its messages, and the loop's end of it.
+
+The loop speaks only when it is asked. Once the server has started, nothing here waits.
+"""
 
 import os
 import secrets
@@ -7,18 +10,72 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import zmq
+from msgspec import Struct
 
-from policyloop.robot.console.wire import Answer, Launch, Request
 from policyloop.robot.errors import ConfigError, Fault, StopReason
 from policyloop.robot.processes import ChildProcess, bind_private
 from policyloop.robot.spec import Image
 
-_MOST_A_TICK = 32
+KEPT_TICKS = 300
+_MAX_REQUESTS_PER_TICK = 32
 _START_S = 120.0
+
+
+class Launch(Struct):
+    """The first and only message that the server gets from its parent."""
+
+    token: str
+    listener: int
+    """The descriptor of a listening socket."""
+    endpoint: str
+    """Where the loop takes requests."""
+    scratch: str
+    """A folder that only this user can enter. The server removes it if it is orphaned."""
+    stop_file: str
+    runs: str
+    heartbeat_s: float
+
+
+class CommandRequest(Struct, tag=True):
+    id: int
+    client: str
+    sent_s: float
+    """On the monotonic clock, which the two processes share."""
+    name: str
+    fields: dict[str, Any]
+
+
+class StateRequest(Struct, tag=True):
+    id: int
+    since: int
+    """The serial number of the last tick that the server has."""
+    images_ns: int | None
+    """The capture time of the images that it has. None asks for no images."""
+
+
+class Heartbeat(Struct, tag=True):
+    client: str
+    heard_s: float | None
+    """None says that the client has disconnected."""
+
+
+Request = CommandRequest | StateRequest | Heartbeat
 _DECODER: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
+
+
+class Answer(Struct):
+    """Any further frames of the message are the pixels of the images in `image_shapes`."""
+
+    id: int
+    refusal: str | None = None
+    state: Any = None
+    ticks: list[Any] = []
+    image_shapes: dict[str, tuple[int, ...]] = {}
+    images_ns: int = 0
 
 
 class ServerFault(Fault):
@@ -35,7 +92,7 @@ class Channel:
     def receive(self) -> Iterator[Request]:
         if (status := self._process.poll()) is not None:
             raise ServerFault(f"The console's server ended with status {status}, so the arm was held.")
-        for _ in range(_MOST_A_TICK):
+        for _ in range(_MAX_REQUESTS_PER_TICK):
             try:
                 yield _DECODER.decode(self._pair.recv(zmq.NOBLOCK))
             except zmq.Again:

@@ -1,131 +1,171 @@
-"""The Collect view: an episode is recorded, judged for quality, and stored only if the operator keeps it."""
+"""The Collect view: an episode is recorded, checked for quality, and stored only if the operator keeps it."""
 
 import math
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from policyloop.robot.console import commands
-from policyloop.robot.console.desk import Phase
-from policyloop.robot.console.station import Shelf, Station
-from policyloop.robot.console.take import Take
+from policyloop.robot.console.session import RunDirectory, Session
+from policyloop.robot.console.state_machine import Phase
 from policyloop.robot.control.episode import Episode
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.data.columns import REPEATED, RowFormat
+from policyloop.robot.data.quality import assess
 from policyloop.robot.errors import ConfigError, StopReason
+from policyloop.robot.evaluation.folder import RunLog
 from policyloop.robot.evaluation.results import is_decided
-from policyloop.robot.evaluation.runner import needs_attendance
+from policyloop.robot.evaluation.runner import Recording, needs_attendance
+from policyloop.robot.spec import RobotSpec
 from policyloop.robot.step import Step
 
 _LISTED = 100
 _UNUSABLE = (StopReason.REDO, StopReason.RECORDING_FAULT)
 
 
+class ReviewedRecording(Recording):
+    """A recording whose end waits for `keep` or `discard`.
+
+    Its last step is held back until then, because that step stores whether the episode succeeded.
+    """
+
+    def __init__(self, log: RunLog) -> None:
+        super().__init__(log, scored=False)
+        self.review: dict[str, Any] | None = None
+        """What the operator is shown, while the episode waits for a decision."""
+        self.recorded_s: float | None = None
+        """How long the episode is so far, while it runs."""
+        self._rows: list[bytes] = []
+        self._repeated: list[bool] = []
+        self._last: Step | None = None
+
+    def on_episode_start(self, robot: RobotSpec, episode: EpisodeResult) -> None:
+        self.episode, self._rate_hz, self._format = episode, robot.rate_hz, RowFormat(robot)
+        super().on_episode_start(robot, episode)
+
+    def on_step(self, step: Step) -> None:
+        last, self._last = self._last, step
+        before, now = last.observation.images if last else {}, step.observation.images
+        self._rows.append(self._format.pack(step))
+        self._repeated.append(any(np.array_equal(before[camera], now[camera]) for camera in before))
+        self.recorded_s = len(self._rows) / self._rate_hz
+        if last is not None:
+            super().on_step(last)
+
+    def on_episode_end(self, episode: EpisodeResult, error: BaseException | None) -> None:
+        self.recorded_s = None
+        if self._last is None or episode.stop_reason in _UNUSABLE:
+            super().on_episode_end(episode, error)
+            return
+        table = np.frombuffer(b"".join(self._rows), self._format.dtype)
+        columns = {key: table[key] for key in self._format.names} | {REPEATED: np.array(self._repeated)}
+        self.review = {
+            "seed": episode.seed,
+            "instruction": episode.instruction,
+            "seconds": episode.ticks / self._rate_hz,
+            "outcome": episode.stop_reason if is_decided(episode) else None,
+            "flags": assess(columns, {"overruns": episode.overruns}, self._rate_hz).flags,
+        }
+
+    def keep(self, success: bool | None = None) -> None:
+        """Without `success`, the episode is stored as it ended."""
+        assert self._last is not None
+        episode, self.review = self.episode, None
+        if success is not None and not (is_decided(episode) and success == episode.success):
+            episode.success = success
+            episode.stop_reason = StopReason.SUCCESS if success else StopReason.FAILURE
+        super().on_step(replace(self._last, success=episode.success))
+        super().on_episode_end(episode, None)
+
+    def discard(self) -> None:
+        self.review, self.episode.stop_reason, self.episode.success = None, StopReason.REDO, False
+        super().on_episode_end(self.episode, None)
+
+
 class Collect:
-    def __init__(self, station: Station) -> None:
-        self.pending: tuple[Take, EpisodeResult, dict[str, Any]] | None = None
-        self._station, self._desk = station, station.desk
-        self._shelves = {"policy": Shelf("collect", station.rig), "teleop": Shelf("teleop", station.rig)}
-        self._shelf = self._shelves["policy"]
-        self._recorded_s: float | None = None
+    def __init__(self, session: Session) -> None:
+        self._session, self._machine, self._robot = session, session.machine, session.robot
+        self._directories = {
+            "policy": RunDirectory("collect", session),
+            "teleop": RunDirectory("teleop", session),
+        }
+        self._directory = self._directories["policy"]
+        self._recording: ReviewedRecording | None = None
         self._kept: dict[Path | None, list[dict[str, Any]]] = {}
         self.handlers: dict[type, Callable[[Any], None]] = {
             commands.Collect: self._start,
             commands.Keep: self._keep,
-            commands.Discard: self._discard,
+            commands.Discard: lambda _: self._robot.hold_during(self._under_review().discard),
         }
 
+    @property
+    def review(self) -> dict[str, Any] | None:
+        return None if self._recording is None else self._recording.review
+
     def describe(self) -> dict[str, Any]:
-        log, folder = self._shelf.log, self._shelf.folder
+        log, folder = self._directory.log, self._directory.folder
         return {
             "folder": folder and str(folder),
             "count": len(log.results.episodes) if log else 0,
             "discarded": len(log.results.redone) if log else 0,
             "kept": self._kept.get(folder, [])[-_LISTED:],
-            "recorded_s": self._recorded_s,
-            "review": self.pending and self.pending[2],
+            "recorded_s": self._recording and self._recording.recorded_s,
+            "review": self.review,
         }
 
-    def recall(self) -> None:
+    def resume(self) -> None:
         """Show how many episodes a resumed collection has. The view offers teleoperation first."""
-        rig = self._station.rig
-        for by, loop in (("teleop", rig.teleop), ("policy", rig.loop)):
-            if loop is not None and rig.resumes(self._shelves[by].name):
-                self._shelf = self._shelves[by]
-                self._shelf.open(loop)
+        session = self._session
+        for by, loop in (("teleop", session.teleop_loop), ("policy", session.loop)):
+            if loop is not None and session.resumes(self._directories[by].name):
+                self._directory = self._directories[by]
+                self._directory.open(loop)
                 return
 
     def close(self) -> None:
-        """An episode that nobody judged is kept as it ended."""
-        with closing(self._shelves["policy"]), closing(self._shelves["teleop"]):
-            if self.pending is not None:
-                self.pending[0].keep(self.pending[1])
+        """An episode that nobody reviewed is kept as it ended."""
+        with closing(self._directories["policy"]), closing(self._directories["teleop"]):
+            if self.review is not None:
+                self._under_review().keep()
 
     def _start(self, collect: commands.Collect) -> None:
-        rig, shelf = self._station.rig, self._shelves[collect.by]
-        self._desk.require(Phase.IDLE)
-        if self._station.blind:
+        session, directory = self._session, self._directories[collect.by]
+        self._machine.require(Phase.IDLE)
+        if session.is_blind:
             raise ConfigError("Collecting has to wait until the trial is over.")
-        if (loop := rig.teleop if collect.by == "teleop" else rig.loop) is None:
+        if (loop := session.teleop_loop if collect.by == "teleop" else session.loop) is None:
             raise ConfigError("There is nothing to drive with. Start with teleop=keyboard, or a leader arm.")
-        if shelf.log and shelf.fits(loop) and len(shelf.log.results.episodes) >= (rig.episodes or math.inf):
-            raise ConfigError(f"All {rig.episodes} episodes have been collected.")
-        self._shelf = shelf
-        self._desk.start("collect", Phase.RUNNING, partial(self._record, loop))
+        count = len(directory.log.results.episodes) if directory.log and directory.fits(loop) else 0
+        if count >= (session.episodes or math.inf):
+            raise ConfigError(f"All {session.episodes} episodes have been collected.")
+        self._directory = directory
+        self._machine.start("collect", Phase.RUNNING, partial(self._record, loop))
 
     def _record(self, loop: ControlLoop) -> None:
-        take = Take(loop, loop.robot.hold_during(lambda: self._shelf.open(loop)))
-
-        def note(step: Step) -> None:
-            take.add(step)
-            self._recorded_s = (step.tick + 1) / loop.spec.rate_hz
-            self._station.telemetry.note(step, episode.last_timing)
-
-        seed = self._station.rig.seed + len(take.log.results.episodes)
-        episode = Episode(loop, seed, note, attended=needs_attendance(loop.backend))
-        self._station.staged, self._desk.steered, result = False, loop.teleoperation_only, episode.result
-        try:
-            episode.run()
-        finally:
-            self._recorded_s = None
-            if result.ticks and result.stop_reason not in _UNUSABLE:
-                self.pending = take, result, _row(result, take.flags(result), loop)
-            elif result.stop_reason is not StopReason.RECORDING_FAULT:
-                take.log.drop(result)
+        log = self._robot.hold_during(partial(self._directory.open, loop))
+        self._recording, seed = ReviewedRecording(log), self._session.seed + len(log.results.episodes)
+        self._session.is_staged, self._machine.teleoperated = False, loop.teleoperation_only
+        Episode(loop, seed, self._recording, attended=needs_attendance(loop.backend)).run()
 
     def _keep(self, keep: commands.Keep) -> None:
-        take, result, row = self._under_review()
-        if keep.success is None and not is_decided(result):
+        recording, review = self._under_review(), dict(self.review or {})
+        if keep.success is None and not is_decided(recording.episode):
             raise ConfigError("This episode was cut short, so say whether it is a success.")
-        if keep.success is not None and not (is_decided(result) and keep.success == result.success):
-            result.success = keep.success
-            result.stop_reason = StopReason.SUCCESS if keep.success else StopReason.FAILURE
-        self.pending = None
 
         def store() -> None:
-            take.keep(result)
-            self._kept.setdefault(self._shelf.folder, []).append(row | {"outcome": result.stop_reason})
+            recording.keep(keep.success)
+            review["outcome"] = recording.episode.stop_reason
+            self._kept.setdefault(self._directory.folder, []).append(review)
 
-        self._station.rig.loop.robot.hold_during(store)
+        self._robot.hold_during(store)
 
-    def _discard(self, _: commands.Discard) -> None:
-        take, result, _row = self._under_review()
-        self.pending, result.stop_reason, result.success = None, StopReason.REDO, False
-        take.log.drop(result)
-
-    def _under_review(self) -> tuple[Take, EpisodeResult, dict[str, Any]]:
-        if self.pending is None:
+    def _under_review(self) -> ReviewedRecording:
+        if self._recording is None or self._recording.review is None:
             raise ConfigError("No episode is waiting to be kept or discarded.")
-        return self.pending
-
-
-def _row(result: EpisodeResult, flags: dict[str, str], loop: ControlLoop) -> dict[str, Any]:
-    return {
-        "seed": result.seed,
-        "instruction": result.instruction,
-        "seconds": result.ticks / loop.spec.rate_hz,
-        "outcome": result.stop_reason if is_decided(result) else None,
-        "flags": flags,
-    }
+        return self._recording

@@ -55,7 +55,7 @@ class Press(Command):
 
 
 class Run(Motion):
-    """Let the policy play an episode."""
+    """Roll out an episode of the policy."""
 
 
 class Reset(Motion):
@@ -63,7 +63,7 @@ class Reset(Motion):
 
 
 class Home(Motion):
-    pass
+    """Move slowly to the start pose."""
 
 
 class Jog(Motion):
@@ -77,11 +77,11 @@ class Preview(Motion):
 
 class Commit(Motion):
     number: int
-    """That of the preview which the sender saw."""
+    """The number of the preview that the sender saw."""
 
 
 class Drop(Command):
-    pass
+    """Forget the preview."""
 
 
 class Configure(Command):
@@ -93,7 +93,7 @@ class Configure(Command):
 
 
 class Shove(Command):
-    pass
+    """Move the simulator's cube."""
 
 
 class Collect(Motion):
@@ -105,11 +105,11 @@ class Keep(Command):
 
 
 class Discard(Command):
-    pass
+    """Do not store the episode under review."""
 
 
 class Evaluate(Motion):
-    """Play the next turn."""
+    """Run the next turn."""
 
 
 class Milestone(Command):

@@ -6,8 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 
 from policyloop.robot.backend import Observation
 from policyloop.robot.console import commands
-from policyloop.robot.console.desk import IN_EPISODE, Phase
-from policyloop.robot.console.station import Station
+from policyloop.robot.console.session import Session
+from policyloop.robot.console.state_machine import IN_EPISODE, Phase
 from policyloop.robot.control.operator import Signal
 from policyloop.robot.errors import BackendFault, ConfigError, Fault, LinkFault, PolicyFault, Stopped
 
@@ -20,18 +20,18 @@ class Shovable(Protocol):
 
 
 class Controls:
-    def __init__(self, station: Station, confirmed: bool) -> None:
+    def __init__(self, session: Session, confirmed: bool) -> None:
         self.fault: Fault | None = None
-        self._station, self._desk, self._loop = station, station.desk, station.rig.loop
+        self._session, self._machine, self._loop = session, session.machine, session.loop
         assert self._loop.robot.safety.stop is not None
-        self._stop_file = self._loop.robot.safety.stop.file
+        self.stop_file = self._loop.robot.safety.stop.file
         self._confirmed = confirmed
         self.handlers: dict[type, Callable[[Any], None]] = {
             commands.Stop: self._stop,
             commands.Clear: self._clear,
             commands.Confirm: self._confirm,
-            commands.Pause: lambda _: self._desk.hold(),
-            commands.End: lambda _: self._desk.end(),
+            commands.Pause: lambda _: self._machine.hold(),
+            commands.End: lambda _: self._machine.end(),
             commands.Resume: self._resume,
             commands.Score: self._score,
             commands.Takeover: self._take_over,
@@ -47,7 +47,7 @@ class Controls:
         }
         return {"fault": fault, "confirmed": self._confirmed}
 
-    def require_leave_to_move(self) -> None:
+    def require_motion_allowed(self) -> None:
         if self.fault is not None:
             raise ConfigError(f"The arm holds until this is cleared: {self._cause(self.fault)}")
         if not self._confirmed:
@@ -60,13 +60,13 @@ class Controls:
         elif self._is_clearable(fault) or not self._is_clearable(self.fault):
             return
         self.fault, self._loop.robot.may_park = fault, False
-        self._desk.end()
+        self._machine.end()
         log.warning(self._cause(fault) if isinstance(fault, Stopped) else _in_full(fault))
 
     def _cause(self, fault: Fault) -> str:
         if isinstance(fault, Stopped):
             return "The stop input is set, and the arm holds its pose."
-        if self._station.blind and isinstance(fault, PolicyFault | LinkFault):
+        if self._session.is_blind and isinstance(fault, PolicyFault | LinkFault):
             return "A candidate's policy failed. The terminal has the cause, which may give the trial away."
         return _in_full(fault)
 
@@ -78,10 +78,12 @@ class Controls:
     def _stop(self, _: commands.Stop) -> None:
         """The server has set it already. Setting it again undoes a clear that was on its way."""
         try:
-            self._stop_file.touch()
+            self.stop_file.touch()
         except OSError as error:
-            self._desk.notice = f"Cannot write {self._stop_file}: {error.strerror}. Only this arm is stopped."
-            self.halt(Stopped(self._desk.notice))
+            self._machine.notice = (
+                f"Cannot write {self.stop_file}: {error.strerror}. Only this arm is stopped."
+            )
+            self.halt(Stopped(self._machine.notice))
 
     def _clear(self, _: commands.Clear) -> None:
         if self.fault is None:
@@ -91,39 +93,41 @@ class Controls:
                 "This fault cannot be cleared. Put its cause right, and start the console anew."
             )
         try:
-            self._stop_file.unlink(missing_ok=True)
+            self.stop_file.unlink(missing_ok=True)
         except OSError as error:
-            raise ConfigError(f"Cannot remove {self._stop_file}: {error.strerror}.") from error
+            raise ConfigError(f"Cannot remove {self.stop_file}: {error.strerror}.") from error
+        if self._loop.robot.is_engaged:
+            self._loop.robot.engage()  # After a stop, `hold_during` watches the arm again only from here on.
         self.fault, self._loop.robot.may_park = None, True
 
     def _confirm(self, _: commands.Confirm) -> None:
         self._confirmed = True
 
     def _resume(self, _: commands.Resume) -> None:
-        self._desk.require(Phase.READY, Phase.PAUSED)
-        self._desk.signal(Signal.GO)
+        self._machine.require(Phase.READY, Phase.PAUSED)
+        self._machine.signal(Signal.GO)
 
     def _score(self, score: commands.Score) -> None:
-        self._desk.require(Phase.RUNNING, Phase.PAUSED, Phase.OUTCOME)
-        self._desk.signal(Signal(score.outcome))
+        self._machine.require(Phase.RUNNING, Phase.PAUSED, Phase.OUTCOME)
+        self._machine.signal(Signal(score.outcome))
 
     def _take_over(self, _: commands.Takeover) -> None:
-        self._desk.require(Phase.RUNNING, Phase.PAUSED)
-        if self._loop.teleoperator is None or self._loop.teleoperation_only or self._desk.steered:
+        self._machine.require(Phase.RUNNING, Phase.PAUSED)
+        if self._loop.teleoperator is None or self._loop.teleoperation_only or self._machine.teleoperated:
             raise ConfigError("A takeover needs both a policy and a teleoperator, such as teleop=keyboard.")
-        self._desk.signal(Signal.TAKE_OVER)
+        self._machine.signal(Signal.TAKE_OVER)
 
     def _press(self, press: commands.Press) -> None:
-        self._desk.require(*IN_EPISODE)
+        self._machine.require(*IN_EPISODE)
         if self._loop.teleoperator is None or not self._loop.teleoperator.needs_keys:
-            raise ConfigError("Keys steer only with teleop=keyboard.")
-        self._desk.notice = self._loop.teleoperator.press(press.key) or self._desk.notice
+            raise ConfigError("Keys move the arm only with teleop=keyboard.")
+        self._machine.notice = self._loop.teleoperator.press(press.key) or self._machine.notice
 
     def _shove(self, _: commands.Shove) -> None:
         if not isinstance(backend := self._loop.backend, Shovable):
             raise ConfigError("Only the simulator has a cube to shove.")
-        if self._desk.activity == "evaluate":
-            self._desk.require(Phase.IDLE)
+        if self._machine.activity == "evaluate":
+            self._machine.require(Phase.IDLE)
         self._loop.robot.observation = backend.shove()
 
 

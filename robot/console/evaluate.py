@@ -2,24 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from policyloop.robot.console import commands
-from policyloop.robot.console.desk import IN_EPISODE, Phase
-from policyloop.robot.console.station import Shelf, Station
+from policyloop.robot.console.session import RunDirectory, Session
+from policyloop.robot.console.state_machine import IN_EPISODE, Phase
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.runner import Runner
 from policyloop.robot.evaluation.statistics import wilson_interval
 from policyloop.robot.evaluation.trial import Trial, Turn
-from policyloop.robot.step import Step
 
 
-class Solo:
-    """One policy's episodes, taken as a `Trial`'s turns are."""
+class SinglePolicy:
+    """One policy's episodes, with the interface of a `Trial`."""
 
     def __init__(self, runner: Runner, instructions: list[str], seed: int, episodes: int | None) -> None:
         self._runner, self._seed, self._episodes = runner, seed, episodes
@@ -41,103 +41,103 @@ class Solo:
 
 
 class Evaluate:
-    def __init__(self, station: Station) -> None:
-        self._station, self._desk, self._rig = station, station.desk, station.rig
-        self._shelf, self._stack = Shelf("evaluate", station.rig), ExitStack()
+    def __init__(self, session: Session) -> None:
+        self._session, self._machine = session, session.machine
+        self._directory, self._stack = RunDirectory("evaluate", session), ExitStack()
         self._trial: Trial | None = None
         self._scored_with: object = None
-        first = Turn(0, False, (self._rig.trial.instructions or [self._rig.loop.instruction])[0])
-        self._board = self._make_board(None, first, [])
+        first = Turn(0, False, (self._session.trial.instructions or [self._session.loop.instruction])[0])
+        self._scoreboard = self._make_scoreboard(None, first, [])
         self.handlers: dict[type, Callable[[Any], None]] = {
             commands.Evaluate: self._start,
             commands.Milestone: self._mark,
         }
 
     def describe(self) -> dict[str, Any]:
-        board = self._board | {"milestone": self._desk.milestone}
-        if not self._rig.candidates and self._scored_with is not self._rig.chosen:
-            instruction = (self._rig.trial.instructions or [self._rig.loop.instruction])[0]
-            board |= self._make_board(None, Turn(0, False, instruction), [])
-        return board
+        scoreboard = self._scoreboard | {"milestone": self._machine.milestone}
+        if not self._session.candidates and self._scored_with is not self._session.chosen:
+            instruction = (self._session.trial.instructions or [self._session.loop.instruction])[0]
+            scoreboard |= self._make_scoreboard(None, Turn(0, False, instruction), [])
+        return scoreboard
 
-    def recall(self) -> None:
-        """The operator sets the scene by the board, so a resumed one must be right before the first turn."""
-        if self._rig.resumes("trial" if self._rig.candidates else "evaluate"):
-            self._update(self._open())
+    def resume(self) -> None:
+        """The operator sets the scene by the scoreboard, so a resumed one is shown before its first turn."""
+        if self._session.resumes("trial" if self._session.candidates else "evaluate"):
+            self._open()
 
     def close(self) -> None:
         with self._stack:
-            self._shelf.close()
+            self._directory.close()
 
     def _start(self, _: commands.Evaluate) -> None:
-        self._desk.require(Phase.IDLE)
+        self._machine.require(Phase.IDLE)
         if self.describe()["next"] is None:
             raise ConfigError("The evaluation is over.")
-        self._desk.milestone = 0
-        self._desk.start("evaluate", Phase.RUNNING, self._play)
+        self._machine.milestone = 0
+        self._machine.start("evaluate", Phase.RUNNING, self._run_turn)
 
     def _mark(self, milestone: commands.Milestone) -> None:
-        self._desk.require(*IN_EPISODE, activity="evaluate")
-        if milestone.number > (count := len(self._rig.trial.milestones)):
+        self._machine.require(*IN_EPISODE, activity="evaluate")
+        if milestone.number > (count := len(self._session.trial.milestones)):
             raise ConfigError(f"There are {count} milestones. Name them with trial.milestones=[a,b].")
-        self._desk.milestone = milestone.number
+        self._machine.milestone = milestone.number
 
-    def _play(self) -> None:
-        self._station.staged, self._desk.steered = False, self._rig.loop.teleoperation_only
-        self._update(turns := self._rig.loop.robot.hold_during(self._open))
-        if (turn := turns.next_turn()) is not None:
-            turns.play(turn)
-        self._update(turns)
+    def _run_turn(self) -> None:
+        session, hold_during = self._session, self._session.robot.hold_during
+        session.is_staged, self._machine.teleoperated = False, session.loop.teleoperation_only
+        turns = hold_during(self._open)
+        if (turn := self._scoreboard["next"]) is not None:
+            try:
+                turns.play(turn)
+            finally:  # A stop may come after the turn was stored.
+                hold_during(partial(self._update, turns))
 
-    def _open(self) -> Trial | Solo:
-        return self._open_trial() if self._rig.candidates else self._open_solo()
+    def _open(self) -> Trial | SinglePolicy:
+        self._update(turns := self._open_trial() if self._session.candidates else self._open_single())
+        return turns
 
     def _open_trial(self) -> Trial:
         if self._trial is None:
-            opened = self._rig.open_trial(self._note)
-            self._shelf.folder, self._trial = self._stack.enter_context(opened)
+            opened = self._session.open_trial()
+            self._directory.folder, self._trial = self._stack.enter_context(opened)
         return self._trial
 
-    def _open_solo(self) -> Solo:
-        rig = self._rig
-        if self._scored_with is not rig.chosen:  # Even another instruction is another experiment.
-            self._shelf.close()
-        runner = Runner(rig.loop, self._shelf.open(rig.loop), True, on_step=self._note)
-        self._scored_with = rig.chosen
-        return Solo(runner, rig.trial.instructions, rig.seed, rig.episodes)
+    def _open_single(self) -> SinglePolicy:
+        session = self._session
+        if self._scored_with is not session.chosen:  # Even another instruction is another experiment.
+            self._directory.close()
+        runner = Runner(session.loop, self._directory.open(session.loop), True)
+        self._scored_with = session.chosen
+        return SinglePolicy(runner, session.trial.instructions, session.seed, session.episodes)
 
-    def _note(self, step: Step) -> None:
-        if not self._station.blind:
-            self._station.telemetry.note(step)
-
-    def _update(self, turns: Trial | Solo) -> None:
+    def _update(self, turns: Trial | SinglePolicy) -> None:
         turn = turns.next_turn()
-        self._board = self._make_board(self._shelf.folder, turn, list(turns.history()))
+        self._scoreboard = self._make_scoreboard(self._directory.folder, turn, list(turns.history()))
         if isinstance(turns, Trial):
-            self._station.blind = turn is not None
+            self._session.is_blind = turn is not None
             if turn is None:
-                self._board["verdict"] = _verdict(turns, self._rig.candidates)
+                self._scoreboard["verdict"] = _verdict(turns, self._session.candidates)
 
-    def _make_board(
+    def _make_scoreboard(
         self, folder: Path | None, turn: Turn | None, history: list[tuple[Turn, EpisodeResult]]
     ) -> dict[str, Any]:
         """Both candidates are counted together, and no stop reason is given: either could tell them apart."""
-        successes, rig = sum(result.unaided_success for _, result in history), self._rig
+        successes, session = sum(result.unaided_success for _, result in history), self._session
         return {
             "folder": folder and str(folder),
-            "trial": bool(rig.candidates),
-            "planned": rig.episodes,
-            "stops_early": rig.trial.stop_early,
-            "milestones": rig.trial.milestones,
+            "trial": bool(session.candidates),
+            "planned": session.episodes,
+            "stops_early": session.trial.stop_early,
+            "milestones": session.trial.milestones,
             "next": turn,
-            "turns": [_row(turn, result) for turn, result in history],
+            "turns": [_describe_turn(turn, result) for turn, result in history],
             "successes": successes,
             "ci95": [float(end) for end in wilson_interval(successes, len(history))] if history else None,
             "verdict": None,
         }
 
 
-def _row(turn: Turn, result: EpisodeResult) -> dict[str, Any]:
+def _describe_turn(turn: Turn, result: EpisodeResult) -> dict[str, Any]:
     aided = result.success and not result.unaided_success
     scores = {"success": result.unaided_success, "aided": aided, "milestone": result.milestone}
     return vars(turn) | scores | {"seed": result.seed}

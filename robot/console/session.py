@@ -1,7 +1,7 @@
-"""The loops that the console plays with, and the folders that it stores their runs in."""
+"""What the console's views share: the control loops, their settings, and the run directories."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
@@ -14,8 +14,9 @@ from omegaconf import DictConfig
 from policyloop.robot.config.compose import amended, build, catalog_of, settings
 from policyloop.robot.config.wiring import Devices, make_loop, open_devices
 from policyloop.robot.console.commands import Configure
+from policyloop.robot.console.state_machine import StateMachine
+from policyloop.robot.console.telemetry import Telemetry
 from policyloop.robot.control.loop import ControlLoop
-from policyloop.robot.control.operator import Operator
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import RunLog, claim, open_log
 from policyloop.robot.evaluation.runner import describe, preview
@@ -29,35 +30,50 @@ from policyloop.robot.evaluation.trial import (
     wants_trial,
 )
 from policyloop.robot.kinematics import Arm
-from policyloop.robot.step import Step
 
 log = logging.getLogger(__name__)
 
 
-class ConfiguredRig:
-    """A `policyloop.robot.console.station.Rig`. Outside a trial, it plays with candidate A's settings."""
+class Session:
+    """Outside a trial's turns, the console runs with candidate A's settings."""
 
     def __init__(
-        self, config: DictConfig, out: Path, ends: Devices, loop: ControlLoop, candidates: Candidates | None
+        self,
+        config: DictConfig,
+        out: Path,
+        machine: StateMachine,
+        devices: Devices,
+        loop: ControlLoop,
+        candidates: Candidates | None,
     ) -> None:
         self._keys, self.trial = settings(config, RunKeys), settings(config.trial, TrialSettings)
-        self._whole, self._out, self._candidates = config, out, candidates
+        self._trial_config, self._out, self._candidates = config, out, candidates
         self._config = candidates.configs["A"] if candidates else config
         self._opened: set[str] = set()
+        self.machine, self.robot = machine, loop.robot
         self.seed, self.episodes = self._keys.seed, self._keys.episodes
         self.candidates = [config.trial[key] or "as configured" for key in "ab"] if candidates else []
+        """The keys that make A and B. Empty if there is no trial."""
         self.strategies = list(catalog_of(config).choices("strategy"))
-        # A trial's candidates must not change with the settings of the other views.
-        self.loop = make_loop(self._config, ends, loop.robot) if candidates else loop
-        self.loop.operator = loop.operator
         self.chosen = _chosen(self._config)
-        self.arms: Sequence[Arm] = _arms(config.console.kinematics, loop)
-        self.teleop: ControlLoop | None = None
-        if ends.teleoperator is not None:
-            self.teleop = make_loop(self._config, replace(ends, link=None), loop.robot)
-            self.teleop.operator = loop.operator
+        """The settings as the user gave them. Each change makes a new object."""
+        self.is_staged = False
+        """Whether debugging can carry on in the scene as it stands."""
+        self.is_blind = False
+        """Whether a trial has begun and is not over."""
+        # A trial's candidates must not change with the settings, nor show in the telemetry.
+        self.loop = make_loop(self._config, devices, self.robot) if candidates else loop
+        self.teleop_loop: ControlLoop | None = None
+        """A loop without a policy, in which the teleoperator drives throughout."""
+        if devices.teleoperator is not None:
+            self.teleop_loop = make_loop(self._config, replace(devices, link=None), self.robot)
+        self.telemetry = Telemetry(self.loop, _arms(config.console.kinematics, loop))
+        subscribers = [self.telemetry, *loop.subscribers]
+        for each in filter(None, (self.loop, self.teleop_loop)):
+            each.operator, each.subscribers = machine, subscribers
 
     def configure(self, change: Configure) -> None:
+        """Use these settings from the next episode on. If they raise `ConfigError`, nothing changes."""
         given = msgspec.structs.asdict(change)
         if change.horizon == "auto":
             given["horizon"] = "null"
@@ -69,10 +85,11 @@ class ConfiguredRig:
             self.loop.backend.instruction if config.instruction is None else config.instruction
         )
         self._config, self.chosen = config, _chosen(config)
-        if self.teleop is not None:
-            self.teleop.instruction = self.loop.instruction
+        if self.teleop_loop is not None:
+            self.teleop_loop.instruction = self.loop.instruction
 
     def resumes(self, name: str) -> bool:
+        """Whether opening a run or trial of this name would carry an earlier one on."""
         return self._folder(name).exists()
 
     @contextmanager
@@ -87,21 +104,46 @@ class ConfiguredRig:
             yield folder, run_log
 
     @contextmanager
-    def open_trial(self, on_step: Callable[[Step], None]) -> Iterator[tuple[Path, Trial]]:
+    def open_trial(self) -> Iterator[tuple[Path, Trial]]:
         assert self._candidates is not None
         folder = self._folder("trial")
-        with open_trial(self._whole, self._candidates, folder, lambda: False, on_step) as trial:
+        with open_trial(self._trial_config, self._candidates, folder, lambda: False) as trial:
             yield folder, trial
 
     def _folder(self, name: str) -> Path:
-        """The next free one. With `resume`, the first that is opened is the last of its name instead."""
+        """The next free one. With `resume`, a view's first run is the last one of its name instead."""
         free = next(number for number in count(1) if not (self._out / f"{name}-{number}").exists())
         resumed = self._keys.resume and name != "debug" and name not in self._opened and free > 1
         return self._out / f"{name}-{free - resumed}"
 
 
+class RunDirectory:
+    """One view's run. Other settings get another folder, so that a run's `setup` holds for all of it."""
+
+    def __init__(self, name: str, session: Session) -> None:
+        self.name, self._session, self._stack = name, session, ExitStack()
+        self.folder: Path | None = None
+        self.log: RunLog | None = None
+        self._settings: object = None
+
+    def fits(self, loop: ControlLoop) -> bool:
+        return self._settings == (loop.controller.strategy.name, loop.controller.horizon)
+
+    def open(self, loop: ControlLoop) -> RunLog:
+        """Starting a recorder takes seconds, so call this through `hold_during` once the arm is engaged."""
+        if self.log is None or not self.fits(loop):
+            self.close()
+            self.folder, self.log = self._stack.enter_context(self._session.open_run(self.name, loop))
+            self._settings = loop.controller.strategy.name, loop.controller.horizon
+        return self.log
+
+    def close(self) -> None:
+        self.folder = self.log = self._settings = None
+        self._stack.close()
+
+
 @contextmanager
-def open_rig(config: DictConfig, out: Path, operator: Operator) -> Iterator[ConfiguredRig]:
+def open_session(config: DictConfig, out: Path, machine: StateMachine) -> Iterator[Session]:
     keys = settings(config, RunKeys)
     if out.exists() and not (out.is_dir() and (keys.resume or not any(out.iterdir()))):
         raise ConfigError(
@@ -111,14 +153,14 @@ def open_rig(config: DictConfig, out: Path, operator: Operator) -> Iterator[Conf
         candidates = None
         if (config.trial.a or config.trial.b) and wants_trial(config):
             candidates = stack.enter_context(open_candidates(config))
-            ends, loops = candidates.ends, list(candidates.loops.values())
+            devices, loops = candidates.ends, list(candidates.loops.values())
         else:
-            ends = stack.enter_context(open_devices(config, policy_optional=config.teleop is not None))
-            loops = [stack.enter_context(make_loop(config, ends))]
+            devices = stack.enter_context(open_devices(config, policy_optional=config.teleop is not None))
+            loops = [stack.enter_context(make_loop(config, devices))]
         for loop in loops:
             preview(loop, keys.record)
-            loop.operator = operator
-        yield ConfiguredRig(config, out, ends, loops[0], candidates)
+            loop.operator = machine
+        yield Session(config, out, machine, devices, loops[0], candidates)
 
 
 def _chosen(config: DictConfig) -> Configure:

@@ -1,4 +1,4 @@
-"""What there is to see of the arm. Apart from a few numbers a tick, it is put together only when asked."""
+"""What the page shows of the arm. Apart from a few numbers a tick, it is worked out only on request."""
 
 import math
 from collections import deque
@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from policyloop.robot.console.wire import KEPT_TICKS
+from policyloop.robot.console.channel import KEPT_TICKS
 from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.control.timing import Timing
 from policyloop.robot.kinematics import Arm
-from policyloop.robot.spec import ActionKind, Array, names
+from policyloop.robot.spec import ActionKind, Array, RobotSpec, names
 from policyloop.robot.step import Step
+from policyloop.robot.subscriber import Subscriber
 
 
 class Tick(Struct):
@@ -27,19 +29,27 @@ class Tick(Struct):
     alarm: bool
     stalled: bool
     age_ms: float | None
-    """Of the observation that the action was planned from."""
+    """Of the observation that the action was predicted from."""
     reply_ms: float | None
     """The round trip of a reply that has just landed, without injected latency."""
 
 
-class Telemetry:
+class Telemetry(Subscriber):
+    """Follows the episodes of every loop on `loop`'s robot, except those of a blinded trial."""
+
     def __init__(self, loop: ControlLoop, arms: Sequence[Arm]) -> None:
         self.step: Step | None = None
+        self.error: BaseException | None = None
+        """What cut the last episode short."""
         self._loop, self._arms = loop, arms
         self._ticks: deque[Tick] = deque(maxlen=KEPT_TICKS)
         self._timing: Timing | None = None
 
-    def note(self, step: Step, timing: Timing | None = None) -> None:
+    def on_episode_start(self, robot: RobotSpec, episode: EpisodeResult) -> None:
+        self.step, self._timing = None, self._newest_timing()
+
+    def on_step(self, step: Step) -> None:
+        timing = self._newest_timing()
         landed = timing is not None and timing is not self._timing
         self.step, self._timing = step, timing
         tick = Tick(
@@ -54,6 +64,9 @@ class Telemetry:
             reply_ms=timing.round_trip_ms if timing and landed else None,
         )
         self._ticks.append(tick)
+
+    def on_episode_end(self, episode: EpisodeResult, error: BaseException | None) -> None:
+        self.step, self.error = None, error
 
     def ticks(self, since: int) -> list[Tick]:
         return [tick for tick in self._ticks if tick.serial > since]
@@ -75,9 +88,13 @@ class Telemetry:
         ]
 
     def skeletons(self, pose: dict[str, float]) -> list[list[list[float]]]:
-        """Each arm's points, from its base to its tool."""
+        """Each arm's points, from its base to its end effector."""
         arms = [arm for arm in self._arms if pose.keys() >= set(arm.names)]
         return [arm.skeleton(np.array([pose[name] for name in arm.names])).round(4).tolist() for arm in arms]
+
+    def _newest_timing(self) -> Timing | None:
+        timings = self._loop.controller.inference.timings
+        return timings[-1] if timings else None
 
 
 def _named(channels: Sequence[Any], values: Array) -> dict[str, float]:

@@ -1,21 +1,35 @@
-"""Serves until the loop's process ends, by whatever cause."""
+"""The web server's entry point. It serves until the loop's process ends, by whatever cause."""
 
 import asyncio
 import shutil
 import socket
+from pathlib import Path
 
 import msgspec
 from aiohttp import web
 
-from policyloop.robot.console.server.api import Api
-from policyloop.robot.console.server.guard import Guard
-from policyloop.robot.console.server.pages import page_routes
-from policyloop.robot.console.server.relay import Relay
+from policyloop.robot.console.channel import Launch
+from policyloop.robot.console.server.api import Api, Relay
+from policyloop.robot.console.server.guard import Guard, Refusal
 from policyloop.robot.console.server.results import Results
-from policyloop.robot.console.wire import Launch
+from policyloop.robot.evaluation import report
 from policyloop.robot.processes import ParentProcess
 
+_STATIC = Path(__file__).parents[1] / "static"
 _LARGEST_BODY = 2**16
+
+
+def _page_routes() -> list[web.RouteDef]:
+    """The page's own files, and those that it shares with the report."""
+    shared = [report.plot_library(), *(report.STATIC / name for name in ("ui.css", "ui.js", "plot.js"))]
+    assets = {path.name: path for path in (*shared, *_STATIC.iterdir())}
+
+    async def send(request: web.Request) -> web.StreamResponse:
+        if (path := assets.get(request.match_info.get("name", "index.html"))) is None:
+            raise Refusal(404, "There is no such file.")
+        return web.FileResponse(path)
+
+    return [web.get("/", send, name="page"), web.get("/static/{name}", send, name="asset")]
 
 
 async def _serve(parent: ParentProcess) -> None:
@@ -24,7 +38,7 @@ async def _serve(parent: ParentProcess) -> None:
     guard = Guard(launch.token)
     app = web.Application(middlewares=[guard.check], client_max_size=_LARGEST_BODY)
     app.on_response_prepare.append(guard.add_headers)
-    app.add_routes([*results.routes(), *Api(launch, relay).routes(), *page_routes()])
+    app.add_routes([*results.routes(), *Api(launch, relay).routes(), *_page_routes()])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     await web.SockSite(runner, socket.socket(fileno=launch.listener)).start()

@@ -1,22 +1,120 @@
-"""The HTTP API, and the socket over which the page watches."""
+"""The HTTP API and the page's WebSocket, which relay requests to the loop's process."""
 
+import asyncio
 import base64
+import itertools
+import time
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import cv2
 import msgspec
+import numpy as np
+import zmq
+import zmq.asyncio
 from aiohttp import WSMsgType, web
 
+from policyloop.robot.console.channel import (
+    KEPT_TICKS,
+    Answer,
+    CommandRequest,
+    Heartbeat,
+    Launch,
+    Request,
+    StateRequest,
+)
 from policyloop.robot.console.commands import COMMANDS, Stop
 from policyloop.robot.console.server.guard import Refusal
-from policyloop.robot.console.server.relay import Relay
-from policyloop.robot.console.wire import Launch
 from policyloop.robot.errors import unknown_name
+from policyloop.robot.processes import connect_private
 
 _PATIENCE_S = 10.0
+_FRESH_S = 1 / 15
+"""However many are watching, the loop is asked for its state no more often than this."""
+_WIDEST = 640
+
+
+class Relay:
+    """The server's end of the channel to the loop. It keeps the newest state, ticks and images."""
+
+    def __init__(self, endpoint: str) -> None:
+        self.state: dict[str, Any] | None = None
+        self.jpegs: dict[str, bytes] = {}
+        self.images_ns = 0
+        self._ticks: deque[dict[str, Any]] = deque(maxlen=KEPT_TICKS)
+        self._pair = zmq.asyncio.Context().socket(zmq.PAIR)
+        connect_private(self._pair, endpoint)
+        self._ids = itertools.count()
+        self._awaited: dict[int, asyncio.Future[tuple[Answer, list[bytes]]]] = {}
+        self._fetch: asyncio.Task[None] | None = None
+        self._fetched_s = 0.0
+        self._answered_s = time.monotonic()
+        self._wants_pictures = False
+
+    @property
+    def age_s(self) -> float:
+        """How long ago the loop gave `state`."""
+        return time.monotonic() - self._answered_s
+
+    async def listen(self) -> None:
+        while True:
+            head, *pixels = await self._pair.recv_multipart()
+            answer = msgspec.msgpack.decode(head, type=Answer)
+            if answer.state is not None:
+                self.state, self._answered_s = answer.state, time.monotonic()
+            if (future := self._awaited.pop(answer.id, None)) is not None and not future.done():
+                future.set_result((answer, pixels))
+
+    async def command(self, client: str, name: str, fields: dict[str, Any]) -> Answer:
+        return (await self._ask(CommandRequest(next(self._ids), client, time.monotonic(), name, fields)))[0]
+
+    async def heartbeat(self, client: str, present: bool = True) -> None:
+        with suppress(Refusal):  # A heartbeat that is lost only makes the arm hold.
+            await self._send(Heartbeat(client, time.monotonic() if present else None))
+
+    async def refresh(self, pictures: bool, patience_s: float) -> bool:
+        """Wait for the next state. Returns False if the loop is too busy to answer in time."""
+        self._wants_pictures |= pictures
+        if self._fetch is None or self._fetch.done():
+            self._fetch = asyncio.create_task(self._fetch_state())
+        done, _ = await asyncio.wait([self._fetch], timeout=patience_s)
+        return bool(done) and done.pop().exception() is None
+
+    def ticks(self, since: int) -> list[dict[str, Any]]:
+        return [tick for tick in self._ticks if tick["serial"] > since]
+
+    async def _fetch_state(self) -> None:
+        await asyncio.sleep(self._fetched_s + _FRESH_S - time.monotonic())
+        images_ns = self.images_ns if self._wants_pictures else None
+        self._fetched_s, self._wants_pictures = time.monotonic(), False
+        since = self._ticks[-1]["serial"] if self._ticks else 0
+        answer, pixels = await self._ask(StateRequest(next(self._ids), since, images_ns))
+        self._ticks.extend(answer.ticks)
+        if answer.image_shapes:
+            self.jpegs = await asyncio.to_thread(_encode, answer.image_shapes, pixels)
+            self.images_ns = answer.images_ns
+
+    async def _ask(self, request: CommandRequest | StateRequest) -> tuple[Answer, list[bytes]]:
+        future: asyncio.Future[tuple[Answer, list[bytes]]] = asyncio.Future()
+        self._awaited[request.id] = future
+        try:
+            await self._send(request)
+            return await future
+        finally:
+            self._awaited.pop(request.id, None)
+
+    async def _send(self, request: Request) -> None:
+        try:
+            await self._pair.send(msgspec.msgpack.encode(request), zmq.NOBLOCK)
+        except zmq.Again:
+            raise Refusal(503, "The loop is busy, and has too many requests waiting.") from None
 
 
 class Api:
+    """The routes under /api that the loop answers."""
+
     def __init__(self, launch: Launch, relay: Relay) -> None:
         self._launch, self._relay = launch, relay
 
@@ -34,7 +132,7 @@ class Api:
             raise Refusal(404, str(unknown_name("command", name, COMMANDS)))
         if kind is Stop:  # Whatever the body holds.
             self._set_stop()
-            return web.json_response((await self._relay.order(client, name, {})).state)
+            return web.json_response((await self._relay.command(client, name, {})).state)
         if kind.moves and not client:
             raise Refusal(400, "A motion lasts only while its sender is heard from. Name it in X-Client.")
         try:
@@ -43,7 +141,7 @@ class Api:
             msgspec.msgpack.encode(fields)
         except (msgspec.DecodeError, ValueError, OverflowError) as error:
             raise Refusal(400, f"Cannot read the body: {error}.") from error
-        answer = await self._relay.order(client, name, fields)
+        answer = await self._relay.command(client, name, fields)
         if answer.refusal is not None:
             raise Refusal(409, answer.refusal)
         return web.json_response(answer.state)
@@ -62,7 +160,7 @@ class Api:
         return web.json_response((self._relay.state or {}) | ticks)
 
     async def _camera(self, request: web.Request) -> web.Response:
-        for _ in range(2):  # The first may join a look that asked for no pictures.
+        for _ in range(2):  # The first may join a request that asked for no pictures.
             await self._refresh(request, pictures=True)
         if (name := request.match_info["name"]) not in self._relay.jpegs:
             raise Refusal(404, str(unknown_name("camera", name, self._relay.jpegs)))
@@ -73,7 +171,7 @@ class Api:
         interval_s = self._launch.heartbeat_s / 4
         for _ in range(round(_PATIENCE_S / interval_s) + 1):
             if _client(request) and request.transport is not None:
-                await self._relay.hear(_client(request))
+                await self._relay.heartbeat(_client(request))
             if await self._relay.refresh(pictures, interval_s):
                 return
         raise Refusal(503, "The loop is busy.")
@@ -85,7 +183,7 @@ class Api:
         """
         socket, relay, client = web.WebSocketResponse(compress=False), self._relay, _client(request)
         await socket.prepare(request)
-        since = pictured_ns = 0
+        since = images_ns = 0
         try:
             async for message in socket:
                 if message.type is not WSMsgType.TEXT:
@@ -93,19 +191,19 @@ class Api:
                 if message.data == "stop":
                     self._set_stop()
                     continue
-                await relay.hear(client)
+                await relay.heartbeat(client)
                 pictures = message.data == "pictures"
                 await relay.refresh(pictures, min(0.25, self._launch.heartbeat_s / 4))
                 update = {"state": relay.state, "age_s": relay.age_s, "ticks": (ticks := relay.ticks(since))}
                 since = ticks[-1]["serial"] if ticks else since
-                if pictures and pictured_ns != relay.pictured_ns:
-                    pictured_ns = relay.pictured_ns
+                if pictures and images_ns != relay.images_ns:
+                    images_ns = relay.images_ns
                     update["pictures"] = {c: base64.b64encode(j).decode() for c, j in relay.jpegs.items()}
                 await socket.send_json(update)
         except ConnectionError:
             pass  # The page has gone, which is passed on below.
         finally:
-            await relay.hear(client, present=False)
+            await relay.heartbeat(client, present=False)
         return socket
 
 
@@ -113,3 +211,14 @@ def _client(request: web.Request) -> str:
     return (
         ascii(name)[:100] if (name := request.headers.get("X-Client") or request.query.get("client")) else ""
     )
+
+
+def _encode(shapes: dict[str, tuple[int, ...]], pixels: list[bytes]) -> dict[str, bytes]:
+    jpegs = {}
+    for (camera, shape), data in zip(shapes.items(), pixels, strict=True):
+        image: Any = cv2.cvtColor(np.frombuffer(data, np.uint8).reshape(shape), cv2.COLOR_RGB2BGR)
+        if (scale := _WIDEST / shape[1]) < 1:
+            image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        quality = 95 if shape[1] < _WIDEST / 2 else 80  # A small picture is enlarged, and its flaws with it.
+        jpegs[camera] = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+    return jpegs

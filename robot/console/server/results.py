@@ -16,8 +16,8 @@ from urllib.parse import quote
 import msgspec
 from aiohttp import web
 
+from policyloop.robot.console.channel import Launch
 from policyloop.robot.console.server.guard import Refusal, is_secret
-from policyloop.robot.console.wire import Launch
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import RESULTS, StoredRun
 from policyloop.robot.evaluation.sweep import SWEEP

@@ -50,9 +50,9 @@ function stepCard(slider) {
     },
   );
   const words = (shown) => {
-    if (!shown) return "Holds the arm and shows the next chunk. Nothing plays until you commit.";
+    if (!shown) return "Holds the arm and shows the next chunk. Nothing moves until you commit.";
     if (shown.stale) return "The arm has moved since, so this preview is stale.";
-    return `A commit plays the first ${shown.plays} of ${shown.rows} rows.`;
+    return `A commit executes the first ${shown.plays} of ${shown.rows} actions.`;
   };
   return ui.card(
     { title: "Step" },
@@ -125,7 +125,7 @@ views.debug = (state) => {
   const slider = el("input", {
     type: "range",
     min: 0,
-    "aria-label": "Previewed row",
+    "aria-label": "Previewed action",
     oninput: () => link.announce(),
   });
   const step = stepCard(slider);

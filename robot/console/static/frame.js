@@ -6,7 +6,7 @@ const PHASES = {
   idle: ["Holding", ""],
   moving: ["Moving", "good"],
   running: ["Running", "good"],
-  planning: ["Planning", "info"],
+  planning: ["Predicting", "info"],
   stepping: ["Playing a step", "good"],
   ready: ["Waiting for the scene", "warn"],
   paused: ["Paused", "warn"],

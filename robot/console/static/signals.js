@@ -81,7 +81,7 @@ function tickPlots({ robot }) {
       "Latency, ms",
       last("reply_ms", (ms) => `${ms.toFixed(0)} ms a reply`),
       [
-        { name: "age of the plan's observation", color: "series-1" },
+        { name: "age of the action's observation", color: "series-1" },
         { name: "reply", color: "series-2", symbol: "circle" },
         { name: "stall", color: "bad", symbol: "square" },
       ],

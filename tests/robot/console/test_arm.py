@@ -4,6 +4,9 @@ import json
 import os
 import shutil
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,7 @@ from websockets.sync.client import connect
 
 from policyloop import Dataset
 from policyloop.robot.console.commands import COMMANDS
+from tests import consoles
 from tests.commands import policyloop, results
 from tests.consoles import arm_keys, console, measured
 from tests.toys import is_running, wait_until
@@ -20,7 +24,8 @@ from tests.toys import is_running, wait_until
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     notes = tmp_path_factory.mktemp("arm")
-    with console(notes, *arm_keys(notes), "confirm=false", "motion.approach_speed=1") as client:
+    strategy = f"strategy={{_target_:'{consoles.__file__}:SlowToBuild',notes:'{notes}'}}"
+    with console(notes, *arm_keys(notes), strategy, "confirm=false", "motion.approach_speed=1") as client:
         yield client
 
 
@@ -40,6 +45,31 @@ def assert_holds(arm):
     for _ in range(4):
         arm.state(client=None)
     assert len({str(event) for event in events(arm)[start - 1 :]}) == 1
+
+
+@contextmanager
+def frozen(arm):
+    """The loop's process stands still for longer than `safety.outage_after_s`. Its web server does not."""
+    arm.child.send_signal(signal.SIGSTOP)
+    try:
+        yield
+        time.sleep(1.5)
+    finally:
+        arm.child.send_signal(signal.SIGCONT)
+
+
+@contextmanager
+def slow_change(arm, **settings):
+    (slow := arm.folder / "slow").touch()
+    (building := arm.folder / "building").unlink(missing_ok=True)
+    with ThreadPoolExecutor() as pool:
+        sent = pool.submit(arm.send, "configure", **settings)
+        try:
+            wait_until(building.exists)
+            yield
+        finally:
+            slow.unlink()
+        sent.result()
 
 
 def server_of(arm):
@@ -138,8 +168,11 @@ def test_stop_latches_in_any_motion(arm, motion):
     for name in ("run", "home", "preview", "evaluate"):
         assert "holds until" in arm.send(name, 409)
     assert (arm.folder / "STOP").exists()
+    before = measured(arm.state())
     assert arm.send("clear")["fault"] is None and not (arm.folder / "STOP").exists()
+    wait_until(lambda: events(arm)[-1] != "engaged")
     assert_holds(arm)
+    assert measured(arm.state()) == before
 
 
 def test_a_policy_fault_is_shown_and_can_be_cleared(arm):
@@ -163,9 +196,56 @@ def test_after_an_outage_the_arm_waits_and_the_state_says_why(arm):
     hang.touch()
     arm.play_on(70)
     hang.unlink()
-    assert "after an outage" in arm.until("paused")["notice"]
+    assert "had an outage" in arm.until("paused")["notice"]
     assert_holds(arm)
     assert not arm.send("resume")["notice"]
+
+
+def test_a_slow_change_of_settings_is_no_freeze_and_the_arm_stays_watched(arm):
+    arm.send("configure", instruction="sway", horizon="auto")
+    arm.send("stop")  # Watching must go on after a stop too.
+    arm.until("stopped")
+    arm.send("clear")
+    for is_running_episode in (False, True):
+        with slow_change(arm, horizon=4 + is_running_episode):
+            start = len(events(arm))
+            wait_until(lambda start=start: len(events(arm)) > start + 45)
+        if not is_running_episode:
+            arm.send("run")
+        state = arm.play_on(10)
+        assert (state["phase"], state["notice"]) == ("running", "")
+    assert state["settings"]["horizon"] == 5
+
+
+def test_a_freeze_during_a_change_of_settings_does_not_restart_the_arm(arm):
+    arm.send("configure", instruction="sway", horizon="auto")
+    arm.send("run")
+    arm.play_on()
+    with slow_change(arm, horizon=6), frozen(arm):
+        pass
+    assert_holds(arm)
+    state = arm.state()
+    assert state["phase"] == "paused" and "frozen" in state["notice"]
+    arm.send("resume")
+    assert arm.play_on()["settings"]["horizon"] == 6
+
+
+@pytest.mark.parametrize(("before", "during", "phase"), [(None, "run", "idle"), ("run", "resume", "paused")])
+def test_a_command_that_was_sent_during_a_freeze_is_no_go_ahead(arm, before, during, phase):
+    arm.send("configure", instruction="sway", horizon="auto")
+    arm.send("home")
+    arm.until("idle")
+    if before:
+        arm.send(before)
+        arm.play_on()
+    with ThreadPoolExecutor() as pool, frozen(arm):
+        sent = pool.submit(arm.request, "POST", f"/api/{during}")
+    # It is refused, or else it was read before the freeze was noticed, and then withdrawn.
+    assert sent.result()[0].status in (200, 409)
+    arm.until(phase if sent.result()[0].status == 409 else "paused")
+    assert_holds(arm)
+    arm.send("run")
+    arm.play_on()
 
 
 def test_an_evaluation_waits_for_the_scene_and_outlasts_the_stop_file(arm):
@@ -219,7 +299,7 @@ def test_quality_flags_are_shown_and_no_url_leaves_the_runs_folder(arm):
         f"{files}{runs}%2f..%2f{inside}",
         f"{files}{run}/config.yaml",
         f"{files}/%00",
-        "/static/..%2fwire.py",
+        "/static/..%2fchannel.py",
     ):
         assert arm.request("GET", path)[0].status == 404, path
     for outside in ("../outside", "linked", str(arm.folder / "outside")):
@@ -251,7 +331,8 @@ def test_silence_or_a_lost_server_holds_the_arm(tmp_path):
         start("home")
         os.kill(server_of(arm), signal.SIGKILL)
         assert arm.child.wait(120) == 1 and "server ended" in arm.child.stderr.read()
-        assert "released" not in events(arm) and events(arm)[-1][0] > 0.5
+        sent = [event for event in events(arm) if isinstance(event, list)]
+        assert "released" not in events(arm) and sent[-1][0] > 0.5
 
 
 def test_a_fault_of_the_arm_lasts_and_a_resume_shows_that_nothing_was_lost(tmp_path):

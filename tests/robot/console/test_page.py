@@ -83,7 +83,7 @@ def test_debug_moves_steps_stops_and_holds_for_a_vanished_browser(page, sim):  #
     sim.until(lambda state: state["phase"] == "idle" and abs(measured(state)[0] - home[0]) < 0.01)
 
     user.key("n", "Preview")
-    user.reads("A commit plays the first 8 of 16 rows.")
+    user.reads("A commit executes the first 8 of 16 actions.")
     expect(page.locator(".model .ghost")).to_have_count(2)
     shown = sim.state()
     assert not shown["ticks"]

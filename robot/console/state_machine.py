@@ -1,4 +1,4 @@
-"""The console as an `Operator`: what the arm is doing, at whose request, and what makes it hold."""
+"""The console's state machine: what the arm is doing, at whose request, and what makes it hold."""
 
 import math
 import time
@@ -24,12 +24,15 @@ class Phase(StrEnum):
     OUTCOME = "outcome"
 
 
-ASKING = (Phase.READY, Phase.PAUSED, Phase.OUTCOME)
-IN_EPISODE = (Phase.RUNNING, *ASKING)
+WAITING = (Phase.READY, Phase.PAUSED, Phase.OUTCOME)
+IN_EPISODE = (Phase.RUNNING, *WAITING)
 
 
-class Desk(Operator):
-    """Commands are taken in by `serve`, within a tick. Whatever takes longer is left here as the next job."""
+class StateMachine(Operator):
+    """To the rollout loop, this is the operator.
+
+    `serve` handles commands within a tick. A command that takes longer is queued here as the next job.
+    """
 
     present = True
 
@@ -41,7 +44,7 @@ class Desk(Operator):
         self.activity = "debug"
         """The view that the last job belongs to."""
         self.notice = ""
-        self.steered = False
+        self.teleoperated = False
         """Whether a teleoperator drives the arm while the scene is made ready."""
         self.owner: str | None = None
         """The client that set the arm going."""
@@ -65,7 +68,7 @@ class Desk(Operator):
         self.owner, self.notice = None, f"{cause} The arm holds until you continue."
 
     def should_stop(self) -> bool:
-        """Take commands in, and say whether the job under way must end."""
+        """Handle commands, and say whether the job under way must end."""
         self.serve()
         if self.owner is not None and time.monotonic() - self._heard_s > self.heartbeat_s:
             if self._is_moving():
@@ -79,15 +82,16 @@ class Desk(Operator):
             self.end()
         return self._ending
 
-    def entrust(self, client: str, heard_s: float) -> None:
+    def set_owner(self, client: str, heard_s: float) -> None:
         self.owner, self._heard_s = client, heard_s
 
-    def hear(self, client: str, heard_s: float | None) -> None:
+    def note_heartbeat(self, client: str, heard_s: float | None) -> None:
+        """None says that the client has disconnected."""
         if client == self.owner:
             self._heard_s = -math.inf if heard_s is None else max(self._heard_s, heard_s)
 
     def require(self, *phases: Phase, activity: str | None = None) -> None:
-        """`activity` is the only one whose job may be under way."""
+        """Refuse a command outside `phases`, or while a job of another view than `activity` is under way."""
         elsewhere = self.phase is not Phase.IDLE and activity not in (None, self.activity)
         if self.phase not in phases or elsewhere:
             doing = f"{self.phase} in {self.activity}" if elsewhere else self.phase
@@ -95,7 +99,7 @@ class Desk(Operator):
 
     def start(self, activity: str, phase: Phase, job: Job) -> None:
         """Do `job` next. An episode that is waiting ends first."""
-        self._ending |= self.phase in ASKING
+        self._ending |= self.phase in WAITING
         self.activity, self.phase, self.notice, self._job = activity, phase, "", job
 
     def signal(self, signal: Signal) -> None:
@@ -103,7 +107,7 @@ class Desk(Operator):
         self.phase, self.notice = Phase.RUNNING, ""
 
     def hold(self) -> None:
-        """Pause, until someone asks for motion again."""
+        """Pause, and do not carry on before someone asks for motion again."""
         self.owner = None
         self.pause()
 
@@ -118,11 +122,11 @@ class Desk(Operator):
 
     def next_job(self) -> Job | None:
         """Call between jobs."""
-        job, self._job, self._ending, self.steered = self._job, None, False, False
+        job, self._job, self._ending, self.teleoperated = self._job, None, False, False
         self._signals.clear()
         if job is None:
             self.phase, self.owner = Phase.IDLE, None
         return job
 
     def _is_moving(self) -> bool:
-        return self.steered if self.phase is Phase.READY else self.phase not in (Phase.IDLE, *ASKING)
+        return self.teleoperated if self.phase is Phase.READY else self.phase not in (Phase.IDLE, *WAITING)
