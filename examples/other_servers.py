@@ -17,9 +17,9 @@ from policyloop import AdaptivePolicy, Request, RobotSpec, run_episode
 from policyloop.policies.remote.groot import GrootPolicy
 from policyloop.policies.remote.openpi import OpenPiPolicy
 from policyloop.policies.remote.starvla import StarVlaPolicy
-from policyloop.robot.transport.foreign.groot_server import GrootServer
+from policyloop.robot.transport.foreign.groot import GrootServer
 from policyloop.robot.transport.foreign.host import Host
-from policyloop.robot.transport.foreign.openpi_server import OpenPiServer
+from policyloop.robot.transport.foreign.openpi import OpenPiServer
 from policyloop.robot.transport.foreign.packing import Form, pack, unpack
 from policyloop.sim.backend import SimBackend
 from policyloop.sim.tasks.pick_place import PickPlace

@@ -47,7 +47,7 @@ class PolicyLink(Protocol):
 
 
 class NoLink:
-    """Takes a policy's place while a teleoperator drives throughout, and is never asked for a plan."""
+    """Takes a policy's place while a teleoperator drives throughout, and is never asked for a chunk."""
 
     def __init__(self, robot: RobotSpec) -> None:
         self.spec = PolicySpec.for_robot(robot, name="teleoperation", chunk_rows=1)

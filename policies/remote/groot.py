@@ -10,10 +10,9 @@ from policyloop.policies.instruction import warn_without_instruction
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.policy import AdaptivePolicy, Frame, Request
 from policyloop.robot.spec import Array, Camera, Channel, PolicySpec, RobotSpec, names
-from policyloop.robot.transport.foreign.fields import entry, numbers, rows
-from policyloop.robot.transport.foreign.groot import Generation, groups
-from policyloop.robot.transport.foreign.groot_client import GrootPeer
+from policyloop.robot.transport.foreign.groot import Generation, GrootPeer, groups
 from policyloop.robot.transport.foreign.host import EXTRAS
+from policyloop.robot.transport.foreign.packing import as_chunk, entry, numbers
 from policyloop.robot.transport.foreign.peer import Timeouts
 from policyloop.robot.transport.messages import WireError
 
@@ -52,7 +51,7 @@ class GrootPolicy(AdaptivePolicy):
         if self._wants["language"].modality_keys:
             warn_without_instruction(request, self.server.title)
         observation = self._observation(request)
-        with self.server.planning() as timeout_s:
+        with self.server.inferring() as timeout_s:
             if not self._batched:
                 return self._chunk(self.server.call("get_action", observation, timeout_s))
             if "extras" not in request.memory:  # The episode has just begun.
@@ -102,7 +101,9 @@ class GrootPolicy(AdaptivePolicy):
         for group, columns in groups(self.spec.action).items():
             part = numbers(entry(reply, group, f"action.{group}"), group)
             # Some N1.5 servers squeeze out the axis of a group with one joint.
-            parts.append(rows(part[:, None] if part.ndim == len(columns) == 1 else part, group, len(columns)))
+            parts.append(
+                as_chunk(part[:, None] if part.ndim == len(columns) == 1 else part, group, len(columns))
+            )
         if len(lengths := {len(part) for part in parts}) > 1:
             raise WireError(f"its groups have different numbers of actions, {sorted(lengths)}")
         return np.hstack(parts)[-self._wants["action"].delta_indices[0] :]

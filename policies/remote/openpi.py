@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from policyloop.robot.errors import ConfigError, PolicyFault, for_caller, setting, unknown_name
 from policyloop.robot.policy import AdaptivePolicy, Request
 from policyloop.robot.spec import ActionKind, Array, Camera, PolicySpec, RobotSpec, names, require_positive
-from policyloop.robot.transport.foreign.fields import entry, rows
 from policyloop.robot.transport.foreign.host import EXTRAS
+from policyloop.robot.transport.foreign.openpi import WebSocketPeer
+from policyloop.robot.transport.foreign.packing import as_chunk, entry
 from policyloop.robot.transport.foreign.peer import Timeouts
-from policyloop.robot.transport.foreign.websocket import WebSocketPeer
 
 _SIDE = 224
 _DROID_NEAR_RAD = 0.7
@@ -49,7 +49,7 @@ class OpenPiPolicy(AdaptivePolicy):
             observation["prompt"] = request.instruction
         if EXTRAS in self.server.metadata:
             observation |= {"tick": request.tick, "seed": request.seed}
-        with self.server.planning() as timeout_s:
+        with self.server.inferring() as timeout_s:
             try:
                 reply = self.server.call(observation, timeout_s)
             except PolicyFault as fault:
@@ -58,7 +58,7 @@ class OpenPiPolicy(AdaptivePolicy):
                 raise PolicyFault(
                     f"{fault}\nNo prompt was sent. Set instruction, or give the server a default prompt."
                 ) from fault
-            chunk = rows(entry(reply, "actions"), "actions", len(self.spec.action))
+            chunk = as_chunk(entry(reply, "actions"), "actions", len(self.spec.action))
         return self._preset.actions(chunk, request.state)
 
 

@@ -19,9 +19,9 @@ from policyloop.robot.errors import ConfigError, setting, unknown_name
 from policyloop.robot.files import read_json
 from policyloop.robot.policy import AdaptivePolicy, Request
 from policyloop.robot.spec import ActionKind, Array, Channel, PolicySpec, RobotSpec, names
-from policyloop.robot.transport.foreign.fields import entry, rows
+from policyloop.robot.transport.foreign.openpi import WebSocketPeer
+from policyloop.robot.transport.foreign.packing import as_chunk, entry
 from policyloop.robot.transport.foreign.peer import Timeouts
-from policyloop.robot.transport.foreign.websocket import WebSocketPeer
 
 log = logging.getLogger(__name__)
 
@@ -98,14 +98,14 @@ class StarVlaPolicy(AdaptivePolicy):
         images = [request.images[camera.name] for camera in self.spec.cameras]
         state = {"state": self._normalised(request.state)[None]} if self._send_state else {}
         payload = {**self._options, "examples": [{"image": images, "lang": request.instruction, **state}]}
-        with self.server.planning() as timeout_s:
+        with self.server.inferring() as timeout_s:
             # With no envelope around it, since older servers do not open one.
             reply = self.server.call(payload, timeout_s)
             if entry(reply, "ok") is not True:
                 error = entry(reply, "error")
                 raise self.server.refusal(error.get("message", error) if isinstance(error, dict) else error)
             # Older servers send `normalized_actions` alone, which must never be executed.
-            return rows(entry(entry(reply, "data"), "actions"), "actions", len(self.spec.action))
+            return as_chunk(entry(entry(reply, "data"), "actions"), "actions", len(self.spec.action))
 
     def _read_metadata(self, unnorm_key: str | None) -> _Metadata:
         try:

@@ -18,10 +18,9 @@ from policyloop.robot.config.compose import build, settings
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.policy import Policy, name_of
 from policyloop.robot.spec import OPENING, Camera, Channel, RobotSpec
-from policyloop.robot.transport.foreign.groot import Generation
-from policyloop.robot.transport.foreign.groot_server import GrootServer
+from policyloop.robot.transport.foreign.groot import Generation, GrootServer
 from policyloop.robot.transport.foreign.host import Host
-from policyloop.robot.transport.foreign.openpi_server import OpenPiServer
+from policyloop.robot.transport.foreign.openpi import OpenPiServer
 from policyloop.robot.transport.server import PolicyServer
 
 _UNSEEN_SIDE = 224

@@ -3,29 +3,49 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar, cast
+from typing import NamedTuple, Self, TypeVar, cast
 
 from policyloop.robot.errors import ConfigError, LinkFault, PolicyFault
 from policyloop.robot.link import PolicyLink, Reply
 from policyloop.robot.policy import Policy, Request
 from policyloop.robot.spec import PolicySpec, RobotSpec, require_positive
 from policyloop.robot.transport import messages as wire
-from policyloop.robot.transport.address import connect_endpoint
-from policyloop.robot.transport.arrays import ArrayReader, ArrayWriter, Buffer
-from policyloop.robot.transport.codec import encode, encode_request
-from policyloop.robot.transport.exchanges import Exchange, Exchanges
-from policyloop.robot.transport.handshake import Peer
+from policyloop.robot.transport.codec import ArrayReader, ArrayWriter, Buffer, encode, encode_request
 from policyloop.robot.transport.keys import read_client_keys
+from policyloop.robot.transport.messages import check_chunk
 from policyloop.robot.transport.server import serving
 from policyloop.robot.transport.session import Session
-from policyloop.robot.transport.shapes import check_chunk
 from policyloop.robot.transport.shared import new_outbox
+from policyloop.robot.transport.sockets import connect_endpoint
 
-Answer = TypeVar("Answer", bound=wire.Message)
+Expected = TypeVar("Expected", bound=wire.Message)
+
+_HOLD_S = 0.25
+"""How long a request may wait for a handshake before its observation is too old to send."""
+_MESSAGES_PER_POLL = 64
+_SLOW_MODEL = "it answers, but its model is hung, overloaded or slower than request_timeout_s"
+
+
+@dataclass(slots=True)
+class _Pending:
+    """A request without an answer yet. Its times are on the client's monotonic clock."""
+
+    started: float
+    deadline: float
+    cancelled: bool = False
+    """It keeps its deadline, since a hung model shows only in unanswered requests."""
+
+
+class _Answer(NamedTuple):
+    message: wire.ServerMessage | None
+    """None if the request was lost."""
+    frames: Sequence[Buffer]
+    round_trip_s: float
 
 
 class PolicyClient:
@@ -61,39 +81,46 @@ class PolicyClient:
         self._request_timeout_s = request_timeout_s
         self._ids = itertools.count(1)
         self._jpeg_quality = jpeg_quality
-        peer = Peer(self.address, None if keys is None else read_client_keys(keys))
+        client_keys = None if keys is None else read_client_keys(keys)
         with ExitStack() as opened:
             self._outbox = new_outbox(self.address) if shared_memory else None
             offer = None if self._outbox is None else opened.enter_context(closing(self._outbox)).offer
-            self._session = Session(peer, offer, connect_timeout_s, reconnect_timeout_s)
+            self._session = Session(self.address, client_keys, offer, connect_timeout_s, reconnect_timeout_s)
             opened.callback(self._session.close)
             if jpeg_quality is not None and not self._session.welcome.jpeg:
                 raise ConfigError(f"The server at {self.address} takes no JPEG. Leave jpeg_quality out.")
             self._opened = opened.pop_all()
-        self._exchanges = Exchanges(self._session)
+        self._pending: dict[int, _Pending] = {}
+        self._answers: dict[int, _Answer] = {}
+        """Those that the caller has not taken yet, oldest first."""
+        self._held: tuple[int, Sequence[Buffer]] | None = None
+        """While the session reconnects, the only pending request and its frames, which are still unsent."""
 
     @property
     def spec(self) -> PolicySpec:
         if self._session.welcome.spec is None:
-            raise ConfigError(f"The policy at {self.address} adapts to a robot, and has not met one yet.")
+            raise ConfigError(
+                f"The policy at {self.address} adapts to a robot, and has not been shown one yet."
+            )
         return self._session.welcome.spec
 
     def meet(self, robot: RobotSpec) -> None:
-        self._session.meet(robot)
+        self._session.negotiate(robot)
 
     def warm_up(self, request: Request) -> Reply:
         deadline = time.monotonic() + self._warm_up_timeout_s
         while (left_s := deadline - time.monotonic()) > 0:
-            exchange = self._ask(partial(self._encode, request, left_s), left_s)
-            if exchange.answer is not None:
-                return self._reply(exchange)
+            request_id = self._start(partial(self._encode, request, left_s), left_s)
+            if (answer := self._wait_for(request_id)).message is not None:
+                return self._reply(request_id, answer)
         raise LinkFault(
             f"The policy '{self.spec.name}' at {self.address} did not finish its warm-up within "
-            f"{self._warm_up_timeout_s:g} s. If its first plan takes longer, raise warm_up_timeout_s."
+            f"{self._warm_up_timeout_s:g} s. If its first inference takes longer, raise warm_up_timeout_s."
         )
 
     def reset(self, seed: int) -> None:
-        self._exchanges.cancel_all()
+        for request_id in [*self._pending, *self._answers]:
+            self.cancel(request_id)
         self._call(lambda request_id: encode(wire.Reset(id=request_id, seed=seed)), wire.Done)
 
     def status(self) -> wire.Report:
@@ -105,15 +132,23 @@ class PolicyClient:
         return self._start(partial(self._encode, request, timeout_s), timeout_s)
 
     def cancel(self, request_id: int) -> None:
-        self._exchanges.cancel(request_id)
+        self._answers.pop(request_id, None)
+        if self._held is not None and self._held[0] == request_id:
+            self._held = None
+            del self._pending[request_id]
+        elif (pending := self._pending.get(request_id)) and not pending.cancelled:
+            pending.cancelled = True
+            self._session.send(encode(wire.Cancel(id=request_id)))
 
     def receive(self, timeout_s: float) -> Reply | None:
         deadline = time.monotonic() + timeout_s
-        ended = self._exchanges.ended
-        self._exchanges.advance(0.0 if ended else timeout_s)
-        while not ended and (left_s := deadline - time.monotonic()) > 0:
-            self._exchanges.advance(left_s)
-        return self._reply(ended.pop(next(iter(ended)))) if ended else None
+        self._poll(0.0 if self._answers else timeout_s)
+        while not self._answers and (left_s := deadline - time.monotonic()) > 0:
+            self._poll(left_s)
+        if not self._answers:
+            return None
+        oldest = next(iter(self._answers))
+        return self._reply(oldest, self._answers.pop(oldest))
 
     def close(self) -> None:
         """Disconnect at once, whatever is still unsent."""
@@ -125,27 +160,93 @@ class PolicyClient:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _start(self, question: Callable[[int], list[Buffer]], timeout_s: float) -> int:
-        frames = question(exchange_id := next(self._ids))
+    def _start(self, encode_with_id: Callable[[int], list[Buffer]], timeout_s: float) -> int:
+        frames = encode_with_id(request_id := next(self._ids))
         now = time.monotonic()
-        self._exchanges.start(Exchange(exchange_id, now, now + timeout_s), frames)
-        return exchange_id
+        if not self._session.ready:
+            self._lose_pending()
+            self._poll(0.0)
+        self._pending[request_id] = _Pending(now, now + timeout_s)
+        if self._session.ready:
+            self._transmit(request_id, frames)
+        else:
+            self._held = request_id, frames
+        return request_id
 
-    def _ask(self, question: Callable[[int], list[Buffer]], timeout_s: float) -> Exchange:
-        """Wait for one exchange to end. Replies to other requests stay for `receive`."""
-        exchange_id = self._start(question, timeout_s)
+    def _transmit(self, request_id: int, frames: Sequence[Buffer]) -> None:
+        self._held = None
+        if not self._session.send(frames):
+            self._finish(request_id)
+
+    def _poll(self, timeout_s: float) -> None:
+        """Take in what has arrived, waiting at most `timeout_s` for something, and enforce deadlines."""
+        wait_s = max(0.0, min(timeout_s, self._next_deadline() - time.monotonic()))
+        for _ in range(_MESSAGES_PER_POLL):
+            received = self._session.receive(wait_s, expecting=bool(self._pending))
+            if received is not None:
+                self._accept(*received)
+            if received is None or not self._pending or not self._session.ready:
+                break
+            wait_s = 0.0
+        if time.monotonic() >= self._next_deadline():
+            if self._held is None and self._session.ready:
+                self._session.reconnect(_SLOW_MODEL)
+            self._lose_pending()
+        if self._session.ready:
+            if self._held is not None:
+                self._transmit(*self._held)
+        elif self._held is None:
+            self._lose_pending()
+
+    def _next_deadline(self) -> float:
+        if self._held is not None:
+            held = self._pending[self._held[0]]
+            return min(held.deadline, held.started + _HOLD_S)
+        return min((pending.deadline for pending in self._pending.values()), default=math.inf)
+
+    def _accept(self, message: wire.ServerMessage, frames: Sequence[Buffer]) -> None:
+        if (pending := self._pending.get(message.id)) is None:
+            return  # It is a duplicate, or came after its request was lost.
+        match message:
+            case wire.Error(code="no_session"):
+                self._finish(message.id)
+                self._session.reconnect("it keeps forgetting this client")
+            case wire.Error(code="cancelled" | "dropped" | "expired"):
+                self._finish(message.id)
+                if not pending.cancelled or message.code != "cancelled":
+                    self._session.note_setback(_SLOW_MODEL)
+            case _:
+                self._finish(message.id, message, frames)
+                if isinstance(message, wire.Chunk | wire.Error):
+                    self._session.note_success()
+
+    def _finish(
+        self, request_id: int, message: wire.ServerMessage | None = None, frames: Sequence[Buffer] = ()
+    ) -> None:
+        pending = self._pending.pop(request_id)
+        if not pending.cancelled:
+            self._answers[request_id] = _Answer(message, frames, time.monotonic() - pending.started)
+
+    def _lose_pending(self) -> None:
+        self._held = None
+        for request_id in list(self._pending):
+            self._finish(request_id)
+
+    def _wait_for(self, request_id: int) -> _Answer:
+        """Replies to other requests stay for `receive`."""
         try:
             while True:
-                self._exchanges.advance(0.0 if exchange_id in self._exchanges.ended else math.inf)
-                if exchange := self._exchanges.ended.get(exchange_id):
-                    return exchange
+                self._poll(0.0 if request_id in self._answers else math.inf)
+                if request_id in self._answers:
+                    return self._answers[request_id]
         finally:
-            self._exchanges.cancel(exchange_id)
+            self.cancel(request_id)
 
-    def _call(self, question: Callable[[int], list[Buffer]], expected: type[Answer]) -> Answer:
+    def _call(self, encode_with_id: Callable[[int], list[Buffer]], expected: type[Expected]) -> Expected:
         """Ask until there is an answer. The session's `LinkFault` bounds the wait."""
-        while (answer := self._ask(question, self._request_timeout_s).answer) is None:
-            pass
+        answer = None
+        while answer is None:
+            answer = self._wait_for(self._start(encode_with_id, self._request_timeout_s)).message
         if not isinstance(answer, expected):
             raise LinkFault(
                 f"The server at {self.address} answered {answer} in place of {expected.__name__}."
@@ -154,7 +255,8 @@ class PolicyClient:
 
     def _encode(self, request: Request, deadline_s: float, request_id: int) -> list[Buffer]:
         # The outbox holds one request, so it is free only when every earlier one has been answered.
-        outbox = self._outbox if self._session.welcome.shared and self._exchanges.idle else None
+        is_idle = not self._pending and self._session.ready
+        outbox = self._outbox if self._session.welcome.shared and is_idle else None
         if outbox is not None:
             outbox.clear()
         arrays = ArrayWriter(outbox, self._jpeg_quality)
@@ -163,22 +265,22 @@ class PolicyClient:
         except wire.WireError as error:
             raise PolicyFault(f"The request cannot be sent to '{self.spec.name}': {error}.") from error
 
-    def _reply(self, exchange: Exchange) -> Reply:
-        answer = exchange.answer
-        if answer is None:
-            return Reply(exchange.id, None, exchange.round_trip_s)
+    def _reply(self, request_id: int, answer: _Answer) -> Reply:
+        message, frames, round_trip_s = answer
+        if message is None:
+            return Reply(request_id, None, round_trip_s)
         policy = f"The policy '{self.spec.name}' at {self.address}"
-        if isinstance(answer, wire.Error):
-            verb = "failed" if answer.code == "policy" else "refused a request"
-            raise PolicyFault(f"{policy} {verb}: {answer.message}\n{answer.traceback}".rstrip())
-        if not isinstance(answer, wire.Chunk):
-            raise PolicyFault(f"{policy} answered a request with {type(answer).__name__} and no chunk.")
+        if isinstance(message, wire.Error):
+            verb = "failed" if message.code == "policy" else "refused a request"
+            raise PolicyFault(f"{policy} {verb}: {message.message}\n{message.traceback}".rstrip())
+        if not isinstance(message, wire.Chunk):
+            raise PolicyFault(f"{policy} answered a request with {type(message).__name__} and no chunk.")
         try:
-            chunk = ArrayReader(exchange.frames).take(answer.actions).copy()
+            chunk = ArrayReader(frames).take(message.actions).copy()
             check_chunk(chunk, self.spec)
         except wire.WireError as error:
-            raise PolicyFault(f"{policy} sent a reply that cannot be played: {error}.") from error
-        return Reply(exchange.id, chunk, exchange.round_trip_s, answer.queue_s, answer.model_s)
+            raise PolicyFault(f"{policy} sent a reply that cannot be executed: {error}.") from error
+        return Reply(request_id, chunk, round_trip_s, message.queue_s, message.model_s)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from msgspec import Meta, Struct
 
 from policyloop.robot.errors import BackendFault, ConfigError
 from policyloop.robot.spec import Camera, Image
-from policyloop.robot.transport.address import connect_endpoint
+from policyloop.robot.transport.sockets import connect_endpoint
 
 VERSION = 1
 

@@ -1,5 +1,10 @@
-"""CURVE keys: the link is encrypted, and a server lets in only the clients that it lists."""
+"""Credentials.
 
+With CURVE keys the link is encrypted, and a server lets in only the clients that it lists. Other projects'
+protocols take an API key instead.
+"""
+
+import hmac
 import os
 import re
 from contextlib import ExitStack
@@ -16,6 +21,8 @@ from policyloop.robot.files import make_folder, read_versioned_json, write_json
 
 FORMAT = 1
 SERVER = "server.json"
+API_KEY_VARIABLE = "POLICYLOOP_API_KEY"
+"""The only source of an API key, so that no configuration or process list holds it."""
 Key = Annotated[str, Meta(pattern=r"^[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}\Z")]
 """In ZeroMQ's Z85 text."""
 
@@ -105,3 +112,15 @@ def _write_privately(path: Path, keys: Any) -> None:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from error
     finally:
         os.umask(mask)
+
+
+def api_key() -> str:
+    """Empty if there is none."""
+    key = os.environ.get(API_KEY_VARIABLE, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ConfigError(f"{API_KEY_VARIABLE} must be one line of ASCII text.")
+    return key
+
+
+def matches(given: object, expected: str) -> bool:
+    return isinstance(given, str) and given.isascii() and hmac.compare_digest(given, expected)

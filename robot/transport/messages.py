@@ -1,10 +1,13 @@
-"""The header of every message, and the protocol's limits. docs/protocol.md describes each field."""
+"""The header of every message, the protocol's limits, and checks against a policy's spec.
+
+docs/protocol.md describes each field.
+"""
 
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from policyloop.robot.spec import PolicySpec, RobotSpec
+from policyloop.robot.spec import Array, PolicySpec, RobotSpec
 
 VERSION = 1
 
@@ -57,7 +60,7 @@ class PastFrame(Struct):
 
 
 class Message(Struct, kw_only=True, tag_field="type", tag=str.lower):
-    """An answer repeats the id of its question."""
+    """An answer repeats the id of its request."""
 
     policyloop: int = VERSION
     id: Count = 0
@@ -72,6 +75,8 @@ class Hello(Message, kw_only=True):
 
 
 class Plan(Message, kw_only=True):
+    """An inference request."""
+
     deadline_s: Seconds
     tick: int
     state: ArrayRef
@@ -91,7 +96,7 @@ class Reset(Message, kw_only=True):
 
 
 class Cancel(Message, kw_only=True):
-    """Its id is that of the plan to give up."""
+    """Its id is that of the request to give up."""
 
 
 class Status(Message, kw_only=True):
@@ -142,3 +147,40 @@ class Error(Message, kw_only=True):
 
 ClientMessage = Hello | Plan | Reset | Cancel | Status | Bye
 ServerMessage = Welcome | Chunk | Done | Report | Error
+
+
+def check_request(request: Plan, spec: PolicySpec) -> None:
+    """From the header alone, so that nothing is copied or decoded for a request that does not fit."""
+    if len(request.history) != len(spec.history):
+        raise WireError(f"the history has {len(request.history)} frames, not {len(spec.history)}")
+    for state in (request.state, *(frame.state for frame in request.history)):
+        if state.shape != (len(spec.state),):
+            raise WireError(f"a state has the shape {state.shape}, not ({len(spec.state)},)")
+    for frame in request.history:
+        _check_images(frame, spec)
+    if request.method != "plain" and request.method not in spec.methods:
+        raise WireError(f"the method '{request.method}' is not one of {', '.join(('plain', *spec.methods))}")
+    if request.committed is not None and request.committed.shape[1:] != (len(spec.action),):
+        raise WireError(
+            f"committed has the shape {request.committed.shape}, not (actions, {len(spec.action)})"
+        )
+
+
+def check_chunk(chunk: Array, spec: PolicySpec) -> None:
+    """Values are not looked at: the safety stage is the one place that judges them."""
+    if chunk.dtype.kind not in "iuf":
+        raise WireError(f"the chunk has the dtype {chunk.dtype}, not an integer or floating-point one")
+    if chunk.shape[1:] != (len(spec.action),) or not 1 <= len(chunk) <= spec.chunk_rows:
+        length = "one or more" if spec.rows_vary else f"1 to {spec.chunk_rows}"
+        raise WireError(
+            f"the chunk has the shape {chunk.shape}, not {length} actions of {len(spec.action)} values"
+        )
+
+
+def _check_images(frame: PastFrame, spec: PolicySpec) -> None:
+    shapes = {camera.name: (camera.height, camera.width, 3) for camera in spec.cameras}
+    for name, image in frame.images.items():
+        if name not in shapes:
+            raise WireError(f"the camera '{name}' is not one of the policy's: {', '.join(shapes) or 'none'}")
+        if image.shape != shapes[name] or image.dtype != "uint8":
+            raise WireError(f"the image '{name}' is {image.dtype} {image.shape}, not uint8 {shapes[name]}")

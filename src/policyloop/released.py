@@ -26,6 +26,8 @@ MOVED = {
     "robot.control.spaces.delta": "robot.control.spaces.end_effector",
     "robot.control.spaces.pose": "robot.control.spaces.end_effector",
     "robot.control.pilot": "robot.control.teleoperator",
+    "robot.transport.foreign.groot_server": "robot.transport.foreign.groot",
+    "robot.transport.foreign.openpi_server": "robot.transport.foreign.openpi",
 }
 """Released modules whose contents now lie in another."""
 _user_folders: dict[str, list[str]] = {}

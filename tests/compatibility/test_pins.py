@@ -6,8 +6,13 @@ from msgspec import msgpack
 
 from policyloop import Camera, Channel, PolicySpec, RobotSpec
 from policyloop.robot.transport import messages as wire
-from policyloop.robot.transport.arrays import ArrayReader, ArrayWriter
-from policyloop.robot.transport.codec import decode_from_client, decode_from_server, encode
+from policyloop.robot.transport.codec import (
+    ArrayReader,
+    ArrayWriter,
+    decode_from_client,
+    decode_from_server,
+    encode,
+)
 from tests.compatibility.surface import PINS, as_named_today, pinned, surface
 
 WIRE = PINS.with_name("protocol_1.txt")

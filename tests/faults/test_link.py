@@ -78,11 +78,11 @@ if SOAK:
     ENDINGS |= {
         "garbled": (lasting("garble"), IMPATIENT, "its replies are malformed"),
         "not a number": (lasting("poison"), PATIENT, "None of that chunk was executed"),
-        "gone": (lasting("kill"), IMPATIENT, "No plan from the policy server"),
+        "gone": (lasting("kill"), IMPATIENT, "No chunk from the policy server"),
         "frozen": (lasting("freeze"), IMPATIENT, "frozen"),
-        "cut": (lasting("cut"), IMPATIENT, "No plan from the policy server"),
-        "lost": (lasting("lose"), IMPATIENT, "No plan from the policy server"),
-        "truncated": (lasting("truncate"), PATIENT, "cannot be played"),
+        "cut": (lasting("cut"), IMPATIENT, "No chunk from the policy server"),
+        "lost": (lasting("lose"), IMPATIENT, "No chunk from the policy server"),
+        "truncated": (lasting("truncate"), PATIENT, "cannot be executed"),
     }
 
 

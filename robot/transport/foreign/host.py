@@ -13,9 +13,8 @@ from policyloop.robot.errors import ConfigError, PolicyLoopError, unknown_name
 from policyloop.robot.images import fit
 from policyloop.robot.policy import AdaptivePolicy, Frame, Policy, Request
 from policyloop.robot.spec import Array, Camera, Image, RobotSpec, names
-from policyloop.robot.transport.foreign.fields import numbers
-from policyloop.robot.transport.messages import WireError
-from policyloop.robot.transport.shapes import check_chunk
+from policyloop.robot.transport.foreign.packing import numbers
+from policyloop.robot.transport.messages import WireError, check_chunk
 
 EXTRAS = "policyloop"
 """A server that says this word takes `tick` and `seed` too, which no other project's is sent."""
@@ -24,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Visit:
+class ClientState:
     """What is kept for one client."""
 
     tick: int = -1
@@ -70,9 +69,13 @@ class Host:
             self.cameras[name] = theirs
 
     def plan(
-        self, visit: Visit, states: Sequence[Any], images: Mapping[str, Sequence[Any]], instruction: object
+        self,
+        client: ClientState,
+        states: Sequence[Any],
+        images: Mapping[str, Sequence[Any]],
+        instruction: object,
     ) -> Array:
-        """Absolute rows. Each sequence has an item for each entry of the policy's history, or only one."""
+        """Absolute actions. Each sequence has an item for each entry of the policy's history, or only one."""
         if not isinstance(instruction, str | None):
             raise WireError(f"the instruction is a {type(instruction).__name__}, not text")
         joints = [self._state(state) for state in self._history("state", states)]
@@ -81,16 +84,16 @@ class Host:
             policy = self._adapted({name: frames[-1] for name, frames in seen.items()})
             spec = policy.spec
             history = tuple(
-                Frame(visit.tick + age, joints[i], {c.name: fit(seen[c.name][i], c) for c in spec.cameras})
+                Frame(client.tick + age, joints[i], {c.name: fit(seen[c.name][i], c) for c in spec.cameras})
                 for i, age in enumerate(spec.history)
             )
             request = Request(
-                tick=visit.tick,
+                tick=client.tick,
                 state=joints[-1],
                 history=history,
-                seed=visit.seed,
+                seed=client.seed,
                 instruction=instruction if instruction and instruction.strip() else self._instruction,
-                memory=visit.memory,
+                memory=client.memory,
             )
             chunk = np.array(policy.plan(request))
         check_chunk(chunk, spec)

@@ -1,4 +1,4 @@
-"""MessagePack with arrays in it, in the three forms that other projects use.
+"""MessagePack with arrays in it, in the three forms that other projects use, and taking values out of it.
 
 All three are decoded here from their dtype, shape and bytes. The `msgpack-numpy` package would unpickle an
 array of objects, which lets a peer run code.
@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from policyloop.robot.spec import Array
-from policyloop.robot.transport.bounds import check_bounds
+from policyloop.robot.transport.codec import check_bounds
 from policyloop.robot.transport.messages import MAX_DIMENSIONS, MAX_MESSAGE_BYTES, WireError
 
 _PLAIN_DTYPE = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
@@ -119,3 +119,44 @@ def _array(dtype: object, shape: object, data: object) -> Array:
     if not isinstance(data, bytes) or len(data) != math.prod(shape) * np.dtype(dtype).itemsize:
         raise WireError(f"the data is not a {dtype} array of shape {shape}")
     return np.frombuffer(data, dtype).reshape(shape).astype(np.dtype(dtype).newbyteorder("="))
+
+
+def entry(message: object, *keys: str) -> Any:
+    """The value under the first of `keys` that `message` has."""
+    wanted = " or ".join(f"'{key}'" for key in keys)
+    if not isinstance(message, dict):
+        raise WireError(f"a map with {wanted} was expected, not a {type(message).__name__}")
+    for key in keys:
+        if key in message:
+            return message[key]
+    raise WireError(f"there is no {wanted}, only {list(message)!r:.300}")
+
+
+def numbers(value: object, what: str) -> Array:
+    """An array or nested lists, as finite float64."""
+    try:
+        array = np.asarray(value) if _only_numbers(value) else None
+    except ValueError:  # The lists are ragged.
+        array = None
+    if array is None or array.dtype.kind not in "iuf":
+        raise WireError(f"'{what}' is not an array of numbers")
+    if not np.isfinite(array).all():
+        place = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise WireError(f"'{what}' holds {array[tuple(place)]} at {place}")
+    return array.astype(np.float64)
+
+
+def as_chunk(value: object, what: str, width: int) -> Array:
+    """One or more actions of `width` values. A batch of one is unwrapped, and a vector is one action."""
+    array = numbers(value, what)
+    chunk = array[0] if array.ndim == 3 and len(array) == 1 else np.atleast_2d(array)
+    if chunk.shape[1:] != (width,) or not len(chunk):
+        raise WireError(f"'{what}' has the shape {array.shape}, not one or more actions of {width} values")
+    return chunk
+
+
+def _only_numbers(value: object) -> bool:
+    """Among text, NumPy would widen every item to the longest."""
+    if isinstance(value, list):
+        return all(map(_only_numbers, value))
+    return isinstance(value, int | float | np.ndarray)

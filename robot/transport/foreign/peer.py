@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 
 from policyloop.robot.errors import ConfigError, PolicyFault
 from policyloop.robot.spec import require_positive
-from policyloop.robot.transport.foreign.keys import api_key
+from policyloop.robot.transport.keys import api_key
 from policyloop.robot.transport.messages import WireError
 
 _MAX_ERROR_CHARACTERS = 4000
@@ -41,7 +41,7 @@ class Peer(ABC):
     def close(self) -> None: ...
 
     @contextmanager
-    def greeting(self) -> Iterator[float]:
+    def connecting(self) -> Iterator[float]:
         """Gives the seconds allowed for first contact. A failure is the user's to correct."""
         try:
             with self._waiting("connect_timeout_s") as timeout_s:
@@ -50,8 +50,8 @@ class Peer(ABC):
             raise ConfigError(str(fault)) from fault
 
     @contextmanager
-    def planning(self) -> Iterator[float]:
-        """Gives the seconds allowed for one plan. A model's first may take minutes, as it compiles."""
+    def inferring(self) -> Iterator[float]:
+        """Gives the seconds allowed for one inference. A model's first may take minutes, as it compiles."""
         with self._waiting("request_timeout_s" if self._warm else "warm_up_timeout_s") as timeout_s:
             yield timeout_s
         self._warm = True

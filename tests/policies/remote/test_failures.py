@@ -55,7 +55,7 @@ FAULTS = {
     "may have died": DIE,
     r"answered with an error: (.*\n)?Out of memory": "error",
     "has the shape": np.ones((4, 32)),
-    "one or more rows": np.ones((0, 3)),
+    "one or more actions": np.ones((0, 3)),
     "holds nan": np.array([[0.9, 0.9, 0.9], [0.9, 0.9, np.nan]]),
     "holds inf": np.full((4, 3), np.inf),
     "not an array of numbers": np.ones((4, 3), bool),
@@ -101,9 +101,9 @@ def test_a_server_that_stops_reading_cannot_block_a_large_request():
     with websocket_peer(lambda _: thaw.wait() and HANG, max_queue=1) as (address, _):
         server = OpenPiPolicy(address).server
         for _ in range(4):  # Its queue fills, and then it leaves the socket unread.
-            with server.planning():
+            with server.inferring():
                 server._connection.send(b"\x80")
-        with pytest.raises(PolicyFault, match="did not answer"), server.planning():
+        with pytest.raises(PolicyFault, match="did not answer"), server.inferring():
             server.call({"image": np.zeros(30_000_000, np.uint8)}, 0.3)
         thaw.set()
 

@@ -3,8 +3,8 @@ import socket
 import pytest
 
 from policyloop import ConfigError
-from policyloop.robot.transport.address import bind_endpoint, connect_endpoint
 from policyloop.robot.transport.server import PolicyServer
+from policyloop.robot.transport.sockets import bind_endpoint, connect_endpoint
 from tests.robot.transport.support import plan
 
 

@@ -10,19 +10,20 @@ from hypothesis.extra import numpy as arrays
 
 from policyloop import Frame, RobotSpec
 from policyloop.robot.transport import messages as wire
-from policyloop.robot.transport.arrays import DTYPES, ArrayReader, ArrayWriter
-from policyloop.robot.transport.backlog import Backlog
 from policyloop.robot.transport.codec import (
+    DTYPES,
+    ArrayReader,
+    ArrayWriter,
     decode_from_client,
     decode_from_server,
     decode_request,
     encode,
     encode_request,
 )
-from policyloop.robot.transport.service import Service
-from policyloop.robot.transport.shapes import check_request
+from policyloop.robot.transport.inference import ModelRunner, RequestQueue
+from policyloop.robot.transport.messages import check_request
+from policyloop.robot.transport.server import MessageHandler
 from policyloop.robot.transport.shared import Outbox
-from policyloop.robot.transport.worker import Worker
 from tests.fuzzing import damaged
 from tests.robot.transport.support import SPEC, Probe, make_request
 
@@ -104,7 +105,7 @@ def test_a_server_outlasts_damage_to_offers_shared_arrays_and_jpeg(form, caplog)
     seen = Frame(0, np.zeros(2), {"front": np.zeros((160, 200, 3), np.uint8)})
     arrays = ArrayWriter(outbox, 50 if form == "jpeg" else None)
     plan = encode_request(make_request(history=(seen, seen)), 1, 1.0, arrays)
-    service = Service(Probe(), Backlog(lambda *_: None), Worker(), 5555)
+    service = MessageHandler(Probe(), RequestQueue(lambda *_: None), ModelRunner(), 5555)
     assert service.handle(b"", hello).shared and service.handle(b"", plan) is None
     for _ in range(trials := 1500):
         if answer := service.handle(b"", damaged(hello if form == "hello" else plan, rng)):

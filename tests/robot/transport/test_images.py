@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from policyloop import ConfigError, Frame
-from policyloop.robot.transport import jpeg
-from policyloop.robot.transport.arrays import ArrayReader, ArrayWriter
+from policyloop.robot.transport import codec
+from policyloop.robot.transport.codec import ArrayReader, ArrayWriter
 from policyloop.robot.transport.messages import ArrayRef, Offer, WireError
 from policyloop.robot.transport.shared import Outbox, accept
 from tests.robot.transport.support import PATIENCE_S, make_request
@@ -111,10 +111,10 @@ def test_a_jpeg_larger_than_declared_is_not_decoded(monkeypatch):
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 600), st.integers(0, 255)), max_size=6), st.integers(0, 800))
 def test_a_damaged_jpeg_is_refused_or_has_the_declared_shape(changes, length):
-    data = bytearray(jpeg.compress(SMOOTH[:16, :16], 90))
+    data = bytearray(codec.encode_jpeg(SMOOTH[:16, :16], 90))
     for at, value in changes:
         data[at] = value
     try:
-        assert jpeg.expand(bytes(data[:length]), (16, 16, 3)).shape == (16, 16, 3)
+        assert codec.decode_jpeg(bytes(data[:length]), (16, 16, 3)).shape == (16, 16, 3)
     except WireError as error:
         assert "JPEG" in str(error)

@@ -15,11 +15,10 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from policyloop import AdaptivePolicy, Channel, ConfigError, PolicySpec, RobotSpec
-from policyloop.robot.transport import backlog
-from policyloop.robot.transport.bounds import MAX_HEADER_DEPTH
+from policyloop.robot.transport import inference
+from policyloop.robot.transport.codec import MAX_HEADER_DEPTH
 from policyloop.robot.transport.messages import MAX_MESSAGE_BYTES
-from policyloop.robot.transport.roster import MAX_CLIENTS
-from policyloop.robot.transport.server import serving
+from policyloop.robot.transport.server import MAX_CLIENTS, serving
 from policyloop.robot.transport.shared import Outbox, port_of
 from tests.robot.transport.support import PATIENCE_S, SPEC, Probe, plan
 from tests.robot.transport.test_protocol import array, ask, header, plan_message, read
@@ -137,11 +136,13 @@ def test_clients_and_waiting_plans_are_bounded(capped, greet):
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_QUEUED", 3), ("MAX_QUEUED_BYTES", 30)])
 def test_a_full_queue_drops_from_the_client_that_fills_it(monkeypatch, limit, value):
-    monkeypatch.setattr(backlog, limit, value)
+    monkeypatch.setattr(inference, limit, value)
     dropped = []
-    queue = backlog.Backlog(lambda route, frames: dropped.append((route, msgpack.decode(frames[0])["id"])))
+    queue = inference.RequestQueue(
+        lambda route, frames: dropped.append((route, msgpack.decode(frames[0])["id"]))
+    )
     for number, route in enumerate([b"modest", *[b"greedy"] * 4]):
-        queue.submit(backlog.Job(route, number, Probe(), None, 10, 0, 1))
+        queue.submit(inference.QueuedRequest(route, number, Probe(), None, 10, 0, 1))
     assert dropped == [(b"greedy", 1), (b"greedy", 2)]
 
 

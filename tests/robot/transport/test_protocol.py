@@ -176,7 +176,7 @@ def test_the_client_takes_replies_in_any_order_and_drops_strays(router, foreign_
 def test_the_client_checks_chunks(router, foreign_client, actions):
     client, route = foreign_client
     router.send_multipart([route, header("chunk", client.send(make_request()), actions=actions), bytes(4)])
-    with pytest.raises(PolicyFault, match="cannot be played"):
+    with pytest.raises(PolicyFault, match="cannot be executed"):
         client.receive(PATIENCE_S)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from policyloop import ConfigError, Frame, LinkFault, PolicyFault
-from policyloop.robot.transport import roster
-from policyloop.robot.transport.backlog import MAX_QUEUED_PER_CLIENT
+from policyloop.robot.transport import server as server_module
+from policyloop.robot.transport.inference import MAX_QUEUED_PER_CLIENT
 from policyloop.robot.transport.server import PolicyServer
 from tests.robot.transport.support import PATIENCE_S, SPEC, make_request, plan, until
 
@@ -169,11 +169,11 @@ def test_a_full_queue_drops_its_oldest_request(client, policy):
 
 
 def test_a_full_server_refuses_clients_until_one_leaves_or_falls_silent(connect, address, monkeypatch):
-    monkeypatch.setattr(roster, "MAX_CLIENTS", 2)
+    monkeypatch.setattr(server_module, "MAX_CLIENTS", 2)
     first, second = connect(address), connect(address)
     with pytest.raises(ConfigError, match="already has"):
         connect(address)
-    monkeypatch.setattr(roster, "EVICT_AFTER_S", 0.0)
+    monkeypatch.setattr(server_module, "EVICT_AFTER_S", 0.0)
     plan(first), plan(second), plan(first)
     assert connect(address).status().clients == 2
     assert plan(first).chunk[0, 1] == 3
@@ -184,7 +184,7 @@ def test_an_idle_client_expires_and_can_come_back(client, connect, address, monk
     plan(client)
     watcher = connect(address)
     with monkeypatch.context() as patch:
-        patch.setattr(roster, "EXPIRE_AFTER_S", 0.0)
+        patch.setattr(server_module, "EXPIRE_AFTER_S", 0.0)
         until(lambda: watcher.status().clients == 0)
     client.reset(seed=0)
     assert plan(client, 5).chunk.tolist() == [[5, 1]]

@@ -5,9 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from policyloop.robot.transport.foreign.fields import entry, rows
 from policyloop.robot.transport.foreign.groot import Generation, Modality, read_config, write_config
-from policyloop.robot.transport.foreign.packing import Form, pack, unpack
+from policyloop.robot.transport.foreign.packing import Form, as_chunk, entry, pack, unpack
 from policyloop.robot.transport.messages import WireError
 from tests.fuzzing import damaged
 
@@ -16,7 +15,7 @@ CHUNK = {"actions": np.ones((2, 3), np.float32), "scalar": np.float32(1)}
 
 
 def read_chunk(reply):
-    assert rows(entry(reply, "actions"), "actions", 3).shape[1:] == (3,)
+    assert as_chunk(entry(reply, "actions"), "actions", 3).shape[1:] == (3,)
 
 
 @pytest.mark.parametrize(

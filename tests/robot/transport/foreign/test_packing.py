@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from policyloop.robot.transport.bounds import check_bounds
+from policyloop.robot.transport.codec import check_bounds
 from policyloop.robot.transport.foreign.groot import Generation, Modality, read_config
 from policyloop.robot.transport.foreign.packing import Form, pack, unpack
 from policyloop.robot.transport.messages import WireError

@@ -13,10 +13,9 @@ from policyloop import ConfigError, run_episode
 from policyloop.policies.python import FunctionPolicy
 from policyloop.policies.remote.groot import GrootPolicy
 from policyloop.policies.remote.openpi import OpenPiPolicy
-from policyloop.robot.transport.foreign.groot import Generation
-from policyloop.robot.transport.foreign.groot_server import GrootServer
+from policyloop.robot.transport.foreign.groot import Generation, GrootServer
 from policyloop.robot.transport.foreign.host import Host
-from policyloop.robot.transport.foreign.openpi_server import OpenPiServer
+from policyloop.robot.transport.foreign.openpi import OpenPiServer
 from tests.fakes import SPEC, Planned, PointRobot, creeping
 from tests.peers import dumps, hosting, loads
 
