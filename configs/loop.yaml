@@ -25,6 +25,7 @@ record: true  # Write a LeRobot dataset to out/dataset
 resume: false  # Carry on in an existing folder
 confirm: true  # Ask before a physical arm moves; false is for scripts
 stop_file: null  # The arm stops while this file exists; null is ~/.cache/policyloop/STOP on an arm
+subscribers: []  # Your own, told of each episode and step, such as [my_file.py:MyLogger]
 motion:
   _target_: policyloop.robot.control.motion.MotionSettings
   speed_scale: 1  # Below 1 stretches time: the same path, more slowly

@@ -78,5 +78,5 @@ def _pauses(loop: ControlLoop, episodes: int) -> list[float]:
         TemporaryDirectory() as folder,
         open_log(Path(folder), describe(loop), loop.spec, record=True) as log,
     ):
-        list(Runner(loop, log, scored=True, on_step=note).play(0, episodes))
+        list(Runner(loop, log, scored=True, on_step=note).roll_out(0, episodes))
     return [at - steps[index - 1][1] for index, (tick, at) in enumerate(steps) if index and tick == 0]

@@ -18,7 +18,7 @@ from rich.table import Table
 
 from policyloop.robot.backend import Backend
 from policyloop.robot.cli.display import console
-from policyloop.robot.cli.episodes import require_operator
+from policyloop.robot.cli.terminal import Terminal
 from policyloop.robot.config.compose import is_given, settings
 from policyloop.robot.config.wiring import make_loop, make_robot, open_devices
 from policyloop.robot.control.loop import ControlLoop
@@ -36,8 +36,8 @@ class _Keys(Struct):
 
 def main(config: DictConfig) -> None:
     keys, out = settings(config, _Keys), choose_out(config, "check")
-    with open_devices(config, policy_optional=True) as ends:
-        backend = ends.backend
+    with open_devices(config, policy_optional=True) as devices:
+        backend = devices.backend
         found = survey(backend, ticks=math.ceil(backend.spec.rate_hz))
         _show_robot(backend, found)
         if backend.spec.cameras:
@@ -48,14 +48,14 @@ def main(config: DictConfig) -> None:
             console.print("\n".join([*findings, f"Snapshots: {out}"]))
         elif keys.dataset is not None:
             raise ConfigError("dataset= compares cameras, and there are none. Add backend.cameras.NAME=PATH.")
-        robot = make_robot(config, ends)
-        if ends.link is not None or ends.teleoperator is not None:
-            loop = make_loop(config, ends, robot)
-            require_operator(loop, scored=False)
+        robot = make_robot(config, devices)
+        if devices.link is not None or devices.teleoperator is not None:
+            loop = make_loop(config, devices, robot)
+            Terminal().require_operator(loop, scored=False)
             _show_policy(loop)
         if settings(config, RunKeys).record:
             require_recordable(backend.spec)
-        if ends.link is None and not is_given(config, "policy"):
+        if devices.link is None and not is_given(config, "policy"):
             console.print("No policy was named, so none was checked.")
     console.print("The check passed.")
 

@@ -10,7 +10,7 @@ Examples:
 
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.episodes import run_command
+from policyloop.robot.cli.run import run_command
 from policyloop.robot.config.compose import is_given
 
 

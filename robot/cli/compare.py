@@ -22,16 +22,31 @@ from rich.table import Table
 from policyloop.robot.cli.display import console
 from policyloop.robot.config.compose import settings
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.evaluation.comparison import SIDES, Comparison, Measure, Side, compare
+from policyloop.robot.evaluation.comparison import (
+    SIDES,
+    Comparison,
+    Measure,
+    Side,
+    compare_runs,
+    task_difference,
+)
 from policyloop.robot.evaluation.folder import StoredRun
 from policyloop.robot.evaluation.results import Results
 from policyloop.robot.evaluation.statistics import share
 
 NOT_PROMOTED = 3
-_TASK_KEYS = ("task", "backend", "disturbance", "max_ticks", "teleop")
-_WIRING_KEYS = ("backend.port", "backend.calibration", "backend.cameras", "backend.image_size", "teleop.port")
-"""Those of the task's keys that make it no easier or harder."""
-_UNINTERESTING = ("out", "resume", "record", "episodes", "seed", "workers", "executor", "trial", "link")
+_UNINTERESTING = (
+    "out",
+    "resume",
+    "record",
+    "episodes",
+    "seed",
+    "workers",
+    "executor",
+    "trial",
+    "link",
+    "subscribers",
+)
 
 
 class _Keys(Struct):
@@ -47,13 +62,12 @@ def main(config: DictConfig) -> int:
     if len(keys.words) != 2:
         raise ConfigError("Name two runs, as in: policyloop compare runs/old runs/new")
     a, b = (StoredRun(Path(word)) for word in keys.words)
-    found = compare(a.results.episodes, b.results.episodes, keys.alpha, keys.by)
-    if not found.pairs:
-        raise ConfigError(
-            f"The runs have no finished seed in common: {_seeds(a)}, and {_seeds(b)}. "
-            "Evaluate both with the same seed=."
-        )
-    _require_same_task(a, b, keys.gate)
+    found = compare_runs(a, b, keys.alpha, keys.by)
+    # A person may want to compare two tasks. A gate must not promote B for having had the easier one.
+    if difference := task_difference(a, b):
+        if keys.gate:
+            raise ConfigError(f"{difference} Evaluate both alike, or leave out gate=true.")
+        print(f"Warning: {difference}", file=sys.stderr)
     if keys.json:
         print(msgspec.json.encode(found).decode())
     else:
@@ -80,22 +94,7 @@ def show(found: Comparison, names: list[str], runs: Mapping[Side, Results]) -> N
     console.print(found.verdict, style="bold")
 
 
-def _require_same_task(a: StoredRun, b: StoredRun, gate: bool) -> None:
-    """A person may want to compare two tasks. A gate must not promote B for having had the easier one."""
-    groups = {key.split(".")[0] for key in a.differences(b) if not key.startswith(_WIRING_KEYS)}
-    if unequal := ", ".join(key for key in _TASK_KEYS if key in groups):
-        news = f"The runs were not set the same task: they differ in {unequal}."
-        if gate:
-            raise ConfigError(f"{news} Evaluate both alike, or leave out gate=true.")
-        print(f"Warning: {news}", file=sys.stderr)
-
-
 def _show_differences(a: StoredRun, b: StoredRun) -> None:
     for key, (first, second) in a.differences(b).items():
         if key.split(".")[0] not in _UNINTERESTING:
             console.print(f"{key}: A has {first}, B has {second}")
-
-
-def _seeds(run: StoredRun) -> str:
-    seeds = [episode.seed for episode in run.results.episodes]
-    return f"{run.root} has seeds {min(seeds)} to {max(seeds)}" if seeds else f"{run.root} has no episodes"

@@ -10,7 +10,7 @@ Examples:
 
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.episodes import say
+from policyloop.robot.cli.display import say
 from policyloop.robot.console.console import open_console
 from policyloop.robot.evaluation.runs import choose_out
 

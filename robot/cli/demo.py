@@ -14,13 +14,13 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.cli.display import console, results_table
-from policyloop.robot.cli.episodes import offer_report, play
+from policyloop.robot.cli.display import console, offer_report, results_table
+from policyloop.robot.cli.terminal import Terminal
 from policyloop.robot.config.compose import settings
 from policyloop.robot.config.wiring import make_loop, open_devices
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import DATASET, claim, require_usable
-from policyloop.robot.evaluation.runs import choose_out, stored_config
+from policyloop.robot.evaluation.runs import ConfiguredRun, choose_out, roll_out, stored_config
 from policyloop.robot.evaluation.video import Reel, Spectated, write_side_by_side
 
 
@@ -38,16 +38,18 @@ def main(config: DictConfig) -> None:
         raise ConfigError("A demo cannot be resumed. Leave out resume=true, and choose a new out=.")
     require_usable(out, stored_config(config, out), resume=False)
     runs = {"no monitor": _as_eval(config, monitored=False), "monitor": _as_eval(config, monitored=True)}
-    with open_devices(config) as ends:
-        backend = ends.backend
+    with open_devices(config) as devices:
+        backend = devices.backend
         if not isinstance(backend, Spectated):
             raise ConfigError("The demo needs backend=sim. To drive another backend, use `policyloop run`.")
-        loops = {title: make_loop(run, ends) for title, run in runs.items()}
+        loops = {title: make_loop(run, devices) for title, run in runs.items()}
         reels = {title: Reel(keys.video_episodes) for title in runs}
-        with claim(out, stored_config(config, out), resume=False):
-            console.print(f"Playing {keys.episodes} seeds twice, with {config.latency_ms} ms of latency.")
+        with claim(out, stored_config(config, out), resume=False), Terminal() as terminal:
+            console.print(f"Rolling out {keys.episodes} seeds twice, with {config.latency_ms} ms of latency.")
             results = {
-                title: play(run, loops[title], _folder(out, title), scored=True, on_step=reels[title].add)
+                title: roll_out(
+                    ConfiguredRun(run, _folder(out, title)), loops[title], terminal, on_step=reels[title].add
+                )
                 for title, run in runs.items()
             }
             console.print(results_table(results))

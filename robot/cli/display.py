@@ -1,15 +1,18 @@
 """What the commands print."""
 
 import logging
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
 from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.evaluation.folder import DATASET, RESULTS
 from policyloop.robot.evaluation.results import DETECTION_TICKS, Results
 from policyloop.robot.evaluation.statistics import share
 
@@ -66,8 +69,8 @@ def _figures(results: Results) -> dict[str, str]:
     overruns = sum(episode.overruns for episode in results.episodes)
     watched = setup.monitored
     unreachable = sum(episode.unreachable_ticks for episode in results.episodes)
-    piloted = sum(episode.intervention_ticks for episode in results.episodes)
-    mishaps = sum((Counter(episode.device_counts) for episode in results.episodes), Counter[str]())
+    taken_over = sum(episode.intervention_ticks for episode in results.episodes)
+    recovered = sum((Counter(episode.device_counts) for episode in results.episodes), Counter[str]())
     return {
         "strategy": f"{setup.strategy}, horizon {setup.horizon}",
         "success": share(summary.successes, summary.episodes),
@@ -83,9 +86,9 @@ def _figures(results: Results) -> dict[str, str]:
         "clipped ticks": f"{summary.clipped_ticks} of {summary.ticks}",
         "second difference at joins": "" if join is None else f"{join:.3f}",
         "ticks out of reach": f"{unreachable} of {summary.ticks}" if unreachable else "",
-        "ticks taken over": f"{piloted} of {summary.ticks}" if piloted else "",
+        "ticks taken over": f"{taken_over} of {summary.ticks}" if taken_over else "",
         "attempts redone": str(len(results.redone) or ""),
-        "devices": ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in mishaps.items()),
+        "devices": ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in recovered.items()),
         "alarms": str(summary.alarms) if watched else "",
         f"flagged within {DETECTION_TICKS} ticks": (
             share(summary.disturbances_flagged, summary.disturbances)
@@ -100,3 +103,21 @@ def _figures(results: Results) -> dict[str, str]:
         "rate": f"{sum(ticks for ticks, _ in paced) / seconds:.2f} Hz, {overruns} overruns" if paced else "",
         "a request's time, ms": "" if summary.timing is None else summary.timing.describe(),
     }
+
+
+def report_run(results: Results, out: Path) -> None:
+    if results.episodes:
+        say(results_table({out.name: results}))
+    say(f"Results: {out / RESULTS}")
+    if (out / DATASET).exists():
+        say(f"Dataset: {out / DATASET}")
+    offer_report(out)
+
+
+def offer_report(out: Path) -> None:
+    say(f"Report: policyloop report {shlex.quote(str(out))}")
+
+
+def say(text: object) -> None:
+    with suppress(OSError):  # After a hang-up there is no terminal, which must not hide why the run ended.
+        console.print(text)

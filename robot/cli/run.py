@@ -7,10 +7,48 @@ Examples:
   policyloop run policy=remote policy.address=localhost:5555 monitor=latent
 """
 
-from omegaconf import DictConfig
+from pathlib import Path
 
-from policyloop.robot.cli.episodes import run_command
+from omegaconf import DictConfig
+from rich.table import Table
+
+from policyloop.robot.cli.display import console
+from policyloop.robot.cli.terminal import Terminal
+from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.data.playback import DatasetBackend
+from policyloop.robot.evaluation.runs import ConfiguredRun, choose_out, roll_out_attended
+from policyloop.robot.evaluation.workers.executors import execute
 
 
 def main(config: DictConfig) -> None:
     run_command(config, "run", scored=False)
+
+
+def run_command(config: DictConfig, command: str, scored: bool) -> None:
+    """What `run`, `eval` and `collect` have in common."""
+    run = ConfiguredRun(config, choose_out(config, command), scored)
+    with Terminal(reports=True) as terminal:
+        if not run.keys.is_serial:
+            execute(run, terminal)
+            return
+        run.require_usable()
+        with run.open() as loop:
+            if isinstance(loop.backend, DatasetBackend):
+                _rehearse(config, loop, run.out, terminal)
+            else:
+                roll_out_attended(run, loop, terminal)
+
+
+def _rehearse(config: DictConfig, loop: ControlLoop, out: Path, terminal: Terminal) -> None:
+    from policyloop.robot.evaluation.rehearsal import rehearse  # Matplotlib is slow to import.
+
+    found = rehearse(config, loop, out, terminal)
+    title = f"Predicted against recorded, over {found.ticks} ticks of {len(found.episodes)} episodes"
+    table = Table("joint", "unit", "mean error", "largest", "bias", "standing still", title=title)
+    for joint in found.joints:
+        figures = (joint.mean_error, joint.max_error, joint.bias, joint.still_error)
+        table.add_row(joint.joint, joint.unit, *(f"{figure:.4f}" for figure in figures))
+    console.print(table)
+    if worse := [joint.joint for joint in found.joints if joint.mean_error > joint.still_error]:
+        console.print(f"No better than standing still: {', '.join(worse)}. Check the mapping.")
+    console.print(f"Figures: {out / 'actions.json'}\nPlot: {out / 'actions.png'}")

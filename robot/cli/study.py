@@ -1,7 +1,7 @@
 """Find out how often a policy should replan, in simulation.
 
-`horizon` maps success over the rows played between plans. Given a policy, it uses that one. Otherwise it
-trains one for each context length, from a memoryless expert and from one with hidden pauses.
+`horizon` maps success over the actions executed between predictions. Given a policy, it uses that one.
+Otherwise it trains one for each context length, from a memoryless expert and from one with hidden pauses.
 
 `errors` moves one action by a few millimetres, and measures whether that error grows or dies away, both when
 the later actions are replayed (open loop) and when the policy replans (closed loop).
@@ -12,12 +12,20 @@ Examples:
   policyloop study errors task=push episodes=5
 """
 
-from importlib import import_module
+from pathlib import Path
 
 from omegaconf import DictConfig
+from rich.table import Table
 
+from policyloop.robot.cli.display import console
+from policyloop.robot.cli.terminal import Terminal
 from policyloop.robot.config.compose import compose
 from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.evaluation.runs import choose_out
+from policyloop.robot.evaluation.statistics import share
+from policyloop.robot.evaluation.studies.errors import study_errors
+from policyloop.robot.evaluation.studies.growth import Label
+from policyloop.robot.evaluation.studies.horizon import study_horizon
 
 _OWN_KEYS = {
     "horizon": ("horizons", "retrain", "training"),
@@ -38,4 +46,42 @@ def main(config: DictConfig) -> None:
             )
     if config.policy is None or config.teleop is not None:
         raise ConfigError("A study measures a policy alone. Leave out policy=none and teleop=.")
-    import_module(f"policyloop.robot.cli.studies.{study}").main(config)
+    out = choose_out(config, f"study-{study}")
+    with Terminal() as terminal:
+        table = (_horizon if study == "horizon" else _errors)(config, out, terminal)
+    console.print(table)
+    console.print(f"Results: {out / study}.json\nPlot: {out / study}.png")
+
+
+def _horizon(config: DictConfig, out: Path, terminal: Terminal) -> Table:
+    study = study_horizon(config, out, terminal)
+    caption = "Brackets hold 95% intervals. Ticks are the mean to success, and calls are for each 100 ticks."
+    first = "policy" if study.cells[0].expert is None else "expert"
+    table = Table(
+        first, "context", "horizon", "success", "ticks", "calls", caption=caption, caption_justify="left"
+    )
+    for cell in study.cells:
+        summary = cell.summary
+        table.add_row(
+            cell.expert or cell.policy,
+            str(cell.context),
+            str(cell.horizon),
+            share(summary.successes, summary.episodes),
+            f"{cell.ticks_to_success[0]:.1f}" if summary.successes else "-",
+            f"{summary.calls_per_100_ticks:.1f}",
+            end_section=cell.horizon == study.cells[-1].horizon,
+        )
+    return table
+
+
+def _errors(config: DictConfig, out: Path, terminal: Terminal) -> Table:
+    study = study_errors(config, out, terminal)
+    states = len(study.spreads("open"))
+    caption = f"{states} states of {len(study.episodes)} episodes. The last two columns are medians."
+    table = Table("loop", "K", *Label, "λ/tick", "mm at K", caption=caption, caption_justify="left")
+    for row in study.summary:
+        total = sum(row.counts.values())
+        counts = (f"{row.counts[label]} ({row.counts[label] / total:.0%})" for label in Label)
+        figures = f"{row.median_rate:+.3f}", f"{row.median_distance_mm:.3f}"
+        table.add_row(row.loop, str(row.window), *counts, *figures)
+    return table

@@ -1,58 +1,87 @@
-"""`eval -m`: the same seeds under every combination of some keys' values."""
+"""`eval -m`: a sweep's progress while it runs, and its table."""
 
-import json
+import time
 from collections.abc import Sequence
-from pathlib import Path
+from datetime import timedelta
 
-from policyloop.robot.cli.scoreboard import Scoreboard
-from policyloop.robot.config.compose import settings, to_plain
-from policyloop.robot.config.grid import Variant, blaming, expand
-from policyloop.robot.config.overrides import escape
-from policyloop.robot.errors import ConfigError
-from policyloop.robot.evaluation.folder import earlier_results, lock, require_usable
-from policyloop.robot.evaluation.runs import RunKeys, choose_out, stored_config
-from policyloop.robot.evaluation.sweep import Cell, Sweep, require_continuable
-from policyloop.robot.evaluation.trial import wants_trial
-from policyloop.robot.evaluation.workers.executors import open_executor
+from rich.table import Column, Table
+
+from policyloop.robot.cli.display import episode_line, offer_report, progress_bar, say
+from policyloop.robot.cli.terminal import Terminal
+from policyloop.robot.config.grid import expand, label
+from policyloop.robot.evaluation.results import Results
+from policyloop.robot.evaluation.runs import Run
+from policyloop.robot.evaluation.statistics import share
+from policyloop.robot.evaluation.sweep import SWEEP, SWEEP_CSV, SweepRunner, open_sweep
 
 
 def main(arguments: Sequence[str]) -> None:
-    variants = expand(arguments)
-    first = variants[0]
-    out, resume = choose_out(first.config, "sweep"), settings(first.config, RunKeys).resume
-    cells = [Cell(values=dict(variant.values), folder=variant.folder) for variant in variants]
-    sweep = Sweep(keys=list(first.values), cells=cells)
-    require_continuable(out, sweep, resume)
-    for variant in variants:
-        _place(variant, out / variant.folder)
-    variants = _by_policy(variants)
-    with open_executor(variants) as executor:
-        previews = executor.check()
-        with lock(out):
-            require_continuable(out, sweep, resume)
-            board = Scoreboard(out, sweep)
-            for variant, preview in zip(variants, previews, strict=True):
-                earlier = earlier_results(out / variant.folder, preview.setup)
-                board.expect(variant.folder, variant.config.episodes, preview, earlier)
-            with board.showing():
-                executor.play(board.update)
+    with open_sweep(expand(arguments), Terminal()) as sweep:
+        try:
+            _roll_out(sweep)
+        finally:  # The table is given for whatever was finished, however the sweep ends.
+            if sweep.results:
+                say(_table(sweep))
+            say(f"Table: {sweep.root / SWEEP_CSV} and {sweep.root / SWEEP}")
+            offer_report(sweep.root)
 
 
-def _place(variant: Variant, folder: Path) -> None:
-    config = variant.config
-    config.out = escape(str(folder))
-    with blaming(variant.values):
-        keys = settings(config, RunKeys)
-        if wants_trial(config):
-            raise ConfigError("A trial cannot be swept. Leave -m out.")
-        if keys.episodes is None:
-            raise ConfigError("A sweep needs a number of episodes, such as episodes=50.")
-        require_usable(folder, stored_config(config, folder), keys.resume)
+def _roll_out(sweep: SweepRunner) -> None:
+    shown, total, started_s = dict(sweep.done), sum(sweep.wanted.values()), time.monotonic()
+    earlier = sum(shown.values())
+
+    def show(run: Run, results: Results) -> None:
+        folder, done = run.out.name, sum(sweep.done.values())
+        has_gained, shown[folder] = sweep.done[folder] > shown[folder], sweep.done[folder]
+        name = label(run.values) or folder
+        unfinished = (sweep.cells[each] for each, wanted in sweep.wanted.items() if sweep.done[each] < wanted)
+        current = next((label(cell.values) for cell in unfinished), sweep.root.name)
+        progress.update(bar, completed=done, description=current)
+        if has_gained and results.setup.clock == "wall":
+            say(f"{name}, {episode_line(results.episodes[-1])}")
+        if has_gained and sweep.done[folder] == sweep.wanted[folder]:
+            seconds = (time.monotonic() - started_s) / max(done - earlier, 1) * (total - done)
+            left = f". {total - done} episodes and about {timedelta(seconds=round(seconds))} left"
+            say(
+                f"{name}: {share(results.summary.successes, results.summary.episodes)}{left * (done < total)}"
+            )
+
+    say(f"{len(sweep.cells)} cells, {total - earlier} of {total} episodes to roll out, in {sweep.root}")
+    # On the wall clock a live bar would fight with the operator's prompts.
+    with progress_bar(all(each.setup.clock == "virtual" for each in sweep.previews.values())) as progress:
+        bar = progress.add_task("", total=total, completed=earlier)
+        sweep.roll_out(show)
 
 
-def _by_policy(variants: Sequence[Variant]) -> list[Variant]:
-    """Cells that share a policy follow each other, so that only one model is loaded at a time."""
-    groups: dict[str, list[Variant]] = {}
-    for variant in variants:
-        groups.setdefault(json.dumps(to_plain(variant.config)["policy"]), []).append(variant)
-    return [variant for group in groups.values() for variant in group]
+def _table(sweep: SweepRunner) -> Table:
+    rows = [
+        (cell, _figures(sweep.results[name]) if name in sweep.results else {})
+        for name, cell in sweep.cells.items()
+    ]
+    headings = list(dict.fromkeys(heading for _, figures in rows for heading in figures))
+    table = Table(
+        *(Column(key, overflow="fold") for key in sweep.sweep.keys),
+        *(Column(heading, overflow="fold") for heading in headings),
+        caption="Brackets hold 95% intervals. Calls are per 100 ticks.",
+        caption_justify="left",
+    )
+    for cell, figures in rows:
+        table.add_row(*cell.values.values(), *(figures.get(heading, "-") for heading in headings))
+    return table
+
+
+def _figures(results: Results) -> dict[str, str]:
+    summary, ticks = results.summary, results.summary.mean_ticks_to_success
+    figures = {
+        "success": share(summary.successes, summary.episodes),
+        "ticks to\nsuccess": "-" if ticks is None else f"{ticks:.1f}",
+        "calls": f"{summary.calls_per_100_ticks:.1f}",
+        "stalled": f"{summary.stalled_ticks / max(summary.ticks, 1):.0%}",
+    }
+    if any(episode.taken_over for episode in results.episodes):
+        figures["without\ntakeover"] = share(summary.successes - summary.aided_successes, summary.episodes)
+    if results.setup.monitored:
+        figures["alarms"] = str(summary.alarms)
+    if results.faults:
+        figures["faults"] = str(len(results.faults))
+    return figures

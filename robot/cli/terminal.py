@@ -1,4 +1,7 @@
-"""The operator at a terminal. Keys are read from the terminal itself, so they work over SSH."""
+"""Runs at a terminal: their progress, and their operator.
+
+Keys are read from the terminal itself, so they work over SSH.
+"""
 
 import os
 import re
@@ -8,13 +11,21 @@ import termios
 import time
 import tty
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Self
 
-from policyloop.robot.cli.display import console
+from rich.progress import Progress
+
+from policyloop.robot.cli.display import console, episode_line, progress_bar, report_run, say
+from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.control.operator import Operator, Question, Signal
 from policyloop.robot.control.teleoperator import Teleoperator
 from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.results import Results
+from policyloop.robot.evaluation.runner import needs_attendance
+from policyloop.robot.evaluation.runs import Frontend, Run
+from policyloop.robot.interrupts import deferred_interrupts
 
 _SIGNALS = {
     "\n": Signal.GO,
@@ -35,6 +46,76 @@ _REPEAT_S = 0.7
 """Longer than a held key takes to start repeating."""
 _ARROWS = {"A": "up", "B": "down", "C": "right", "D": "left"}
 _KEY = re.compile(r"\x1b[\[O][\d;]*[A-Za-z~]|.", re.DOTALL)
+
+
+class Terminal(Frontend):
+    """With `reports`, leaving a `with` block prints the table of whatever the last run finished."""
+
+    def __init__(self, reports: bool = False) -> None:
+        self._reports = reports
+        self._last: tuple[Run, Results] | None = None
+        self._progress = progress_bar(visible=False)
+
+    def require_operator(self, loop: ControlLoop, scored: bool) -> None:
+        if loop.teleoperator is not None and loop.teleoperator.needs_keys:
+            if loop.clock.is_virtual or not has_terminal():
+                raise ConfigError("teleop=keyboard needs a terminal, and clock=wall.")
+        elif scored and needs_attendance(loop.backend) and not has_terminal():
+            raise ConfigError(
+                "Someone must reset the scene and say how each episode went, and there is no terminal to "
+                "ask on. Use one (ssh -t gives one), or use `policyloop run`, which scores nothing."
+            )
+
+    @contextmanager
+    def attend(
+        self, loop: ControlLoop, confirm: bool, milestones: Sequence[str] = (), driver: str = ""
+    ) -> Iterator[None]:
+        if not loop.backend.simulated:
+            if (stop := loop.robot.safety.stop) is not None:
+                console.print(f"To stop the arm from another terminal: touch {stop.file}")
+            if confirm:
+                _confirm(
+                    f"'{loop.spec.name}' is about to move under {driver or repr(loop.link.spec.name)}, at "
+                    f"{loop.robot.motion.speed_scale:.0%} speed. "
+                    "Is the area clear, and the power switch within reach?"
+                )
+        with ExitStack() as stack:
+            if not loop.clock.is_virtual:  # The virtual clock does not keep a person's pace.
+                loop.operator = stack.enter_context(_operator(loop.teleoperator, milestones))
+            yield
+
+    def defer_interrupts(self) -> AbstractContextManager[Callable[[], bool]]:
+        return deferred_interrupts()
+
+    def show(self, run: Run, results: Results) -> None:
+        has_bar, done = run.scored and results.setup.clock == "virtual", len(results.episodes)
+        if self._last is None or self._last[0] is not run:
+            self._progress = progress_bar(visible=has_bar)
+            self._progress.start()
+            self._bar = self._progress.add_task(run.out.name, total=run.keys.episodes, completed=done)
+        elif has_bar:
+            self._progress.update(self._bar, completed=done)
+        else:
+            say(episode_line(results.episodes[-1]))
+        self._last = run, results
+        if run.keys.episodes is not None and done >= run.keys.episodes:
+            self._stop_bar()
+
+    def progress_bar(self) -> Progress:
+        return progress_bar()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop_bar()
+        if self._reports and self._last is not None:
+            report_run(self._last[1], self._last[0].out)
+
+    def _stop_bar(self) -> None:
+        if self._progress.live.is_started:
+            with suppress(OSError):  # After a hang-up there is no terminal.
+                self._progress.stop()
 
 
 class TerminalOperator(Operator):
@@ -94,7 +175,7 @@ def has_terminal() -> bool:
         return True
 
 
-def confirm(question: str) -> None:
+def _confirm(question: str) -> None:
     if not has_terminal():
         raise ConfigError(
             "The arm is about to move, and there is no terminal to confirm that on. "
@@ -107,10 +188,8 @@ def confirm(question: str) -> None:
 
 
 @contextmanager
-def terminal_operator(
-    teleoperator: Teleoperator | None, milestones: Sequence[str] = ()
-) -> Iterator[Operator]:
-    """The operator at this terminal, or nobody if there is none. The terminal is restored on leaving."""
+def _operator(teleoperator: Teleoperator | None, milestones: Sequence[str] = ()) -> Iterator[Operator]:
+    """The operator at this terminal, if there is one. The terminal is restored on leaving."""
     if not has_terminal():
         yield Operator()
         return

@@ -1,7 +1,7 @@
-"""From a configuration to a control loop that is ready to play."""
+"""From a configuration to a control loop that is ready to roll out."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -13,12 +13,14 @@ from omegaconf import DictConfig
 
 from policyloop.robot.backend import Backend
 from policyloop.robot.config.compose import build, is_given, settings, to_plain
+from policyloop.robot.config.targets import instantiate, locate
 from policyloop.robot.control.loop import ControlLoop, take_robot
 from policyloop.robot.control.robot_controller import RobotController
 from policyloop.robot.control.stop import DEFAULT_FILE, StopInput, Switch
 from policyloop.robot.control.teleoperator import Teleoperator
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.link import PolicyLink
+from policyloop.robot.subscriber import Subscriber, as_subscribers
 from policyloop.robot.transport.client import PolicyClient
 from policyloop.robot.transport.process import PolicyProcess
 
@@ -48,12 +50,13 @@ class _LoopKeys(Struct):
 
 @dataclass(frozen=True)
 class Devices:
-    """The devices and the connection that a loop uses."""
+    """The devices, the connection and the user's subscribers, which a command's loops share."""
 
     backend: Backend
     link: PolicyLink | None
     teleoperator: Teleoperator | None
     stop: StopInput | None
+    subscribers: Sequence[Subscriber] = ()
 
 
 class LoadedPolicy:
@@ -63,22 +66,25 @@ class LoadedPolicy:
         self._stack = ExitStack()
         self._node: dict[str, Any] | None = None
         self._process: PolicyProcess | None = None
-        self._address: str | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return self._process is not None
 
     def load(self, config: DictConfig) -> None:
         """Start loading, without waiting."""
-        node = to_plain(config.policy) if is_local(config) else None
+        self.load_node(to_plain(config.policy) if is_local(config) else None)
+
+    def load_node(self, node: dict[str, Any] | None) -> None:
         if node != self._node:
             self._stack.close()
-            self._node = self._process = self._address = None
+            self._node = self._process = None
             if node is not None:
                 self._process, self._node = self._stack.enter_context(PolicyProcess(node)), node
 
     def address(self, timeout_s: float) -> str | None:
         """Wait until it has loaded. None if the policy is served from elsewhere."""
-        if self._process is not None and self._address is None:
-            self._address = self._process.address(timeout_s)
-        return self._address
+        return None if self._process is None else self._process.address(timeout_s)
 
     def mute(self) -> None:
         if self._process is not None:
@@ -107,13 +113,39 @@ def open_devices(
     with ExitStack() as policy_side:
         loaded = loaded or policy_side.enter_context(LoadedPolicy())
         loaded.load(config)
+        subscribers = policy_side.enter_context(open_subscribers(config))
         # The devices are closed first, so that the arm is never kept waiting by the rest.
-        with build(config.backend) as backend, ExitStack() as devices:
+        with build(config.backend) as backend, ExitStack() as inputs:
             if is_given(config, "disturbance") and config.disturbance and "disturbance" not in config.backend:
                 raise ConfigError(f"'{backend.spec.name}' takes no disturbance. Leave that key out.")
-            teleoperator, pedal = (_open(devices, config[key]) for key in ("teleop", "pedal"))
+            teleoperator, pedal = (_open(inputs, config[key]) for key in ("teleop", "pedal"))
             link = policy_side.enter_context(open_link(config, backend, loaded, policy_optional))
-            yield Devices(backend, link, teleoperator, _stop_input(config.stop_file, pedal, backend))
+            yield Devices(
+                backend, link, teleoperator, _stop_input(config.stop_file, pedal, backend), subscribers
+            )
+
+
+@contextmanager
+def open_subscribers(config: DictConfig) -> Iterator[list[Subscriber]]:
+    """Build the `subscribers` key. Those that have a `close` are closed on leaving."""
+    given = to_plain(config)["subscribers"] or []
+    with ExitStack() as stack:
+        built = []
+        for index, item in enumerate(given if isinstance(given, list) else [given]):
+            built.append(_build_subscriber(item, f"subscribers.{index}"))
+            stack.callback(getattr(built[-1], "close", lambda: None))
+        yield as_subscribers(built)
+
+
+def _build_subscriber(item: object, key: str) -> Any:
+    if isinstance(item, dict):
+        return instantiate(item, key, {})
+    if not isinstance(item, str):
+        raise ConfigError(
+            f"'{key}' must name a class or a function, such as my_file.py:MyLogger, not {item}."
+        )
+    found = locate(item)
+    return instantiate({"_target_": item}, key, {}) if isinstance(found, type) else found
 
 
 @contextmanager
@@ -131,18 +163,19 @@ def open_link(
         yield client
 
 
-def make_robot(config: DictConfig, ends: Devices) -> RobotController:
+def make_robot(config: DictConfig, devices: Devices) -> RobotController:
     parts = {part: build(config[part]) for part in ("safety", "workspace", "motion")}
-    return take_robot(ends.backend, clock=settings(config, _ClockKey).clock, stop=ends.stop, **parts)
+    return take_robot(devices.backend, clock=settings(config, _ClockKey).clock, stop=devices.stop, **parts)
 
 
-def make_loop(config: DictConfig, ends: Devices, robot: RobotController | None = None) -> ControlLoop:
+def make_loop(config: DictConfig, devices: Devices, robot: RobotController | None = None) -> ControlLoop:
     """Loops that take turns on one arm share its `robot`."""
     parts = ("strategy", "monitor", "corrector", "action_space", "mapping")
     loop = ControlLoop(
-        robot or make_robot(config, ends),
-        ends.link,
-        teleoperator=ends.teleoperator,
+        robot or make_robot(config, devices),
+        devices.link,
+        teleoperator=devices.teleoperator,
+        subscribers=devices.subscribers,
         **{part: build(config[part]) for part in parts},
         **msgspec.structs.asdict(settings(config, _LoopKeys)),
     )

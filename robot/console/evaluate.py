@@ -29,8 +29,8 @@ class SinglePolicy:
         done = len(self._runner.log.results.episodes)
         return None if self._episodes is not None and done >= self._episodes else self._turn(done)
 
-    def play(self, turn: Turn) -> EpisodeResult | None:
-        return next(self._runner.play(self._seed, turn.pair + 1, turn.instruction), None)
+    def roll_out(self, turn: Turn) -> EpisodeResult | None:
+        return next(self._runner.roll_out(self._seed, turn.pair + 1, turn.instruction), None)
 
     def history(self) -> Iterator[tuple[Turn, EpisodeResult]]:
         for number, result in enumerate(self._runner.log.results.episodes):
@@ -88,7 +88,7 @@ class Evaluate:
         turns = hold_during(self._open)
         if (turn := self._scoreboard["next"]) is not None:
             try:
-                turns.play(turn)
+                turns.roll_out(turn)
             finally:  # A stop may come after the turn was stored.
                 hold_during(partial(self._update, turns))
 

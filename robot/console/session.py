@@ -153,7 +153,7 @@ def open_session(config: DictConfig, out: Path, machine: StateMachine) -> Iterat
         candidates = None
         if (config.trial.a or config.trial.b) and wants_trial(config):
             candidates = stack.enter_context(open_candidates(config))
-            devices, loops = candidates.ends, list(candidates.loops.values())
+            devices, loops = candidates.devices, list(candidates.loops.values())
         else:
             devices = stack.enter_context(open_devices(config, policy_optional=config.teleop is not None))
             loops = [stack.enter_context(make_loop(config, devices))]

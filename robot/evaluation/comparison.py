@@ -1,18 +1,22 @@
 """Two runs' episodes, paired by seed."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
 from policyloop.robot.control.result import EpisodeResult
-from policyloop.robot.errors import ConfigError
-from policyloop.robot.evaluation.results import is_decided
+from policyloop.robot.errors import ConfigError, argument, unknown_name
+from policyloop.robot.evaluation.folder import StoredRun
+from policyloop.robot.evaluation.results import Results, is_decided
 
 FORMAT = 1
 Measure = Literal["success", "milestones"]
 Side = Literal["A", "B"]
 SIDES: tuple[Side, Side] = ("A", "B")
+_TASK_KEYS = ("task", "backend", "disturbance", "max_ticks", "teleop")
+_WIRING_KEYS = ("backend.port", "backend.calibration", "backend.cameras", "backend.image_size", "teleop.port")
+"""Those of the task's keys that make it no easier or harder."""
 
 
 class BettingTest:
@@ -56,7 +60,10 @@ class BettingTest:
 
 
 class Comparison(Struct, kw_only=True):
-    """An episode that needed a takeover is no success here. Dictionaries have the keys A and B."""
+    """Which of two runs did better on the seeds that they share. `verdict` says it in a sentence.
+
+    An episode that needed a takeover is no success here. Dictionaries have the keys "A" and "B".
+    """
 
     format: int = FORMAT
     winner: Side | None
@@ -78,7 +85,36 @@ class Comparison(Struct, kw_only=True):
         return f"{self.winner} is better: decided at pair {self.decided_at}, with alpha {self.alpha:g}."
 
 
-def compare(
+def compare_runs(a: Results | StoredRun, b: Results | StoredRun, alpha: float, by: Measure) -> Comparison:
+    """Refuses runs that have nothing to pair."""
+    if by not in get_args(Measure):
+        raise unknown_name("measure", by, get_args(Measure))
+    found = compare_episodes(_episodes(a), _episodes(b), alpha, by)
+    if not found.pairs:
+        raise ConfigError(
+            f"The runs have no finished seed in common: {_seeds(a, 'A')}, and {_seeds(b, 'B')}. "
+            f"Evaluate both with the same {argument('seed')}."
+        )
+    return found
+
+
+def task_difference(a: StoredRun, b: StoredRun) -> str | None:
+    """A sentence, if one of the runs may have had the easier task."""
+    groups = {key.split(".")[0] for key in a.differences(b) if not key.startswith(_WIRING_KEYS)}
+    unequal = ", ".join(key for key in _TASK_KEYS if key in groups)
+    return f"The runs were not set the same task: they differ in {unequal}." if unequal else None
+
+
+def _episodes(run: Results | StoredRun) -> list[EpisodeResult]:
+    return (run if isinstance(run, Results) else run.results).episodes
+
+
+def _seeds(run: Results | StoredRun, side: Side) -> str:
+    name, seeds = side if isinstance(run, Results) else run.root, [each.seed for each in _episodes(run)]
+    return f"{name} has seeds {min(seeds)} to {max(seeds)}" if seeds else f"{name} has no episodes"
+
+
+def compare_episodes(
     a: Sequence[EpisodeResult], b: Sequence[EpisodeResult], alpha: float = 0.05, by: Measure = "success"
 ) -> Comparison:
     """With `by="milestones"`, a pair of failures goes to the one that got further."""

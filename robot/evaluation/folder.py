@@ -16,7 +16,7 @@ from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data.layout import read_info
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.data.recorder import Recorder
-from policyloop.robot.errors import ConfigError, RecordingFault, StopReason
+from policyloop.robot.errors import ConfigError, RecordingFault, StopReason, argument, for_caller
 from policyloop.robot.evaluation.results import FORMAT, Results, Setup, summarise
 from policyloop.robot.files import (
     DRAFT_SUFFIX,
@@ -50,6 +50,7 @@ _FREE_ON_RESUME = (
     "motion.on_exit",
     "backend.port",
     "teleop.port",
+    "subscribers",
 )
 """Keys that do not change what an episode means. The policy itself is compared by its fingerprint."""
 
@@ -76,7 +77,7 @@ def lock(root: Path) -> Iterator[None]:
             stack.enter_context(lock_folder(root))
         except BlockingIOError:
             raise ConfigError(
-                f"Another run is writing to {root}. Wait for it, or choose another out=."
+                f"Another run is writing to {root}. Wait for it, or choose another {argument('out')}."
             ) from None
         except OSError as error:
             raise _unwritable(root, error) from error
@@ -84,7 +85,7 @@ def lock(root: Path) -> Iterator[None]:
 
 
 def _unwritable(root: Path, error: OSError) -> ConfigError:
-    return ConfigError(f"Cannot write to {root}: {error.strerror}. Choose another out=.")
+    return ConfigError(f"Cannot write to {root}: {error.strerror}. Choose another {argument('out')}.")
 
 
 def store_config(root: Path, config_yaml: str) -> None:
@@ -105,10 +106,13 @@ def require_usable(root: Path, config_yaml: str, resume: bool) -> None:
     if not root.is_dir() or all(path.name == CONFIG + DRAFT_SUFFIX for path in root.iterdir()):
         return
     if not (root / CONFIG).is_file():
-        raise ConfigError(f"{root} is not empty and holds no run. Choose a new or empty folder for out=.")
+        raise ConfigError(
+            f"{root} is not empty and holds no run. Choose a new or empty folder for {argument('out')}."
+        )
     if not resume:
         raise ConfigError(
-            f"{root} already holds a run. Add resume=true to carry it on, or choose another out=."
+            f"{root} already holds a run. Add {argument('resume', True)} to carry it on, "
+            f"or choose another {argument('out')}."
         )
     before = read_config(root)
     now = _flatten(yaml.safe_load(config_yaml))
@@ -118,10 +122,11 @@ def require_usable(root: Path, config_yaml: str, resume: bool) -> None:
         if before.get(key) != now.get(key) and not key.startswith(_FREE_ON_RESUME)
     ]
     if changed:
-        raise ConfigError(
-            f"The run in {root} had other settings: {'; '.join(changed)}. "
-            f"To carry it on as it was, use --config {root / CONFIG} resume=true."
+        remedy = for_caller(
+            "Pass what it had, or choose another `out`.",
+            f"To carry it on as it was, use --config {root / CONFIG} resume=true.",
         )
+        raise ConfigError(f"The run in {root} had other settings: {'; '.join(changed)}. {remedy}")
 
 
 class RunLog:
@@ -140,7 +145,7 @@ class RunLog:
             self.results.episodes, self.results.faults = earlier.episodes, earlier.faults
             self.results.redone = earlier.redone
             if earlier.episodes and (changes := setup.changes_since(earlier.setup)):
-                log.warning(f"The episodes so far in {root} were played otherwise: {'; '.join(changes)}.")
+                log.warning(f"The episodes so far in {root} were rolled out otherwise: {'; '.join(changes)}.")
         if (stored := recorder.stored if recorder else stored) is not None:
             # A crash can fall between the dataset's commit and the rewrite of the results.
             self.results.episodes = msgspec.convert(stored, list[EpisodeResult])
@@ -238,7 +243,7 @@ def _require_same_policy(before: Setup, now: Setup, root: Path) -> None:
     if (before.policy, before.fingerprint) != (now.policy, now.fingerprint):
         raise ConfigError(
             f"The run in {root} used the policy '{before.policy}' {before.fingerprint}, and this is "
-            f"'{now.policy}' {now.fingerprint}. Use the same policy, or choose another out=."
+            f"'{now.policy}' {now.fingerprint}. Use the same policy, or choose another {argument('out')}."
         )
 
 

@@ -7,10 +7,15 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 from msgspec import Struct
+from omegaconf import DictConfig
 
 from policyloop.robot.control.episode import Episode
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.data.playback import DatasetBackend
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.folder import claim
+from policyloop.robot.evaluation.runs import Frontend, stored_config
+from policyloop.robot.files import write_json
 from policyloop.robot.spec import Array, RobotSpec, names
 from policyloop.robot.step import Step
 
@@ -19,14 +24,14 @@ _PLOTTED_EPISODES = 3
 
 
 @dataclass(frozen=True)
-class Take:
-    """One episode. Each array is (tick, action); `predicted` is NaN where no planned row played."""
+class _Trace:
+    """One episode. Each array is (tick, action); `predicted` is NaN where the loop stalled."""
 
     episode: int
     predicted: Array
     recorded: Array
     still: Array
-    """What standing still at each plan's observation would have sent."""
+    """What standing still at each request's observation would have sent."""
 
 
 class JointError(Struct):
@@ -48,38 +53,60 @@ class Rehearsal(Struct):
     joints: list[JointError]
 
 
-def rehearse(loop: ControlLoop, backend: DatasetBackend, episode: int, max_ticks: int | None) -> Take:
+def rehearse(config: DictConfig, loop: ControlLoop, out: Path, frontend: Frontend) -> Rehearsal:
+    """What `backend=dataset` does in place of scoring. It writes `actions.json` and `actions.png`."""
+    backend = loop.backend
+    assert isinstance(backend, DatasetBackend)
+    episodes = backend.dataset.episodes[config.seed :][: config.episodes]
+    if not episodes:
+        raise ConfigError(f"seed={config.seed} is the first episode, and there are {len(backend.dataset)}.")
+    if loop.spec.command:
+        raise ConfigError("A dataset's actions are compared as they were recorded. Use action_space=native.")
+    traces = []
+    with claim(out, stored_config(config, out), resume=False), frontend.progress_bar() as progress:
+        for episode in progress.track(episodes, description=out.name):
+            loop.instruction = episode.instruction if config.instruction is None else config.instruction
+            traces.append(_roll_out(loop, backend, episode.index, config.max_ticks))
+        found = _sum_up(traces, loop.spec, loop.link.spec.name)
+        write_json(out / "actions.json", found)
+        _plot(traces, loop.spec, out / "actions.png")
+    return found
+
+
+def _roll_out(loop: ControlLoop, backend: DatasetBackend, episode: int, max_ticks: int | None) -> _Trace:
     steps: list[Step] = []
     length = backend.dataset.episodes[episode].length
     loop.max_ticks = min(length, max_ticks or length)
     Episode(loop, episode, steps.append).run()
     predicted = np.array([np.where(step.stalled, np.nan, step.requested) for step in steps])
     seen = backend.recorded_states[[step.tick - max(0, step.observation_age) for step in steps]]
-    return Take(episode, predicted, backend.recorded_actions[: len(steps)], _standing_still(loop.spec, seen))
+    return _Trace(
+        episode, predicted, backend.recorded_actions[: len(steps)], _standing_still(loop.spec, seen)
+    )
 
 
-def sum_up(takes: Sequence[Take], robot: RobotSpec, policy: str) -> Rehearsal:
-    errors = np.concatenate([take.predicted - take.recorded for take in takes])
-    played = ~np.isnan(errors).any(axis=1)
-    still = np.concatenate([take.still - take.recorded for take in takes])[played]
+def _sum_up(traces: Sequence[_Trace], robot: RobotSpec, policy: str) -> Rehearsal:
+    errors = np.concatenate([trace.predicted - trace.recorded for trace in traces])
+    executed = ~np.isnan(errors).any(axis=1)
+    still = np.concatenate([trace.still - trace.recorded for trace in traces])[executed]
     joints = [
-        JointError(channel.name, channel.unit, *map(float, _figures(errors[played, at], still[:, at])))
-        for at, channel in enumerate(robot.action if played.any() else ())
+        JointError(channel.name, channel.unit, *map(float, _figures(errors[executed, at], still[:, at])))
+        for at, channel in enumerate(robot.action if executed.any() else ())
     ]
-    return Rehearsal(FORMAT, policy, [take.episode for take in takes], int(played.sum()), joints)
+    return Rehearsal(FORMAT, policy, [trace.episode for trace in traces], int(executed.sum()), joints)
 
 
-def plot(takes: Sequence[Take], robot: RobotSpec, path: Path) -> None:
-    takes = takes[:_PLOTTED_EPISODES]
-    figure = Figure((2 + 3.6 * len(takes), 0.9 + 1.3 * len(robot.action)), layout="constrained")
-    grid = figure.subplots(len(robot.action), len(takes), sharex="col", sharey="row", squeeze=False)
-    for take, column in zip(takes, grid.T, strict=True):
-        seconds = np.arange(len(take.recorded)) * robot.period_s
+def _plot(traces: Sequence[_Trace], robot: RobotSpec, path: Path) -> None:
+    traces = traces[:_PLOTTED_EPISODES]
+    figure = Figure((2 + 3.6 * len(traces), 0.9 + 1.3 * len(robot.action)), layout="constrained")
+    grid = figure.subplots(len(robot.action), len(traces), sharex="col", sharey="row", squeeze=False)
+    for trace, column in zip(traces, grid.T, strict=True):
+        seconds = np.arange(len(trace.recorded)) * robot.period_s
         for at, axes in enumerate(column):
-            axes.plot(seconds, take.recorded[:, at], color="0.65", linewidth=3, label="recorded")
-            axes.plot(seconds, take.predicted[:, at], color="tab:red", linewidth=1, label="predicted")
+            axes.plot(seconds, trace.recorded[:, at], color="0.65", linewidth=3, label="recorded")
+            axes.plot(seconds, trace.predicted[:, at], color="tab:red", linewidth=1, label="predicted")
             axes.spines[["top", "right"]].set_visible(False)
-        column[0].set_title(f"Episode {take.episode}")
+        column[0].set_title(f"Episode {trace.episode}")
         column[-1].set_xlabel("Seconds")
     for channel, axes in zip(robot.action, grid[:, 0], strict=True):
         axes.set_ylabel(f"{channel.name}\n{channel.unit}", parse_math=False)

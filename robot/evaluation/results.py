@@ -72,13 +72,19 @@ class Setup(Struct, kw_only=True):
 
 
 class Results(Struct, kw_only=True):
+    """What an evaluation found, as its `results.json` holds it.
+
+    `summary` has the figures, such as `success_rate` and its 95% interval `ci95`. `episodes` has an
+    `EpisodeResult` for each seed, and `setup` says what they were measured with.
+    """
+
     format: int = FORMAT
     setup: Setup
     summary: Summary
     episodes: list[EpisodeResult]
     """In the order of the dataset's episodes."""
     faults: list[EpisodeResult] = []
-    """Scored episodes that a fault cut short. They are not counted, and a resume plays them again."""
+    """Scored episodes that a fault cut short. They are not counted, and a resume repeats them."""
     redone: list[EpisodeResult] = []
     """Attempts that the operator threw away. They are not counted, and are listed so as not to be hidden."""
 

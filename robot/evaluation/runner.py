@@ -1,10 +1,11 @@
-"""Playing a run's episodes one after another, and storing each."""
+"""Rolling out a run's episodes one after another, and storing each."""
 
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import PackageNotFoundError, version
+from typing import Any
 
 from policyloop.robot.backend import Backend
 from policyloop.robot.control.episode import Episode
@@ -13,7 +14,7 @@ from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data.playback import DatasetBackend
 from policyloop.robot.data.recorder import require_recordable
-from policyloop.robot.errors import ConfigError, Fault, RecordingFault, StopReason
+from policyloop.robot.errors import ConfigError, Fault, RecordingFault, StopReason, argument, for_caller
 from policyloop.robot.evaluation.folder import RunLog
 from policyloop.robot.evaluation.results import Results, Setup
 from policyloop.robot.spec import RobotSpec
@@ -59,6 +60,8 @@ class Preview:
     spec: RobotSpec
     injected_ms: float | None
     """The latency that stands in for the policy's own. None if its real speed counts, or means nothing."""
+    objects: dict[str, Any] = field(default_factory=dict)
+    """The settings of a Python caller's objects, which are known only where those were built."""
 
     def latency_warning(self, results: Results) -> str | None:
         """A note, if the policy was really slower than the episodes supposed."""
@@ -69,14 +72,18 @@ class Preview:
             return None
         return (
             f"Note: a reply really took {real_ms:.0f} ms, more than the {self.injected_ms:g} ms "
-            f"injected, so an arm would do worse than this. Count that with latency_ms={real_ms + 0.5:.0f}."
+            "injected, so an arm would do worse than this. "
+            f"Count that with {argument('latency_ms', round(real_ms + 0.5))}."
         )
 
 
 def preview(loop: ControlLoop, record: bool) -> Preview:
     """Refuses a loop whose episodes could not be scored, or recorded as asked."""
     if isinstance(loop.backend, DatasetBackend):
-        raise ConfigError("backend=dataset has no episodes to score. Use a plain `policyloop eval` for it.")
+        raise ConfigError(
+            for_caller("A DatasetBackend", "backend=dataset")
+            + " has no episodes to score. Use a plain `policyloop eval` for it."
+        )
     if record:
         require_recordable(loop.spec)
     stands_in = loop.clock.is_virtual and not loop.link.spec.privileged
@@ -127,7 +134,7 @@ class Runner:
     should_stop: Callable[[], bool] = lambda: False
     on_step: Callable[[Step], None] = lambda step: None
 
-    def play(
+    def roll_out(
         self, first_seed: int, episodes: int | None, instruction: str | None = None
     ) -> Iterator[EpisodeResult]:
         """Carry on from the episodes already in the log. Episode k uses the seed `first_seed + k`."""

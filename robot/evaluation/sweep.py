@@ -1,18 +1,36 @@
-"""A sweep's folder: `sweep.json` and `sweep.csv`, beside an ordinary run's folder for each cell."""
+"""A sweep: the same seeds under every combination of some keys' values.
 
+Its folder has `sweep.json` and `sweep.csv`, beside an ordinary run's folder for each cell.
+"""
+
+import json
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from policyloop.robot.config.compose import settings, to_plain
+from policyloop.robot.config.grid import Variant, blaming
 from policyloop.robot.errors import ConfigError, RecordingFault
-from policyloop.robot.evaluation.results import Summary
+from policyloop.robot.evaluation.folder import earlier_results, lock
+from policyloop.robot.evaluation.results import Results, Summary
+from policyloop.robot.evaluation.runner import Preview
+from policyloop.robot.evaluation.runs import ConfiguredRun, Frontend, Run, RunKeys, Watcher, choose_out
 from policyloop.robot.evaluation.spreadsheet import as_csv
+from policyloop.robot.evaluation.trial import wants_trial
+from policyloop.robot.evaluation.workers.executors import Parallel, Serial, open_executor
 from policyloop.robot.files import DRAFT_SUFFIX, read_versioned_json, write_atomically, write_json
 
+log = logging.getLogger(__name__)
 FORMAT = 1
 SWEEP = "sweep.json"
 SWEEP_CSV = "sweep.csv"
+_SAVE_EVERY_S = 2.0
+"""Within a cell the files may lag by this much. A resume reads the cells' own folders."""
 
 
 class Cell(Struct, kw_only=True):
@@ -29,6 +47,80 @@ class Sweep(Struct, kw_only=True):
     keys: list[str]
     cells: list[Cell]
     """Every combination of values. The last key varies fastest."""
+
+
+class SweepRunner:
+    """A sweep whose cells are all checked, in a folder that is locked. A cell's key is its folder."""
+
+    def __init__(
+        self, root: Path, sweep: Sweep, previews: dict[Run, Preview], executor: Serial | Parallel
+    ) -> None:
+        self.root, self.sweep, self._executor, self._saved_s = root, sweep, executor, time.monotonic()
+        self.cells = {cell.folder: cell for cell in sweep.cells}
+        self.previews = {run.out.name: shown for run, shown in previews.items()}
+        self.wanted = {run.out.name: run.keys.episodes or 0 for run in previews}
+        self.done = dict.fromkeys(self.wanted, 0)
+        self.results: dict[str, Results] = {}
+        for folder, shown in self.previews.items():
+            if (earlier := earlier_results(root / folder, shown.setup)) is not None:
+                self._note(folder, earlier)
+
+    def roll_out(self, watch: Watcher) -> None:
+        def update(run: Run, results: Results) -> None:
+            self._note(folder := run.out.name, results)
+            watch(run, results)
+            if self.done[folder] == self.wanted[folder] or time.monotonic() - self._saved_s > _SAVE_EVERY_S:
+                write_sweep(self.root, self.sweep)
+                self._saved_s = time.monotonic()
+
+        write_sweep(self.root, self.sweep)
+        try:
+            self._executor.roll_out(update)
+        finally:
+            write_sweep(self.root, self.sweep)
+        warnings = (self.previews[folder].latency_warning(each) for folder, each in self.results.items())
+        if self.sweep.keys and (warning := next(filter(None, warnings), None)):
+            log.info(warning)
+
+    def _note(self, folder: str, results: Results) -> None:
+        self.done[folder] = min(len(results.episodes), self.wanted[folder])
+        self.cells[folder].summary = results.summary if results.episodes else None
+        if results.episodes:
+            self.results[folder] = results
+
+
+@contextmanager
+def open_sweep(variants: Sequence[Variant], frontend: Frontend) -> Iterator[SweepRunner]:
+    """Nothing is written until every cell has passed its check."""
+    root = choose_out(variants[0].config, "sweep")
+    cells = [Cell(values=dict(variant.values), folder=variant.folder) for variant in variants]
+    sweep, resume = (
+        Sweep(keys=list(variants[0].values), cells=cells),
+        settings(variants[0].config, RunKeys).resume,
+    )
+    require_continuable(root, sweep, resume)
+    # Cells that share a policy follow each other, so that only one model is loaded at a time.
+    by_policy: dict[str, list[Run]] = {}
+    for variant in variants:
+        run = _cell_run(variant, root / variant.folder)
+        by_policy.setdefault(json.dumps(to_plain(variant.config)["policy"]), []).append(run)
+    runs = [run for group in by_policy.values() for run in group]
+    with open_executor(runs, frontend) as executor:
+        previews = dict(zip(runs, executor.check(), strict=True))
+        with lock(root):
+            require_continuable(root, sweep, resume)
+            yield SweepRunner(root, sweep, previews, executor)
+
+
+def _cell_run(variant: Variant, folder: Path) -> Run:
+    with blaming(variant.values):
+        run = ConfiguredRun(variant.config, folder, values=variant.values)
+        if wants_trial(variant.config):
+            raise ConfigError("A trial cannot be swept. Leave -m out.")
+        if run.keys.episodes is None:
+            raise ConfigError("A sweep needs a number of episodes, such as episodes=50.")
+        run.require_usable()
+    return run
 
 
 def read_sweep(root: Path) -> Sweep:

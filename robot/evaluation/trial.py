@@ -17,7 +17,7 @@ from policyloop.robot.config.wiring import Devices, LoadedPolicy, make_loop, ope
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.errors import ConfigError, LinkFault, PolicyFault
-from policyloop.robot.evaluation.comparison import SIDES, Comparison, Side, compare
+from policyloop.robot.evaluation.comparison import SIDES, Comparison, Side, compare_episodes
 from policyloop.robot.evaluation.folder import claim, open_log
 from policyloop.robot.evaluation.results import Results
 from policyloop.robot.evaluation.runner import Runner, describe
@@ -91,7 +91,9 @@ class Trial:
     def comparison(self) -> Comparison:
         """It names the sides, so show no more than whether it is decided until the trial is over."""
         a, b = (self._episodes(side) for side in SIDES)
-        return compare(a, b, self.settings.alpha, "milestones" if self.settings.milestones else "success")
+        return compare_episodes(
+            a, b, self.settings.alpha, "milestones" if self.settings.milestones else "success"
+        )
 
     @property
     def results(self) -> dict[Side, Results]:
@@ -107,11 +109,11 @@ class Trial:
             return None
         return self._turn(min(counts), second=counts[0] != counts[1])
 
-    def play(self, turn: Turn) -> EpisodeResult | None:
-        """Play `next_turn()`, again if the operator asks. Returns None if the run was stopped instead."""
+    def roll_out(self, turn: Turn) -> EpisodeResult | None:
+        """Roll out `next_turn()`, again if the operator asks. Returns None if the run was stopped instead."""
         runner = self._runners[self._side(turn)]
         try:
-            result = next(runner.play(self._seed, turn.pair + 1, turn.instruction), None)
+            result = next(runner.roll_out(self._seed, turn.pair + 1, turn.instruction), None)
         except (PolicyFault, LinkFault) as fault:
             # Its own words name the policy, and a resume gives this turn to the same one.
             fault.args = (
@@ -123,7 +125,7 @@ class Trial:
         return result
 
     def history(self) -> Iterator[tuple[Turn, EpisodeResult]]:
-        """The turns played so far, in order."""
+        """The turns taken so far, in order."""
         for number in range(sum(len(self._episodes(side)) for side in SIDES)):
             turn = self._turn(number // 2, second=bool(number % 2))
             yield turn, self._episodes(self._side(turn))[turn.pair]
@@ -147,7 +149,7 @@ class Trial:
 class Candidates:
     """Two loops on one robot, both checked and warmed up."""
 
-    ends: Devices
+    devices: Devices
     configs: dict[Side, DictConfig]
     loops: dict[Side, ControlLoop]
 
@@ -164,15 +166,15 @@ def open_candidates(config: DictConfig) -> Iterator[Candidates]:
     with ExitStack() as stack:
         loaded = {side: stack.enter_context(LoadedPolicy()) for side in SIDES}
         loaded["B"].load(configs["B"])
-        ends = stack.enter_context(open_devices(configs["A"], loaded=loaded["A"]))
-        link = stack.enter_context(open_link(configs["B"], ends.backend, loaded["B"]))
-        if ends.link is None or link is None:
+        devices = stack.enter_context(open_devices(configs["A"], loaded=loaded["A"]))
+        link = stack.enter_context(open_link(configs["B"], devices.backend, loaded["B"]))
+        if devices.link is None or link is None:
             raise ConfigError("A trial compares two policies, so neither can be policy=none.")
-        first = stack.enter_context(make_loop(configs["A"], ends))
-        second = make_loop(configs["B"], replace(ends, link=link), first.robot)
+        first = stack.enter_context(make_loop(configs["A"], devices))
+        second = make_loop(configs["B"], replace(devices, link=link), first.robot)
         for policy in loaded.values():
             policy.mute()  # What one prints during a turn would give it away.
-        yield Candidates(ends, configs, {"A": first, "B": second})
+        yield Candidates(devices, configs, {"A": first, "B": second})
 
 
 @contextmanager

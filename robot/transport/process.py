@@ -28,11 +28,14 @@ class PolicyProcess:
         node = dict(node)
         python = _interpreter(node.pop("python", None))
         self._has_answered, self._timeout_s = False, 0.0
+        self._address: str | None = None
         self._child = ChildProcess(__name__, python=python)
         self._child.send(json.dumps(node).encode())
 
     def address(self, timeout_s: float) -> str:
         """Wait until the policy has loaded."""
+        if self._address is not None:
+            return self._address
         self._timeout_s = timeout_s
         try:
             answer = json.loads(self._child.receive(timeout_s))
@@ -46,7 +49,8 @@ class PolicyProcess:
         self._has_answered = True
         if "refused" in answer:
             raise ConfigError(answer["refused"])
-        return str(answer["address"])
+        self._address = str(answer["address"])
+        return self._address
 
     def mute(self) -> None:
         """Discard all that it prints from now on."""

@@ -15,7 +15,6 @@ import pytest
 from policyloop import ConfigError, Dataset, Frame, PolicyClient, PolicyServer, Request
 from policyloop.hw.servos.description import describe
 from policyloop.robot.cli.main import main
-from policyloop.robot.cli.studies.errors import _begin
 from policyloop.robot.config.compose import compose
 from policyloop.robot.control.corrector import ResidualCorrector
 from policyloop.robot.control.monitors.latent_model import LatentModel
@@ -23,6 +22,7 @@ from policyloop.robot.data.recorder import Recorder
 from policyloop.robot.evaluation.folder import StoredRun, read_config, require_usable, store_config
 from policyloop.robot.evaluation.report.sources import find_sources
 from policyloop.robot.evaluation.runs import stored_config
+from policyloop.robot.evaluation.studies.errors import _begin
 from policyloop.robot.evaluation.sweep import read_sweep
 from policyloop.robot.transport.keys import read_client_keys, read_server_keys
 from tests.robot.data.test_durable import kept_ticks

@@ -60,7 +60,7 @@ def ticks_until_held(backend, link, folder, strike, expected, message):
             strike()
 
     with open_log(folder, describe(loop), loop.spec, record=True) as log:
-        episodes = Runner(loop, log, scored=True, on_step=on_step).play(0, 2)
+        episodes = Runner(loop, log, scored=True, on_step=on_step).roll_out(0, 2)
         next(episodes)
         loop.max_ticks = None
         with pytest.raises(expected, match=message):

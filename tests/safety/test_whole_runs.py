@@ -133,7 +133,7 @@ class Lab(RuleBasedStateMachine):
                     loop.operator = world.person = Person(world, patience_s)
                 with TemporaryDirectory() as out:
                     log = SlowLog(world, Path(out), describe(loop), None)
-                    list(Runner(loop, log, scored, on_step=self._see).play(0, 3))
+                    list(Runner(loop, log, scored, on_step=self._see).roll_out(0, 3))
 
         self._check(run, events, latency_s, motion.speed_scale)
 

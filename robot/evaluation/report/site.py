@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.evaluation.comparison import Comparison, compare
+from policyloop.robot.evaluation.comparison import Comparison, compare_episodes
 from policyloop.robot.evaluation.folder import CONFIG, RESULTS, StoredRun, read_config
 from policyloop.robot.evaluation.report.findings import Evidence, Finding, Outcome, find, outcome
 from policyloop.robot.evaluation.report.sources import Sources, SweepCells, find_sources, readable
@@ -155,9 +155,9 @@ def _verdicts(sources: Sources) -> dict[str, Verdict]:
     for a, b in permutations(range(len(episodes)), 2):
         # A trial is judged by the rule that was fixed before it began, whichever way round it is shown.
         if trial := sources.verdicts.get((a, b)) or sources.verdicts.get((b, a)):
-            comparison = compare(episodes[a], episodes[b], trial.alpha, trial.by)
+            comparison = compare_episodes(episodes[a], episodes[b], trial.alpha, trial.by)
         elif len(episodes) <= _MOST_COMPARED or 0 in (a, b):
-            comparison = compare(episodes[a], episodes[b])
+            comparison = compare_episodes(episodes[a], episodes[b])
         else:
             continue
         intervals = {

@@ -15,7 +15,7 @@ from policyloop.robot.step import Step
 
 
 class Probe:
-    """Takes over `loop`, whose backend is `rewinder`. The errors move the tools of `arms`."""
+    """Takes over `loop`, whose backend is `rewinder`. The errors move the end effectors of `arms`."""
 
     def __init__(self, loop: ControlLoop, rewinder: Rewinder, arms: Sequence[Arm]) -> None:
         self._loop, self._rewinder, self._arms = loop, rewinder, arms
@@ -23,8 +23,8 @@ class Probe:
         self._steps: list[Step] = []
         loop.robot.safety.inject_error = lambda command: command + self._error(command)
 
-    def play(self, seed: int) -> EpisodeResult:
-        """Play the episode that later branches leave."""
+    def roll_out(self, seed: int) -> EpisodeResult:
+        """Roll out the episode that later branches leave."""
         self._rewinder.branch, self._seed, self._steps = None, seed, []
         return Episode(self._loop, seed, self._steps.append).run()
 
@@ -36,8 +36,8 @@ class Probe:
     def closed_loop(self, ticks: range, shifts: Array) -> Array | None:
         """Likewise when the policy replans. None if it does not repeat itself even without an error."""
         reference = self._branch(self._replan, ticks, np.zeros(3))
-        played = [self._rewinder.moments[tick + 1].landmarks for tick in ticks]
-        if np.linalg.norm(reference - played, axis=1).max() > FLOOR_M:
+        original = [self._rewinder.moments[tick + 1].landmarks for tick in ticks]
+        if np.linalg.norm(reference - original, axis=1).max() > FLOOR_M:
             return None
         return self._distances(self._replan, ticks, shifts, reference)
 
@@ -55,7 +55,7 @@ class Probe:
         Episode(self._loop, self._seed).run()
 
     def _replay(self, end: int) -> None:
-        """Actions are replayed in the policy's own space, so that a delta does not undo the error."""
+        """Actions are reoriginal in the policy's own space, so that a delta does not undo the error."""
         robot, space = self._loop.robot, self._loop.controller.action_space
         space.restart()
         robot.prepare(self._seed, True, lambda: False)

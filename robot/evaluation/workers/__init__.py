@@ -1,1 +1,1 @@
-"""Playing an evaluation in this process, on workers beside it, or on a Ray cluster."""
+"""Rolling out runs in this process, on workers beside it, or on a Ray cluster."""

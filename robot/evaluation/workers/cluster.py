@@ -11,25 +11,18 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, cast
-
-from msgspec import Meta, Struct
+from typing import Any, cast
 
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.evaluation.pool import Pool, WorkerLost
-from policyloop.robot.evaluation.workers.jobs import Answer, Job, WorkerProcess
+from policyloop.robot.evaluation.runs import RayKeys
+from policyloop.robot.evaluation.workers.pool import Pool, WorkerLost
+from policyloop.robot.evaluation.workers.worker import Answer, Job, WorkerProcess
 
 _CONNECT_TIMEOUT_S = 5.0
 _ADVICE = (
     "Start one with `ray start --head --include-dashboard=false --disable-usage-stats`, "
     "or name its head with ray.address=HOST:PORT."
 )
-
-
-class RayKeys(Struct):
-    address: str | None
-    cpus: Annotated[int, Meta(ge=1)]
-    gpus: Annotated[float, Meta(ge=0)]
 
 
 class _Actor:
@@ -63,7 +56,7 @@ class _Actor:
 
 @contextmanager
 def cluster_pool(
-    keys: RayKeys, workers: int | None, most: int, patience_s: float
+    keys: RayKeys, workers: int | None, most: int, timeout_s: float
 ) -> Iterator[Pool[Job, Answer]]:
     """Joins a running cluster, and never starts one. Without `workers`, as many as fit in it."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -76,7 +69,7 @@ def cluster_pool(
                 f"No node of the Ray cluster has ray.cpus={keys.cpus} and ray.gpus={keys.gpus:g}. "
                 "Lower them, or give workers= for a cluster that grows on demand."
             )
-        with Pool[Job, Answer](partial(_Actor, ray, keys), size, patience_s) as pool:
+        with Pool[Job, Answer](partial(_Actor, ray, keys), size, timeout_s) as pool:
             yield pool
     finally:
         ray.shutdown()

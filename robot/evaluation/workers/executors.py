@@ -1,89 +1,224 @@
-"""Who plays an evaluation's episodes: this process, workers beside it, or a Ray cluster."""
+"""Who rolls out the episodes: this process, workers beside it, or a Ray cluster.
+
+An executor's `check` builds each run's loop without motion, and its `roll_out` then fills the runs' folders.
+"""
 
 import logging
 import os
+import pickle
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
-from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
-from omegaconf import DictConfig
+import msgspec
 
-from policyloop.robot.cli.episodes import Watcher, attend, play, require_operator
-from policyloop.robot.config.compose import settings
-from policyloop.robot.config.grid import Variant, blaming
-from policyloop.robot.config.wiring import LinkKeys, LoadedPolicy, make_loop, open_devices
-from policyloop.robot.evaluation.pool import Pool
-from policyloop.robot.evaluation.runner import Preview, preview
-from policyloop.robot.evaluation.workers.cluster import RayKeys, cluster_pool
-from policyloop.robot.evaluation.workers.jobs import Answer, Job, WorkerProcess
-from policyloop.robot.evaluation.workers.parallel import Parallel, require_parallel
+from policyloop.robot.config.grid import blaming, label
+from policyloop.robot.config.wiring import LoadedPolicy
+from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.data.encoded import EncodedEpisode, EncodedStore
+from policyloop.robot.errors import Fault
+from policyloop.robot.evaluation.folder import DATASET, RunLog, claim, store_config
+from policyloop.robot.evaluation.results import Results, Setup
+from policyloop.robot.evaluation.runner import Preview, Recording
+from policyloop.robot.evaluation.runs import (
+    MOST_WORKERS,
+    Frontend,
+    Run,
+    Watcher,
+    roll_out_attended,
+    warn_of_latency,
+)
+from policyloop.robot.evaluation.workers.cluster import cluster_pool
+from policyloop.robot.evaluation.workers.pool import Pool, WorkerLost
+from policyloop.robot.evaluation.workers.worker import Answer, Job, WorkerProcess
+from policyloop.robot.subscriber import Subscriber
 
-_MOST_WORKERS = 1024
-
-
-class _Keys(Struct):
-    workers: Annotated[int, Meta(ge=1, le=_MOST_WORKERS)] | None
-    executor: Literal["local", "ray"]
-
-
-class Serial:
-    def __init__(self, loaded: LoadedPolicy, variants: Sequence[Variant]) -> None:
-        self._loaded, self._variants = loaded, variants
-
-    def check(self) -> list[Preview]:
-        """Backwards, which leaves the first cell's policy loaded. Nothing moves."""
-        logging.disable(logging.WARNING)  # Each cell gives its warnings when it is played.
-        try:
-            return [self._check(variant) for variant in reversed(self._variants)][::-1]
-        finally:
-            logging.disable(logging.NOTSET)
-
-    def play(self, watch: Watcher) -> None:
-        for config in (variant.config for variant in self._variants):
-            with (
-                open_devices(config, loaded=self._loaded) as ends,
-                make_loop(config, ends) as loop,
-                attend(loop, ends, config.confirm),
-            ):
-                results = play(config, loop, Path(config.out), scored=True, watch=watch)
-            if len(results.episodes) < config.episodes:
-                return  # The operator has quit.
-
-    def _check(self, variant: Variant) -> Preview:
-        with blaming(variant.values), open_devices(variant.config, loaded=self._loaded) as ends:
-            loop = make_loop(variant.config, ends)
-            require_operator(loop, scored=True)
-            return preview(loop, variant.config.record)
+log = logging.getLogger(__name__)
+_AHEAD_WITH_STEPS = 2
+"""Jobs a worker. Steps hold raw images, so fewer answers may wait in memory than is usual."""
 
 
-def is_serial(config: DictConfig) -> bool:
-    keys = settings(config, _Keys)
-    return keys.executor == "local" and keys.workers in (None, 1)
+def execute(run: Run, frontend: Frontend) -> Results:
+    """Roll out one run, from the first check of its folder to its results."""
+    run.require_usable()
+    if run.keys.is_serial:
+        with run.open() as loop:
+            return roll_out_attended(run, loop, frontend)
+    with open_executor([run], frontend) as executor:
+        executor.check()
+        return executor.roll_out(frontend.show)[0]
 
 
 @contextmanager
-def open_executor(variants: Sequence[Variant]) -> Iterator[Serial | Parallel]:
-    """Its `check` validates every cell, and `play` then fills the folder that each one's `out` names."""
-    config = variants[0].config
-    if is_serial(config):
+def open_executor(runs: Sequence[Run], frontend: Frontend) -> Iterator["Serial | Parallel"]:
+    first = runs[0]
+    if first.keys.is_serial:
         with LoadedPolicy() as loaded:
-            yield Serial(loaded, variants)
+            yield Serial(loaded, runs, frontend)
         return
-    for variant in variants:
-        require_parallel(variant)
-    keys, patience_s = settings(config, _Keys), settings(config.link, LinkKeys).warm_up_timeout_s
-    most = sum(variant.config.episodes or _MOST_WORKERS for variant in variants)
-    if keys.executor == "ray":
-        with cluster_pool(settings(config.ray, RayKeys), keys.workers, most, patience_s) as pool:
-            yield Parallel(pool, variants)
+    checks = []
+    for cell, run in enumerate(runs):
+        with blaming(run.values):
+            checks.append(Job(cell, run.for_workers()))
+    most = sum(run.keys.episodes or MOST_WORKERS for run in runs)
+    if first.ray is not None:
+        with cluster_pool(first.ray, first.keys.workers, most, first.load_timeout_s) as pool:
+            yield Parallel(pool, runs, checks, frontend)
     else:
-        size = min(keys.workers or 1, most)
-        hire = partial(WorkerProcess, max(1, _cores() // size), Path.cwd())
-        with Pool[Job, Answer](hire, size, patience_s) as pool:
-            yield Parallel(pool, variants)
+        size = min(first.keys.workers or 1, most)
+        start_worker = partial(WorkerProcess, max(1, _cores() // size), Path.cwd())
+        with Pool[Job, Answer](start_worker, size, first.load_timeout_s) as pool:
+            yield Parallel(pool, runs, checks, frontend)
+
+
+class Serial:
+    def __init__(self, loaded: LoadedPolicy, runs: Sequence[Run], frontend: Frontend) -> None:
+        self._loaded, self._runs, self._frontend = loaded, runs, frontend
+
+    def check(self) -> list[Preview]:
+        """It goes backwards, which leaves the first run's policy loaded."""
+        logging.disable(logging.WARNING)  # Each run gives its warnings when it is rolled out.
+        try:
+            return [self._check(run) for run in reversed(self._runs)][::-1]
+        finally:
+            logging.disable(logging.NOTSET)
+
+    def roll_out(self, watch: Watcher) -> list[Results]:
+        results = []
+        for run in self._runs:
+            with run.open(self._loaded) as loop:
+                results.append(roll_out_attended(run, loop, self._frontend, watch))
+            if len(results[-1].episodes) < (run.keys.episodes or 0):
+                break  # The operator has quit.
+        return results
+
+    def _check(self, run: Run) -> Preview:
+        with blaming(run.values), run.open(self._loaded) as loop:
+            self._frontend.require_operator(loop, run.scored)
+            return run.preview(loop)
+
+
+class Parallel:
+    """Stores the workers' episodes in the order of their seeds. Workers do not wait between runs."""
+
+    def __init__(
+        self, pool: Pool[Job, Answer], runs: Sequence[Run], checks: list[Job], frontend: Frontend
+    ) -> None:
+        self._pool, self._runs, self._checks, self._frontend = pool, runs, checks, frontend
+        self._previews: dict[int, Preview] = {}
+        self._logs: dict[int, _WorkerLog] = {}
+        self._logged: set[tuple[int, str]] = set()
+
+    def check(self) -> list[Preview]:
+        # Ending on the first run, once for each worker, has them all load at the same time.
+        jobs = [*self._checks[:0:-1], *self._checks[:1] * self._pool.size]
+        for job, reply in self._pool.map(jobs):
+            answer = self._receive(job, reply)
+            with blaming(job.run.values):
+                if answer.error is not None:
+                    raise answer.error
+            assert answer.preview is not None
+            self._previews[job.cell] = answer.preview
+        return [self._previews[job.cell] for job in self._checks]
+
+    def roll_out(self, watch: Watcher) -> list[Results]:
+        with ExitStack() as stack:
+            subscribers = [stack.enter_context(run.open_subscribers()) for run in self._runs]
+            jobs = self._jobs(stack, subscribers, watch)
+            for job, reply in (
+                self._pool.map(jobs, _AHEAD_WITH_STEPS) if any(subscribers) else self._pool.map(jobs)
+            ):
+                run, run_log = self._runs[job.cell], self._logs[job.cell]
+                with self._frontend.defer_interrupts():
+                    run_log.publish(self._receive(job, reply), subscribers[job.cell])
+                    watch(run, run_log.results)
+                    if len(run_log.results.episodes) == run.keys.episodes:
+                        run_log.close()
+        for cell, run in enumerate(self._runs):
+            warn_of_latency(run, self._previews[cell], self._logs[cell].results)
+        return [run_log.results for run_log in self._logs.values()]
+
+    def _jobs(
+        self, stack: ExitStack, subscribers: Sequence[Sequence[Subscriber]], watch: Watcher
+    ) -> Iterator[Job]:
+        for check, run in zip(self._checks, self._runs, strict=True):
+            run_log = _WorkerLog(run, self._previews[check.cell], stack.enter_context(ExitStack()))
+            self._logs[check.cell] = run_log
+            watch(run, run_log.results)
+            first, wanted = run.keys.seed + len(run_log.results.episodes), run.keys.episodes
+            if not (seeds := count(first) if wanted is None else range(first, run.keys.seed + wanted)):
+                run_log.close()
+            yield from (
+                replace(check, seed=seed, wants_steps=bool(subscribers[check.cell])) for seed in seeds
+            )
+
+    def _receive(self, job: Job, reply: Future[Answer]) -> Answer:
+        try:
+            answer = reply.result()
+        except WorkerLost as loss:
+            if job.seed is None:
+                raise
+            result = EpisodeResult(seed=job.seed, stop_reason=loss.reason, cause=str(loss))
+            return Answer(result=result, error=loss)
+        for level, text in answer.notices:
+            if (job.cell, text) not in self._logged:  # Every worker says the same about a run.
+                self._logged.add((job.cell, text))
+                log.log(level, f"With {label(job.run.values)}: {text}" if job.run.values else text)
+        return answer
+
+
+class _WorkerLog(RunLog):
+    """A run's folder, for episodes that workers have rolled out and encoded. It is open until `close`."""
+
+    def __init__(self, run: Run, shown: Preview, stack: ExitStack) -> None:
+        self._shown, self._scored, self.close = shown, run.scored, stack.close
+        self._encoded: EncodedEpisode | None = None
+        stack.enter_context(claim(run.out, run.stored_settings(shown), run.keys.resume))
+        self._store, stored = None, None
+        if run.keys.record:
+            self._store = stack.enter_context(closing(EncodedStore(run.out / DATASET, shown.spec)))
+            stored = [msgspec.json.decode(result) for result in self._store.results]
+        super().__init__(run.out, shown.setup, None, stored)
+        store_config(run.out, run.stored_settings(shown))
+
+    def publish(self, answer: Answer, subscribers: Sequence[Subscriber]) -> None:
+        """Give a `Recording` and `subscribers` the calls that the episode would have made in this process."""
+        if answer.error is None:
+            assert answer.preview is not None
+            _require_same(self._shown.setup, answer.preview.setup)
+        if (result := answer.result) is not None:
+            self._encoded = answer.encoded
+            recording = Recording(self, self._scored)
+            recording.on_episode_start(self._shown.spec, result)
+            recording.on_episode_end(result, answer.error)
+            for subscriber in subscribers:
+                subscriber.on_episode_start(self._shown.spec, result)
+            for step in map(pickle.loads, answer.steps):
+                for subscriber in subscribers:
+                    subscriber.on_step(step)
+            for subscriber in subscribers:
+                subscriber.on_episode_end(result, answer.error)
+        if answer.error is not None:
+            raise answer.error
+
+    def add(self, episode: EpisodeResult) -> None:
+        if self._store is not None:
+            assert self._encoded is not None
+            self._store.add(self._encoded, msgspec.json.encode(episode).decode())
+        super().add(episode)
+
+
+def _require_same(ours: Setup, theirs: Setup) -> None:
+    for name in ours.__struct_fields__:
+        if getattr(ours, name) != getattr(theirs, name):
+            raise Fault(
+                f"Two workers differ in their {name}: {getattr(ours, name)} and {getattr(theirs, name)}. "
+                "Give every machine the same files and packages, and leave them alone during a run."
+            )
 
 
 def _cores() -> int:

@@ -8,8 +8,9 @@ import pytest
 
 from policyloop.robot.cli.main import main
 from policyloop.robot.config.compose import compose
-from policyloop.robot.evaluation.pool import WorkerLost
-from policyloop.robot.evaluation.workers.jobs import Job, WorkerProcess
+from policyloop.robot.evaluation.runs import ConfiguredRun
+from policyloop.robot.evaluation.workers.pool import WorkerLost
+from policyloop.robot.evaluation.workers.worker import Job, WorkerProcess
 from tests.commands import results, started, wait_for_episodes
 from tests.toys import content, is_running, player_of, sweep_content, toy_keys, wait_until
 
@@ -107,12 +108,13 @@ def test_ctrl_c_ends_stuck_workers_and_a_serial_run_carries_on(serial, tmp_path)
 
 
 def test_a_frozen_worker_counts_as_lost(tmp_path):
-    job = Job(0, "", compose("eval", [*toy_keys(tmp_path), "record=false"]), seed=0, silence_s=300)
+    job = Job(0, ConfiguredRun(compose("eval", [*toy_keys(tmp_path), "record=false"]), tmp_path), seed=0)
     (tmp_path / "wait-1").touch()
     with closing(WorkerProcess(1, tmp_path)) as worker:
         assert worker.ask(job).result.ticks > 0
+        job.run.silence_s = 0.2
         with pytest.raises(WorkerLost, match="no progress"):
-            worker.ask(replace(job, seed=1, silence_s=0.2))
+            worker.ask(replace(job, seed=1))
 
 
 def test_the_table_tells_a_policys_own_successes_from_those_of_the_expert(tmp_path, capsys):

@@ -35,7 +35,7 @@ def operated(operator, **keys):
 
 def evaluate(loop, folder, episodes):
     with open_log(folder, describe(loop), loop.spec, record=True) as log:
-        list(Runner(loop, log, scored=True, on_step=loop.operator.see).play(0, episodes))
+        list(Runner(loop, log, scored=True, on_step=loop.operator.see).roll_out(0, episodes))
     return log.results
 
 
@@ -82,7 +82,7 @@ def test_an_evaluation_waits_for_the_scene_asks_for_the_outcome_and_redoes_on_re
 def test_a_deployment_that_nobody_judges_is_no_failure(tmp_path):
     loop = operated(Scripted({}, []))
     with open_log(tmp_path, describe(loop), loop.spec, record=False) as log:
-        [episode] = Runner(loop, log, scored=False).play(0, 1)
+        [episode] = Runner(loop, log, scored=False).roll_out(0, 1)
     assert (episode.stop_reason, log.results.summary.episodes) == (StopReason.TIMEOUT, 0)
 
 
@@ -199,5 +199,5 @@ def test_the_stop_input_is_heeded_while_an_episode_is_stored(tmp_path):
         add = log.add
         log.add = lambda result: ((tmp_path / "STOP").touch(), is_halted.wait(60) and add(result))
         with pytest.raises(Stopped):
-            list(Runner(loop, log, scored=False).play(0, 2))
+            list(Runner(loop, log, scored=False).roll_out(0, 2))
     assert [episode.ticks for episode in log.results.episodes] == [20]

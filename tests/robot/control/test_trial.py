@@ -46,7 +46,7 @@ def trial_on(arm, root, pairs, **settings):
 
 def finish(trial):
     while (turn := trial.next_turn()) is not None:
-        trial.play(turn)
+        trial.roll_out(turn)
 
 
 def test_a_trial_stops_once_milestones_decide_it_and_the_arm_never_jumps_between_candidates(tmp_path):
@@ -60,7 +60,7 @@ def test_a_trial_stops_once_milestones_decide_it_and_the_arm_never_jumps_between
 def test_the_order_is_shuffled_and_survives_a_stop_in_mid_pair(tmp_path):
     with trial_on(arm := PointArm(), tmp_path, 40, milestones=["rose"], stop_early=False) as trial:
         for _ in range(3):
-            trial.play(trial.next_turn())
+            trial.roll_out(trial.next_turn())
         before = [result.milestone for _, result in trial.history()]
     assert '"comparison": null' in (tmp_path / "trial.json").read_text()
     with trial_on(arm, tmp_path, 40, milestones=["rose"], stop_early=False) as trial:
@@ -94,7 +94,7 @@ def test_a_fault_does_not_name_the_candidate_and_its_turn_is_played_again(tmp_pa
         turn = trial.next_turn()
         monkeypatch.setattr("policyloop.robot.control.inference.Inference.send", refuse)
         with pytest.raises(PolicyFault, match="policy_fault") as raised:
-            trial.play(turn)
+            trial.roll_out(turn)
     assert "newer" not in str(raised.value) and trial.next_turn() == turn
     (fault,) = [fault for side in "AB" for fault in results(tmp_path / side)["faults"]]
     assert "newer" in fault["cause"]
@@ -111,10 +111,10 @@ def test_the_command_gives_no_stop_reason_and_takes_no_milestones_that_nobody_ca
 
 def test_a_resume_says_so_if_the_same_keys_now_give_another_loop(tmp_path, caplog):
     for horizon in (4, 4, 8):
-        assert "played otherwise" not in caplog.text
+        assert "rolled out otherwise" not in caplog.text
         loop = make_loop(creeping(), horizon=horizon, max_ticks=3)
         with open_log(tmp_path, describe(loop), loop.spec, record=False) as log:
-            list(Runner(loop, log, scored=True).play(0, 1))
+            list(Runner(loop, log, scored=True).roll_out(0, 1))
     assert "horizon was 4 and is now 8" in caplog.text
 
 

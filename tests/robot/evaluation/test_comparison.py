@@ -6,7 +6,7 @@ import pytest
 from policyloop.robot.cli.main import main
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.errors import StopReason
-from policyloop.robot.evaluation.comparison import BettingTest, compare
+from policyloop.robot.evaluation.comparison import BettingTest, compare_episodes
 from policyloop.robot.evaluation.results import Results, Setup, summarise
 from policyloop.robot.files import write_json
 
@@ -59,19 +59,21 @@ def test_a_better_policy_is_found_on_either_side():
 
 
 def test_pairs_are_made_by_seed_and_unfinished_episodes_are_left_out():
-    found = compare(episodes([True, False, None, False]), episodes([True, True, True, True], first_seed=1))
+    found = compare_episodes(
+        episodes([True, False, None, False]), episodes([True, True, True, True], first_seed=1)
+    )
     assert (found.pairs, found.unpaired, found.wins, found.winner) == (2, 4, {"A": 0, "B": 2}, None)
 
 
 def test_a_success_that_needed_a_takeover_wins_nothing():
-    found = compare(episodes([False] * 20), episodes([True] * 20, intervention_ticks=5))
+    found = compare_episodes(episodes([False] * 20), episodes([True] * 20, intervention_ticks=5))
     assert (found.winner, found.successes["B"]) == (None, 0)
 
 
 def test_milestones_break_ties_between_failures_only():
     a, b = episodes([False] * 10 + [True], milestone=1), episodes([False] * 10 + [True], milestone=2)
-    assert compare(a, b).wins == {"A": 0, "B": 0}
-    assert compare(a, b, by="milestones").wins == {"A": 0, "B": 10}
+    assert compare_episodes(a, b).wins == {"A": 0, "B": 0}
+    assert compare_episodes(a, b, by="milestones").wins == {"A": 0, "B": 10}
 
 
 def test_the_gate_opens_only_for_a_better_b(tmp_path, capsys):
@@ -94,7 +96,7 @@ def test_runs_that_cannot_be_compared_are_refused(tmp_path, capsys):
 
 def test_a_winner_who_has_lost_the_lead_is_no_longer_named():
     a, b = episodes([False] * 8 + [True] * 20), episodes([True] * 8 + [False] * 20)
-    assert (compare(a[:15], b[:15]).winner, compare(a, b).winner) == ("B", None)
+    assert (compare_episodes(a[:15], b[:15]).winner, compare_episodes(a, b).winner) == ("B", None)
 
 
 @pytest.mark.parametrize(

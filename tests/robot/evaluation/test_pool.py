@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from policyloop import BackendFault
-from policyloop.robot.evaluation.pool import ATTEMPTS, Pool, WorkerLost
+from policyloop.robot.evaluation.workers.pool import ATTEMPTS, Pool, WorkerLost
 
 
 class Hand:

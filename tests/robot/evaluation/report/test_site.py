@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from policyloop import ActionKind, ConfigError
-from policyloop.robot.evaluation.comparison import compare
+from policyloop.robot.evaluation.comparison import compare_episodes
 from policyloop.robot.evaluation.report import write_report
 from policyloop.robot.evaluation.sweep import Cell, Sweep, write_sweep
 from policyloop.robot.files import write_json
@@ -97,7 +97,7 @@ def test_a_trial_stays_blind_until_it_ends_and_keeps_its_own_rule(tmp_path):
     content = read(write_report([tmp_path]))
     assert [run["name"] for run in content["runs"]] == ["other"] and "unblind" in content["left_out"][0]
 
-    verdict = compare(*sides.values(), alpha=0.2, by="milestones")
+    verdict = compare_episodes(*sides.values(), alpha=0.2, by="milestones")
     write_json(tmp_path / "trial/trial.json", {"format": 1, "shuffle": 1, "comparison": verdict})
     verdicts = read(write_report([tmp_path / "trial"]))["verdicts"]
     assert verdicts["0-1"]["words"] == verdict.verdict and verdict.winner == "B"

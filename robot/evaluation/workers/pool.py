@@ -41,40 +41,42 @@ class Worker(Protocol[Job_contra, Answer_co]):
 
 
 @dataclass
-class _Ticket(Generic[Job, Answer]):
+class _Task(Generic[Job, Answer]):
     job: Job
     answer: Future[Answer] = field(default_factory=Future)
     attempts: int = 0
 
 
 class Pool(Generic[Job, Answer]):
-    """A thread tends each of `size` workers, and replaces it when it is lost.
+    """A thread supervises each of `size` workers, and replaces it when it is lost.
 
-    `patience_s` is how long to wait while no worker at all has a machine.
+    `timeout_s` is how long to wait while no worker at all has a machine.
     """
 
-    def __init__(self, hire: Callable[[], Worker[Job, Answer]], size: int, patience_s: float) -> None:
+    def __init__(self, start_worker: Callable[[], Worker[Job, Answer]], size: int, timeout_s: float) -> None:
         self.size = size
-        self._hire, self._patience_s = hire, patience_s
-        self._queue: deque[_Ticket[Job, Answer]] = deque()
+        self._start_worker, self._timeout_s = start_worker, timeout_s
+        self._queue: deque[_Task[Job, Answer]] = deque()
         self._changed = threading.Condition()
-        self._hired: dict[Worker[Job, Answer], bool] = {}
+        self._workers: dict[Worker[Job, Answer], bool] = {}
         """Each worker, and whether it has a machine."""
         self._is_closed = False
         self._broken: Future[Answer] = Future()
-        self._threads = [threading.Thread(target=self._tend, daemon=True) for _ in range(size)]
+        self._threads = [threading.Thread(target=self._supervise, daemon=True) for _ in range(size)]
         for thread in self._threads:
             thread.start()
 
-    def map(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Future[Answer]]]:
-        """Each job with its finished answer, in the order given. Jobs are drawn a few at a time."""
-        tickets = (self._submit(job) for job in jobs)
-        pending = deque(islice(tickets, _AHEAD_PER_WORKER * self.size))
+    def map(
+        self, jobs: Iterable[Job], ahead: int = _AHEAD_PER_WORKER
+    ) -> Iterator[tuple[Job, Future[Answer]]]:
+        """Each job with its finished answer, in the order given. It draws `ahead` jobs a worker early."""
+        tasks = (self._submit(job) for job in jobs)
+        pending = deque(islice(tasks, ahead * self.size))
         while pending:
-            ticket = pending.popleft()
-            self._wait_for(ticket.answer)
-            yield ticket.job, ticket.answer
-            pending.extend(islice(tickets, 1))
+            task = pending.popleft()
+            self._wait_for(task.answer)
+            yield task.job, task.answer
+            pending.extend(islice(tasks, 1))
 
     def __enter__(self) -> Self:
         return self
@@ -83,36 +85,36 @@ class Pool(Generic[Job, Answer]):
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
-            workers = list(self._hired)
+            workers = list(self._workers)
         for worker in workers:
             worker.close()
         for thread in self._threads:
             thread.join()
 
-    def _submit(self, job: Job) -> _Ticket[Job, Answer]:
-        ticket: _Ticket[Job, Answer] = _Ticket(job)
+    def _submit(self, job: Job) -> _Task[Job, Answer]:
+        task: _Task[Job, Answer] = _Task(job)
         with self._changed:
-            self._queue.append(ticket)
+            self._queue.append(task)
             self._changed.notify()
-        return ticket
+        return task
 
     def _wait_for(self, answer: Future[Answer]) -> None:
-        staffed = time.monotonic()
+        placed_s = time.monotonic()
         while not wait([answer], timeout=0.2).done:
             if self._broken.done():
                 self._broken.result()
             with self._changed:
-                staffed = time.monotonic() if any(self._hired.values()) else staffed
-            if time.monotonic() - staffed > self._patience_s:
-                raise BackendFault(f"No machine had room for a worker for {self._patience_s:g} s.")
+                placed_s = time.monotonic() if any(self._workers.values()) else placed_s
+            if time.monotonic() - placed_s > self._timeout_s:
+                raise BackendFault(f"No machine had room for a worker for {self._timeout_s:g} s.")
 
-    def _tend(self) -> None:
+    def _supervise(self) -> None:
         try:
             while (worker := self._replace()) is not None:
                 with closing(worker):
-                    self._employ(worker)
+                    self._feed(worker)
                 with self._changed:
-                    del self._hired[worker]
+                    del self._workers[worker]
         except Exception as error:  # noqa: BLE001 - `map` raises it
             with self._changed:
                 if not self._broken.done():
@@ -122,33 +124,31 @@ class Pool(Generic[Job, Answer]):
         with self._changed:
             if self._is_closed:
                 return None
-            self._hired[worker := self._hire()] = False
+            self._workers[worker := self._start_worker()] = False
             return worker
 
-    def _employ(self, worker: Worker[Job, Answer]) -> None:
+    def _feed(self, worker: Worker[Job, Answer]) -> None:
         worker.wait_until_placed()
         with self._changed:
-            self._hired[worker] = True
-        while (ticket := self._take()) is not None:
+            self._workers[worker] = True
+        while (task := self._take()) is not None:
             try:
-                ticket.answer.set_result(worker.ask(ticket.job))
+                task.answer.set_result(worker.ask(task.job))
             except WorkerLost as loss:
-                return self._retry(ticket, loss)
+                return self._retry(task, loss)
         return None
 
-    def _take(self) -> _Ticket[Job, Answer] | None:
+    def _take(self) -> _Task[Job, Answer] | None:
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._is_closed)
             return None if self._is_closed else self._queue.popleft()
 
-    def _retry(self, ticket: _Ticket[Job, Answer], loss: WorkerLost) -> None:
-        ticket.attempts += 1
+    def _retry(self, task: _Task[Job, Answer], loss: WorkerLost) -> None:
+        task.attempts += 1
         with self._changed:
-            if ticket.attempts == ATTEMPTS:
-                ticket.answer.set_exception(
-                    WorkerLost(f"{ATTEMPTS} workers were lost on {ticket.job}. {loss}")
-                )
+            if task.attempts == ATTEMPTS:
+                task.answer.set_exception(WorkerLost(f"{ATTEMPTS} workers were lost on {task.job}. {loss}"))
             elif not self._is_closed:
-                log.warning(f"{loss} Another worker takes over {ticket.job}.")
-                self._queue.appendleft(ticket)
+                log.warning(f"{loss} Another worker takes over {task.job}.")
+                self._queue.appendleft(task)
                 self._changed.notify()

@@ -6,49 +6,55 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data.columns import RowFormat
 from policyloop.robot.data.folder import claim
 from policyloop.robot.data.recorder import recordable_image
 from policyloop.robot.data.video import Encoded, Encoder
 from policyloop.robot.data.writer import Writer
-from policyloop.robot.errors import RecordingFault
+from policyloop.robot.errors import RecordingFault, argument
 from policyloop.robot.spec import RobotSpec
 from policyloop.robot.step import Step
+from policyloop.robot.subscriber import Subscriber
 
 
 @dataclass(frozen=True)
-class Take:
+class EncodedEpisode:
     instruction: str
     rows: bytes
     videos: list[Encoded]
 
 
-class TakeEncoder:
-    """Gives the rows and videos that a `Recorder` would store for one episode."""
+class EpisodeEncoder(Subscriber):
+    """After an episode that ended without an error, `encoded` has what a `Recorder` would have stored."""
 
-    def __init__(self, spec: RobotSpec, instruction: str) -> None:
-        self._cameras, self._format, self._instruction = spec.cameras, RowFormat(spec), instruction
+    encoded: EncodedEpisode | None = None
+
+    def on_episode_start(self, robot: RobotSpec, episode: EpisodeResult) -> None:
+        self.encoded, self._cameras, self._format = None, robot.cameras, RowFormat(robot)
         self._rows = bytearray()
-        self._files = [io.BytesIO() for _ in spec.cameras]
+        self._files = [io.BytesIO() for _ in robot.cameras]
         self._encoders = [
-            Encoder(file, camera, round(spec.rate_hz), crf=None)
-            for file, camera in zip(self._files, spec.cameras, strict=True)
+            Encoder(file, camera, round(robot.rate_hz), crf=None)
+            for file, camera in zip(self._files, robot.cameras, strict=True)
         ]
 
-    def add(self, step: Step) -> None:
+    def on_step(self, step: Step) -> None:
         self._rows += self._format.pack(step)
         for encoder, camera in zip(self._encoders, self._cameras, strict=True):
             encoder.add(recordable_image(step, camera))
 
-    def finish(self) -> Take:
+    def on_episode_end(self, episode: EpisodeResult, error: BaseException | None) -> None:
+        if error is not None:
+            return
         videos = []
         for encoder, file in zip(self._encoders, self._files, strict=True):
             encoder.finish()
             videos.append(Encoded(file.getvalue(), encoder.histogram, encoder.repeats))
-        return Take(self._instruction, bytes(self._rows), videos)
+        self.encoded = EncodedEpisode(episode.instruction, bytes(self._rows), videos)
 
 
-class TakeStore:
+class EncodedStore:
     """The dataset in `root`, started or continued, and held until `close`."""
 
     def __init__(self, root: Path, spec: RobotSpec) -> None:
@@ -63,10 +69,10 @@ class TakeStore:
         """Each stored episode's result, as JSON."""
         return self._writer.results
 
-    def add(self, take: Take, result: str) -> None:
+    def add(self, episode: EncodedEpisode, result: str) -> None:
         with self._writing():
-            self._writer.add_encoded(take.rows, take.videos)
-            self._writer.commit(take.instruction, result)
+            self._writer.add_encoded(episode.rows, episode.videos)
+            self._writer.commit(episode.instruction, result)
 
     def close(self) -> None:
         with self._claim:
@@ -82,6 +88,6 @@ class TakeStore:
         except OSError as error:
             raise RecordingFault(
                 f"Recording into {self._root} failed: {error}. "
-                "The stored episodes are safe, and resume=true continues after them."
+                f"The stored episodes are safe, and {argument('resume', True)} continues after them."
             ) from error
         self._is_sound = True
