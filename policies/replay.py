@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from policyloop.robot.data.columns import ACTION, STATE
-from policyloop.robot.data.foreign import UNKNOWN_UNIT
+from policyloop.robot.data.layout import UNKNOWN_UNIT
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError, setting
 from policyloop.robot.policy import AdaptivePolicy, Request

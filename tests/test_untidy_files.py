@@ -11,7 +11,7 @@ from policyloop.hw.servos import calibration
 from policyloop.hw.servos.description import SHIPPED, describe
 from policyloop.robot.config import userfile
 from policyloop.robot.config.compose import compose, to_plain
-from policyloop.robot.data import contents, layout
+from policyloop.robot.data import layout, tables
 from tests.compatibility.test_stored_files import STORED
 
 ARM = describe("so101")
@@ -30,7 +30,7 @@ FILES = {
         (STORED / "run/dataset" / layout.INFO).read_text(),
         lambda path: layout.read_info(path.parents[1]),
     ),
-    "tasks.jsonl": ('{"task": "é\u2028"}\n{"task": "b"}\n', contents.read_lines),
+    "tasks.jsonl": ('{"task": "é\u2028"}\n{"task": "b"}\n', tables.read_lines),
 }
 WORDS = 'gripper"|range_min|max_speed|bus|feetech|sts3215|baud|safety|stale_limit_s|sync|total_frames|dtype'
 

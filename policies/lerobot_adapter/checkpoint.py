@@ -8,8 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from policyloop.robot.data.foreign import spec_from_info
-from policyloop.robot.data.layout import INFO, SIDECAR, Info, read_sidecar
+from policyloop.robot.data.layout import INFO, SIDECAR, Info, read_sidecar, spec_from_info
 from policyloop.robot.errors import ConfigError, for_caller, setting
 from policyloop.robot.files import read_json
 from policyloop.robot.spec import RobotSpec

@@ -12,8 +12,7 @@ from msgspec import Struct
 
 from policyloop.policies.lerobot_adapter.checkpoint import own_policy
 from policyloop.robot.data.columns import ACTION, STATE
-from policyloop.robot.data.foreign import UNKNOWN_UNIT
-from policyloop.robot.data.layout import CAMERA_PREFIX
+from policyloop.robot.data.layout import CAMERA_PREFIX, UNKNOWN_UNIT
 from policyloop.robot.errors import ConfigError, setting, unknown_name
 from policyloop.robot.files import read_json, write_json
 from policyloop.robot.spec import Array, Camera, Channel, PolicySpec, RobotSpec, names

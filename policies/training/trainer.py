@@ -29,7 +29,7 @@ from policyloop.policies.training.flow import encode_all, fit_encoder, fit_head
 from policyloop.policies.training.monitor import MonitorJob
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.control.binding import Binding
-from policyloop.robot.data.foreign import UNKNOWN_UNIT, with_units
+from policyloop.robot.data.layout import UNKNOWN_UNIT, with_units
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.spec import PolicySpec, RobotSpec, names

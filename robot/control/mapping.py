@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from policyloop.robot.data.foreign import UNKNOWN_UNIT
+from policyloop.robot.data.layout import UNKNOWN_UNIT
 from policyloop.robot.errors import ConfigError, unknown_name
 from policyloop.robot.spec import OPENING, Camera, Channel, Image, RobotSpec, names
 

@@ -1,24 +1,39 @@
-"""Find damage in a dataset, by reading every row and decoding every frame."""
+"""Find damage in a dataset, by reading every row, decoding every frame and checking the statistics."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from policyloop.robot.data import contents, layout, tables, video
-from policyloop.robot.data.audit_stats import Findings, compare_stats
-from policyloop.robot.data.census import Census, histogram_of, numeric
+from policyloop.robot.data import layout, tables, video
 from policyloop.robot.data.columns import DONE
-from policyloop.robot.data.foreign import camera_keys
+from policyloop.robot.data.layout import camera_keys
 from policyloop.robot.data.reader import Dataset
+from policyloop.robot.data.stats import QUANTILES, DatasetStats, Stats, histogram_of, numeric
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import read_json
 from policyloop.robot.spec import Array, Camera, Image
 
 TOLERANCE_S = 1e-4
 """How far from its timestamp LeRobot looks for a frame."""
+
+RANK_TOLERANCE = 0.06
+"""A recording that was never closed has quantiles from a sample. This is five of its standard errors."""
+PIXEL_TOLERANCE = 0.05
+"""Stored image statistics come from before compression, and LeRobot's from some of the frames."""
+_NUMBERING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+"""Nothing normalises these, and LeRobot's editing tools leave their statistics out of date."""
+
+
+@dataclass
+class Findings:
+    damage: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Worth knowing, but normal for the program that wrote the dataset."""
 
 
 def audit(dataset: Dataset, on_episode: Callable[[], None] = lambda: None) -> Findings:
@@ -27,21 +42,19 @@ def audit(dataset: Dataset, on_episode: Callable[[], None] = lambda: None) -> Fi
 
 class _Audit:
     def __init__(self, dataset: Dataset) -> None:
-        self._dataset, self._found, self._census = dataset, Findings(), Census()
+        self._dataset, self._found, self._stats = dataset, Findings(), DatasetStats()
         self._tasks: dict[int, str] | None = None
-        self._episode_stats: list[contents.Record] | None = None
+        self._episode_stats: list[tables.Record] | None = None
         self._rows, self._frames = Counter[Path](), Counter[Path]()
         """How much the episodes claim of each table and each video."""
 
     def run(self, on_episode: Callable[[], None]) -> Findings:
         dataset, start = self._dataset, 0
         with self._noting():
-            self._tasks = contents.read_tasks(dataset.root, dataset.info)
+            self._tasks = tables.read_tasks(dataset.root, dataset.info)
         if dataset.info.is_v21:
             with self._noting():
-                self._episode_stats = contents.read_lines(
-                    layout.inside(dataset.root, layout.V21_EPISODE_STATS)
-                )
+                self._episode_stats = tables.read_lines(layout.inside(dataset.root, layout.V21_EPISODE_STATS))
         for episode in dataset.episodes:
             with self._noting(f"Episode {episode.index}: "):
                 self._check_episode(episode.index, start)
@@ -59,7 +72,7 @@ class _Audit:
             self._found.damage.append(
                 f"{layout.INFO} counts {dataset.info.total_frames} frames, and the episodes have {start}."
             )
-        if self._census.frames == start > 0:  # Otherwise totals would only repeat what is known to be wrong.
+        if self._stats.frames == start > 0:  # Otherwise totals would only repeat what is known to be wrong.
             self._check_totals()
         return self._found
 
@@ -80,12 +93,12 @@ class _Audit:
             self._frames.update(
                 {dataset.clip(index, key).path: length for key in dataset.info.keys_of("video")}
             )
-        self._census.add(columns, histograms)
+        self._stats.add(columns, histograms)
         if self._episode_stats is not None:  # Readers of v2.1 add these up, and ignore stats.json.
-            (alone := Census()).add(columns, histograms)
+            (alone := DatasetStats()).add(columns, histograms)
             stored = next((line for line in self._episode_stats if line.get("episode_index") == index), {})
             where += f" in {layout.V21_EPISODE_STATS}"
-            compare_stats(where, stored.get("stats", {}), alone, dataset.is_ours, self._found)
+            _compare_stats(where, stored.get("stats", {}), alone, dataset.is_ours, self._found)
 
     def _numbering_faults(self, index: int, start: int, columns: Mapping[str, Array]) -> Iterator[str]:
         record, frames = self._dataset.records[index], np.arange(self._dataset.episodes[index].length)
@@ -116,7 +129,7 @@ class _Audit:
         with self._noting():
             path = layout.inside(self._dataset.root, layout.STATS)
             if path.exists() or not self._dataset.info.is_v21:
-                stored = read_json(path, contents.Record)
+                stored = read_json(path, tables.Record)
                 if self._is_between_writes(stored):
                     self._found.notes.append(
                         f"The recording stopped while it was storing an episode, so {layout.STATS} covers "
@@ -125,15 +138,15 @@ class _Audit:
                 else:
                     if self._dataset.open_episode is not None:
                         stored.pop(DONE, None)  # Closing an episode changes this before its statistics.
-                    compare_stats(layout.STATS, stored, self._census, self._dataset.is_ours, self._found)
+                    _compare_stats(layout.STATS, stored, self._stats, self._dataset.is_ours, self._found)
 
-    def _is_between_writes(self, stored: contents.Record) -> bool:
+    def _is_between_writes(self, stored: tables.Record) -> bool:
         """Whether the statistics count other frames than exist, and a write under way explains it."""
         dataset = self._dataset
         next_record = dataset.root / layout.episode_file(layout.EPISODES_PATH, len(dataset))
         is_writing = dataset.is_ours and (dataset.open_episode is not None or next_record.exists())
         match stored:
-            case {"index": {"count": [frames]}} if frames == self._census.frames:
+            case {"index": {"count": [frames]}} if frames == self._stats.frames:
                 return False
         return is_writing
 
@@ -165,3 +178,61 @@ def _sized(images: Iterator[Image], camera: Camera) -> Iterator[Image]:
             sizes = f"{image.shape[1]} x {image.shape[0]}, not {camera.width} x {camera.height}"
             raise ConfigError(f"The frames of camera '{camera.name}' are {sizes}.")
         yield image
+
+
+def _compare_stats(where: str, stored: Any, measured: DatasetStats, is_ours: bool, found: Findings) -> None:
+    """Compare stored statistics with those of the frames."""
+    averaged = []
+    for key, actual in measured.stats().items():
+        if key in _NUMBERING or not (key in stored or key.startswith(("observation", "action"))):
+            continue
+        try:
+            wrong = _wrong_names(stored[key], actual, measured, key)
+            is_averaged = not is_ours and all(_may_be_average(name, stored[key], actual) for name in wrong)
+        except (KeyError, TypeError, ValueError, AttributeError):
+            found.damage.append(f"{where} has no usable statistics of {key}.")
+            continue
+        if wrong and is_averaged:
+            averaged.append(key)
+        elif wrong:
+            pair = _shown(stored[key][wrong[0]]), _shown(actual[wrong[0]])
+            found.damage.append(
+                f"{where} has a wrong {', '.join(wrong)} of {key}: {wrong[0]} is {pair[0]}, not {pair[1]}."
+            )
+    if averaged:
+        found.notes.append(
+            f"{where} has inexact quantiles of {', '.join(averaged)}, as when LeRobot averages those of "
+            "the episodes. A copy made with `dataset filter` has true ones."
+        )
+
+
+def _wrong_names(stored: Stats, actual: Stats, measured: DatasetStats, key: str) -> list[str]:
+    def within(name: str, low: Array, high: Array) -> bool:
+        values = np.array(stored[name], np.float64).reshape(low.shape)
+        return bool(((low <= values) & (values <= high)).all())
+
+    true = {name: np.ravel(values) for name, values in actual.items()}
+    if np.ndim(actual["mean"]) == 3:
+        return (
+            [] if within("mean", true["mean"] - PIXEL_TOLERANCE, true["mean"] + PIXEL_TOLERANCE) else ["mean"]
+        )
+    # LeRobot sums squares in float32, whose error grows with the size of the values.
+    slack = 0.01 * true["std"] + 2e-3 * np.maximum(abs(true["min"]), abs(true["max"])) + 1e-6
+    bounds = {name: (true[name], true[name]) for name in ("mean", "std", "min", "max")}
+    rows = measured.finite_rows(key)
+    for name in (name for name in QUANTILES if name in stored):
+        low, high = np.quantile(
+            rows, np.clip(QUANTILES[name] + np.array([-1, 1]) * RANK_TOLERANCE, 0, 1), axis=0
+        )
+        bounds[name] = low, high
+    return [name for name, (low, high) in bounds.items() if not within(name, low - slack, high + slack)]
+
+
+def _may_be_average(name: str, stored: Stats, actual: Stats) -> bool:
+    """An average of the episodes' quantiles at least lies among the values."""
+    values = np.ravel(stored[name])
+    return name in QUANTILES and np.allclose(values, values.clip(actual["min"], actual["max"]), rtol=1e-3)
+
+
+def _shown(values: Any) -> str:
+    return f"[{', '.join(f'{value:.4g}' for value in np.array(values, np.float64).ravel())}]"

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data.columns import RowFormat
-from policyloop.robot.data.folder import claim
 from policyloop.robot.data.recorder import recordable_image
 from policyloop.robot.data.video import Encoded, Encoder
-from policyloop.robot.data.writer import Writer
+from policyloop.robot.data.writer import Writer, claim
 from policyloop.robot.errors import RecordingFault, argument
 from policyloop.robot.spec import RobotSpec
 from policyloop.robot.step import Step

@@ -8,7 +8,7 @@ import numpy as np
 
 from policyloop.robot.backend import Backend, Observation
 from policyloop.robot.data.columns import ACTION, STATE
-from policyloop.robot.data.foreign import with_units
+from policyloop.robot.data.layout import with_units
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.spec import Array, names

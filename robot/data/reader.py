@@ -9,9 +9,9 @@ import cv2
 import msgspec
 import numpy as np
 
-from policyloop.robot.data import contents, growing, layout, tables, video
+from policyloop.robot.data import layout, tables, video
 from policyloop.robot.data.columns import ACTION, STATE
-from policyloop.robot.data.foreign import camera_keys, spec_from_info
+from policyloop.robot.data.layout import camera_keys, spec_from_info
 from policyloop.robot.errors import ConfigError, unknown_name
 from policyloop.robot.spec import Array, Image, RobotSpec
 
@@ -43,7 +43,7 @@ class Dataset:
         self.episodes: list[Episode] = []
         self.records: list[dict[str, Any]] = []
         """Each episode's row of metadata, in v3.0's terms and without its statistics."""
-        for path, record in contents.read_records(self.root, self.info):
+        for path, record in tables.read_records(self.root, self.info):
             with tables.reading(path):
                 self.episodes.append(_episode(record, len(self)))
             self.records.append(record)
@@ -56,7 +56,7 @@ class Dataset:
         episode = self.episodes[index]
         path = self.data_file(episode.index)
         if episode.index == self.open_episode:
-            columns = tables.to_columns(growing.read_parts(path, episode.index, episode.length))
+            columns = tables.to_columns(tables.read_parts(path, episode.index, episode.length))
         else:
             columns = tables.read_columns(path, episode.index, skip=list(self._cameras.values()))
         _require_length(path, episode, len(columns["episode_index"]))

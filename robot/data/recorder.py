@@ -1,24 +1,36 @@
-"""Record episodes as a LeRobot v3.0 dataset, without disturbing the control loop."""
+"""Record episodes as a LeRobot v3.0 dataset, without disturbing the control loop.
 
+The work is done by a writer process, `worker.py`. Requests go to it over ZeroMQ, whose own thread moves
+images without the GIL. Reports come back over the child's connection, whose end also tells either side
+that the other has died.
+"""
+
+import json
 import logging
 import math
+import os
+import secrets
+import shutil
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any, NoReturn, Self
 
 import msgspec
 import numpy as np
+import zmq
+from msgspec import Struct
 
-from policyloop.robot.data import messages
 from policyloop.robot.data.columns import RowFormat
-from policyloop.robot.data.process import WriterProcess
 from policyloop.robot.errors import ConfigError, RecordingFault
+from policyloop.robot.processes import ChildProcess, connect_private
 from policyloop.robot.spec import Camera, Image, RobotSpec
 from policyloop.robot.step import Step
 
-log = logging.getLogger(__name__)
+VERSION = 3
+"""Of the messages between a recorder and its writer."""
 
 SAVE_EVERY_S = 3.0
 MAX_UNSAVED_S = 9.0
@@ -30,6 +42,85 @@ REALTIME_BACKLOG_BYTES = 1024 * 2**20
 PATIENT_BACKLOG_BYTES = 32 * 2**20
 _TICK_OVERHEAD_BYTES = 4096
 _MAX_CRF = 51
+
+PATIENCE_S = 300.0
+"""A writer that shows no progress for this long is taken to hang."""
+
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+log = logging.getLogger(__name__)
+
+
+class Setup(Struct):
+    """The first message to the writer."""
+
+    spec: RobotSpec
+    resume: bool
+    video_crf: int | None
+    save_every_s: float | None = None
+    """None unless the recording is in real time. Then the writer also reports its `Progress`."""
+    version: int = VERSION
+
+
+class Add(Struct, tag=True):
+    """Comes after one ZeroMQ frame for each camera."""
+
+    row: bytes
+
+
+class SoFar(Struct, tag=True):
+    """Makes the episode durable if it comes before its first tick. The latest is stored with each save."""
+
+    instruction: str
+    result: str
+
+
+class Commit(Struct, tag=True):
+    instruction: str
+    result: str
+
+
+class Discard(Struct, tag=True):
+    pass
+
+
+class Close(Struct, tag=True):
+    pass
+
+
+WriterRequest = Add | SoFar | Commit | Discard | Close
+
+
+class Listening(Struct, tag=True):
+    address: str
+
+
+class Ready(Struct, tag=True):
+    """The first request has arrived, and the socket's file is gone."""
+
+
+class Stored(Struct, tag=True):
+    results: list[str]
+
+
+class Progress(Struct, tag=True):
+    """Counts of ticks since the writer started."""
+
+    encoded: int = 0
+    settled: int = 0
+    """Those that are on disk, or were discarded."""
+
+
+class Closed(Struct, tag=True):
+    pass
+
+
+class Failed(Struct, tag=True):
+    message: str
+    is_bad_input: bool
+
+
+WriterReport = Listening | Ready | Stored | Progress | Closed | Failed
 
 
 class Recorder:
@@ -53,7 +144,7 @@ class Recorder:
         self._cameras, self._format, self._realtime = spec.cameras, RowFormat(spec), realtime
         tick_bytes = _TICK_OVERHEAD_BYTES + sum(camera.height * camera.width * 3 for camera in spec.cameras)
         backlog = max(4, (REALTIME_BACKLOG_BYTES if realtime else PATIENT_BACKLOG_BYTES) // tick_bytes)
-        setup = messages.Setup(spec, resume, video_crf, SAVE_EVERY_S if realtime else None)
+        setup = Setup(spec, resume, video_crf, SAVE_EVERY_S if realtime else None)
         self._writer = WriterProcess(Path(root).expanduser().resolve(), setup, backlog)
         self._commits = len(self.stored)
         self._instruction: str | None = None
@@ -82,14 +173,14 @@ class Recorder:
         if so_far is not None:
             if not self._realtime:
                 raise ValueError("so_far needs a Recorder with realtime=True.")
-            self._send(messages.SoFar(instruction, _to_json(so_far())))
+            self._send(SoFar(instruction, _to_json(so_far())))
         self._instruction, self._so_far, self._ticks = instruction, so_far, 0
 
     def add(self, step: Step) -> None:
         """Add a tick to the open episode. Its images are read here, on the caller's thread."""
         instruction = self._require_episode()
         images = [self._image(step, camera) for camera in self._cameras]
-        self._send(messages.Add(self._format.pack(step)), images)
+        self._send(Add(self._format.pack(step)), images)
         self._ticks += 1
         if not self._realtime:
             return
@@ -104,14 +195,14 @@ class Recorder:
             )
         if now >= self._so_far_at:
             self._so_far_at = now + _SO_FAR_EVERY_S
-            self._send(messages.SoFar(instruction, _to_json(self._so_far())))
+            self._send(SoFar(instruction, _to_json(self._so_far())))
 
     def commit(self, result: dict[str, Any]) -> None:
         """End the open episode, which needs at least one tick. `result` joins `stored` once it is on disk."""
         instruction = self._require_episode()
         if not self._ticks:
             raise RuntimeError("An episode without ticks cannot be stored. Discard it.")
-        self._send(messages.Commit(instruction, _to_json(result)))
+        self._send(Commit(instruction, _to_json(result)))
         self._instruction = None
         self._commits += 1
 
@@ -119,7 +210,7 @@ class Recorder:
         """Drop the open episode, if there is one, with whatever was saved of it."""
         self._instruction = None
         self.poll()
-        self._send(messages.Discard())
+        self._send(Discard())
 
     def poll(self) -> None:
         """Bring `stored` up to date without waiting."""
@@ -144,9 +235,9 @@ class Recorder:
         try:
             if not self._writer.failure:
                 if self._instruction is not None and self._so_far is not None:
-                    self._writer.send(messages.SoFar(self._instruction, _to_json(self._so_far())))
+                    self._writer.send(SoFar(self._instruction, _to_json(self._so_far())))
                 else:
-                    self._writer.send(messages.Discard())  # A full backlog may have refused an earlier one.
+                    self._writer.send(Discard())  # A full backlog may have refused an earlier one.
                 self._writer.finish()
         finally:
             self._writer.stop()
@@ -163,10 +254,10 @@ class Recorder:
             raise RuntimeError("No episode is open. Call begin first.")
         return self._instruction
 
-    def _send(self, order: messages.Order, images: Sequence[Image] = ()) -> None:
+    def _send(self, request: WriterRequest, images: Sequence[Image] = ()) -> None:
         if not self._realtime:
-            self._writer.send(order, images)
-        elif not self._writer.try_send(order, images):
+            self._writer.send(request, images)
+        elif not self._writer.try_send(request, images):
             self.poll()
             self._give_up(f"The recorder's backlog is full: encoding or the disk cannot keep up. {_ADVICE}")
 
@@ -191,7 +282,7 @@ class _Lag:
         self._unsaved: deque[float] = deque()
         self._warned_at = -math.inf
 
-    def add(self, now: float, progress: messages.Progress) -> None:
+    def add(self, now: float, progress: Progress) -> None:
         self._added += 1
         for times, done in ((self._unencoded, progress.encoded), (self._unsaved, progress.settled)):
             times.append(now)
@@ -242,3 +333,105 @@ def _plain(value: object) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     raise TypeError(f"A result must be made of JSON values, not {type(value).__name__}.")
+
+
+class WriterProcess:
+    """The recorder's handle on its writer. Once that has failed, every call but `stop` raises `failure`."""
+
+    def __init__(self, root: Path, setup: Setup, backlog: int) -> None:
+        self.stored: list[dict[str, Any]] = []
+        self.failure: RecordingFault | None = None
+        self.progress = Progress()
+        self._root = root
+        self._is_ready = self._is_closed = False
+        self._context = zmq.Context()
+        self._requests: zmq.Socket[bytes] = self._context.socket(zmq.PAIR)
+        self._requests.sndhwm, self._requests.linger, self._requests.reconnect_ivl = backlog, 0, -1
+        # The writer makes this folder and removes it. It is named here, in case the writer is killed between.
+        short_enough = "/tmp" if os.name == "posix" and len(os.fsencode(gettempdir())) >= 64 else gettempdir()
+        self._socket_folder = Path(short_enough, f"policyloop-{secrets.token_hex(8)}")
+        self.child = ChildProcess(
+            "policyloop.robot.data.worker", root, self._socket_folder, env=os.environ | _ONE_THREAD
+        )
+        try:
+            self.child.send(msgspec.json.encode(setup))
+            self.wait_until(lambda: self._is_ready)
+        except BaseException:
+            self.stop()
+            raise
+
+    def try_send(self, request: WriterRequest, images: Sequence[Image] = ()) -> bool:
+        """Queue a request, or return False if the backlog is full. Large images are not copied."""
+        # The request goes last, so the next one is still understood if Ctrl-C cuts this send short.
+        parts: list[Any] = [*(image.data for image in images), msgspec.msgpack.encode(request)]
+        try:
+            self._requests.send_multipart(parts, zmq.NOBLOCK, copy=False)
+        except zmq.Again:
+            return False
+        return True
+
+    def send(self, request: WriterRequest, images: Sequence[Image] = ()) -> None:
+        """Queue a request, waiting for room."""
+        self.wait_until(lambda: self.try_send(request, images), zmq.POLLOUT)
+
+    def poll(self) -> None:
+        """Take in the writer's reports without waiting."""
+        while not self.failure and not self._is_closed:
+            try:
+                self._handle(msgspec.json.decode(self.child.receive(0), type=WriterReport))
+            except TimeoutError:
+                break
+            except EOFError:
+                self._fail(f"the writer process {_describe_exit(self.child.process.wait())}")
+        if self.failure:
+            raise self.failure
+
+    def wait_until(self, is_done: Callable[[], bool], socket_event: int = 0) -> None:
+        poller = zmq.Poller()
+        poller.register(self.child.connection.fileno(), zmq.POLLIN)
+        poller.register(self._requests, socket_event)
+        self.poll()
+        while not is_done():
+            if not poller.poll(round(PATIENCE_S * 1000)):
+                self.child.process.kill()
+                self._fail(f"the writer process made no progress for {PATIENCE_S:g} s")
+            self.poll()
+
+    def finish(self) -> None:
+        """Wait until the writer has carried out every request and released the folder."""
+        self.send(Close())
+        self.wait_until(lambda: self._is_closed)
+
+    def stop(self) -> None:
+        """Hang up, which ends the writer. Killing a slow one is safe: no instant leaves a broken dataset."""
+        self._context.destroy(linger=0)
+        self.child.stop(1.0 if self._is_ready else 0)
+        shutil.rmtree(self._socket_folder, ignore_errors=True)
+
+    def _handle(self, report: WriterReport) -> None:
+        match report:
+            case Listening(address):
+                connect_private(self._requests, address)
+                self.try_send(Discard())
+            case Ready():
+                self._is_ready = True
+            case Stored(results):
+                self.stored.extend(map(json.loads, results))
+            case Progress():
+                self.progress = report
+            case Closed():
+                self._is_closed = True
+            case Failed(message, is_bad_input=True) if not self._is_ready:
+                raise ConfigError(message)
+            case Failed(message):
+                self._fail(message)
+
+    def _fail(self, cause: str) -> None:
+        self.failure = RecordingFault(
+            f"Recording into {self._root} failed: {cause.rstrip('.')}. "
+            "What was stored before is safe, and resume=true continues after it."
+        )
+
+
+def _describe_exit(status: int) -> str:
+    return f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"

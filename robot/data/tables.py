@@ -1,19 +1,28 @@
-"""A dataset's Parquet files, to and from NumPy and plain Python."""
+"""A dataset's tables, to and from NumPy and plain Python: its frames, its episodes and its tasks.
+
+All are Parquet, except that v2.1 lists episodes and tasks in lines of JSON. An open episode is one that the
+dataset counts while it is still being recorded. Its table continues in parts, so that a save costs the same
+however long the episode is, and is rewritten as one file when the episode is closed.
+"""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from av import FFmpegError
 from msgspec import DecodeError
 
+from policyloop.robot.data import layout
+from policyloop.robot.data.columns import DONE
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.files import write_atomically
+from policyloop.robot.files import read_text, write_atomically
 from policyloop.robot.spec import Array
 
 # LeRobot takes a task's text from the pandas index. Without this it silently gets the task's number.
@@ -25,6 +34,8 @@ _TASKS_AS_PANDAS = {
         for name, kind, dtype in [("task_index", "int64", "int64"), ("task", "unicode", "object")]
     ],
 }
+
+Record = dict[str, Any]
 
 
 def write_frames(path: Path, rows: Array) -> None:
@@ -48,15 +59,6 @@ def read_rows(path: Path, *, skip: tuple[str, ...] = ()) -> list[dict[str, Any]]
     with reading(path), pq.ParquetFile(path) as file:
         keys = [key for key in file.schema_arrow.names if not key.startswith(skip)]
         return list(file.read(keys, use_threads=False).to_pylist())
-
-
-def read_tasks(path: Path) -> dict[int, str]:
-    """Each task's text by its number. Older releases of LeRobot leave the column of texts unnamed."""
-    with reading(path):
-        return {
-            int(row["task_index"]): str(row["task"] if "task" in row else row["__index_level_0__"])
-            for row in read_rows(path)
-        }
 
 
 def count_rows(path: Path) -> int:
@@ -133,3 +135,84 @@ def _to_numpy(column: pa.Array) -> Array:
     if len(widths) == 1 and None not in widths:
         return cells.reshape(len(column), widths.pop(), *cells.shape[1:])
     return np.fromiter(column.to_pylist(), object, len(column))
+
+
+def read_records(root: Path, info: layout.Info, *, pixels: bool = False) -> list[tuple[Path, Record]]:
+    """Each counted episode's row and the file that it is from. `pixels` includes stored histograms."""
+    found = _v21_records(root, info) if info.is_v21 else _v30_records(root, pixels)
+    records = list(islice(found, info.total_episodes))
+    if len(records) < info.total_episodes:
+        raise ConfigError(
+            f"The dataset in {root} is incomplete: {layout.INFO} counts {info.total_episodes} episodes, "
+            f"and {layout.V21_EPISODES if info.is_v21 else 'meta/episodes'} holds {len(records)}."
+        )
+    return records
+
+
+def read_tasks(root: Path, info: layout.Info) -> dict[int, str]:
+    """Each task's text, by `task_index`."""
+    if not info.is_v21:
+        with reading(path := layout.inside(root, layout.TASKS)):
+            # Older releases of LeRobot leave the column of texts unnamed.
+            return {
+                int(row["task_index"]): str(row["task"] if "task" in row else row["__index_level_0__"])
+                for row in read_rows(path)
+            }
+    with reading(path := layout.inside(root, layout.V21_TASKS)):
+        return {int(line["task_index"]): str(line["task"]) for line in read_lines(path)}
+
+
+def read_lines(path: Path) -> list[Record]:
+    with reading(path):
+        lines = [json.loads(line) for line in read_text(path).split("\n") if line.strip()]
+        return msgspec.convert(lines, list[Record])
+
+
+def write_lines(path: Path, lines: Iterable[Record]) -> None:
+    # ASCII, since readers of v2.1 open these files in the locale's encoding.
+    write_atomically(path, "".join(json.dumps(line, default=str) + "\n" for line in lines).encode())
+
+
+def _v30_records(root: Path, pixels: bool) -> Iterator[tuple[Path, Record]]:
+    skip = ("stats/",) if pixels else ("stats/", layout.HISTOGRAM_PREFIX)
+    # Sorting by length first keeps chunk-1000 after chunk-999.
+    for path in sorted(root.glob("meta/episodes/*/*.parquet"), key=lambda p: (len(str(p.parent)), p)):
+        for row in read_rows(layout.inside(root, path), skip=skip):
+            yield path, row
+
+
+def _v21_records(root: Path, info: layout.Info) -> Iterator[tuple[Path, Record]]:
+    with reading(path := layout.inside(root, layout.V21_EPISODES)):
+        lines = sorted(read_lines(path), key=lambda line: int(line["episode_index"]))
+    videos = [f"videos/{key}" for key in info.keys_of("video")]
+    for index, line in enumerate(lines):
+        for prefix in ["data", *videos]:
+            line |= {f"{prefix}/chunk_index": index // info.chunks_size, f"{prefix}/file_index": index}
+        yield path, line | {f"{prefix}/from_timestamp": 0.0 for prefix in videos}
+
+
+def part_of(table: Path, number: int) -> Path:
+    """Part 0 is the episode's own file. The others sort after it, which is how LeRobot joins them."""
+    return table.with_stem(f"{table.stem}_{number:07d}") if number else table
+
+
+def remove_parts(table: Path) -> None:
+    """Delete all but the episode's own file, drafts included. The last goes first, to leave no gap."""
+    for path in sorted(table.parent.glob(f"{table.stem}_*"), reverse=True):
+        path.unlink()
+
+
+def read_parts(table: Path, episode: int, length: int) -> pa.Table:
+    """The first `length` rows. A save that was cut short may have written more."""
+    parts, rows, numbers = [], 0, count()
+    while rows < length:
+        parts.append(read_table(part_of(table, next(numbers)), episode))
+        rows += len(parts[-1])
+    with reading(table):
+        return pa.concat_tables(parts).slice(0, length).combine_chunks()
+
+
+def ended(table: pa.Table) -> pa.Table:
+    """An open episode's rows, with the last one marked as its end."""
+    is_last = np.arange(len(table)) == len(table) - 1
+    return table.set_column(table.column_names.index(DONE), DONE, pa.array(is_last))

@@ -1,15 +1,23 @@
-"""One camera's frames into an H.264 file, and out of any MP4 file."""
+"""A dataset's videos: encoding a camera's frames as H.264, decoding any MP4, and cutting an episode out."""
 
+import io
+import logging
+import os
+import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from fractions import Fraction
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
 
+from policyloop.robot.data import tables
 from policyloop.robot.data.stats import count_pixels, no_pixels
 from policyloop.robot.files import draft_of, make_folder, publish, write_atomically
 from policyloop.robot.spec import Array, Camera, Image
@@ -19,6 +27,18 @@ SMALL_PIXELS = 256 * 256
 SMALL_CRF, LARGE_CRF = 8, 20
 KEYFRAME_EVERY = 10
 """Training reads frames in random order, and decodes from the keyframe before each."""
+
+_BOX_HEADER = struct.Struct(">I4s")
+_PADDING_TO_THE_END = _BOX_HEADER.pack(0, b"free")
+_ONE_FRAGMENT = {
+    "movflags": "empty_moov+default_base_moof+frag_custom+frag_discont+skip_trailer",
+    "avoid_negative_ts": "disabled",  # Otherwise every fragment would start at time 0.
+}
+
+_ENCODERS = {"av1": "libsvtav1"}
+"""Where FFmpeg's name for a format does not choose the encoder that LeRobot uses."""
+
+log = logging.getLogger(__name__)
 
 
 def pixel_format(camera: Camera) -> str:
@@ -171,3 +191,132 @@ def count_frames(path: Path) -> int:
 
 def _is_small(camera: Camera) -> bool:
     return camera.height * camera.width <= SMALL_PIXELS
+
+
+class GrowingVideo(Encoder):
+    """An open episode's video: a fragmented MP4 that holds every frame up to the last `save`.
+
+    It plays at every instant, and a save costs the same however long the episode is.
+    """
+
+    def __init__(self, path: Path, camera: Camera, fps: int, crf: int | None) -> None:
+        self._path, self._buffer, self._saved = path, io.BytesIO(), 0
+        super().__init__(self._buffer, camera, fps, crf, _ONE_FRAGMENT)
+
+    def add(self, image: Image) -> None:
+        if self._buffer.closed:
+            self._buffer = io.BytesIO()
+            self._open(self._buffer)
+        super().add(image)
+
+    def save(self) -> None:
+        if self._buffer.closed:
+            return
+        self.finish()  # Only an encoder that ends gives up all of its frames.
+        with self._buffer:
+            content = self._buffer.getvalue()
+        if self._saved:
+            _append(self._path, _fragments(content))
+        else:
+            write_atomically(self._path, content)
+        self._saved = len(self.repeats)
+
+    def publish(self) -> None:
+        self.save()
+        cut(Clip(self._path, 0.0, self._saved, self._fps), self._path)
+
+    def discard(self) -> None:
+        """Forget the frames since the last save."""
+        self._container.close()
+
+
+def _fragments(content: bytes) -> bytes:
+    """A fragmented MP4 without the boxes that open the file."""
+    start = 0
+    while (box := _BOX_HEADER.unpack_from(content, start))[1] != b"moof":
+        start += box[0]
+    return content[start:]
+
+
+def _append(path: Path, fragments: bytes) -> None:
+    """Half a fragment would spoil the file, so it passes for padding until all of it is on disk."""
+    header, end = fragments[: _BOX_HEADER.size], path.stat().st_size
+    try:
+        with path.open("r+b") as file:
+            for data in (_PADDING_TO_THE_END + fragments[len(header) :], header):
+                file.seek(end)
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+    except OSError as error:
+        error.filename = error.filename or str(path)  # A failed write names no file.
+        raise
+
+
+def cut(clip: Clip, path: Path) -> None:
+    """Write `clip` to `path`, starting at time 0, with the very same compressed frames wherever possible.
+
+    `path` may be the clip's own file.
+    """
+    make_folder(path.parent)
+    with tables.reading(clip.path):
+        is_copyable = _stands_alone(clip)
+        if not is_copyable:
+            sum(1 for _ in raw_frames(clip))  # Tell a damaged source from an output that cannot be written.
+    if not is_copyable:
+        log.warning(
+            f"The episode at {clip.start_s:.2f} s of {clip.path} shares compressed frames with its "
+            "neighbours, so it is encoded anew."
+        )
+    try:
+        (_remux if is_copyable else _transcode)(clip, draft_of(path))
+        publish(path)
+    finally:
+        draft_of(path).unlink(missing_ok=True)
+
+
+def _stands_alone(clip: Clip) -> bool:
+    """Whether a keyframe opens the clip, and all its packets follow with no other clip's among them."""
+    with opened(clip.path, clip.start_s) as (container, stream):
+        packets = _packets(clip, container, stream)
+        rows = [(_row(clip, packet), packet.is_keyframe) for packet in packets]
+    return rows[:1] == [(0, True)] and sorted(row for row, _ in rows) == list(range(clip.length))
+
+
+def _packets(clip: Clip, container: InputContainer, stream: av.VideoStream) -> Iterator["av.Packet[Any]"]:
+    """As many packets as the clip has frames, in the order of decoding, from its first frame on."""
+    timed = (packet for packet in container.demux(stream) if packet.pts is not None)
+    return islice(dropwhile(lambda packet: _row(clip, packet) != 0, timed), clip.length)
+
+
+def _row(clip: Clip, packet: "av.Packet[Any]") -> int:
+    return clip.row_at(float((packet.pts or 0) * (packet.time_base or 0)))
+
+
+def _remux(clip: Clip, path: Path) -> None:
+    with opened(clip.path, clip.start_s) as (source, stream), av.open(str(path), "w", format="mp4") as target:
+        copy = target.add_stream_from_template(stream, opaque=True)
+        copy.time_base = stream.time_base
+        start: int | None = None
+        for packet in _packets(clip, source, stream):
+            assert packet.pts is not None and packet.dts is not None
+            start = packet.pts if start is None else start
+            packet.pts, packet.dts, packet.stream = packet.pts - start, packet.dts - start, copy
+            target.mux(packet)
+
+
+def _transcode(clip: Clip, path: Path) -> None:
+    """In the source's format, which the dataset's metadata names, and nearly without loss."""
+    os.environ.setdefault("SVT_LOG", "1")  # Errors only. It would print its settings for every file.
+    rate = Fraction(clip.fps).limit_denominator(1001)
+    options = {"crf": str(SMALL_CRF), "g": str(KEYFRAME_EVERY), "bf": "0"}
+    with opened(clip.path) as (_, source), av.open(str(path), "w", format="mp4") as target:
+        codec = source.codec.canonical_name
+        stream = target.add_stream(_ENCODERS.get(codec, codec), rate=rate, options=options)
+        assert isinstance(stream, av.VideoStream)
+        stream.width, stream.height, stream.pix_fmt = source.width, source.height, source.pix_fmt
+        stream.colorspace, stream.color_range = source.colorspace, source.color_range
+        for row, frame in enumerate(raw_frames(clip)):
+            frame.pts, frame.time_base, frame.pict_type = row, 1 / rate, PictureType.NONE
+            target.mux(stream.encode(frame))
+        target.mux(stream.encode(None))

@@ -1,4 +1,4 @@
-"""The writer: a process whose arguments are ROOT and MEETING_PLACE."""
+"""The writer: a process whose arguments are ROOT and SOCKET_FOLDER."""
 
 import math
 import os
@@ -13,16 +13,15 @@ import msgspec
 import numpy as np
 import zmq
 
-from policyloop.robot.data import messages
-from policyloop.robot.data.folder import claim
-from policyloop.robot.data.writer import Writer
+from policyloop.robot.data import recorder
+from policyloop.robot.data.writer import Writer, claim
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.priority import give_way
 from policyloop.robot.processes import ParentProcess, bind_private
 
 NICENESS = 5
 """A third of the loop's share of a busy core: it gives way to ticks, and is not starved by other programs."""
-QUEUED_ORDERS = 16
+QUEUED_REQUESTS = 16
 REPORT_EVERY_S = 0.25
 
 
@@ -31,70 +30,72 @@ class Parent:
 
     def __init__(self) -> None:
         self._parent = ParentProcess()
-        self._orders: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PAIR)
-        self._orders.set(zmq.RCVHWM, QUEUED_ORDERS)
-        self._decoder: msgspec.msgpack.Decoder[messages.Order] = msgspec.msgpack.Decoder(messages.Order)
+        self._requests: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PAIR)
+        self._requests.set(zmq.RCVHWM, QUEUED_REQUESTS)
+        self._decoder: msgspec.msgpack.Decoder[recorder.WriterRequest] = msgspec.msgpack.Decoder(
+            recorder.WriterRequest
+        )
         self._poller = zmq.Poller()
-        self._poller.register(self._orders, zmq.POLLIN)
+        self._poller.register(self._requests, zmq.POLLIN)
         self._poller.register(self._parent.connection.fileno(), zmq.POLLIN)
 
-    def read_setup(self) -> messages.Setup:
-        setup = msgspec.json.decode(self._parent.receive(), type=messages.Setup)
-        if setup.version != messages.VERSION:
+    def read_setup(self) -> recorder.Setup:
+        setup = msgspec.json.decode(self._parent.receive(), type=recorder.Setup)
+        if setup.version != recorder.VERSION:
             raise ConfigError("policyloop was replaced by another version while it ran. Start it again.")
         return setup
 
     def connect(self, folder: Path) -> None:
-        """Meet in a private folder, which lasts only until the first order shows that we have met."""
+        """Listen in a private folder, which lasts only until the first request shows that it is connected."""
         folder.mkdir(0o700)
         try:
-            self.report(messages.Listening(bind_private(self._orders, folder)))
+            self.report(recorder.Listening(bind_private(self._requests, folder)))
             self._wait()
         finally:
             shutil.rmtree(folder)
-        self.report(messages.Ready())
+        self.report(recorder.Ready())
 
-    def receive(self, timeout_s: float | None) -> tuple[messages.Order | None, list[zmq.Frame]]:
-        """The next order and its images, or no order after `timeout_s`."""
+    def receive(self, timeout_s: float | None) -> tuple[recorder.WriterRequest | None, list[zmq.Frame]]:
+        """The next request and its images, or no request after `timeout_s`."""
         if not self._wait(timeout_s):
             return None, []
-        *images, header = self._orders.recv_multipart(copy=False)
+        *images, header = self._requests.recv_multipart(copy=False)
         return self._decoder.decode(header.buffer), images
 
-    def report(self, report: messages.Report) -> None:
+    def report(self, report: recorder.WriterReport) -> None:
         self._parent.send(msgspec.json.encode(report))
 
     def _wait(self, timeout_s: float | None = None) -> bool:
         ready = dict(self._poller.poll(None if timeout_s is None else round(timeout_s * 1000)))
-        if ready and self._orders not in ready:
+        if ready and self._requests not in ready:
             raise ConnectionError
         return bool(ready)
 
 
-class Recording:
-    """Carries out the recorder's orders, and saves a durable episode by the clock, also during a pause."""
+class WriterLoop:
+    """Carries out the recorder's requests, and saves a durable episode by the clock, also during a pause."""
 
-    def __init__(self, parent: Parent, writer: Writer, setup: messages.Setup) -> None:
+    def __init__(self, parent: Parent, writer: Writer, setup: recorder.Setup) -> None:
         self._parent, self._writer, self._save_every_s = parent, writer, setup.save_every_s
         self._shapes = [(camera.height, camera.width, 3) for camera in setup.spec.cameras]
-        self._so_far: messages.SoFar | None = None
+        self._so_far: recorder.SoFar | None = None
         self._encoded = self._settled = 0
-        self._reported = messages.Progress()
+        self._reported = recorder.Progress()
         self._save_at = self._report_at = math.inf
 
     def run(self) -> None:
         """Until the recorder closes or dies. Either way, a durable episode keeps all of its ticks."""
         try:
-            while self._obey(*self._parent.receive(self._timeout_s())):
-                self._keep_time()
+            while self._handle(*self._parent.receive(self._timeout_s())):
+                self._save_and_report()
         except ConnectionError:
             self._end_episode()
             raise
         self._end_episode()
 
-    def _obey(self, order: messages.Order | None, frames: list[zmq.Frame]) -> bool:
-        match order:
-            case messages.Add(row):
+    def _handle(self, request: recorder.WriterRequest | None, frames: list[zmq.Frame]) -> bool:
+        match request:
+            case recorder.Add(row):
                 # Frames before the last few are from a send that Ctrl-C cut short.
                 pairs = zip(frames[len(frames) - len(self._shapes) :], self._shapes, strict=True)
                 images = [np.frombuffer(frame.buffer, np.uint8).reshape(shape) for frame, shape in pairs]
@@ -102,26 +103,26 @@ class Recording:
                     self._save_at = min(self._save_at, time.monotonic() + self._save_every_s)
                 self._writer.add(row, images, durable=self._so_far is not None)
                 self._encoded += 1
-            case messages.SoFar():
-                self._so_far = order
-            case messages.Commit(instruction, result):
+            case recorder.SoFar():
+                self._so_far = request
+            case recorder.Commit(instruction, result):
                 self._commit(instruction, result)
-            case messages.Discard():
+            case recorder.Discard():
                 self._writer.discard()
                 self._so_far = None
                 self._settle()
-        return not isinstance(order, messages.Close)
+        return not isinstance(request, recorder.Close)
 
     def _timeout_s(self) -> float | None:
         due = min(self._save_at, self._report_at)
         return None if due == math.inf else max(0.0, due - time.monotonic())
 
-    def _keep_time(self) -> None:
+    def _save_and_report(self) -> None:
         now = time.monotonic()
         if self._so_far and now >= self._save_at:
             self._writer.save(self._so_far.instruction, self._with_ticks(self._so_far.result))
             self._settle()
-        progress = messages.Progress(self._encoded, self._settled)
+        progress = recorder.Progress(self._encoded, self._settled)
         if self._save_every_s is None or progress == self._reported:
             return
         if now >= self._report_at or progress.settled != self._reported.settled:
@@ -140,7 +141,7 @@ class Recording:
         self._writer.commit(instruction, result)
         self._so_far = None
         self._settle()
-        self._parent.report(messages.Stored([result]))
+        self._parent.report(recorder.Stored([result]))
 
     def _settle(self) -> None:
         self._settled, self._save_at = self._encoded, math.inf
@@ -150,7 +151,7 @@ class Recording:
         return msgspec.json.encode(msgspec.json.decode(result) | {"ticks": self._writer.ticks}).decode()
 
 
-def record(parent: Parent, root: Path, meeting_place: Path) -> None:
+def record(parent: Parent, root: Path, socket_folder: Path) -> None:
     setup = parent.read_setup()
     with ExitStack() as stack:
         try:
@@ -159,25 +160,25 @@ def record(parent: Parent, root: Path, meeting_place: Path) -> None:
         except OSError as error:
             raise ConfigError(f"Cannot record into {root}: {error}.") from error
         stack.callback(writer.abandon)
-        parent.report(messages.Stored(writer.results))
-        parent.connect(meeting_place)
+        parent.report(recorder.Stored(writer.results))
+        parent.connect(socket_folder)
         give_way(NICENESS)
-        Recording(parent, writer, setup).run()
+        WriterLoop(parent, writer, setup).run()
         writer.finish()
 
 
 def main() -> None:
     parent = Parent()
-    last: messages.Report
+    last: recorder.WriterReport
     try:
         record(parent, Path(sys.argv[1]), Path(sys.argv[2]))
-        last = messages.Closed()
+        last = recorder.Closed()
     except ConnectionError:
         return
     except (ConfigError, OSError) as error:
-        last = messages.Failed(str(error), isinstance(error, ConfigError))
+        last = recorder.Failed(str(error), isinstance(error, ConfigError))
     except Exception:  # noqa: BLE001 - the recorder raises it
-        last = messages.Failed(traceback.format_exc(), is_bad_input=False)
+        last = recorder.Failed(traceback.format_exc(), is_bad_input=False)
     parent.report(last)
 
 

@@ -7,27 +7,30 @@ A durable episode is counted from its first `save` on, and stays open until it i
 table are then always at least as long as its row in `meta/episodes` says, so replacing that row is the save.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from policyloop.robot.data import growing, layout, stats, tables
+from policyloop.robot.data import layout, stats, tables
 from policyloop.robot.data.columns import ACTION, DONE, REPEATED, STATE, RowFormat
-from policyloop.robot.data.cutting import cut
-from policyloop.robot.data.folder import remove_leftovers
-from policyloop.robot.data.growing import GrowingVideo
-from policyloop.robot.data.video import Clip, Encoded, EncodedDraft, VideoDraft, video_info
+from policyloop.robot.data.video import Clip, Encoded, EncodedDraft, GrowingVideo, VideoDraft, cut, video_info
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.files import draft_of
+from policyloop.robot.files import DRAFT_SUFFIX, draft_of, make_folder
+from policyloop.robot.lock import lock_folder
 from policyloop.robot.spec import Array, Image, RobotSpec
 
 SAMPLE_ROWS = 2048
 """Between opening and closing, quantiles come from this many rows, so that every commit costs the same."""
+
+LOCK_WAIT_S = 10.0
+"""The writer of a run that was just killed may still be finishing its last commit."""
 
 
 @dataclass
@@ -63,7 +66,7 @@ class Writer:
         if (root / layout.INFO).exists():
             self._load(left_open)
         rows = self._read_frames()
-        remove_leftovers(root, len(self.results), list(self._cameras))
+        _remove_leftovers(root, len(self.results), list(self._cameras))
         self._summaries = {key: stats.ColumnSummary(rows[key], SAMPLE_ROWS) for key in self._format.names}
         tables.write_tasks(root / layout.TASKS, list(self._tasks))
         self._write_exact_stats(rows)
@@ -106,7 +109,7 @@ class Writer:
         for video in self._videos.values():
             assert isinstance(video, GrowingVideo)
             video.save()
-        tables.write_frames(growing.part_of(self._path(layout.DATA_PATH), episode.parts), rows)
+        tables.write_frames(tables.part_of(self._path(layout.DATA_PATH), episode.parts), rows)
         episode.length, episode.parts = self.ticks, episode.parts + 1
         for key, summary in [*episode.with_dataset.items(), *episode.alone.items()]:
             summary.add(rows[key])
@@ -127,7 +130,7 @@ class Writer:
             video.publish()
         tables.write_frames(table, rows)
         if self._open:
-            growing.remove_parts(table)
+            tables.remove_parts(table)
         tables.write_rows(self._path(layout.EPISODES_PATH), [record])
 
         self._count(record)
@@ -141,7 +144,7 @@ class Writer:
         self.abandon()
         if self._open:
             self._write_totals()
-            remove_leftovers(self._root, len(self.results), list(self._cameras))
+            _remove_leftovers(self._root, len(self.results), list(self._cameras))
             tables.write_tasks(self._root / layout.TASKS, list(self._tasks))
         self._end_episode()
 
@@ -209,8 +212,8 @@ class Writer:
             video = self._path(layout.VIDEO_PATH, key)
             cut(Clip(video, 0.0, length, self._fps), video)
         table = self._path(layout.DATA_PATH)
-        tables.write_table(table, growing.ended(growing.read_parts(table, len(self.results), length)))
-        growing.remove_parts(table)
+        tables.write_table(table, tables.ended(tables.read_parts(table, len(self.results), length)))
+        tables.remove_parts(table)
         draft_of(self._path(layout.EPISODES_PATH)).unlink(missing_ok=True)
 
     def _read_frames(self) -> Array:
@@ -289,3 +292,84 @@ class Writer:
             episodes, tasks = episodes + 1, tasks + (open_task not in self._tasks)
         info.total_episodes, info.total_tasks, info.splits = episodes, tasks, {"train": f"0:{episodes}"}
         layout.write_json(self._root / layout.INFO, info)
+
+
+@contextmanager
+def claim(root: Path, spec: RobotSpec, *, resume: bool, wait_s: float = LOCK_WAIT_S) -> Iterator[None]:
+    """Be the only writer of `root`, which is empty or holds a recording of this very robot."""
+    make_folder(root)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(lock_folder(root, wait_s if resume else 0.0))
+        except BlockingIOError:
+            raise ConfigError(
+                f"Another run is recording into {root}. "
+                "Choose another folder, or use resume=true once that run has ended."
+            ) from None
+        if _is_empty(root):
+            layout.write_sidecar(root, spec)
+        elif resume:
+            _require_same_robot(root, spec)
+        else:
+            raise ConfigError(
+                f"{root} is not empty, and a dataset is never overwritten. "
+                "Add to it with resume=true, or choose another folder."
+            )
+        yield
+
+
+def _remove_leftovers(root: Path, episodes: int, video_keys: list[str]) -> None:
+    """Delete what a commit after the first `episodes` left behind. Only one can have been under way."""
+
+    def files(episode: int) -> list[Path]:
+        tables = [layout.episode_file(path, episode) for path in (layout.EPISODES_PATH, layout.DATA_PATH)]
+        videos = [layout.episode_file(layout.VIDEO_PATH, episode, key) for key in video_keys]
+        return [layout.inside(root, path) for path in tables + videos]
+
+    if any(path.exists() for path in files(episodes + 1)):
+        raise ConfigError(
+            f"{root} holds more episodes than the {episodes} that {layout.INFO} counts, which no crash "
+            "explains. Restore that file, or record into another folder."
+        )
+    for path in files(episodes):
+        tables.remove_parts(path)
+        path.unlink(missing_ok=True)
+        draft_of(path).unlink(missing_ok=True)
+    for path in layout.inside(root, "meta").glob(f"*{DRAFT_SUFFIX}"):
+        path.unlink()
+
+
+def _is_empty(root: Path) -> bool:
+    """Whether it holds at most what a crash during the very first write leaves."""
+    harmless = (root / "meta", draft_of(root / layout.SIDECAR))
+    return all(path in harmless and not path.is_symlink() for path in root.rglob("*"))
+
+
+def _require_same_robot(root: Path, spec: RobotSpec) -> None:
+    if not (root / layout.SIDECAR).exists():
+        raise ConfigError(
+            f"Cannot resume {root}: it has no {layout.SIDECAR}, so policyloop did not record it. "
+            "Choose another folder."
+        )
+    recorded, wanted = msgspec.to_builtins(layout.read_sidecar(root)), msgspec.to_builtins(spec)
+    if difference := next(_differences("robot", recorded, wanted), None):
+        raise ConfigError(f"Cannot resume {root}: {difference}. Use the same robot, or another folder.")
+
+
+def _differences(where: str, recorded: object, wanted: object) -> Iterator[str]:
+    if isinstance(recorded, dict) and isinstance(wanted, dict):
+        for key in recorded:
+            yield from _differences(f"{where}.{key}", recorded[key], wanted[key])
+    elif _has_named_items(recorded) and _has_named_items(wanted):
+        old_names, new_names = [item["name"] for item in recorded], [item["name"] for item in wanted]
+        if old_names != new_names:
+            yield f"{where} was {old_names} and is now {new_names}"
+        else:
+            for name, old, new in zip(old_names, recorded, wanted, strict=True):
+                yield from _differences(f"{where}.{name}", old, new)
+    elif recorded != wanted:
+        yield f"{where} was {recorded} and is now {wanted}"
+
+
+def _has_named_items(node: object) -> TypeGuard[Sequence[dict[str, Any]]]:
+    return isinstance(node, list | tuple) and all(isinstance(item, dict) for item in node)

@@ -19,10 +19,9 @@ import numpy as np
 
 from policyloop import Camera, Channel, Observation, RecordingFault, RobotSpec, Step
 from policyloop.robot.data.columns import RowFormat
-from policyloop.robot.data.folder import claim
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.data.recorder import Recorder
-from policyloop.robot.data.writer import Writer
+from policyloop.robot.data.writer import Writer, claim
 
 
 def make_spec(cameras=(("front", 96, 96), ("wrist", 48, 64)), **changes):

@@ -1,7 +1,7 @@
 import pytest
 
 from policyloop import Channel, ConfigError, RobotSpec
-from policyloop.robot.data.folder import claim
+from policyloop.robot.data.writer import claim
 
 
 def calibrated(sweep):

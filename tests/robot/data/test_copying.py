@@ -9,8 +9,7 @@ from msgspec.structs import replace as replace_field
 from policyloop import ActionKind, Channel, ConfigError, Dataset, RecordingFault
 from policyloop.robot.data import copying
 from policyloop.robot.data.audit import audit
-from policyloop.robot.data.copying import copy_episodes
-from policyloop.robot.data.modality import modality
+from policyloop.robot.data.copying import copy_episodes, modality
 from policyloop.robot.data.selection import Criteria, select
 from tests.robot.data import shared_files
 from tests.robot.data.recordings import SPEC, check_dataset, contents, make_spec, steps, write_dataset
@@ -116,7 +115,7 @@ def test_a_copy_that_is_cut_short_leaves_nothing(source, tmp_path, monkeypatch, 
         assert not (tmp_path / "out").exists()
         raise error
 
-    monkeypatch.setattr(copying.formats, "write_v30", fail)
+    monkeypatch.setattr(copying, "write_v30", fail)
     with pytest.raises(raised):
         copy_episodes({source: [0]}, tmp_path / "out")
     assert not list(tmp_path.iterdir())

@@ -8,11 +8,9 @@ import threading
 import pytest
 
 from policyloop import RecordingFault
-from policyloop.robot.data import process
 from policyloop.robot.data import recorder as recorder_module
-from policyloop.robot.data.folder import claim
 from policyloop.robot.data.recorder import Recorder
-from policyloop.robot.data.writer import Writer
+from policyloop.robot.data.writer import Writer, claim
 from tests.robot.data.recordings import (
     SPEC,
     check_dataset,
@@ -118,6 +116,6 @@ def test_a_hung_writer_is_given_up(tmp_path, monkeypatch):
     with Recorder(tmp_path, SPEC) as recorder:
         os.kill(writer_pid(recorder), signal.SIGSTOP)
         record(recorder, 0)
-        monkeypatch.setattr(process, "PATIENCE_S", 0.1)
+        monkeypatch.setattr(recorder_module, "PATIENCE_S", 0.1)
         with pytest.raises(RecordingFault, match="no progress"):
             recorder.flush()

@@ -19,9 +19,8 @@ from policyloop.robot.data import recorder as recorder_module
 from policyloop.robot.data.audit import audit
 from policyloop.robot.data.columns import RowFormat
 from policyloop.robot.data.copying import copy_episodes
-from policyloop.robot.data.folder import claim
 from policyloop.robot.data.recorder import Recorder
-from policyloop.robot.data.writer import Writer
+from policyloop.robot.data.writer import Writer, claim
 from tests.robot.data.recordings import (
     assert_same_image,
     contents,

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from policyloop import ActionKind, Channel, ConfigError, Observation, RecordingFault, Step
-from policyloop.robot.data.folder import claim
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.data.recorder import Recorder
+from policyloop.robot.data.writer import claim
 from tests.robot.data.recordings import (
     SPEC,
     check_dataset,
