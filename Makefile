@@ -64,7 +64,7 @@ bench: $(INSTALLED) $(PEERS_INSTALLED)
 OLDEST_PYTHON ?= 3.11
 NEWEST_PYTHON ?= 3.14
 VERSION_TESTS := tests/compatibility tests/test_strangers_files.py tests/test_untidy_files.py tests/robot/transport \
-	tests/robot/data/test_reader.py tests/robot/data/test_copying.py tests/robot/cli/test_config.py \
+	tests/robot/data/test_reader.py tests/robot/data/test_copying.py tests/robot/config \
 	tests/robot/evaluation/test_comparison.py tests/hw/servos/test_buses.py tests/sim/test_kinematics.py tests/sim/gym/test_env.py
 versions: $(INSTALLED)
 	$(BIN)/pip install --disable-pip-version-check uv

@@ -1,7 +1,8 @@
 """Child processes: starting one, talking to it, and making sure that it ends with its parent.
 
-A child is a module that runs as `python -P -m`, so the current folder is not on its path. It inherits one
-end of a socket pair. The system closes the other end however the parent ends, which the child notices.
+A child is a module that runs as `python -P -m`, so the current folder shadows nothing. The rest of its
+parent's path comes last on its own. It inherits one end of a socket pair. The system closes the other end
+however the parent ends, which the child notices.
 """
 
 import os
@@ -18,7 +19,10 @@ from typing import Any
 
 import zmq
 
+from policyloop.released import add_user_folder
+
 _DESCRIPTOR = "POLICYLOOP_PARENT"
+_PATH = "POLICYLOOP_PARENT_PATH"
 
 
 class ChildProcess:
@@ -36,13 +40,15 @@ class ChildProcess:
         env: Mapping[str, str] = os.environ,
         sockets: Sequence[socket.socket] = (),
     ) -> None:
+        # Another environment must not get the packages of this one.
+        path = [os.path.realpath(folder) for folder in sys.path] if python == sys.executable else []
         ours, theirs = socket.socketpair()
         with ours, theirs:
             self.process = subprocess.Popen(
                 [python, "-P", "-m", module, *arguments],
                 stdin=subprocess.DEVNULL,
                 cwd=cwd,
-                env={**env, _DESCRIPTOR: str(theirs.fileno())},
+                env={**env, _DESCRIPTOR: str(theirs.fileno()), _PATH: os.pathsep.join(path)},
                 **_detached([theirs, *sockets]),
             )
             self.connection = Connection(ours.detach())
@@ -76,6 +82,10 @@ class ParentProcess:
 
     def __init__(self) -> None:
         self.connection = Connection(int(os.environ.pop(_DESCRIPTOR)))
+        own = {"", *map(os.path.realpath, sys.path)}
+        for folder in os.environ.pop(_PATH, "").split(os.pathsep):
+            if folder not in own:  # Such as a script's folder, whose modules a `_target_` may name.
+                add_user_folder(folder)
 
     def send(self, message: bytes) -> None:
         with suppress(ConnectionError):  # If the parent has ended, the next `receive` says so.

@@ -28,6 +28,11 @@ _OPTIONS = {
 }
 
 
+def commands() -> list[str]:
+    """Each has a file of its name. `loop.yaml` is the part that several of them share."""
+    return sorted(path.stem for path in CONFIGS.glob("[!_]*.yaml") if path.stem != "loop")
+
+
 class Catalog:
     """What one command can be configured with, among the shipped files and the user's `folders`."""
 

@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from policyloop.robot.config import userfile
-from policyloop.robot.config.catalog import CONFIGS, MISSING, WORDS, Catalog
+from policyloop.robot.config.catalog import MISSING, WORDS, Catalog, commands
 from policyloop.robot.config.draft import Draft, Tree, choose
 from policyloop.robot.config.overrides import (
     CommandLine,
@@ -58,9 +58,8 @@ def load_config(
     or a run's folder, and may also come as the first argument. `config_dir` is a folder, or several, with
     choices of your own, such as `policy/mine.yaml` for `"policy=mine"`.
     """
-    commands = sorted(path.stem for path in CONFIGS.glob("[!_]*.yaml") if path.stem != "loop")
-    if command not in commands:
-        raise unknown_name("command", command, commands)
+    if command not in commands():
+        raise unknown_name("command", command, commands())
     takes_words = Catalog(command).takes_words
     if overrides and _names_file(overrides[0], takes_words):
         if file is not None:

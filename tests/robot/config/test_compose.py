@@ -1,15 +1,28 @@
 """Composing, saving and building, on a small configuration tree made for these tests."""
 
+import pickle
 import sys
+from copy import deepcopy
 from pathlib import Path
 from typing import Annotated, Literal
 
+import hydra
 import msgspec
 import pytest
+import yaml
 
 from policyloop.robot.config import catalog
 from policyloop.robot.config.catalog import command_help
-from policyloop.robot.config.compose import build, compose, settings, to_plain, to_yaml
+from policyloop.robot.config.compose import (
+    build,
+    choices_of,
+    compose,
+    is_given,
+    load_config,
+    settings,
+    to_plain,
+    to_yaml,
+)
 from policyloop.robot.errors import ConfigError, LinkFault
 
 TREE = {
@@ -273,3 +286,58 @@ def test_help_lists_keys_and_choices(tmp_path, monkeypatch):
         "Choices of backend (default sim):",
         "backend=arm A real arm",
     }
+
+
+def test_a_saved_file_lists_its_choices_and_keeps_those_that_are_absent():
+    write("mine/strategy/mine.yaml", "gain: 2")
+    config = load_config("task=push", "strategy=mine", "policy={_target_:my.Own}", config_dir="mine")
+    choices = {"backend": "sim", "task": "push", "strategy": "mine"}
+    assert yaml.safe_load(to_yaml(config))["defaults"] == [{group: name} for group, name in choices.items()]
+    again = load_config(write("saved.yaml", to_yaml(config)))
+    assert (choices_of(again), to_plain(again)) == (choices, to_plain(config))
+
+
+def test_a_key_that_came_with_a_saved_choice_goes_with_it():
+    file = write("saved.yaml", to_yaml(load_config("backend=arm", "backend.port=1")))
+    assert to_plain(load_config(file, "backend=sim")) == plain()
+
+
+def test_a_copy_knows_what_was_given_and_where_its_nodes_lie():
+    config = load_config("strategy.fade=1.5")
+    for copy in (deepcopy(config), pickle.loads(pickle.dumps(config))):
+        assert is_given(copy, "strategy") and not is_given(copy, "policy")
+        with pytest.raises(ConfigError, match=r"'strategy\.fade' must be"):
+            build(copy.strategy)
+
+
+def test_load_config_takes_a_file_or_a_run_first():
+    write("a=b/config.yaml", "seed: 3")
+    file, expected = write("run/config.yaml", "seed: 3"), plain("seed=3", "task=push")
+    for source in (file, Path(file), "run", Path("a=b")):
+        assert to_plain(load_config(source, "task=push")) == expected
+        assert to_plain(load_config("task=push", file=source)) == expected
+    assert load_config("policy=remote", command="serve").seed == 0
+
+
+@pytest.mark.parametrize(
+    ("overrides", "options", "message"),
+    [
+        (["--config", "a.yaml"], {}, "Cannot read the override '--config'.*file="),
+        ([{"seed": 1}], {}, "Give each as text"),
+        (["a.yaml"], {"file": "b.yaml"}, "one file, but got a.yaml and file=b.yaml"),
+        (["nope.yaml"], {}, "Cannot read nope.yaml"),
+        ([], {"config_dir": "nope"}, "^config_dir must be a folder"),
+        ([], {"command": "evl"}, "Did you mean 'eval'"),
+    ],
+)
+def test_load_config_speaks_of_its_arguments(overrides, options, message):
+    with pytest.raises(ConfigError, match=message):
+        load_config(*overrides, **options)
+
+
+def test_a_callers_hydra_application_is_left_as_it_was(tmp_path):
+    write("theirs/app.yaml", "rate: 3")
+    with hydra.initialize_config_dir(str(tmp_path / "theirs"), job_name="theirs", version_base="1.2"):
+        assert load_config("seed=2").seed == 2
+        theirs = hydra.compose("app", return_hydra_config=True)
+        assert (theirs.rate, theirs.hydra.job.name, theirs.hydra.runtime.version_base) == (3, "theirs", "1.2")
