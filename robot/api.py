@@ -19,11 +19,12 @@ from policyloop.robot.control.workspace import Workspace
 from policyloop.robot.policy import Policy
 from policyloop.robot.step import Step
 from policyloop.robot.subscriber import Subscribers
+from policyloop.robot.transport.process import PolicyProcess
 
 
 def run_episode(
     backend: Backend,
-    policy: Policy | str,
+    policy: Policy | PolicyProcess | str,
     *,
     seed: int = 0,
     strategy: Strategy | str = "auto",
@@ -45,9 +46,9 @@ def run_episode(
 ) -> EpisodeResult:
     """Roll out one episode through the same loop and protocol as the commands.
 
-    `policy` is an object, served from a thread, or the address of a running server. On the wall clock
-    prefer a server: a model in this process competes with the loop for the interpreter. Nothing is recorded:
-    pass a `Recorder`'s `add` as `on_step` for that.
+    `policy` is an object, served from a thread, a `PolicyProcess`, or the address of a running server. On the
+    wall clock prefer the last two: a model in this process competes with the loop for the interpreter.
+    Nothing is recorded: use `evaluate` for that.
 
     A physical arm stops while `stop_file` exists, which by default is ~/.cache/policyloop/STOP. However
     the call ends, the arm is left at rest and not pushing.

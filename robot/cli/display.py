@@ -3,8 +3,8 @@
 import logging
 import shlex
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rich.console import Console
@@ -27,11 +27,17 @@ class _ConsoleHandler(logging.Handler):
             console.print(text, style="yellow" if warning else None)
 
 
-def show_log() -> None:
-    """Print the stack's own notices. Logging is otherwise left alone."""
+@contextmanager
+def show_log() -> Iterator[None]:
+    """Print the stack's own notices within the block. Logging is otherwise left alone."""
     logger = logging.getLogger("policyloop")
-    logger.handlers = [_ConsoleHandler()]
+    handlers, level, logger.handlers = logger.handlers, logger.level, [_ConsoleHandler()]
     logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.handlers = handlers
+        logger.setLevel(level)
 
 
 def progress_bar(visible: bool = True) -> Progress:

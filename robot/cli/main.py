@@ -84,14 +84,14 @@ def _dispatch(command: str = "--help", *arguments: str) -> int:
         from policyloop.robot.config.compose import compose
         from policyloop.robot.config.overrides import SWEEP_OPTIONS
 
-        show_log()
-        if command == "eval" and set(arguments) & set(SWEEP_OPTIONS):
-            import_module("policyloop.robot.cli.sweep").main(
-                [word for word in arguments if word not in SWEEP_OPTIONS]
-            )
-        else:
-            config = compose(command, arguments)
-            return import_module(f"policyloop.robot.cli.{command}").main(config) or 0
+        with show_log():
+            if command == "eval" and set(arguments) & set(SWEEP_OPTIONS):
+                import_module("policyloop.robot.cli.sweep").main(
+                    [word for word in arguments if word not in SWEEP_OPTIONS]
+                )
+            else:
+                config = compose(command, arguments)
+                return import_module(f"policyloop.robot.cli.{command}").main(config) or 0
     return 0
 
 

@@ -7,8 +7,7 @@ Examples:
   policyloop serve protocol=groot generation=n1.6
 """
 
-from contextlib import closing
-from typing import Literal
+from functools import cache, partial
 
 from msgspec import Struct
 from omegaconf import DictConfig
@@ -16,12 +15,10 @@ from omegaconf import DictConfig
 from policyloop.robot.cli.display import console
 from policyloop.robot.config.compose import build, settings
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.policy import Policy, name_of
+from policyloop.robot.policy import name_of
+from policyloop.robot.serving import Protocol, serve
 from policyloop.robot.spec import OPENING, Camera, Channel, RobotSpec
-from policyloop.robot.transport.foreign.groot import Generation, GrootServer
-from policyloop.robot.transport.foreign.host import Host
-from policyloop.robot.transport.foreign.openpi import OpenPiServer
-from policyloop.robot.transport.server import PolicyServer
+from policyloop.robot.transport.foreign.groot import Generation
 
 _UNSEEN_SIDE = 224
 """A camera's size until the client sends an image."""
@@ -39,7 +36,7 @@ class _Robot(Struct):
 
 
 class _Keys(Struct):
-    protocol: Literal["policyloop", "openpi", "groot"]
+    protocol: Protocol
     bind: str | None
     insecure: bool
     keys: str | None
@@ -53,26 +50,19 @@ def main(config: DictConfig) -> None:
     keys = settings(config, _Keys)
     if "_target_" not in (config.policy or ()):
         raise ConfigError("There is nothing to serve. Choose a local policy, such as policy=flow.")
-    if keys.cameras and keys.protocol == "policyloop":
-        raise ConfigError("cameras is for protocol=openpi or groot. Give the client mapping.cameras instead.")
-    if keys.instruction is not None and keys.protocol == "policyloop":
-        raise ConfigError("instruction is for protocol=openpi or groot. Give it to the client instead.")
-    if keys.keys is not None and keys.protocol != "policyloop":
-        raise ConfigError(f"The {keys.protocol} protocol has no CURVE keys. Reach it through an SSH tunnel.")
-    policy = build(config.policy)
-    with closing(_listen(policy, keys)) as server:
-        client = "remote" if keys.protocol == "policyloop" else keys.protocol
-        console.print(
-            f"Serving '{name_of(policy)}'. Connect with: policy={client} policy.address={server.address}"
-        )
-        server.serve_forever()
-
-
-def _listen(policy: Policy, keys: _Keys) -> PolicyServer | OpenPiServer | GrootServer:
-    bind = keys.bind or f"127.0.0.1:{8000 if keys.protocol == 'openpi' else 5555}"
-    if keys.protocol == "policyloop":
-        return PolicyServer(policy, bind, insecure=keys.insecure, keys=keys.keys)
-    host = Host(policy, keys.robot.spec(), keys.cameras, keys.instruction or "")
-    if keys.protocol == "openpi":
-        return OpenPiServer(host, bind, insecure=keys.insecure)
-    return GrootServer(host, bind, keys.generation, insecure=keys.insecure)
+    policy = cache(partial(build, config.policy))  # It is loaded only after the other keys have been checked.
+    client = "remote" if keys.protocol == "policyloop" else keys.protocol
+    serve(
+        policy,
+        keys.bind,
+        protocol=keys.protocol,
+        keys=keys.keys,
+        insecure=keys.insecure,
+        robot=None if keys.protocol == "policyloop" else keys.robot.spec(),
+        cameras=keys.cameras,
+        instruction=keys.instruction,
+        generation=keys.generation,
+        on_ready=lambda server: console.print(
+            f"Serving '{name_of(policy())}'. Connect with: policy={client} policy.address={server.address}"
+        ),
+    )

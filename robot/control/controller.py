@@ -39,6 +39,7 @@ from policyloop.robot.policy import Policy
 from policyloop.robot.spec import Array, RobotSpec
 from policyloop.robot.step import Step
 from policyloop.robot.transport.client import connect
+from policyloop.robot.transport.process import PolicyProcess
 
 log = logging.getLogger(__name__)
 _NO_FINDING = Finding()
@@ -58,7 +59,7 @@ class Controller:
     def __init__(
         self,
         spec: RobotSpec,
-        policy: Policy | PolicyLink | str | None,
+        policy: Policy | PolicyProcess | PolicyLink | str | None,
         *,
         strategy: Strategy | str = "auto",
         horizon: int | None = None,

@@ -32,6 +32,7 @@ class Card(Struct):
 
 class ResidualCorrector:
     def __init__(self, folder: Path | str) -> None:
+        self.folder = Path(folder).resolve()
         self._card = read_versioned_json(Path(folder, CARD), Card, FORMAT)
         self._encoder, self._head = OnnxGraph(Path(folder, ENCODER)), OnnxGraph(Path(folder, HEAD))
         self._bounds = np.array(self._card.bounds)

@@ -19,6 +19,7 @@ from policyloop.robot.link import PolicyLink
 from policyloop.robot.policy import Policy
 from policyloop.robot.spec import require_positive
 from policyloop.robot.subscriber import Subscribers, as_subscribers
+from policyloop.robot.transport.process import PolicyProcess
 
 
 def take_robot(
@@ -49,7 +50,7 @@ class ControlLoop:
     def __init__(
         self,
         robot: RobotController,
-        policy: Policy | PolicyLink | str | None,
+        policy: Policy | PolicyProcess | PolicyLink | str | None,
         *,
         teleoperator: Teleoperator | None = None,
         instruction: str | None = None,

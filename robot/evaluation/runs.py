@@ -252,7 +252,7 @@ def run_folder(out: Path | str | None, command: str, resume: bool) -> Path:
 
 def stored_config(config: DictConfig, out: Path) -> str:
     """The content of `config.yaml`. The choice of workers changes no result, so it is left out."""
-    left_out = _EXECUTION_KEYS if "executor" in config else ("console",)
+    left_out = _EXECUTION_KEYS if "executor" in config else ("console", "workers")
     values = {key: item for key, item in to_plain(config).items() if key not in left_out} | {"out": str(out)}
     if (out / CONFIG).is_file():
         _forget_later_keys(values, list(read_config(out)), config)

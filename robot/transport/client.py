@@ -18,6 +18,7 @@ from policyloop.robot.transport import messages as wire
 from policyloop.robot.transport.codec import ArrayReader, ArrayWriter, Buffer, encode, encode_request
 from policyloop.robot.transport.keys import read_client_keys
 from policyloop.robot.transport.messages import check_chunk
+from policyloop.robot.transport.process import PolicyProcess
 from policyloop.robot.transport.server import serving
 from policyloop.robot.transport.session import Session
 from policyloop.robot.transport.shared import new_outbox
@@ -284,13 +285,16 @@ class PolicyClient:
 
 
 @contextmanager
-def connect(policy: Policy | PolicyLink | str) -> Iterator[PolicyLink]:
-    """A link to an address, or to an object that is served from a thread. A link is used as it is."""
+def connect(policy: Policy | PolicyProcess | PolicyLink | str) -> Iterator[PolicyLink]:
+    """A link to an address, to a process, or to an object that is served from a thread.
+
+    A link is used as it is.
+    """
     with ExitStack() as stack:
-        if not isinstance(policy, Policy | str) and hasattr(policy, "receive"):
+        if not isinstance(policy, Policy | PolicyProcess | str) and hasattr(policy, "receive"):
             yield policy
-        else:
-            address = (
-                policy if isinstance(policy, str) else stack.enter_context(serving(cast(Policy, policy)))
-            )
-            yield stack.enter_context(PolicyClient(address))
+            return
+        if isinstance(policy, PolicyProcess):
+            policy = policy.address()
+        address = policy if isinstance(policy, str) else stack.enter_context(serving(cast(Policy, policy)))
+        yield stack.enter_context(PolicyClient(address))

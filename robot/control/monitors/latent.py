@@ -44,6 +44,13 @@ class LatentMonitor(Monitor):
         resize: bool = False,
     ) -> None:
         self._resize = resize
+        # A run stores these, so that a resume notices a change.
+        self.folder, self.false_alarm_rate, self.threshold = (
+            Path(folder).resolve(),
+            false_alarm_rate,
+            threshold,
+        )
+        self.alert_horizon, self.alert_ticks, self.guidance = alert_horizon, alert_ticks, guidance
         _check_options(threshold, alert_horizon, alert_ticks, guidance)
         self._model = LatentModel(Path(folder))
         conformal = threshold == "conformal"
