@@ -1,4 +1,4 @@
-"""Running the real command line in a process of its own."""
+"""Running the real command line in a process of its own, or in the test's."""
 
 import json
 import os
@@ -8,9 +8,11 @@ import subprocess
 import sys
 import termios
 import time
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
+from io import StringIO
 
 from policyloop import Dataset
+from policyloop.robot.cli.main import main
 
 COMMAND = [sys.executable, "-P", "-m", "policyloop.robot.cli"]
 
@@ -21,6 +23,14 @@ def policyloop(*arguments, cwd=None, status=0):
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def in_process(*arguments, cwd=".", status=0):
+    """As `policyloop`, without the seconds that a new interpreter spends on imports."""
+    with chdir(cwd), redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as err:
+        returned = main(arguments)
+    assert returned == status, out.getvalue() + err.getvalue()
+    return subprocess.CompletedProcess(arguments, returned, out.getvalue(), err.getvalue())
 
 
 @contextmanager

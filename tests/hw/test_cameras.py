@@ -6,8 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from policyloop.hw import cameras as settings
-from policyloop.hw.cameras import DeviceSource, Frame
+from policyloop.hw.cameras import CameraSettings, DeviceSource, Frame
 from policyloop.hw.sensors import LatencyMatcher, Sensors
 from policyloop.robot.config.compose import compose, to_plain
 from policyloop.robot.errors import BackendFault, ConfigError
@@ -26,15 +25,15 @@ def cameras(**given):
     return closing(Sensors(given, None, 30))
 
 
-def look(rig):
-    return rig.observe(np.zeros(2), time.monotonic_ns())
+def look(sensors):
+    return sensors.observe(np.zeros(2), time.monotonic_ns())
 
 
-def look_until_fault(rig):
+def look_until_fault(sensors):
     """The last observation before the fault, and the fault's message."""
     seen = []
     with pytest.raises(BackendFault) as fault:
-        wait_until(lambda: seen.append(look(rig)))
+        wait_until(lambda: seen.append(look(sensors)))
     return seen[-1], str(fault.value)
 
 
@@ -42,42 +41,46 @@ def look_until_fault(rig):
 def test_pictures_are_rgb_and_turned_clockwise(video, rotate, turns):
     with cameras(
         front={"path": video, "rotate": rotate, "width": "64", "height": 48.0, "timeout_s": 60}
-    ) as rig:
-        seen = look(rig)
+    ) as sensors:
+        seen = look(sensors)
         upright = np.rot90(seen.images["front"], -turns)
         assert np.array_equal(upright, picture(number_of(upright)))
-        assert seen.images["front"].shape == (rig.cameras[0].height, rig.cameras[0].width, 3)
+        assert seen.images["front"].shape == (sensors.cameras[0].height, sensors.cameras[0].width, 3)
         assert seen.capture_ns == seen.image_ns["front"]
-        assert not rig.unattended
+        assert not sensors.unattended
 
 
 def test_a_video_is_paced_and_loops(tmp_path):
     began_ns, numbers = time.monotonic_ns(), [0]
-    with cameras(front={"path": write_video(tmp_path / "a.mkv", 10), "timeout_s": 60}) as rig:
-        rig.reset(0)
+    with cameras(front={"path": write_video(tmp_path / "a.mkv", 10), "timeout_s": 60}) as sensors:
+        sensors.reset(0)
 
         def wrapped():
-            numbers.append(number_of(look(rig).images["front"]))
+            numbers.append(number_of(look(sensors).images["front"]))
             return numbers[-1] < numbers[-2] > 3
 
         wait_until(wrapped)
         assert time.monotonic_ns() - began_ns >= 10 * 33 * MS
 
 
+@pytest.mark.slow
 def test_a_video_that_does_not_loop_lasts_for_one_episode_each_time(tmp_path):
-    with cameras(front={"path": write_video(tmp_path / "a.mkv", 12), "loop": False, "timeout_s": 60}) as rig:
+    with cameras(
+        front={"path": write_video(tmp_path / "a.mkv", 12), "loop": False, "timeout_s": 60}
+    ) as sensors:
         time.sleep(0.5)  # It must not be used up before the episode starts.
-        look(rig)
+        look(sensors)
         for _ in range(2):
-            rig.reset(0)
-            assert "ended. Set loop=true" in look_until_fault(rig)[1]
+            sensors.reset(0)
+            assert "ended. Set loop=true" in look_until_fault(sensors)[1]
 
 
+@pytest.mark.slow
 def test_a_frozen_camera_ages_the_observation_and_then_stops_the_run(tmp_path):
     path = tmp_path / "camera"
-    with live_camera(path) as frozen, cameras(wrist=str(path)) as rig:
+    with live_camera(path) as frozen, cameras(wrist=str(path)) as sensors:
         frozen.set()
-        last, message = look_until_fault(rig)
+        last, message = look_until_fault(sensors)
         assert time.monotonic_ns() - last.capture_ns > 900 * MS
         assert "Camera 'wrist'" in message and "no frame for" in message and "cable" in message
         frozen.clear()
@@ -110,7 +113,7 @@ def test_bad_settings_name_the_camera(video, keys, message):
 
 
 def test_devices_are_listed_told_apart_and_better_named_than_numbered(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(settings, "DEVICES", tmp_path)
+    monkeypatch.setattr("policyloop.hw.cameras.DEVICES", tmp_path)
     monkeypatch.setattr(logging.getLogger("policyloop"), "propagate", True)
     stable = tmp_path / "v4l/by-id/usb-Cam-video-index0"
     stable.parent.mkdir(parents=True)
@@ -121,8 +124,8 @@ def test_devices_are_listed_told_apart_and_better_named_than_numbered(tmp_path, 
         with pytest.raises(ConfigError, match="'front' and 'wrist' are the same device"):
             cameras(front=str(stable), wrist=0)
         assert not caplog.text
-        with cameras(front=0) as rig:
-            assert rig.cameras[0].width == 64 and "can swap" in caplog.text
+        with cameras(front=0) as sensors:
+            assert sensors.cameras[0].width == 64 and "can swap" in caplog.text
 
 
 def test_readings_are_matched_to_the_slowest_camera():
@@ -143,11 +146,11 @@ def test_readings_are_matched_to_the_slowest_camera():
 
 def test_declared_latency_is_taken_off_the_stamps(video):
     late = {"path": video, "latency_ms": 150, "timeout_s": 60}
-    with cameras(slow=late, quick={"path": video, "timeout_s": 60}) as rig:
+    with cameras(slow=late, quick={"path": video, "timeout_s": 60}) as sensors:
 
         def matched():
             now_ns = time.monotonic_ns()
-            seen = rig.observe(np.array([now_ns / MS]), now_ns)
+            seen = sensors.observe(np.array([now_ns / MS]), now_ns)
             assert seen.image_ns["slow"] <= time.monotonic_ns() - 150 * MS
             instants = [seen.state[0] * MS, *seen.image_ns.values()]
             return np.ptp(instants) < 20 * MS
@@ -155,16 +158,17 @@ def test_declared_latency_is_taken_off_the_stamps(video):
         wait_until(matched)
 
 
+@pytest.mark.slow
 def test_a_twin_feed_is_found_beside_the_port_and_can_freeze():
     with (
         running_twin(cameras=("front", "wrist")) as twin,
-        closing(Sensors({}, None, 30, twin.port)) as rig,
+        closing(Sensors({}, None, 30, twin.port)) as sensors,
     ):
-        assert rig.unattended and rig.instruction and rig.max_ticks
-        rig.reset(3)
-        assert set(look(rig).images) == set(look(rig).image_ns) == {"front", "wrist"}
+        assert sensors.unattended and sensors.instruction and sensors.max_ticks
+        sensors.reset(3)
+        assert set(look(sensors).images) == set(look(sensors).image_ns) == {"front", "wrist"}
         twin.freeze("wrist")
-        assert "'wrist' of the feed" in look_until_fault(rig)[1]
+        assert "'wrist' of the feed" in look_until_fault(sensors)[1]
 
 
 def test_cameras_are_added_on_the_command_line():
@@ -210,6 +214,6 @@ class Device:
 )
 def test_a_device_is_asked_for_mjpg_first(monkeypatch, caplog, widths, keys, chosen, warns):
     monkeypatch.setattr(cv2, "VideoCapture", lambda *_: Device(widths))
-    source = DeviceSource("front", settings.CameraSettings("/dev/null", **keys))
+    source = DeviceSource("front", CameraSettings("/dev/null", **keys))
     assert (source.fourcc, source.video.get(cv2.CAP_PROP_FRAME_WIDTH)) == (chosen, keys.get("width", 640))
     assert ("gives YUYV, not MJPG" in caplog.text) == warns

@@ -17,7 +17,9 @@ from tests.commands import results
 from tests.fakes import Planned
 from tests.twins import running_twin, wait_until
 
-FIRST_TICKS, FAULT_TICK, ROWS = 6, 8, 16
+pytestmark = pytest.mark.slow
+
+FIRST_TICKS, FAULT_TICK, CHUNK_LENGTH = 6, 8, 16
 
 
 class Watched(ServoArm):
@@ -34,8 +36,8 @@ class Watched(ServoArm):
 
 def panning(robot):
     """Turns the base for as long as it is obeyed."""
-    ramp = np.outer(0.02 + 0.01 * np.arange(ROWS), np.eye(6)[0])
-    return Planned(lambda request: request.state + ramp, robot, ROWS, cameras=())
+    ramp = np.outer(0.02 + 0.01 * np.arange(CHUNK_LENGTH), np.eye(6)[0])
+    return Planned(lambda request: request.state + ramp, robot, CHUNK_LENGTH, cameras=())
 
 
 @contextmanager
@@ -50,7 +52,7 @@ def rigged(arm, cameras=()):
 
 
 def ticks_until_held(backend, link, folder, strike, expected, message):
-    """Also checks the message, and that the first episode is intact."""
+    """Also checks the message, that no command jumps, and that the first episode is intact."""
     loop = ControlLoop(take_robot(backend), link, strategy=named_strategy("async"), max_ticks=FIRST_TICKS)
     struck = []
 
@@ -68,9 +70,11 @@ def ticks_until_held(backend, link, folder, strike, expected, message):
     assert [len(results(folder)[key]) for key in ("episodes", "faults")] == [1, 1]
     assert [episode.length for episode in Dataset(folder).episodes] == [FIRST_TICKS]
     assert len(Dataset(folder).columns(0)["action"]) == FIRST_TICKS
-    # The last command is the latch to the measured pose.
-    pans = np.array(backend.commands[struck[0] - 1 : -1])[:, 0]
-    return len(np.trim_zeros(np.diff(pans), "b"))
+    moves = np.diff(backend.commands[struck[0] - 1 :], axis=0)
+    speeds = np.array([channel.max_speed for channel in backend.spec.action])
+    assert (np.abs(moves) <= speeds * backend.spec.period_s + 1e-6).all()
+    # Braking still turns the base onwards, and counts. Relieving it takes its goal back, and does not.
+    return len(np.trim_zeros(moves[:, 0].clip(min=0), "b"))
 
 
 def comes_to_rest(twin):
@@ -105,9 +109,11 @@ def test_a_frozen_camera_holds_the_arm(tmp_path):
         comes_to_rest(twin)
 
 
-def test_a_dead_server_holds_the_arm_once_its_chunk_is_played(tmp_path):
+def test_a_dead_server_holds_the_arm_once_its_chunk_is_executed(tmp_path):
     with rigged("so101") as (twin, backend, server, link):
-        assert ticks_until_held(backend, link, tmp_path, server.close, LinkFault, "is gone") <= ROWS + 2
+        assert (
+            ticks_until_held(backend, link, tmp_path, server.close, LinkFault, "is gone") <= CHUNK_LENGTH + 2
+        )
         comes_to_rest(twin)
 
 

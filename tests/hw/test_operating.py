@@ -8,7 +8,7 @@ import pytest
 
 from policyloop import Dataset
 from policyloop.robot.cli.main import main
-from tests.commands import Terminal, policyloop, results, started
+from tests.commands import Terminal, in_process, results, started
 from tests.toys import toy_keys
 from tests.twins import running_twin, wait_until
 
@@ -61,15 +61,17 @@ def test_a_bad_set_up_is_refused_without_a_policy(twin, arm, command, key, messa
     assert message in capsys.readouterr().err and twin.log == []
 
 
+@pytest.mark.slow
 def test_nothing_is_powered_without_a_confirmation(twin, arm, still):
-    assert "confirm=false" in policyloop("run", *arm, still, status=2).stderr
-    assert "A reply takes" in policyloop("check", *arm, still).stdout
+    assert "confirm=false" in in_process("run", *arm, still, status=2).stderr
+    assert "A reply takes" in in_process("check", *arm, still).stdout
     with Terminal("run", *arm, still) as terminal:
         terminal.expect("[y/N]", then="\n")
         assert terminal.child.wait(60) == 130
     assert twin.log == []
 
 
+@pytest.mark.slow
 def test_a_hang_up_parks_the_arm(twin, arm, still):
     keys = ["confirm=false", "motion.on_exit=park", "motion.approach_speed=0.4", "record=false"]
     keys += ["backend.start_pose.shoulder_lift=-0.9", "backend.start_pose.elbow_flex=0.6"]
@@ -81,6 +83,7 @@ def test_a_hang_up_parks_the_arm(twin, arm, still):
     assert twin.joints[1:3] == pytest.approx([-1.92, 1.6], abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_terminal_is_restored_after_a_signal(tmp_path):
     with Terminal("run", *toy_keys(tmp_path), "record=false", f"out={tmp_path}/run") as terminal:
         terminal.expect("Keys: ")
@@ -90,6 +93,7 @@ def test_the_terminal_is_restored_after_a_signal(tmp_path):
         assert termios.tcgetattr(terminal.slave) == terminal.mode
 
 
+@pytest.mark.slow
 def test_demonstrations_are_collected_from_the_keyboard_and_the_terminal_is_restored(twin, arm, tmp_path):
     twin.feed.unlink()  # As on a real arm, nothing judges the task.
     with Terminal("collect", *arm, "teleop=keyboard", "episodes=1", "max_ticks=45") as terminal:

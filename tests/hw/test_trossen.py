@@ -55,6 +55,7 @@ class Contract(BackendContract):
         super()._assert_at(backend, target)
 
 
+@pytest.mark.slow
 def test_the_contract():
     with controller():
         for name in dir(Contract):
@@ -62,6 +63,7 @@ def test_the_contract():
                 getattr(Contract(), name)()
 
 
+@pytest.mark.slow
 def test_limits_modes_and_faults():
     with controller() as (child, log):
         with pytest.raises(ConfigError, match=r"start_pose.joint_1 must be from 0.000 to 3.142"):

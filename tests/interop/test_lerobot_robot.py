@@ -182,7 +182,7 @@ def test_a_plugin_without_a_bus_connects_only_if_that_is_accepted(tmp_path, monk
     (tmp_path / "lerobot_robot_slider-1.dist-info/METADATA").write_text("Name: lerobot_robot_slider\n")
     monkeypatch.syspath_prepend(tmp_path)
     keys = ("slider", {"calibration_dir": str(tmp_path)}, {"turn": {"unit": "deg", "range": [-90, 90]}})
-    with pytest.raises(ConfigError, match="power_on_connect=true"):
+    with pytest.raises(ConfigError, match="power_on_connect=True"):
         LeRobotArm(*keys, fixed={"x.vel": 0})
     from lerobot_robot_slider import Slider
 

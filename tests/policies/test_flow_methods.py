@@ -11,6 +11,7 @@ from policyloop.policies.flow.policy import FlowPolicy
 from policyloop.policies.networks import CorrectorHead
 from policyloop.sim.backend import SimBackend
 from policyloop.sim.tasks.pick_place import PickPlace
+from tests.policies.flow import shipped_policy
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,7 @@ def test_a_stream_step_is_an_euler_step_that_recovers_the_noise(delay):
 
 
 def test_the_corrector_starts_at_zero_and_keeps_its_bounds():
-    spec, bounds = FlowPolicy(task="pick_place").spec, torch.tensor([0.1] * 5 + [0])
+    spec, bounds = shipped_policy("pick_place").spec, torch.tensor([0.1] * 5 + [0])
     head, inputs = (
         CorrectorHead(spec, 4, bounds),
         (torch.ones(9, 1, 4), torch.ones(9, 1, 6), torch.rand(9, 6)),
@@ -90,7 +91,7 @@ def asked():
     with SimBackend(PickPlace()) as backend:
         seen = backend.observe()
         request = Request(tick=0, state=seen.state, history=(Frame(0, seen.state, dict(seen.images)),))
-    return FlowPolicy(task="pick_place"), request
+    return shipped_policy("pick_place"), request
 
 
 def test_a_prefix_is_kept_exactly_and_followed_on_from(asked):
@@ -115,12 +116,12 @@ def test_a_stream_costs_one_evaluation_a_call_after_the_first():
 @pytest.mark.parametrize("strategy", ["auto", "ensemble", "rtc", "future_state"])
 def test_the_shipped_policy_picks_under_latency_without_a_stall(strategy):
     with SimBackend(PickPlace()) as backend:
-        result = run_episode(backend, FlowPolicy(task="pick_place"), strategy=strategy, latency_ms=300)
+        result = run_episode(backend, shipped_policy("pick_place"), strategy=strategy, latency_ms=300)
     assert (result.success, result.stalled_ticks) == (True, 0)
 
 
 def test_onnx_runtime_batches_and_half_precision_agree_with_eager_pytorch():
-    eager, fast = FlowPolicy(task="conveyor", engine="torch"), FlowPolicy(task="conveyor")
+    eager, fast = FlowPolicy(task="conveyor", engine="torch"), shipped_policy("conveyor")
     with SimBackend(PickPlace()) as backend:
         seen = backend.observe()
         history = tuple(Frame(tick, seen.state, dict(seen.images)) for tick in fast.spec.history)

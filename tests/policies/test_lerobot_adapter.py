@@ -44,6 +44,7 @@ def test_policy_python_must_be_an_interpreter_that_has_policyloop(tmp_path):
         PolicyProcess({"python": str(tmp_path / "bare")})
 
 
+@pytest.mark.slow
 def test_policy_python_starts_the_policy_in_that_interpreter(tmp_path):
     (tmp_path / "python").write_text(f'#!/bin/sh\nWHERE=elsewhere exec "{sys.executable}" "$@"\n')
     (tmp_path / "python").chmod(0o755)

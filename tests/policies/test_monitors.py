@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from policyloop import ConfigError, Monitor, StopReason, Verdict, run_episode
-from policyloop.policies.flow.policy import FlowPolicy
 from policyloop.robot.config.compose import build, compose
 from policyloop.sim.kinematics import MujocoKinematics
-from tests.commands import policyloop, results
+from tests.commands import in_process, policyloop, results
 from tests.fakes import Planned
+from tests.policies.flow import shipped_policy
 
 
 class Witness(Monitor):
@@ -28,7 +28,7 @@ def watch(*keys, plan=None, **options):
     config = compose("eval", keys)
     seen = Witness(build(config.monitor))
     with build(config.backend) as backend:
-        policy = FlowPolicy(task="pick_place") if plan is None else Planned(plan, backend.spec)
+        policy = shipped_policy("pick_place") if plan is None else Planned(plan, backend.spec)
         options = {"seed": 1, "latency_ms": 100, **options}
         return run_episode(backend, policy, monitor=seen, on_step=seen.steps.append, **options), seen
 
@@ -58,12 +58,12 @@ def test_a_policy_that_gets_nowhere_runs_out_of_recoveries():
     assert "hardly moved" in result.cause
 
 
-def test_the_tool_stops_short_of_a_box():
+def test_the_end_effector_stops_short_of_a_box():
     result, seen = watch(
         "monitor=keep_out", "monitor.keep_out.low=[0,-1,-1]", "monitor.keep_out.high=[1,1,0.03]"
     )
     arm = MujocoKinematics()
-    assert "would take the tool into" in result.cause
+    assert "would take the end effector into" in result.cause
     assert (
         arm.forward(dict(zip(arm.joints, seen.steps[-1].observation.state, strict=False))).position[2] > 0.03
     )
@@ -96,6 +96,7 @@ def test_a_bad_latent_option_is_named(key):
         build(compose("eval", ["monitor=latent", f"monitor.{key}"]).monitor)
 
 
+@pytest.mark.slow
 def test_a_users_function_from_the_command_line(tmp_path):
     (tmp_path / "mine.py").write_text(
         "from robot import Verdict\n"
@@ -103,21 +104,22 @@ def test_a_users_function_from_the_command_line(tmp_path):
         "def broken(scene): return scene.colour\n"
     )
     keys = ("eval", "policy=expert", "episodes=1", "record=false", "monitor=python")
-    policyloop(*keys, "monitor.target=mine.py:check", "out=run", cwd=tmp_path)
+    in_process(*keys, "monitor.target=mine.py:check", "out=run", cwd=tmp_path)
     assert results(tmp_path / "run")["episodes"][0]["stop_reason"] == StopReason.MONITOR
     error = policyloop(*keys, "monitor.target=mine.py:broken", cwd=tmp_path, status=1).stderr
     assert "mine.py:broken raised AttributeError" in error
     assert "Traceback" not in error
 
 
-def test_a_monitor_is_trained_alone_for_any_policy(tmp_path):
-    policyloop("collect", "episodes=4", "out=demos", cwd=tmp_path)
-    keys = ("train", "dataset=demos", "fit=monitor", "validation_fraction=0.5", "out=model", "threads=1")
-    assert "Record 18 good" in policyloop(*keys, cwd=tmp_path, status=2).stderr
+@pytest.mark.slow
+def test_a_monitor_is_trained_alone_for_any_policy(collected, tmp_path):
+    keys = ["train", f"dataset={collected}", "fit=monitor", "validation_fraction=0.5"]
+    keys += ["out=model", "threads=1"]
+    assert "Record 18 good" in in_process(*keys, cwd=tmp_path, status=2).stderr
     assert not (tmp_path / "model").exists()
     tiny = ("steps.encoder=4", "steps.monitor=4", "image_size=32", "false_alarm_rate=0.4")
-    usage = policyloop(*keys, *tiny, cwd=tmp_path).stdout.partition("Try it: policyloop")[2].split()
+    usage = in_process(*keys, *tiny, cwd=tmp_path).stdout.partition("Try it: policyloop")[2].split()
     assert len(json.loads((tmp_path / "model/monitor.json").read_text())["peaks"]) == 2
     assert not list(tmp_path.glob("model/policy*"))
-    policyloop(*usage, "policy=expert", "episodes=1", "max_ticks=8", "out=run", cwd=tmp_path)
+    in_process(*usage, "policy=expert", "episodes=1", "max_ticks=8", "out=run", cwd=tmp_path)
     assert results(tmp_path / "run")["setup"]["monitored"]

@@ -20,23 +20,23 @@ from policyloop.policies.training.settings import Settings
 from policyloop.robot.cli.main import main
 from policyloop.robot.config.compose import compose, settings
 from policyloop.robot.control.binding import Binding
-from tests.commands import policyloop, results
+from tests.commands import in_process, results
 from tests.robot.data.recordings import write_dataset
 from tests.toys import toy_keys
 
 TINY = ("steps.encoder=4", "steps.flow=4", "steps.monitor=4", "image_size=32", "threads=1")
 
 
-def test_collect_train_and_evaluate(tmp_path, capsys):
-    policyloop("collect", "episodes=4", "policy.rows=12", "out=demos", cwd=tmp_path)
-    keys = ("dataset=demos", "out=model", "history=[-2,0]", "validation_fraction=0.5", *TINY)
-    printed = policyloop("train", *keys, cwd=tmp_path).stdout
+@pytest.mark.slow
+def test_collect_train_and_evaluate(collected, tmp_path, capsys):
+    keys = (f"dataset={collected}", "out=model", "history=[-2,0]", "validation_fraction=0.5", *TINY)
+    printed = in_process("train", *keys, cwd=tmp_path).stdout
     assert "validation loss" in printed
     assert "The policy is ready, but its monitor is not" in printed
-    assert "resume=true" in policyloop("train", *keys, cwd=tmp_path, status=2).stderr
+    assert "resume=true" in in_process("train", *keys, cwd=tmp_path, status=2).stderr
     keys = ("eval", "policy.path=model", "monitor=latent", "episodes=1", "max_ticks=10", "out=run")
-    assert "at least 9" in policyloop(*keys, cwd=tmp_path, status=2).stderr
-    policyloop(*keys, "monitor.false_alarm_rate=0.5", cwd=tmp_path)
+    assert "at least 9" in in_process(*keys, cwd=tmp_path, status=2).stderr
+    in_process(*keys, "monitor.false_alarm_rate=0.5", cwd=tmp_path)
     assert (
         results(tmp_path / "run")["setup"]["fingerprint"]
         == checkpoint.load(tmp_path / "model").spec.fingerprint
@@ -44,14 +44,14 @@ def test_collect_train_and_evaluate(tmp_path, capsys):
 
     further = [
         "train",
-        f"dataset=[{tmp_path}/demos, {tmp_path}/run]",
+        f"dataset=[{collected}, {tmp_path}/run]",
         f"checkpoint={tmp_path}/model",
         *TINY[:2],
     ]
     assert main([*further, "history=[-4,0]"]) == 2
     assert main([*further, "fit=policy", "tune_encoder=true", f"out={tmp_path}/further"]) == 0
     assert "using 0 of 1 episodes" in capsys.readouterr().out
-    assert main(["train", f"dataset=[{tmp_path}/demos,{tmp_path}/demos/dataset]", f"out={tmp_path}/x"]) == 2
+    assert main(["train", f"dataset=[{collected},{collected}/dataset]", f"out={tmp_path}/x"]) == 2
     assert main(["train", f"dataset={tmp_path}/run", f"out={tmp_path}/x"]) == 2
     complaints = capsys.readouterr().err
     assert "named twice" in complaints and "2 or more" in complaints and not (tmp_path / "x").exists()
@@ -65,6 +65,7 @@ def test_collect_train_and_evaluate(tmp_path, capsys):
         checkpoint.load(tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_learning_from_failures_alone_or_weighting_nothing_gets_a_warning(tmp_path, capsys):
     assert main(["eval", *toy_keys(tmp_path), "episodes=2", "max_ticks=4", f"out={tmp_path}/run"]) == 0
     keys = (f"dataset={tmp_path}/run", "fit=policy", "intervention_weight=2", *TINY)

@@ -13,7 +13,7 @@ from policyloop.sim.backend import SimBackend
 from policyloop.sim.kinematics import MujocoModels
 from policyloop.sim.tasks.pick_place import PickPlace
 from tests.arms import SO101, SpeakingExpert, tool
-from tests.commands import policyloop, results
+from tests.commands import in_process, results
 from tests.fakes import Planned, play
 
 SPACES = {
@@ -79,7 +79,7 @@ def test_the_rules_and_a_retrace_work_in_these_spaces(space):
     assert result.success
 
     result, steps = drive(space, monitor=KeepOut(MujocoModels(), [0, -1, -1], [1, 1, 0.03]))
-    assert "would take the tool into" in result.cause
+    assert "would take the end effector into" in result.cause
     assert tool(steps[-1].observation.state)[0][2] > 0.03
 
 
@@ -103,10 +103,11 @@ def test_a_rule_that_cannot_read_a_space_refuses_it(space, part, message):
         part.attach(SPACES[space]().attach(SO101))
 
 
+@pytest.mark.slow
 def test_a_policy_from_a_file_slides_along_the_floor(tmp_path):
     (tmp_path / "mine.py").write_text(SINKING)
     (tmp_path / "mine.yaml").write_text("policy:\n  _target_: mine.py:Sink\n")
-    policyloop(
+    in_process(
         *("eval", "--config", "mine.yaml", "action_space=ee_delta", "action_space.rotation=none"),
         *(
             "workspace=box",

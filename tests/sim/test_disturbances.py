@@ -15,7 +15,7 @@ from policyloop.sim.tasks.pick_place import PickPlace
 from policyloop.sim.tasks.push import Push
 
 
-def play(backend, task, seed):
+def roll_out(backend, task, seed):
     backend.reset(seed)
     for _ in range(2 * task.max_ticks):
         yield (seen := backend.observe())
@@ -39,7 +39,7 @@ def test_a_slip_takes_the_cube_from_the_grip_once_and_is_recovered(task):
     cube = Cube(backend.world)
     for seed in range(6):
         episode, held, heights = zip(
-            *((seen, cube.is_held, cube.position[2]) for seen in play(backend, task, seed)), strict=True
+            *((seen, cube.is_held, cube.position[2]) for seen in roll_out(backend, task, seed)), strict=True
         )
         (tick,) = flagged(episode)
         assert held[tick - 1]
@@ -53,7 +53,7 @@ def test_a_slip_takes_the_cube_from_the_grip_once_and_is_recovered(task):
 def test_a_bump_forces_the_arm_off_its_path_and_is_flagged_when_it_shows(task):
     backend, calm = SimBackend(task, Bump(), cameras=()), SimBackend(task, cameras=())
     for seed in range(4):
-        bumped, usual = list(play(backend, task, seed)), list(play(calm, task, seed))
+        bumped, usual = list(roll_out(backend, task, seed)), list(roll_out(calm, task, seed))
         (tick,) = flagged(bumped)
         assert physics(bumped[:tick]) == physics(usual[:tick])
         assert abs(bumped[tick].state[0] - usual[tick].state[0]) > 0.005
@@ -64,7 +64,7 @@ def test_a_bump_forces_the_arm_off_its_path_and_is_flagged_when_it_shows(task):
 
 def test_a_bump_is_not_in_the_saved_state():
     backend = SimBackend(PickPlace(), Bump(), cameras=())
-    next(seen for seen in play(backend, PickPlace(), 0) if seen.disturbed)
+    next(seen for seen in roll_out(backend, PickPlace(), 0) if seen.disturbed)
     assert backend.world.forces
     assert not backend.world.data.xfrc_applied.any()
 
@@ -74,7 +74,7 @@ def test_a_bump_is_not_in_the_saved_state():
 )
 def test_a_cover_darkens_one_camera_between_its_flags_however_late_it_is_read(task, camera):
     with SimBackend(task, Cover(camera, ticks=5), image_size=(24, 32)) as backend:
-        episode = list(play(backend, task, 1))
+        episode = list(roll_out(backend, task, 1))
         start, end = flagged(episode)
         assert end - start == 5
         for tick in range(start - 2, end + 2):
@@ -86,9 +86,9 @@ def test_a_cover_darkens_one_camera_between_its_flags_however_late_it_is_read(ta
 @pytest.mark.parametrize("disturbance", [Bump(), Cover()])
 def test_a_reset_ends_a_disturbance_midway(disturbance):
     with SimBackend(PickPlace(), disturbance) as backend:
-        whole = physics(play(backend, PickPlace(), 0))
-        next(seen for seen in play(backend, PickPlace(), 0) if seen.disturbed)
-        again = list(play(backend, PickPlace(), 0))
+        whole = physics(roll_out(backend, PickPlace(), 0))
+        next(seen for seen in roll_out(backend, PickPlace(), 0) if seen.disturbed)
+        again = list(roll_out(backend, PickPlace(), 0))
         assert physics(again) == whole
         assert again[0].images["front"].any()
 
@@ -97,8 +97,8 @@ def test_mixed_is_either_calm_or_exactly_the_shove():
     task, shoved = PickPlace(), 0
     mixed, shove, calm = (SimBackend(task, kind, cameras=()) for kind in (Mixed(), Shove(), None))
     for seed in range(20):
-        episode = list(play(mixed, task, seed))
-        assert physics(episode) == physics(play(shove if flagged(episode) else calm, task, seed))
+        episode = list(roll_out(mixed, task, seed))
+        assert physics(episode) == physics(roll_out(shove if flagged(episode) else calm, task, seed))
         shoved += bool(flagged(episode))
     assert 6 <= shoved <= 14
 
@@ -106,7 +106,7 @@ def test_mixed_is_either_calm_or_exactly_the_shove():
 def test_mixed_draws_from_all_of_its_kinds():
     task = PickPlace()
     with SimBackend(task, Mixed(["bump", Cover(ticks=2)])) as backend:
-        assert {len(flagged(play(backend, task, seed))) for seed in range(12)} == {0, 1, 2}
+        assert {len(flagged(roll_out(backend, task, seed))) for seed in range(12)} == {0, 1, 2}
 
 
 @pytest.mark.parametrize("task", ["pick_place", "conveyor"])
@@ -114,7 +114,7 @@ def test_mixed_draws_from_all_of_its_kinds():
 def test_each_config_disturbs(task, name):
     config = compose("eval", [f"task={task}", f"disturbance={name}"])
     with build(config.backend) as backend:
-        assert any(flagged(play(backend, build(config.task), seed)) for seed in range(6))
+        assert any(flagged(roll_out(backend, build(config.task), seed)) for seed in range(6))
 
 
 @pytest.mark.parametrize(

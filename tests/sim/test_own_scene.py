@@ -118,6 +118,7 @@ def test_bad_input_is_explained(make, message):
         make()
 
 
+@pytest.mark.slow
 def test_the_example_task_runs_from_its_file(tmp_path):
     usage = runpy.run_path(EXAMPLES / "own_task.py")["__doc__"]
     policyloop(*usage.split("policyloop ")[1].split(), f"out={tmp_path}", cwd=EXAMPLES.parent)

@@ -1,6 +1,7 @@
-"""The task, its expert and the disturbances, played together."""
+"""The task, its expert and the disturbances, run together."""
 
 import math
+from functools import cache
 
 import numpy as np
 import pytest
@@ -24,21 +25,26 @@ def request(seen, **fields):
     return Request(tick=0, state=seen.state, history=(), privileged=seen.privileged, **fields)
 
 
-def play(backend):
-    """Observations of the expert finishing the episode, at 8 rows a plan."""
-    expert, rows = ExpertPolicy(PickPlace(), rows=8), []
+@cache
+def shared_expert():
+    return ExpertPolicy(PickPlace(), rows=8)
+
+
+def roll_out(backend):
+    """Observations of the expert finishing the episode, at 8 actions a chunk."""
+    expert, chunk = shared_expert(), []
     for _ in range(backend.max_ticks):
         yield (seen := backend.observe())
         if seen.success:
             return
-        rows = rows or list(expert.plan(request(seen)))
-        backend.act(rows.pop(0))
+        chunk = chunk or list(expert.plan(request(seen)))
+        backend.act(chunk.pop(0))
 
 
 def episodes(backend, count):
     for seed in range(count):
         backend.reset(seed)
-        yield list(play(backend))
+        yield list(roll_out(backend))
 
 
 def hold(backend, action, ticks):
@@ -47,20 +53,20 @@ def hold(backend, action, ticks):
 
 
 def lift_cube(backend):
-    next(seen for seen in play(backend) if Cube(backend.world).position[2] > 0.04)
+    next(seen for seen in roll_out(backend) if Cube(backend.world).position[2] > 0.04)
     return backend.world.joints
 
 
 def test_the_expert_takes_two_to_two_and_a_half_seconds():
-    played = list(episodes(blind(), 20))
-    assert all(episode[-1].success for episode in played)
-    assert 60 <= np.mean([len(episode) - 1 for episode in played]) <= 75
+    rollouts = list(episodes(blind(), 20))
+    assert all(episode[-1].success for episode in rollouts)
+    assert 60 <= np.mean([len(episode) - 1 for episode in rollouts]) <= 75
 
 
 def test_the_expert_recovers_from_drills_and_awkward_starts():
-    played = list(episodes(blind(Drill(), varied_starts=True), 30))
-    assert sum(bool(episode[-1].success) for episode in played) >= 29
-    assert {0, 1, 2} <= {sum(seen.disturbed for seen in episode) for episode in played} <= {0, 1, 2, 3}
+    rollouts = list(episodes(blind(Drill(), varied_starts=True), 30))
+    assert sum(bool(episode[-1].success) for episode in rollouts) >= 29
+    assert {0, 1, 2} <= {sum(seen.disturbed for seen in episode) for episode in rollouts} <= {0, 1, 2, 3}
 
 
 def test_the_expert_leaves_a_missed_grasp_without_knocking_the_cube():
@@ -68,11 +74,11 @@ def test_the_expert_leaves_a_missed_grasp_without_knocking_the_cube():
     cube = Cube(backend.world)
     cube.place([0.2, 0.0], yaw=0)
     backend.world.pose_arm(np.append(so101.inverse(so101.working_pose(0.2, 0.028, 0.012)), 0.0))
-    for _ in play(backend):
+    for _ in roll_out(backend):
         if cube.pinch_point[2] > 0.04 and cube.jaw_gap > 0.045:
             break
     assert cube.position[:2] == pytest.approx([0.2, 0.0], abs=1e-3)
-    assert list(play(backend))[-1].success
+    assert list(roll_out(backend))[-1].success
 
 
 def test_the_grasp_is_contact_with_limited_torque_and_a_drop_is_recovered():
@@ -84,7 +90,7 @@ def test_the_grasp_is_contact_with_limited_torque_and_a_drop_is_recovered():
     assert backend.world.data.actuator("gripper").force[0] == pytest.approx(-1.0)
     hold(backend, np.append(arm, 0.5), 20)
     assert cube.position[2] < 0.013
-    assert list(play(backend))[-1].success
+    assert list(roll_out(backend))[-1].success
 
 
 def test_a_plan_continues_its_prefix_and_keeps_within_the_speed_limits():
@@ -145,7 +151,7 @@ def test_a_shove_comes_once_in_the_approach_and_is_flagged_when_it_shows():
         calm.reset(seed)
         assert np.array_equal(backend.world.save(), calm.world.save())
         before = cube.position
-        for tick, seen in enumerate(play(backend)):
+        for tick, seen in enumerate(roll_out(backend)):
             moved, before = math.dist(before, cube.position), cube.position
             assert seen.disturbed == (moved > 0.03)
             if seen.disturbed:
@@ -162,4 +168,4 @@ def test_a_shove_waits_for_progress():
     backend = blind(Shove())
     hold(backend, backend.world.joints, 60)
     assert not backend.observe().disturbed
-    assert any(seen.disturbed for seen in play(backend))
+    assert any(seen.disturbed for seen in roll_out(backend))

@@ -1,6 +1,7 @@
-"""The push task, its expert and the disturbances, played together."""
+"""The push task, its expert and the disturbances, run together."""
 
 import math
+from functools import cache
 
 import numpy as np
 import pytest
@@ -21,35 +22,40 @@ def blind(disturbance=None, varied_starts=False):
     return SimBackend(Push(varied_starts), disturbance, cameras=())
 
 
-def play(backend, believe=lambda physics: physics):
-    """Observations of the expert finishing the episode, at 8 rows a plan."""
-    expert, rows = ExpertPolicy(Push(), rows=8), []
+@cache
+def shared_expert():
+    return ExpertPolicy(Push(), rows=8)
+
+
+def roll_out(backend, believe=lambda physics: physics):
+    """Observations of the expert finishing the episode, at 8 actions a chunk."""
+    expert, chunk = shared_expert(), []
     for _ in range(backend.max_ticks):
         yield (seen := backend.observe())
         if seen.success:
             return
-        if not rows:
+        if not chunk:
             privileged = {"physics": believe(seen.privileged["physics"])}
-            rows = list(expert.plan(Request(tick=0, state=seen.state, history=(), privileged=privileged)))
-        backend.act(rows.pop(0))
+            chunk = list(expert.plan(Request(tick=0, state=seen.state, history=(), privileged=privileged)))
+        backend.act(chunk.pop(0))
 
 
 def episodes(backend, count, **options):
     for seed in range(count):
         backend.reset(seed)
-        yield list(play(backend, **options))
+        yield list(roll_out(backend, **options))
 
 
 def test_the_expert_takes_two_to_three_seconds():
-    played = list(episodes(blind(), 20))
-    assert all(episode[-1].success for episode in played)
-    assert 60 <= np.mean([len(episode) - 1 for episode in played]) <= 90
+    rollouts = list(episodes(blind(), 20))
+    assert all(episode[-1].success for episode in rollouts)
+    assert 60 <= np.mean([len(episode) - 1 for episode in rollouts]) <= 90
 
 
 def test_the_expert_recovers_from_drills_and_awkward_starts():
-    played = list(episodes(blind(Drill(), varied_starts=True), 30))
-    assert sum(bool(episode[-1].success) for episode in played) >= 29
-    assert sum(any(seen.disturbed for seen in episode) for episode in played) >= 5
+    rollouts = list(episodes(blind(Drill(), varied_starts=True), 30))
+    assert sum(bool(episode[-1].success) for episode in rollouts) >= 29
+    assert sum(any(seen.disturbed for seen in episode) for episode in rollouts) >= 5
 
 
 def test_the_expert_tolerates_misjudging_the_block_by_three_millimetres():
@@ -67,7 +73,7 @@ def test_the_expert_tolerates_misjudging_the_block_by_three_millimetres():
 def test_the_block_slides_flat_before_closed_fingers():
     backend = blind()
     block, touches = Cube(backend.world), 0
-    for _ in play(backend):
+    for _ in roll_out(backend):
         assert block.position[2] < 0.0135
         assert backend.world.data.body("cube").xmat[8] > math.cos(0.1)
         if block.fingers_touching:
@@ -81,15 +87,15 @@ def test_the_expert_gets_behind_the_block_without_knocking_it():
     block = Cube(backend.world)
     block.place([0.22, -0.02])
     backend.world.pose_arm(np.append(so101.inverse(so101.working_pose(0.22, 0.018, 0.011)), 0.0))
-    next(seen for seen in play(backend) if block.pinch_point[1] < -0.045)
+    next(seen for seen in roll_out(backend) if block.pinch_point[1] < -0.045)
     assert block.position[:2] == pytest.approx([0.22, -0.02], abs=1e-3)
-    assert list(play(backend))[-1].success
+    assert list(roll_out(backend))[-1].success
 
 
 def test_the_experts_action_ignores_the_blocks_yaw():
     backend, task = blind(), Push()
     block = Cube(backend.world)
-    next(seen for seen in play(backend) if block.fingers_touching)
+    next(seen for seen in roll_out(backend) if block.fingers_touching)
     action = task.expert_action(backend.world)
     block.place(block.position[:2], yaw=1.0)
     assert np.array_equal(task.expert_action(backend.world), action)
@@ -124,7 +130,7 @@ def test_a_shove_comes_once_in_every_episode():
     block = Cube(backend.world)
     for seed in range(20):
         backend.reset(seed)
-        landings = [block.position for seen in play(backend) if seen.disturbed]
+        landings = [block.position for seen in roll_out(backend) if seen.disturbed]
         assert len(landings) == 1
         assert landings[0] in BLOCK_REGION
         assert backend.observe().success

@@ -63,6 +63,7 @@ def test_landmarks_count_an_objects_travel_and_its_turn():
     assert distances == pytest.approx([0.005, 0.01 * 0.0125 * 3**0.5], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_study_errors_writes_its_files_and_resumes(tmp_path, capsys):
     keys = ["study", "errors", *EXPERT, "windows=[4,6]", "directions=3", "every=10", "max_ticks=25"]
     assert main([*keys, "episodes=1", f"out={tmp_path}"]) == 0
@@ -78,6 +79,7 @@ def test_study_errors_writes_its_files_and_resumes(tmp_path, capsys):
     assert (tmp_path / "errors.png").stat().st_size and "contracting" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_study_horizon_retrains_nothing_for_a_given_policy_and_resumes(tmp_path):
     keys = ["study", "horizon", *EXPERT, "horizons=[8,4]", "seed=5"]
     assert main([*keys, "episodes=1", f"out={tmp_path}"]) == 0

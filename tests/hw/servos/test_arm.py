@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import math
 from contextlib import contextmanager
 
@@ -33,6 +34,7 @@ def torques(twin):
     return list(twin.registers("torque_enable").values())
 
 
+@pytest.mark.slow
 class TestSo101(BackendContract):
     name = "so101"
     move_s = 0.25
@@ -121,7 +123,7 @@ def test_a_pose_outside_the_calibration_is_not_engaged(name):
 
 @both
 @pytest.mark.parametrize(("trouble", "words"), [("overheat", "82 C"), ("overload", "overload")])
-def test_an_ill_servo_is_not_ready(name, trouble, words):
+def test_a_faulty_servo_is_not_ready(name, trouble, words):
     with connected(name) as (twin, arm):
         arm.require_ready()
         getattr(twin, trouble)("elbow_flex")
@@ -184,6 +186,7 @@ def test_an_arm_starts_as_trained_unless_its_start_pose_is_null(keys, pose, as_t
 
 
 def test_mixed_firmware_is_named(caplog):
+    caplog.set_level(logging.WARNING, "policyloop")  # A command that ran earlier has lowered it.
     with connected("so101") as (twin, arm):
         assert arm.details["firmware"] == "3.10" and not caplog.records
         arm.close()
@@ -204,6 +207,7 @@ def test_goals_are_clamped_and_finite(name):
         wait_until(lambda: twin.registers("goal_position") == twin.registers("max_position"))
 
 
+@pytest.mark.slow
 def test_the_wrong_kind_of_arm_is_refused():
     with running_twin("koch") as twin:
         with pytest.raises(ConfigError, match="is a xl430-w250, but 'koch_leader' has a xl330-m077"):
@@ -261,6 +265,7 @@ def test_lost_and_corrupt_replies_are_retried(name):
         assert arm.counts()["retried_reads"] >= 5
 
 
+@pytest.mark.slow
 def test_a_silent_servo_is_named_and_the_others_are_still_driven_and_released():
     with connected("koch", fault_after_ticks=3) as (twin, arm):
         arm.engage()
@@ -287,7 +292,7 @@ def test_a_pause_of_the_bus_is_no_fault():
 
 @both
 @pytest.mark.parametrize(("trouble", "words"), [("overload", "overload"), ("overheat", "82 C")])
-def test_an_ill_servo_is_named_and_released(name, trouble, words):
+def test_a_faulty_servo_is_named_and_released(name, trouble, words):
     with connected(name) as (twin, arm):
         arm.engage()
         getattr(twin, trouble)("elbow_flex")
@@ -315,6 +320,7 @@ def test_an_unplugged_arm_can_still_be_closed():
 
 
 @pytest.mark.parametrize("resume", ["engage", "act"])
+@pytest.mark.slow
 def test_a_tripped_watchdog_is_cleared(resume):
     with connected("koch") as (twin, arm):
         arm.engage()

@@ -122,6 +122,7 @@ def test_measuring_signs_and_offsets():
             assert arm.starts_as_trained and arm.park_pose["shoulder_lift"] == pytest.approx(-1.92, abs=0.003)
 
 
+@pytest.mark.slow
 def test_the_command_stops_when_its_input_ends(tmp_path):
     with running_twin("so101") as twin:
         before = stored(twin)

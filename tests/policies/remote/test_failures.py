@@ -1,4 +1,4 @@
-"""Whatever another project's server does, the user is told, and nothing of a bad reply is played."""
+"""Whatever another project's server does, the user is told, and nothing of a bad reply is executed."""
 
 import itertools
 import socket
@@ -65,8 +65,10 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("project", PROJECTS)
-@pytest.mark.parametrize("cause", FAULTS)
-def test_a_failure_during_an_episode_is_explained_and_not_played(project, cause):
+@pytest.mark.parametrize(
+    "cause", [pytest.param(cause, marks=[pytest.mark.slow] * (bad is HANG)) for cause, bad in FAULTS.items()]
+)
+def test_a_failure_during_an_episode_is_explained_and_not_executed(project, cause):
     robot, bad = PointRobot(), FAULTS[cause]
     replies = itertools.chain([GOOD, GOOD], itertools.repeat(bad))
     with (
@@ -131,6 +133,7 @@ def test_neither_a_proxy_nor_a_redirect_is_followed(monkeypatch):
             pytest.fail(f"It connected: {elsewhere.accept()}")
 
 
+@pytest.mark.slow
 def test_the_command_sends_the_key_and_neither_stores_nor_prints_it(tmp_path, monkeypatch):
     monkeypatch.setenv("POLICYLOOP_API_KEY", "s3cret")
     headers = []

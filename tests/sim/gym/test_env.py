@@ -43,3 +43,11 @@ def test_actions_pass_the_safety_stage():
 def test_the_example_succeeds(capsys):
     runpy.run_path(EXAMPLES / "gym_env.py")
     assert "Success: True" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("error:.*Overriding environment")
+@pytest.mark.parametrize("module", ["sim.gym", "policyloop.sim.gym"])
+def test_either_name_of_the_module_gives_the_one_registration(module):
+    registered = gymnasium.spec("policyloop/PickPlace-v0")
+    gymnasium.make(f"{module}:policyloop/PickPlace-v0", cameras=[]).close()
+    assert gymnasium.spec("policyloop/PickPlace-v0") is registered

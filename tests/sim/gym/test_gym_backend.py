@@ -172,6 +172,7 @@ def test_bad_input_is_explained(keys, message):
         GymBackend(**{"id": "Slide-v0", **keys})
 
 
+@pytest.mark.slow
 def test_the_example_policy_climbs_the_mountain(tmp_path):
     usage = runpy.run_path(EXAMPLES / "gym_policy.py")["__doc__"]
     arguments = usage.split("policyloop ")[1].split()

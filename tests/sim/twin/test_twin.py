@@ -150,6 +150,7 @@ def test_bad_keys_are_explained_and_leave_nothing(tmp_path, capsys, key, message
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_command_takes_typed_lines_and_follows_a_killed_twin(tmp_path):
     port = tmp_path / "arm"
     command = [*COMMAND, "twin", f"port={port}", "cameras=[]", "overload=gripper", "after_s=0"]
