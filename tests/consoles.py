@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from policyloop import Backend, BackendFault, Camera, Channel, Observation, RobotSpec
+from policyloop import Backend, BackendFault, Camera, Channel, Observation, RobotSpec, Subscriber
 from policyloop.robot.control.strategies import Auto
 
 JOINTS = tuple(Channel(name, low=-2, high=2, max_speed=2) for name in "ab")
@@ -38,6 +38,23 @@ class SlowToBuild(Auto):
         while Path(notes, "slow").exists():
             Path(notes, "building").touch()
             time.sleep(0.02)
+
+
+class EpisodeNotes(Subscriber):
+    """A user's subscriber, which writes a line to `notes/episodes` for each episode."""
+
+    def __init__(self, notes):
+        self._path = Path(notes, "episodes")
+
+    def on_episode_start(self, robot, episode):
+        self._interventions = []
+
+    def on_step(self, step):
+        self._interventions.append(step.intervention)
+
+    def on_episode_end(self, episode, error):
+        with self._path.open("a") as notes:
+            print(json.dumps(self._interventions), file=notes)
 
 
 class _Eye(UserDict):
@@ -141,6 +158,10 @@ class Client:
         if state["collect"]["review"]:
             self.send("discard")
 
+    def subscriber_saw(self):
+        """For each episode, whether a teleoperator drove at each step."""
+        return [json.loads(line) for line in (self.folder / "episodes").read_text().splitlines()]
+
     def interrupt(self):
         self.child.send_signal(signal.SIGINT)
         assert self.child.wait(120) == 130
@@ -159,5 +180,6 @@ def console(folder, *keys, heartbeat_s=60):
     from tests.commands import started  # The console's own process loads this file, and has no `tests`.
 
     own = [f"out={folder}/runs/out", f"console.runs={folder}/runs", f"console.heartbeat_s={heartbeat_s}"]
+    own.append(f"subscribers=[{{_target_:'{__file__}:EpisodeNotes',notes:'{folder}'}}]")
     with started("console", *own, *_PATIENT, *keys) as child:
         yield Client(child, folder)

@@ -99,6 +99,7 @@ class Console:
         if self._robot.backend.simulated or (self._robot.is_engaged and self.controls.fault is None):
             self._robot.idle()
         else:
+            self._robot.safety.expect_wait(1 / self._robot.clock.rate_hz)  # Sending nothing is no freeze.
             self._robot.observe()
 
     def _serve(self) -> None:
@@ -150,9 +151,7 @@ class Console:
             return
         if command.moves:
             self._machine.set_owner(request.client, request.sent_s)
-            # Without an outage there is nothing to clear, but for a freeze that has yet to be noticed.
-            if self._robot.safety.outage is not None and not self._notice_outage():
-                self._robot.safety.go_ahead()
+            self._go_ahead()
         if isinstance(command, commands.Shove | commands.Collect | commands.Evaluate):
             self._debug.step_mode.forget()
         self._channel.answer(Answer(request.id, state=self._state()))
@@ -168,6 +167,11 @@ class Console:
             raise ConfigError("The loop was busy for too long after this was sent. Send it again.")
         if self._collect.review is not None:
             raise ConfigError("Keep or discard the collected episode first.")
+
+    def _go_ahead(self) -> None:
+        """Clear a known outage for the job that was just queued. A waiting episode clears its own."""
+        if self._machine.has_job and self._robot.safety.outage is not None and not self._notice_outage():
+            self._robot.safety.go_ahead()
 
     def _notice_outage(self) -> bool:
         """Whether there has been a new one. It withdraws whatever motion was asked for until now."""

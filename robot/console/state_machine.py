@@ -53,6 +53,10 @@ class StateMachine(Operator):
         self._job: Job | None = None
         self._ending = False
 
+    @property
+    def has_job(self) -> bool:
+        return self._job is not None
+
     def poll(self) -> Signal | None:
         if self.should_stop():
             return Signal.STOP
@@ -112,7 +116,7 @@ class StateMachine(Operator):
         self.pause()
 
     def pause(self) -> None:
-        if self.phase is Phase.RUNNING and self._job is None:
+        if self.phase is Phase.RUNNING and not self.has_job:
             self._signals.append(Signal.PAUSE)
         elif self._is_moving():
             self.end()

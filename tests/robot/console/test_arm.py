@@ -156,6 +156,7 @@ def test_a_commit_plays_what_was_shown_unless_the_arm_has_moved(arm):
     state = arm.until("idle")
     assert measured(state) == pytest.approx(shown["commands"][shown["plays"]], abs=1e-3)
     assert len({str(event) for event in events(arm)[start:]} - {"engaged"}) <= 1 + shown["plays"]
+    assert len(arm.subscriber_saw()[-1]) == shown["plays"] and not state["notice"]
     arm.send("commit", 409, number=shown["number"])
 
 
@@ -196,7 +197,7 @@ def test_after_an_outage_the_arm_waits_and_the_state_says_why(arm):
     hang.touch()
     arm.play_on(70)
     hang.unlink()
-    assert "had an outage" in arm.until("paused")["notice"]
+    assert "after an outage" in arm.until("paused")["notice"]
     assert_holds(arm)
     assert not arm.send("resume")["notice"]
 

@@ -156,6 +156,8 @@ def test_collect_keeps_and_discards_and_results_play_the_video(page, sim):  # no
     columns = dataset.columns(0)
     assert columns["next.success"].tolist() == [False] * (len(columns["action"]) - 1) + [True]
     assert dataset.episodes[0].result["instruction"] == HOSTILE and columns["intervention"].all()
+    by_policy, by_teleoperator = sim.subscriber_saw()[-2:]
+    assert by_policy and not any(by_policy) and by_teleoperator == columns["intervention"].tolist()
 
     user.go("Results")
     for run in ("teleop-1", "collect-1"):
@@ -218,5 +220,6 @@ def test_a_trial_stays_blind_until_it_stops_early(page, tmp_path):  # noqa: F811
             user.sees("Holding")
         user.reads("B is better")
         user.reads("strategy=naive")
-        assert sim.state()["evaluate"]["verdict"]["pairs"] < 10
+        assert (pairs := sim.state()["evaluate"]["verdict"]["pairs"]) < 10
+        assert len(sim.subscriber_saw()) == 2 * pairs
         assert sim.send("evaluate", 409) == "The evaluation is over."
