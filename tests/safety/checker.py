@@ -75,12 +75,13 @@ def _check_speed_and_acceleration(world, times, velocities):
 
 def _rests(log, tick_s, latency_s):
     """(from, until, why) for each time in which the arm had to brake, or to stay still."""
-    asked_s, moved_s, goals = None, log[0][0], {}
+    asked_s, moved_s, key_s, goals = None, log[0][0], log[0][0], {}
     for index, (at_s, name, value) in enumerate(log):
         if name == "command":
             moved_s = moved_s if np.array_equal(goals.get(value[0]), value[1]) else at_s
             goals[value[0]] = value[1]
         asked_s = at_s if name == "request" else None if name in ("reply", "cancel") else asked_s
+        key_s = at_s if name == "key" else key_s
         if name in ("stop", "blind"):
             yield at_s, np.inf, name
         elif not goals:
@@ -89,7 +90,7 @@ def _rests(log, tick_s, latency_s):
             yield at_s + value, _go_ahead(log[index:], at_s + value), "a freeze"
         elif name == "blocked" and value > OUTAGE_S + 2 * tick_s + latency_s:
             yield at_s, _go_ahead(log[index:], at_s), "an outage between episodes"
-        elif name == "frame age" and value > 0.25 + OUTAGE_S + tick_s:
+        elif name == "frame age" and min(value, at_s - key_s) > 0.25 + OUTAGE_S + tick_s:
             yield at_s, _go_ahead(log[index:], 0), "a frozen camera"
         elif name == "question":
             yield at_s, _go_ahead(log[index:], at_s, or_exit=True), "a question"
