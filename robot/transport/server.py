@@ -59,7 +59,7 @@ class Client:
     last_seen: float
     memory: dict[str, Any] = field(default_factory=dict)
     policy: Policy | None = None
-    """As adapted to this client. None until an adaptive one has met its robot."""
+    """As adapted to this client. None until an adaptive one has been shown its robot."""
     inbox: Inbox | None = None
 
 
