@@ -31,7 +31,7 @@ test-all: test test-slow
 
 # The fault suite at full length. It prints the figures of docs/faults.md.
 soak: $(INSTALLED)
-	POLICYLOOP_SOAK=1 $(BIN)/pytest -s tests/faults
+	POLICYLOOP_SOAK=1 $(BIN)/pytest -s tests/faults tests/safety
 
 # Runs the commands on every page of the manual, and not only the quick start.
 manual: $(INSTALLED)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from policyloop.robot.backend import Observation
 from policyloop.robot.control.mapping import Mapped, Mapping
-from policyloop.robot.errors import ConfigError, PolicyFault
+from policyloop.robot.errors import ConfigError, PolicyFault, for_caller
 from policyloop.robot.images import fit
 from policyloop.robot.policy import Frame
 from policyloop.robot.spec import (
@@ -32,7 +32,8 @@ _UNITS = {
     "percent": (OPENING, 1e-2),
 }
 _RENAMING = (
-    "If only names differ, use mapping.cameras.ITS_NAME=YOURS or mapping.channels.YOURS.name=ITS_NAME."
+    "If only names differ, pass Mapping(cameras={ITS_NAME: YOURS}, channels={YOURS: {'name': ITS_NAME}}).",
+    "If only names differ, use mapping.cameras.ITS_NAME=YOURS or mapping.channels.YOURS.name=ITS_NAME.",
 )
 _END_EFFECTOR_KEYS = {
     ActionKind.EE_POSE: "action_space.rotation",
@@ -49,7 +50,7 @@ class Binding:
         view = (mapping or Mapping()).present(robot)
         relative = tuple(dict.fromkeys(model.relative + view.relative))
         if problems := _mismatches(view.spec, model) + _relative_rotations(model, relative):
-            problems += [_RENAMING] if mapping is not None else []
+            problems += [for_caller(*_RENAMING)] if mapping is not None else []
             raise ConfigError(
                 f"The {role} '{model.name}' does not fit the robot '{robot.name}': {' '.join(problems)}"
             )
@@ -151,7 +152,7 @@ def _mismatches(robot: RobotSpec, model: PolicySpec) -> list[str]:
         space = "native" if model.action_kind is ActionKind.JOINT_POSITION else model.action_kind
         problems.append(
             f"Its actions are {model.action_kind}, but the robot takes {robot.action_kind}. "
-            f"Use action_space={space}."
+            + for_caller("Pass an `action_space` of that kind.", f"Use action_space={space}.")
         )
     if not math.isclose(model.rate_hz, robot.rate_hz, rel_tol=2e-3):
         problems.append(f"It was made for {model.rate_hz:g} Hz, but the robot runs at {robot.rate_hz:g} Hz.")
@@ -165,7 +166,7 @@ def _relative_rotations(model: PolicySpec, relative: Sequence[str]) -> list[str]
         return []
     return [
         f"It gives the rotation {_listed(turns)} as an offset from the state, but rotations do not add. "
-        "Have it return absolute rotations, or turns for action_space=ee_delta."
+        "Have it return absolute rotations, or turns as end-effector deltas (ee_delta)."
     ]
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.errors import ConfigError, argument, unknown_name
 from policyloop.robot.priority import wake_promptly
 
 Meanwhile = Callable[[float], None]
@@ -80,8 +80,9 @@ def make_clock(clock: str | TimeSource | None, rate_hz: float, speed_scale: floa
         return WallClock(rate_hz, speed_scale, clock)
     if clock not in ("virtual", None):
         raise unknown_name("clock", clock, ["virtual", "wall"])
+    wall = argument("clock", "wall")
     if not simulated:
-        raise ConfigError("clock=virtual needs a simulator: a physical arm does not wait. Use clock=wall.")
+        raise ConfigError(f"The virtual clock needs a simulator: a physical arm does not wait. Use {wall}.")
     if speed_scale < 1:
-        raise ConfigError("motion.speed_scale stretches the wall clock. Add clock=wall.")
+        raise ConfigError(f"motion.speed_scale stretches the wall clock. Add {wall}.")
     return Clock(rate_hz)

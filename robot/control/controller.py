@@ -33,7 +33,7 @@ from policyloop.robot.control.strategies import (
 )
 from policyloop.robot.control.timeline import Chunk, ScheduledAction, Timeline
 from policyloop.robot.control.workspace import Workspace
-from policyloop.robot.errors import ConfigError, LinkFault
+from policyloop.robot.errors import ConfigError, LinkFault, setting
 from policyloop.robot.link import NoLink, PolicyLink
 from policyloop.robot.policy import Policy
 from policyloop.robot.spec import Array, RobotSpec
@@ -374,7 +374,9 @@ class Controller:
         if self.monitor is not None:
             self.monitor.attach(self.spec)
             if self.monitor.guides and "guided" not in link.spec.methods:
-                raise ConfigError(f"The policy '{link.spec.name}' cannot be guided. Use monitor.guidance=0.")
+                raise ConfigError(
+                    f"The policy '{link.spec.name}' cannot be guided. Use {setting('monitor.guidance', 0)}."
+                )
 
     def _choose(self, announce: bool) -> None:
         strategy, horizon = self._requested if self._has_policy else (Sync(), 1)

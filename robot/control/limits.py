@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from policyloop.robot.control.workspace import Fence, Workspace
-from policyloop.robot.errors import ConfigError, PolicyFault
+from policyloop.robot.errors import ConfigError, PolicyFault, for_caller
 from policyloop.robot.spec import ActionKind, Array, Channel, RobotSpec, names
 
 _UNLIMITED = 1e12  # Finite, so that the braking formula needs no special case.
@@ -201,6 +201,7 @@ def require_limits(spec: RobotSpec) -> None:
     if bare:
         raise ConfigError(
             f"'{spec.name}' is a physical robot, so declare low, high and max_speed for {bare}."
+            + for_caller(" A Controller for a simulator takes simulated=True.", "")
         )
 
 

@@ -14,7 +14,7 @@ from policyloop.robot.control.safety import SafetySettings, make_safety
 from policyloop.robot.control.stop import StopInput
 from policyloop.robot.control.teleoperator import Teleoperator
 from policyloop.robot.control.workspace import Workspace
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, for_caller
 from policyloop.robot.link import PolicyLink
 from policyloop.robot.policy import Policy
 from policyloop.robot.spec import require_positive
@@ -73,7 +73,8 @@ class ControlLoop:
         if teleoperator is not None:
             teleoperator.attach(self.backend.spec)
         elif self.teleoperation_only:
-            raise ConfigError("With policy=none something else must drive, such as teleop=keyboard.")
+            advice = "With policy=none something else must drive, such as teleop=keyboard."
+            raise ConfigError(for_caller("`policy` must be a policy or an address, and not None.", advice))
         self.controller = Controller(
             self.backend.spec,
             policy,

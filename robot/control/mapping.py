@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from policyloop.robot.data.layout import UNKNOWN_UNIT
-from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.errors import ConfigError, setting, unknown_name
 from policyloop.robot.spec import OPENING, Camera, Channel, Image, RobotSpec, names
 
 JOINT_UNITS = ("native", "deg", "lerobot_deg", "lerobot_range")
@@ -80,7 +80,9 @@ def _joint(channel: Channel, unit: str) -> tuple[str, float, float]:
         return "deg", math.pi / 180, 0.0
     first, last = channel.sweep or (channel.low, channel.high)
     if first is None or last is None:
-        raise ConfigError(f"mapping.joints={unit} needs the range of '{channel.name}', which has none.")
+        raise ConfigError(
+            f"{setting('mapping.joints', unit)} needs the range of '{channel.name}', which has none."
+        )
     if unit == "lerobot_deg":
         return "deg", math.copysign(_LEROBOT_DEGREE, last - first), (first + last) / 2
     return "range", (last - first) / 200, (first + last) / 2

@@ -11,13 +11,13 @@ import numpy as np
 from policyloop.robot.backend import Backend, Observation
 from policyloop.robot.control.clocks import TimeSource
 from policyloop.robot.control.safety import SafetySettings
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, for_caller
 from policyloop.robot.spec import Array, Channel, RobotSpec, names
 
-_HINT = (
-    "Its units, zero or joint order probably differ from the robot's. Declare them, such as with "
+_WAYS_TO_DECLARE = (
+    "Mapping(joints='lerobot_deg'), joints='lerobot_range', joints='deg', gripper='percent' or relative=True",
     "mapping=lerobot_degrees, mapping=lerobot_range, mapping.joints=deg, mapping.gripper=percent or "
-    "mapping.relative=true. If it really means that, raise safety.max_first_step."
+    "mapping.relative=true",
 )
 _M_PER_RAD = 0.25
 _BOUNDS_A_STEP = 10
@@ -79,7 +79,11 @@ def require_plausible(
     """
     pose = dict(zip(names(robot.state), state.tolist(), strict=True))
     if problems := list(_problems(robot, action, pose, start_pose, limit)):
-        raise ConfigError(f"The policy's first action is implausible: {'; '.join(problems[:3])}. {_HINT}")
+        raise ConfigError(
+            f"The policy's first action is implausible: {'; '.join(problems[:3])}. Its units, zero or joint "
+            f"order probably differ from the robot's. Declare them, such as with "
+            f"{for_caller(*_WAYS_TO_DECLARE)}. If it really means that, raise safety.max_first_step."
+        )
 
 
 def _problems(

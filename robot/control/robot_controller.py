@@ -17,7 +17,7 @@ from policyloop.robot.backend import Backend, Observation
 from policyloop.robot.control.clocks import Meanwhile
 from policyloop.robot.control.motion import MotionSettings, check_pose, find_lag, fit_start
 from policyloop.robot.control.safety import EXIT_TOLERANCE, PAUSE_TOLERANCE, SETTLE_S, Safety
-from policyloop.robot.errors import BackendFault, ConfigError, Stopped
+from policyloop.robot.errors import BackendFault, ConfigError, Stopped, setting
 from policyloop.robot.spec import Array, names
 
 log = logging.getLogger(__name__)
@@ -337,4 +337,5 @@ def _check(backend: Backend, motion: MotionSettings) -> None:
     for key in ("start_pose", "raised_pose", "park_pose"):
         check_pose(f"backend.{key}", getattr(backend, key), backend.spec)
     if motion.on_exit == "park" and not backend.park_pose:
-        raise ConfigError("motion.on_exit=park needs backend.park_pose, where the arm can rest unpowered.")
+        parking = setting("motion.on_exit", "park")
+        raise ConfigError(f"{parking} needs backend.park_pose, where the arm can rest unpowered.")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, for_caller
 from policyloop.robot.kinematics import ORIENTATION_WEIGHT, Arm, ArmModels, require_every_joint
 from policyloop.robot.spec import ActionKind, Array, RobotSpec
 
@@ -33,7 +33,7 @@ class Workspace:
         high: Sequence[float] | None = None,
     ) -> None:
         if floor is None and low is None and high is None:
-            raise ConfigError("workspace=box needs workspace.floor, workspace.low or workspace.high.")
+            raise ConfigError("A workspace needs workspace.floor, workspace.low or workspace.high.")
         self._kinematics = kinematics
         self.low = np.full(3, -math.inf) if low is None else corner("workspace.low", low)
         self.high = np.full(3, math.inf) if high is None else corner("workspace.high", high)
@@ -51,7 +51,7 @@ class Workspace:
         if robot.action_kind is not ActionKind.JOINT_POSITION:
             raise ConfigError(
                 f"A workspace needs a backend that takes joint positions, but '{robot.name}' takes "
-                f"{robot.action_kind}. Use workspace=none."
+                f"{robot.action_kind}. Use {for_caller('workspace=None', 'workspace=none')}."
             )
         arms = self._kinematics.arms(robot, _KEY)
         require_every_joint(arms, robot, _KEY)

@@ -16,14 +16,14 @@ from policyloop.robot.control.monitors.conformal import DEFAULT_RATE, conformal_
 from policyloop.robot.control.monitors.joints import increments
 from policyloop.robot.control.monitors.latent_model import LatentModel, deviation
 from policyloop.robot.control.monitors.rolling_median import RollingMedian, cosine_score
-from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.errors import ConfigError, for_caller, setting, unknown_name
 from policyloop.robot.spec import Array, Camera, RobotSpec, require_positive
 
 _THRESHOLDS = ("conformal", "rolling_median")
 _CAUSE = "The images did not change as the actions predicted."
 _REFIT = (
-    "To fit one to this robot, record good rollouts with monitor=none, run `policyloop train fit=monitor "
-    "dataset=RUN out=runs/monitor`, and add monitor.path=runs/monitor."
+    "To fit one to this robot, record good rollouts without a monitor, run `policyloop train fit=monitor "
+    "dataset=RUN out=runs/monitor`, and"
 )
 _PROBE = 0.01
 """The step along each action channel, in the robot's units, at which guidance samples the predictor."""
@@ -70,10 +70,12 @@ class LatentMonitor(Monitor):
             if not self._resize and not set(card.cameras) <= set(robot.cameras):
                 raise ConfigError(
                     f"The monitor was fitted for the cameras {_sizes(card.cameras)}, and '{robot.name}' has "
-                    f"{_sizes(robot.cameras)}. If only the resolution differs, add monitor.resize=true."
+                    f"{_sizes(robot.cameras)}. If only the resolution differs, add "
+                    f"{setting('monitor.resize', True)}."
                 )
         except ConfigError as error:
-            raise ConfigError(f"{error} {_REFIT}") from None
+            use = for_caller("pass load_monitor('runs/monitor')", "add monitor.path=runs/monitor")
+            raise ConfigError(f"{error} {_REFIT} {use}.") from None
         self._increments = increments(robot)
 
     def reset(self) -> None:

@@ -11,7 +11,7 @@ from policyloop.robot.control.monitors.base import Finding, Monitor, Scene, Verd
 from policyloop.robot.control.monitors.joints import Positions, increments
 from policyloop.robot.control.monitors.rules import ticks
 from policyloop.robot.control.spaces.end_effector import DELTA, no_increment
-from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.errors import ConfigError, argument, unknown_name
 from policyloop.robot.spec import ActionKind, Array, RobotSpec, require_positive
 
 _REOPEN_S = 0.3
@@ -53,10 +53,11 @@ class Recovery:
         if robot.action_kind is ActionKind.EE_DELTA and self._executed.maxlen and not negatable:
             raise ConfigError(
                 f"{robot.action_kind} actions can be retraced only in the base frame, with the rotation "
-                "rotvec or none. Set monitor.recovery.retrace=0."
+                f"rotvec or none. Set {argument('retrace', 0, key='monitor.recovery.retrace')}."
             )
         if self._reopen and robot.arm_mask.all():
-            raise ConfigError(f"'{robot.name}' has no gripper. Set monitor.recovery.reopen=false.")
+            advice = argument("reopen", False, key="monitor.recovery.reopen")
+            raise ConfigError(f"'{robot.name}' has no gripper. Set {advice}.")
         if self._pose:
             self._joints = Positions(robot, "monitor.recovery.pose")
             if self._joints.of_end_effectors:

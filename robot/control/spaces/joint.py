@@ -4,7 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from policyloop.robot.control.spaces.base import ActionSpace
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, for_caller
 from policyloop.robot.spec import ActionKind, Array, Channel, RobotSpec
 
 
@@ -38,6 +38,6 @@ class JointVelocity(JointDelta):
 def require_joint_positions(robot: RobotSpec, kind: ActionKind) -> None:
     if robot.action_kind is not ActionKind.JOINT_POSITION:
         raise ConfigError(
-            f"action_space={kind} needs a backend that takes joint positions, but '{robot.name}' takes "
-            f"{robot.action_kind}. Use action_space=native."
+            f"{kind} actions need a backend that takes joint positions, but '{robot.name}' takes "
+            f"{robot.action_kind}. Use {for_caller('action_space=None', 'action_space=native')}."
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from policyloop.robot.control.latency import DelayForecast
 from policyloop.robot.control.timeline import Chunk, Timeline
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, argument
 from policyloop.robot.policy import Option
 from policyloop.robot.spec import Array, PolicySpec, RobotSpec
 
@@ -95,7 +95,7 @@ class Strategy(ABC):
             )
             others = [name for name, kind in built_in_strategies().items() if kind.fits(outlook)]
             raise ConfigError(
-                f"strategy={self.name} is not possible: the policy '{policy.name}' {cause}. "
+                f"{argument('strategy', self.name)} is not possible: the policy '{policy.name}' {cause}. "
                 f"Valid choices: {', '.join(sorted(others))}."
             )
         return self, outlook.horizon or self.default_horizon(policy)
@@ -113,7 +113,7 @@ class Strategy(ABC):
         if self.plays_while_waiting and (outlook.horizon or delay) < delay:
             yield f"A reply takes {delay} ticks, so the horizon will be {delay} and not {outlook.horizon}."
         if outlook.corrected and self.method != PLAIN:
-            yield f"strategy={self.name} builds on actions that the corrector then changes. Prefer async."
+            yield f"The strategy {self.name} builds on actions that the corrector then changes. Prefer async."
 
     @classmethod
     def fits(cls, outlook: StrategyContext) -> bool:

@@ -66,7 +66,7 @@ class FutureState(Strategy):
             policy.action_kind is ActionKind.EE_POSE and unplanned
         ):
             raise ConfigError(
-                f"strategy=future_state cannot tell this policy's state from {policy.action_kind} actions. "
+                f"future_state cannot tell this policy's state from {policy.action_kind} actions. "
                 "Use prefix, rtc or async."
             )
         return super().prepare(outlook)

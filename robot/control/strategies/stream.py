@@ -5,7 +5,7 @@ import math
 from policyloop.robot.control.latency import to_ticks
 from policyloop.robot.control.strategies.base import RequestOptions, SchedulerState, Strategy, StrategyContext
 from policyloop.robot.control.timeline import Chunk
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, argument
 from policyloop.robot.spec import PolicySpec
 
 
@@ -28,8 +28,8 @@ class Stream(Strategy):
         prepared, policy = super().prepare(outlook), outlook.policy
         if max(outlook.delay, outlook.horizon or 1) > _longest_stride(policy):
             raise ConfigError(
-                f"strategy=stream can execute at most {_longest_stride(policy)} actions a call with "
-                f"'{policy.name}'. Lower the horizon or the latency, or use strategy=auto."
+                f"The strategy stream can execute at most {_longest_stride(policy)} actions a call with "
+                f"'{policy.name}'. Lower the horizon or the latency, or use {argument('strategy', 'auto')}."
             )
         self._image_delay = to_ticks(self._image_latency_s, policy.rate_hz)
         self.lookback = max(0, 2 * self._image_delay - 1)

@@ -11,15 +11,15 @@ import sys
 import threading
 
 import numpy as np
+from robot.transport.foreign.groot_server import GrootServer
+from robot.transport.foreign.openpi_server import OpenPiServer
 from websockets.sync.server import ServerConnection, serve
 
 from policies.remote.groot import GrootPolicy
 from policies.remote.openpi import OpenPiPolicy
 from policies.remote.starvla import StarVlaPolicy
 from robot import AdaptivePolicy, Request, RobotSpec, run_episode
-from robot.transport.foreign.groot_server import GrootServer
 from robot.transport.foreign.host import Host
-from robot.transport.foreign.openpi_server import OpenPiServer
 from robot.transport.foreign.packing import Form, pack, unpack
 from sim.backend import SimBackend
 from sim.tasks.pick_place import PickPlace

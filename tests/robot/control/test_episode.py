@@ -148,7 +148,7 @@ def test_an_impossible_horizon_is_refused_before_any_motion(horizon):
 def test_a_physical_backend_needs_the_wall_clock_and_limits():
     robot = PointRobot()
     robot.simulated = False
-    with pytest.raises(ConfigError, match="clock=wall"):
+    with pytest.raises(ConfigError, match="clock='wall'"):
         make_loop(ticking(), backend=robot, clock="virtual")
     with pytest.raises(ConfigError, match="declare low, high and max_speed"):
         make_loop(ticking(), backend=robot)

@@ -83,7 +83,7 @@ def test_the_camera_rule(ticks_a_frame, brightest, speed, cause):
 def test_a_box_thinner_than_a_step_is_seen_coming(kind):
     robot = Servos(kind)
     result, _ = watch(KeepOut(Gantry(), [0.51, -1, -1], [0.52, 1, 1]), robot)
-    assert "would take the tool into" in result.cause
+    assert "would take the end effector into" in result.cause
     assert robot.state[0] < 0.51
     beside = KeepOut(Gantry(), [0.51, 0.1, -1], [0.52, 1, 1])
     assert watch(beside, Servos(kind))[0].stop_reason is StopReason.TIMEOUT

@@ -54,7 +54,7 @@ def test_joint_increments_add_to_the_last_command_and_the_gripper_does_not(kind,
     command = space.to_command(action, READY)
     assert command == pytest.approx([*READY[:5] + step, 0.3])
     assert space.to_action(command, READY) == pytest.approx(action)
-    with pytest.raises(ConfigError, match="action_space=native"):
+    with pytest.raises(ConfigError, match="action_space=None"):
         space.attach(replace(SO101, action_kind=ActionKind.JOINT_VELOCITY))
 
 
@@ -200,7 +200,7 @@ def test_the_binding_names_the_setting_and_refuses_relative_rotations():
     Binding(poses, replace(policy, relative=("ee_x", "gripper")))
     with pytest.raises(ConfigError, match=r"\[ee_qw\] as an offset"):
         Binding(poses, replace(policy, relative=("ee_x", "ee_qw")))
-    with pytest.raises(ConfigError, match="Use action_space=ee_pose"):
+    with pytest.raises(ConfigError, match="are ee_pose, but.*Pass an `action_space`"):
         Binding(SO101, policy)
     with pytest.raises(ConfigError, match=r"follow action_space\.rotation"):
         Binding(EePose(MujocoModels(), "euler").attach(SO101), policy)
