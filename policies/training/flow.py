@@ -14,7 +14,8 @@ from policyloop.robot.spec import Array
 
 _METHOD_SHARES = {"plain": 0.4, "prefix": 0.3, "future_state": 0.1, "stream": 0.2}
 
-_SCALE_SAMPLES = 8192
+SCALE_SAMPLES = 8192
+"""The frames from which a network's input and output scales are estimated."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def fit_encoder(network: FlowNetwork, corpus: Corpus, steps: int, run: TrainingR
     training, validation = corpus.imitable()
     examples = Examples(corpus, network, torch.zeros(len(corpus.states), 0, device=run.device))
     if rescale:
-        _fit_scales(network, examples.plain(np.random.default_rng(run.seed).choice(training, _SCALE_SAMPLES)))
+        _fit_scales(network, examples.plain(np.random.default_rng(run.seed).choice(training, SCALE_SAMPLES)))
     spec = network.spec
     outputs = spec.chunk_rows * len(spec.action)
     head = ResidualMlp(network.encoder.size + len(spec.state), outputs, 192, 2).to(run.device)
@@ -120,7 +121,7 @@ def fit_head(
     """Flow matching on the frozen encoder's features."""
     training, validation = corpus.imitable()
     examples = Examples(corpus, network, features)
-    sample = examples.plain(np.random.default_rng(run.seed).choice(training, _SCALE_SAMPLES))
+    sample = examples.plain(np.random.default_rng(run.seed).choice(training, SCALE_SAMPLES))
     if rescale and len(network.spec.history) > 1:
         network.changes.fit(network.frames(sample.condition)[1], min_spread=0.02)
 

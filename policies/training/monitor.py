@@ -25,7 +25,7 @@ from policyloop.policies.networks import (
 )
 from policyloop.policies.training.corpus import Corpus, held_out_count
 from policyloop.policies.training.fit import Stage, TrainingRun
-from policyloop.policies.training.flow import encode_all
+from policyloop.policies.training.flow import SCALE_SAMPLES, encode_all
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.control.monitors import latent_model
 from policyloop.robot.control.monitors.conformal import DEFAULT_RATE, episodes_needed
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 Recipe = Callable[[Corpus, TrainingRun], nn.Module]
 """Makes an encoder from a corpus."""
 
-_SCALE_SAMPLES = 8192
 _PCA_FRAMES = 256
 
 
@@ -174,7 +173,7 @@ def _learn_keypoints(spec: PolicySpec, settings: Settings, corpus: Corpus, run: 
     head = ResidualMlp(encoder.size + len(spec.state), settings.chunk_rows * len(spec.action), 192, 2)
     joints, motions = Standardise(len(spec.state)), Standardise(settings.chunk_rows, len(spec.action))
     model = nn.ModuleList([encoder, head, joints, motions]).to(run.device)
-    sample = np.random.default_rng(run.seed).choice(training, _SCALE_SAMPLES)
+    sample = np.random.default_rng(run.seed).choice(training, SCALE_SAMPLES)
     joints.fit(states[sample])
     motions.fit(motion(sample), min_spread=0.1 * motion(sample)[:, -1].std(0) + 1e-4)
     stage = Stage("monitor_encoder", settings.steps.encoder, batch=48, rate=3e-3, weight_decay=0.01)

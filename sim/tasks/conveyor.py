@@ -1,14 +1,12 @@
 """Pick a cube off a jerky belt and put it on a pad. Lengths are in metres."""
 
-import math
-
 import numpy as np
 
 from policyloop.robot.errors import setting
 from policyloop.robot.spec import Array, require_positive
 from policyloop.sim.cube import Cube, Region
 from policyloop.sim.skills import pick_and_place
-from policyloop.sim.tasks.pick_place import TOLERANCE, PickPlace
+from policyloop.sim.tasks.pick_place import PickPlace, is_on_pad, pad_position
 from policyloop.sim.world import MODELS, World
 
 _CUBE_REGION = Region((0.16, -0.05), (0.184, 0.05))
@@ -47,9 +45,8 @@ class Conveyor(PickPlace):
         return super().outcome(world)
 
     def expert_action(self, world: World) -> Array:
-        cube, pad = Cube(world), np.asarray(world.model.geom("pad").pos[:2])
-        delivered = math.dist(cube.position[:2], pad) <= TOLERANCE
-        return pick_and_place(world.joints, cube, pad, delivered, drift=_drift(cube))
+        cube = Cube(world)
+        return pick_and_place(world.joints, cube, pad_position(world), is_on_pad(world, cube), _drift(cube))
 
 
 def _drift(cube: Cube) -> Array:

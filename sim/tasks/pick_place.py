@@ -42,7 +42,7 @@ class PickPlace(Task):
 
     def outcome(self, world: World) -> bool | None:
         cube = Cube(world)
-        if not _is_on_pad(world, cube):
+        if not is_on_pad(world, cube):
             return None
         resting = cube.position[2] < REST_HEIGHT + 0.001 and cube.speed < 0.01
         let_go = cube.jaw_gap > 1.6 * SIZE or cube.pinch_distance > SIZE
@@ -50,11 +50,11 @@ class PickPlace(Task):
 
     def expert_action(self, world: World) -> Array:
         cube = Cube(world)
-        return pick_and_place(world.joints, cube, _pad(world), delivered=_is_on_pad(world, cube))
+        return pick_and_place(world.joints, cube, pad_position(world), delivered=is_on_pad(world, cube))
 
     def _awkward_start(self, world: World, rng: np.random.Generator) -> Array:
         beside_cube = Cube(world).position[:2] + rng.normal(0, 0.02, 2), rng.uniform(0.008, 0.06)
-        over_pad = _pad(world) + rng.normal(0, 0.02, 2), rng.uniform(0.01, 0.08)
+        over_pad = pad_position(world) + rng.normal(0, 0.02, 2), rng.uniform(0.01, 0.08)
         anywhere = self.cube_region.widened(0.02).sample(rng), rng.uniform(0.01, 0.12)
         (x, y), z = (beside_cube, beside_cube, over_pad, anywhere)[rng.integers(4)]
         opening = rng.uniform(0.0, 0.08) if rng.random() < 0.4 else rng.uniform(0.08, 0.5)
@@ -78,9 +78,9 @@ def is_free(world: World, joints: Array) -> bool:
     return bool(np.all((low < joints[:5]) & (joints[:5] < high))) and not touches
 
 
-def _pad(world: World) -> Array:
+def pad_position(world: World) -> Array:
     return np.asarray(world.model.geom("pad").pos[:2])
 
 
-def _is_on_pad(world: World, cube: Cube) -> bool:
-    return math.dist(cube.position[:2], _pad(world)) <= TOLERANCE
+def is_on_pad(world: World, cube: Cube) -> bool:
+    return math.dist(cube.position[:2], pad_position(world)) <= TOLERANCE
