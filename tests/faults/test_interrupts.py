@@ -121,7 +121,7 @@ def test_an_episode_is_listed_even_if_ctrl_c_has_to_wait_for_its_commit(bench):
     [writer] = bench.processes("policyloop.robot.data.worker")
     os.kill(writer, signal.SIGSTOP)
     client.interrupt()
-    until(lambda: "Results:" in client.output, client)
+    until(lambda: "holding its pose" in client.output, client)  # The wait for the commit was cut short.
     os.kill(writer, signal.SIGCONT)
     client.ends(130)
     assert len(listed(bench.folder / "out")) == 1

@@ -10,7 +10,7 @@ from policyloop.robot.cli.main import COMMANDS, main
 
 PROGRAM = """
 import pathlib, sys, time, types
-from policyloop import errors
+from policyloop.robot import errors
 from policyloop.robot.cli import main
 from policyloop.robot.config import catalog
 
