@@ -146,7 +146,7 @@ def episode_file(template: str, episode: int, video_key: str = "") -> str:
 
 
 def fill(template: str, chunk_index: int, file_index: int, video_key: str = "") -> str:
-    """Like `str.format`, but for a template from someone else's dataset: it knows a few fields and a padded width.
+    """Like `str.format`, but for an untrusted template: it knows a few fields and a padded width.
 
     In v2.1, the number of a file is that of its episode.
     """
