@@ -1,1 +1,1 @@
-"""Playing many episodes, and what they add up to."""
+"""Rolling out many episodes, and what they add up to."""

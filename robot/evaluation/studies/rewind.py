@@ -23,7 +23,7 @@ class Restorable(Protocol):
     def restore(self, state: Array) -> None: ...
 
     def landmarks(self) -> Array:
-        """Coordinates of the tool and of the objects, in metres, as one vector."""
+        """Coordinates of the end effector and of the objects, in metres, as one vector."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Moment:
 
 
 class Rewinder(Backend):
-    """Wraps a simulator. It remembers one episode, and plays branches that leave it."""
+    """Wraps a simulator. It remembers one episode, and rolls out branches that leave it."""
 
     simulated = True
 
@@ -48,7 +48,7 @@ class Rewinder(Backend):
         self.trace: list[Array] = []
         """The landmarks after each tick of the branch."""
         self.branch: range | None = None
-        """The ticks that the next episode really plays. None plays all of them, and remembers it."""
+        """The ticks that the next episode really simulates. None simulates all of them, and remembers it."""
         self._backend: Backend = backend
         self._simulator: Restorable = backend
 
