@@ -37,7 +37,7 @@ def test_without_lerobot_it_says_where_to_run(monkeypatch):
 
 
 def test_policy_python_must_be_an_interpreter_that_has_policyloop(tmp_path):
-    with pytest.raises(ConfigError, match=r"Cannot run policy\.python"):
+    with pytest.raises(ConfigError, match=r"Cannot run python=.*absent"):
         PolicyProcess({"python": str(tmp_path / "absent")})
     venv.create(tmp_path / "bare", symlinks=True)
     with pytest.raises(ConfigError, match=r"cannot import policyloop .*No module named"):
