@@ -12,4 +12,4 @@ console:
   kinematics:
     _target_: policyloop.sim.kinematics.MujocoModels
     model: null  # The arm that previews are drawn on: so101, koch or an MJCF file; null chooses by the robot's name
-    site: gripperframe  # The tool in that model
+    site: gripperframe  # The end effector in that model

@@ -3,7 +3,7 @@ defaults:
   - _trial
   - _self_
 
-workers: null  # Episodes played at once, in simulation; null is 1, or on Ray as many as fit
+workers: null  # Episodes rolled out at once, in simulation; null is 1, or on Ray as many as fit
 executor: local  # local, or ray for a running Ray cluster
 ray:
   address: null  # The cluster's head, as HOST:PORT; null is RAY_ADDRESS, or the cluster on this machine

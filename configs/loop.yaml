@@ -14,10 +14,10 @@ defaults:
   - _self_
 
 instruction: null  # Text for the policy and the dataset; null is the task's own
-horizon: null  # Rows played before the next plan; null chooses one
+horizon: null  # Actions executed before the next inference; null chooses one
 latency_ms: 0  # Injected: 100 (fixed), 50..200 (uniform) or 100+-30 (normal)
 clock: null  # virtual or wall; null is virtual in simulation
-episodes: 20  # How many to play; null is until stopped
+episodes: 20  # How many to roll out; null is until stopped
 seed: 0  # Episode k uses seed + k
 max_ticks: null  # An episode's time limit; null is the task's own
 out: null  # The run's folder; null makes a new one under runs/
@@ -41,7 +41,7 @@ safety:
   outage_after_s: 1  # An arm that was kept waiting this long, by a freeze or an outage, needs a go-ahead
 link:
   connect_timeout_s: 5  # For the server's first answer
-  warm_up_timeout_s: 120  # For loading the policy, and for its first plan
+  warm_up_timeout_s: 120  # For loading the policy, and for its first inference
   request_timeout_s: 5  # After this a request counts as lost
   reconnect_timeout_s: 10  # This long without a reply stops the run
   keys: null  # This client's file from `policyloop keys`, for a server that has keys

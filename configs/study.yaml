@@ -5,9 +5,9 @@ defaults:
 
 words: []  # The study: horizon or errors
 record: false
-horizon: 4  # errors: rows played between plans
+horizon: 4  # errors: actions executed between inferences
 
-horizons: [1, 4, 8, 16, 32]  # horizon: rows played between plans, one cell each
+horizons: [1, 4, 8, 16, 32]  # horizon: actions executed between inferences, one cell each
 retrain: null  # horizon: train a policy for each expert and context; null is true unless you name a policy
 training:
   experts: [memoryless, pausing]  # Who demonstrates
@@ -23,11 +23,11 @@ starter:
   _target_: policyloop.policies.flow.starter.write_starter
   _partial_: true
 
-error_mm: 3  # errors: how far the tool's target is moved, for one tick
+error_mm: 3  # errors: how far the end effector's target is moved, for one tick
 directions: 8  # errors: branches at each state
 windows: [8, 24]  # errors: each K, the ticks over which a rate is fitted
 every: 7  # errors: ticks between probed states
 kinematics:
   _target_: policyloop.sim.kinematics.MujocoModels
   model: null  # errors: so101, koch or an MJCF file; null chooses by the robot's name
-  site: gripperframe  # errors: the tool in that model
+  site: gripperframe  # errors: the end effector in that model

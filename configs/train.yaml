@@ -8,7 +8,7 @@ tune_encoder: false  # Train that policy's encoder further too; false keeps it a
 intervention_weight: 1  # Draw the frames of a takeover this many times as often as others
 cameras: null  # Such as [front]; null is all of them
 image_size: 96  # Frames are resized to this square
-chunk_rows: 32  # Rows a chunk
+chunk_rows: 32  # Actions in a chunk
 history: [0]  # Ticks of the observations to read, such as [-4,0]
 max_delay: 12  # The longest latency, in ticks, to train for
 encoder: null  # The monitor's: policy, small, or a name such as facebook/dinov2-small; null is policy if there is one
@@ -16,7 +16,7 @@ false_alarm_rate: 0.1  # The monitor must have enough held-out episodes for this
 monitor_gap: 2  # Ticks over which the monitor predicts
 corrector_bound:
   joints: 0.2  # The largest correction, in the dataset's units
-  gripper: 0.0  # Likewise; 0 leaves it to the plan
+  gripper: 0.0  # Likewise; 0 leaves it to the policy
 units:
   joints: null  # rad, deg, m or mm, for a dataset that policyloop did not record
   gripper: null  # opening (0 to 1) or percent, likewise

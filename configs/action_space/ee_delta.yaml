@@ -1,4 +1,4 @@
-# The tool's motion over one tick, through inverse kinematics
+# The end effector's motion over one tick, through inverse kinematics
 _target_: policyloop.robot.control.spaces.end_effector.EeDelta
 frame: base  # Whose axes a delta is given on: base or tool
 rotation: rotvec  # quaternion (x, y, z, w), rotvec, 6d, euler (fixed x, y, z) or none
@@ -8,4 +8,4 @@ orientation_weight: 0.01  # The metres of error that a radian counts as
 kinematics:
   _target_: policyloop.sim.kinematics.MujocoModels
   model: null  # so101, koch or an MJCF file; null chooses by the robot's name
-  site: gripperframe  # The tool in that model
+  site: gripperframe  # The end effector in that model

@@ -1,3 +1,3 @@
 # @package _global_
-# Play rows as they were planned
+# Execute actions as the policy predicted them
 corrector: null

@@ -4,7 +4,7 @@ cameras: {}  # The policy's name for each camera it gets, such as cameras.top=fr
 image_size: null  # [height,width] for a policy that declares none
 pad: false  # Resize with black padding, as openpi does, instead of stretching
 state: null  # The joints that it reads, in its order: a list, or named groups of them
-action: null  # Likewise those that it drives; null follows state
+action: null  # Likewise those that it commands; null follows state
 joints: native  # native (rad), deg, lerobot_deg or lerobot_range (-100 to 100)
 gripper: opening  # opening (0 closed, 1 open), percent, closure (the reverse) or [closed,open]
 action_gripper: null  # If actions use another convention than the state

@@ -1,4 +1,4 @@
-# The rules, and a box that the tool must not enter
+# The rules, and a box that the end effector must not enter
 defaults:
   - rules
   - _self_
@@ -7,9 +7,9 @@ keep_out:
   _target_: policyloop.robot.control.monitors.rules.KeepOut
   low: ???  # One corner, as [x,y,z] in metres in the model's frame
   high: ???  # The opposite one
-  verdict: stop  # For a plan that would enter. A tool that is inside always stops
-  lookahead_s: 0.5  # How much of the plan is checked
+  verdict: stop  # For a chunk that would enter. An end effector that is inside always stops
+  lookahead_s: 0.5  # How much of the chunk is checked
   kinematics:
     _target_: policyloop.sim.kinematics.MujocoModels
     model: null  # so101, koch or an MJCF file; null chooses by the robot's name
-    site: gripperframe  # The tool in that model
+    site: gripperframe  # The end effector in that model

@@ -4,7 +4,7 @@ target: ???  # Such as my_file.py:check
 check:
   _target_: ${monitor.target}
   _partial_: true
-recovery:  # What the verdict recover plays
+recovery:  # What the verdict recover does
   _target_: policyloop.robot.control.monitors.supervisor.Recovery
   retrace: 15  # Go back along this many executed actions
   pose: null  # Or go to these positions instead, such as {shoulder_lift: -0.5}

@@ -5,7 +5,7 @@ tracking:
   verdict: recover  # replan, recover or stop
   tolerance: 0.08  # How far a joint may be from its recent targets, in its unit
   gripper_tolerance: 0.3  # Likewise for a gripper that does not open
-  tool_tolerance: 0.02  # Likewise for the tool, in metres, with end-effector actions
+  tool_tolerance: 0.02  # Likewise for the end effector, in metres, with end-effector actions
   lag_s: 0.2  # How far the servos may be behind
   patience_s: 0.07  # How long the error must last
 progress:
@@ -19,7 +19,7 @@ camera:
   patience_s: 0.3  # How long frames may be identical or blank
   min_motion: 0.05  # While a joint moves this far
   min_contrast: 3.0  # A frame whose brightness (0 to 255) has a smaller standard deviation is blank
-recovery:  # What the verdict recover plays
+recovery:  # What the verdict recover does
   _target_: policyloop.robot.control.monitors.supervisor.Recovery
   retrace: 15  # Go back along this many executed actions
   pose: null  # Or go to these positions instead, such as {shoulder_lift: -0.5}

@@ -1,4 +1,4 @@
 # The task's scripted controller, which reads the simulator's true state
 _target_: policyloop.sim.expert.ExpertPolicy
 task: ${task}
-rows: 32  # Rows a chunk
+rows: 32  # Actions in a chunk

@@ -1,3 +1,3 @@
 # @package _global_
-# No policy: teleop drives throughout
+# No policy: the teleoperator is in control throughout
 policy: null

@@ -1,2 +1,2 @@
-# Plan from the joints expected at the hand-over
+# Predict from the joints expected at the hand-over
 _target_: policyloop.robot.control.strategies.FutureState

@@ -1,2 +1,2 @@
-# Ask every horizon ticks, play on meanwhile, and switch without smoothing
+# Ask every horizon ticks, keep executing meanwhile, and switch without smoothing
 _target_: policyloop.robot.control.strategies.Naive

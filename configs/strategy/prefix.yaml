@@ -1,2 +1,2 @@
-# Tell a policy trained for it which actions will play while it thinks
+# Tell a policy trained for it which actions will be executed during inference
 _target_: policyloop.robot.control.strategies.Prefix

@@ -1,2 +1,2 @@
-# Play horizon rows, then hold until the next chunk has come
+# Execute horizon actions, then hold until the next chunk has come
 _target_: policyloop.robot.control.strategies.Sync

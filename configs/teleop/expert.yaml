@@ -4,5 +4,5 @@ task: ${task}
 on_alarm: true  # When the monitor raises an alarm
 stall_s: 0.5  # When the arm gets nowhere for this long; null is never
 stall_motion: 0.1  # Nowhere means that no joint ranges over this much, in its unit
-after_ticks: null  # When the policy has driven this long without finishing; null is never
+after_ticks: null  # When the policy has been in control this long without finishing; null is never
 keep_ticks: null  # Hand back after this many; null keeps the arm to the episode's end

@@ -1,3 +1,3 @@
 # @package _global_
-# Nobody can take over
+# No teleoperator
 teleop: null

@@ -147,7 +147,7 @@ def _fit(module: ModuleSpec | None, names: list[str]) -> tuple[float, bool]:
     if not isinstance(module.loader, SourceFileLoader):
         return -len(names), False
     try:
-        symbols = symtable.symtable(module.loader.get_source(None) or "", "", "exec").get_symbols()
+        symbols = symtable.symtable(module.loader.get_source(module.name) or "", "", "exec").get_symbols()
     except SyntaxError:
         return -len(names), True  # If this is the module that is meant, importing it reports the error.
     return -len(names), any(symbol.get_name() == names[0] and symbol.is_local() for symbol in symbols)
