@@ -200,7 +200,7 @@ def test_the_binding_names_the_setting_and_refuses_relative_rotations():
     Binding(poses, replace(policy, relative=("ee_x", "gripper")))
     with pytest.raises(ConfigError, match=r"\[ee_qw\] as an offset"):
         Binding(poses, replace(policy, relative=("ee_x", "ee_qw")))
-    with pytest.raises(ConfigError, match="are ee_pose, but.*Pass an `action_space`"):
+    with pytest.raises(ConfigError, match=r"are ee_pose, but.*Pass an `action_space`"):
         Binding(SO101, policy)
     with pytest.raises(ConfigError, match=r"follow action_space\.rotation"):
         Binding(EePose(MujocoModels(), "euler").attach(SO101), policy)
