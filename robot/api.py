@@ -6,8 +6,7 @@ from pathlib import Path
 from policyloop.robot.backend import Backend
 from policyloop.robot.control.clocks import TimeSource
 from policyloop.robot.control.corrector import ResidualCorrector
-from policyloop.robot.control.episode import Episode
-from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.loop import ControlLoop, Episode, take_robot
 from policyloop.robot.control.mapping import Mapping
 from policyloop.robot.control.monitors import Monitor
 from policyloop.robot.control.motion import MotionSettings
@@ -29,8 +28,8 @@ def run_episode(
     seed: int = 0,
     strategy: Strategy | str = "auto",
     horizon: int | None = None,
-    monitor: Monitor | None = None,
-    corrector: ResidualCorrector | None = None,
+    monitor: Monitor | str | Path | None = None,
+    corrector: ResidualCorrector | str | Path | None = None,
     mapping: Mapping | None = None,
     action_space: ActionSpace | None = None,
     motion: MotionSettings | None = None,
@@ -46,9 +45,15 @@ def run_episode(
 ) -> EpisodeResult:
     """Roll out one episode through the same loop and protocol as the commands.
 
-    `policy` is an object, served from a thread, a `PolicyProcess`, or the address of a running server. On the
-    wall clock prefer the last two: a model in this process competes with the loop for the interpreter.
-    Nothing is recorded: use `evaluate` for that.
+    `policy` is an object, served from a thread, a `PolicyProcess`, the address of a running server, or
+    whatever `load_policy` takes, which gets a process. On the wall clock avoid an object: its model competes
+    with the loop for the interpreter. `monitor` and `corrector` may be shipped names or folders too. Nothing
+    is recorded: use `evaluate` for that.
+
+    `strategy` says when to ask and how chunks join, and `horizon` how many actions are executed between two.
+    `latency_ms` is injected: 100, "50..200" or "100+-30". `clock` is "virtual", the default in simulation,
+    or "wall". `mapping` and `action_space` say how the policy sees the robot. `motion`, `safety` and
+    `workspace` set the pace and the limits. `instruction` and `max_ticks` replace the backend's own.
 
     A physical arm stops while `stop_file` exists, which by default is ~/.cache/policyloop/STOP. However
     the call ends, the arm is left at rest and not pushing.

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from policyloop import ActionKind, Backend, Camera, Channel, Observation, Policy, PolicySpec, RobotSpec
-from policyloop.robot.control.episode import Episode
-from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.loop import ControlLoop, Episode, take_robot
 from policyloop.robot.control.operator import Operator
 from policyloop.robot.link import Reply
 from policyloop.robot.spec import names

@@ -11,8 +11,7 @@ from benchmarks.performance.figures import Figure, spread_ms
 from benchmarks.performance.rig import served
 from policyloop import Frame, Request
 from policyloop.policies.flow.policy import FlowPolicy
-from policyloop.robot.control.episode import Episode
-from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.loop import ControlLoop, Episode, take_robot
 from policyloop.robot.control.strategies import named_strategy
 from policyloop.robot.evaluation.folder import open_log
 from policyloop.robot.evaluation.runner import Runner, describe

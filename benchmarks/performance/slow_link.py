@@ -12,8 +12,7 @@ from benchmarks.results import markdown
 from benchmarks.results.bench import FIRST_SEED
 from policyloop import Request
 from policyloop.robot.control.binding import Binding
-from policyloop.robot.control.episode import Episode
-from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.loop import ControlLoop, Episode, take_robot
 from policyloop.robot.control.strategies import named_strategy
 from policyloop.robot.evaluation.folder import StoredRun
 from policyloop.robot.transport.client import PolicyClient

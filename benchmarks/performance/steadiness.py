@@ -16,8 +16,7 @@ import numpy as np
 from benchmarks.performance.figures import Figure, spread_ms
 from benchmarks.performance.rig import COMMAND, Rig, Sway, node, served
 from policyloop import Dataset
-from policyloop.robot.control.episode import Episode
-from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.loop import ControlLoop, Episode, take_robot
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.control.strategies import named_strategy
 from policyloop.robot.spec import Array

@@ -28,7 +28,7 @@ from policyloop.policies.training.fit import Stage, TrainingRun
 from policyloop.policies.training.flow import SCALE_SAMPLES, encode_all
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.control.monitors import latent_model
-from policyloop.robot.control.monitors.conformal import DEFAULT_RATE, episodes_needed
+from policyloop.robot.control.monitors.latent_model import DEFAULT_RATE, episodes_needed
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import write_json
 from policyloop.robot.spec import Array, PolicySpec

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from policyloop.robot.control.monitors.conformal import DEFAULT_RATE
+from policyloop.robot.control.monitors.latent_model import DEFAULT_RATE
 from policyloop.robot.errors import ConfigError
 
 Count = Annotated[int, Meta(ge=1)]

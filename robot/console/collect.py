@@ -13,8 +13,7 @@ import numpy as np
 from policyloop.robot.console import commands
 from policyloop.robot.console.session import RunDirectory, Session
 from policyloop.robot.console.state_machine import Phase
-from policyloop.robot.control.episode import Episode
-from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.loop import ControlLoop, Episode
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data.columns import REPEATED, RowFormat
 from policyloop.robot.data.quality import assess

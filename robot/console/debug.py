@@ -13,8 +13,7 @@ from policyloop.robot.backend import Observation
 from policyloop.robot.console import commands
 from policyloop.robot.console.session import RunDirectory, Session
 from policyloop.robot.console.state_machine import Job, Phase
-from policyloop.robot.control.episode import Episode
-from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.loop import ControlLoop, Episode
 from policyloop.robot.control.operator import Signal
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.control.scheduler import InFlight

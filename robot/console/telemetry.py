@@ -9,9 +9,9 @@ import numpy as np
 from msgspec import Struct
 
 from policyloop.robot.console.channel import KEPT_TICKS
+from policyloop.robot.control.latency import Timing
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.control.result import EpisodeResult
-from policyloop.robot.control.timing import Timing
 from policyloop.robot.kinematics import Arm
 from policyloop.robot.spec import ActionKind, Array, RobotSpec, names
 from policyloop.robot.step import Step

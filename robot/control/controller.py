@@ -31,10 +31,11 @@ from policyloop.robot.control.strategies import (
     Sync,
     named_strategy,
 )
-from policyloop.robot.control.timeline import Chunk, ScheduledAction, Timeline
+from policyloop.robot.control.strategies.base import Chunk, ScheduledAction, Timeline
 from policyloop.robot.control.workspace import Workspace
 from policyloop.robot.errors import ConfigError, LinkFault, setting
 from policyloop.robot.link import NoLink, PolicyLink
+from policyloop.robot.loading import load_corrector, load_monitor
 from policyloop.robot.policy import Policy
 from policyloop.robot.spec import Array, RobotSpec
 from policyloop.robot.step import Step
@@ -63,8 +64,8 @@ class Controller:
         *,
         strategy: Strategy | str = "auto",
         horizon: int | None = None,
-        monitor: Monitor | None = None,
-        corrector: ResidualCorrector | None = None,
+        monitor: Monitor | str | Path | None = None,
+        corrector: ResidualCorrector | str | Path | None = None,
         mapping: Mapping | None = None,
         action_space: ActionSpace | None = None,
         motion: MotionSettings | None = None,
@@ -76,8 +77,10 @@ class Controller:
         instruction: str | None = None,
         simulated: bool | None = None,
     ) -> None:
+        monitor = load_monitor(monitor) if isinstance(monitor, str | Path) else monitor
+        corrector = load_corrector(corrector) if isinstance(corrector, str | Path) else corrector
         if monitor is not None and not isinstance(monitor, Monitor):
-            raise ConfigError(f"monitor must be a Monitor, such as LatentMonitor(folder), not {monitor!r}.")
+            raise ConfigError(f"monitor must be a Monitor, a shipped name or a folder, not {monitor!r}.")
         motion = motion or MotionSettings()
         if isinstance(safety, Safety):  # The rollout loop's, which outlasts any one controller.
             self._safety, self._guard = safety, None
@@ -442,8 +445,9 @@ class Controller:
         forecast = DelayForecast(self.expected_delay)
         state = SchedulerState(self.spec, self.policy_spec, timeline, forecast, self.horizon, joints)
         self._after_alarm = AfterAlarm(strategy, self.horizon, self.inference.binding)
+        strategy = strategy if self.monitor is None else self._after_alarm
         rate_hz = self.spec.rate_hz if self._safety.simulated else self._clock.rate_hz
-        self.scheduler = Scheduler(self._after_alarm, state, self._safety.settings.outage_after_s * rate_hz)
+        self.scheduler = Scheduler(strategy, state, self._safety.settings.outage_after_s * rate_hz)
         self._corrector, self._next_tick, self.stop_cause = corrector, 0, ""
         self._freezes, self._driven_s, self._last_step = self._safety.freezes, None, None
         self._is_taken_over = self._is_paused = self._monitor_missed_ticks = False

@@ -14,10 +14,9 @@ from msgspec.structs import replace
 from policyloop.robot.backend import Observation
 from policyloop.robot.control.binding import Binding
 from policyloop.robot.control.clocks import Clock
-from policyloop.robot.control.latency import Latency, to_ticks
+from policyloop.robot.control.latency import Latency, Timing, to_ticks
 from policyloop.robot.control.scheduler import InFlight
 from policyloop.robot.control.strategies import RequestOptions
-from policyloop.robot.control.timing import Timing
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.link import PolicyLink, Reply
 from policyloop.robot.policy import Request

@@ -36,7 +36,7 @@ class Limiter:
         """The channels that take a position, and are no gripper."""
         self._measured, self._state_index = _measurements(spec, self._absolute)
         self._low, self._high = _ranges(spec.action)
-        self._range = self._floor, self._ceiling = _ranges(_joints(spec))
+        self._walls = self._range = self._floor, self._ceiling = _ranges(_joints(spec))
         self.spans = self._ceiling - self._floor
         self.max_speeds = _limits(spec.action, "max_speed", _UNLIMITED)
         self._max_step = self.max_speeds * spec.period_s
@@ -118,10 +118,14 @@ class Limiter:
             return self._sent.copy()
         if not np.isfinite(requested).all():
             raise PolicyFault(f"The safety stage refused an action that is not finite: {requested.tolist()}.")
-        return self.follow(_clip(requested, self._low, self._high))
+        return self._step_towards(_clip(requested, self._low, self._high), self._range)
 
     def follow(self, target: Array) -> Array:
-        """Like `limit`, but a joint that is outside its range may stay there. It gets no further out."""
+        """Like `limit`, but a joint that has not yet entered its range may stay where it really is."""
+        return self._step_towards(target, (self._floor, self._ceiling))
+
+    def _step_towards(self, target: Array, walls: tuple[Array, Array]) -> Array:
+        self._walls = walls
         for fence in self._fences:
             target = fence.project(target, self._sent)
         # Move with the target, and close any gap to it no faster than can be braked without overshoot.
@@ -177,7 +181,7 @@ class Limiter:
 
     def _limited_step(self, step: Array, position: Array, last: Array) -> Array:
         step = _clip(step, last - self._max_change, last + self._max_change)
-        room = np.array((position - self._floor, self._ceiling - position))
+        room = np.array((position - self._walls[0], self._walls[1] - position))
         down, up = np.minimum(self._max_step, self._brakable(room))
         if (outside := np.array((position < self._range[0], position > self._range[1]))).any():
             reentry = np.maximum(self._reentry_step, np.abs(last) - self._max_change)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from policyloop.robot.control.timing import Timing
+from policyloop.robot.control.latency import Timing
 from policyloop.robot.errors import StopReason
 from policyloop.robot.spec import RobotSpec
 from policyloop.robot.step import LARGEST, Step

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from policyloop.robot.control.monitors import Finding, Verdict
 from policyloop.robot.control.strategies import RequestOptions, SchedulerState, Strategy
+from policyloop.robot.control.strategies.base import Chunk, ScheduledAction
 from policyloop.robot.control.strategies.plain import cross_fade
-from policyloop.robot.control.timeline import Chunk, ScheduledAction
 from policyloop.robot.link import Reply
 from policyloop.robot.spec import Array
 

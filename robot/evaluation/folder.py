@@ -1,6 +1,7 @@
 """A run's folder: its configuration, its results and its dataset, kept in agreement."""
 
 import logging
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -139,6 +140,8 @@ class RunLog:
         self, root: Path, setup: Setup, recorder: Recorder | None, stored: list[dict[str, Any]] | None = None
     ) -> None:
         self.recorder = recorder
+        self.storing = threading.Lock()
+        """Held while an episode is stored, which beside a physical arm is done on another thread."""
         self._path = root / RESULTS
         self.results = Results(setup=setup, summary=summarise([]), episodes=[])
         if (earlier := earlier_results(root, setup)) is not None:
@@ -207,7 +210,8 @@ def open_log(root: Path, setup: Setup, robot: RobotSpec, record: bool) -> Iterat
             yield run_log
         finally:
             try:
-                recorder.close()
+                with run_log.storing:
+                    recorder.close()
             finally:
                 # A writer that died cannot say what it had saved, so the dataset is asked.
                 is_ahead = read_info(root / DATASET).total_episodes > len(run_log.results.episodes)

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from msgspec import Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.control.episode import Episode
-from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.loop import ControlLoop, Episode
 from policyloop.robot.data.playback import DatasetBackend
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import claim

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from policyloop.robot.control.latency import Timing
 from policyloop.robot.control.result import EpisodeResult
-from policyloop.robot.control.timing import Timing
 from policyloop.robot.errors import StopReason
 from policyloop.robot.evaluation.statistics import wilson_interval
 

@@ -8,9 +8,8 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from policyloop.robot.backend import Backend
-from policyloop.robot.control.episode import Episode
 from policyloop.robot.control.latency import to_ticks
-from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.loop import ControlLoop, Episode
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data.playback import DatasetBackend
 from policyloop.robot.data.recorder import require_recordable
@@ -120,10 +119,14 @@ class Recording(Subscriber):
             episode.judged = self._scored or self._has_judge or reason not in _NEED_JUDGING
             is_unfinished = self._scored and reason is StopReason.INTERRUPTED
             self.is_kept = bool(episode.ticks) and reason is not StopReason.REDO and not is_unfinished
-            (self.log.add if self.is_kept else self.log.drop)(episode)
-        elif isinstance(error, Fault):  # After any other error, closing the log keeps what is on disk.
+            store = self.log.add if self.is_kept else self.log.drop
+        elif isinstance(error, Fault):
             self.is_kept = bool(episode.ticks) and not self._scored and not isinstance(error, RecordingFault)
-            (self.log.add if self.is_kept else self.log.add_fault)(episode)
+            store = self.log.add if self.is_kept else self.log.add_fault
+        else:
+            return  # Closing the log keeps what is on disk.
+        with self.log.storing:
+            store(episode)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self, TypeVar, cast
 
 from policyloop.robot.errors import ConfigError, LinkFault, PolicyFault
 from policyloop.robot.link import PolicyLink, Reply
+from policyloop.robot.loading import is_address
 from policyloop.robot.policy import Policy, Request
 from policyloop.robot.spec import PolicySpec, RobotSpec, require_positive
 from policyloop.robot.transport import messages as wire
@@ -285,15 +286,17 @@ class PolicyClient:
 
 
 @contextmanager
-def connect(policy: Policy | PolicyProcess | PolicyLink | str) -> Iterator[PolicyLink]:
+def connect(policy: Policy | PolicyProcess | PolicyLink | str | Path) -> Iterator[PolicyLink]:
     """A link to an address, to a process, or to an object that is served from a thread.
 
-    A link is used as it is.
+    Whatever `load_policy` takes gets a process. A link is used as it is.
     """
     with ExitStack() as stack:
         if not isinstance(policy, Policy | PolicyProcess | str) and hasattr(policy, "receive"):
             yield policy
             return
+        if isinstance(policy, Path) or (isinstance(policy, str) and not is_address(policy.strip())):
+            policy = stack.enter_context(PolicyProcess(policy))
         if isinstance(policy, PolicyProcess):
             policy = policy.address()
         address = policy if isinstance(policy, str) else stack.enter_context(serving(cast(Policy, policy)))

@@ -23,6 +23,7 @@ MOVED = {
     "robot.control.monitors.progress": "robot.control.monitors.rules",
     "robot.control.monitors.recovery": "robot.control.monitors.supervisor",
     "robot.control.monitors.tracking": "robot.control.monitors.rules",
+    "robot.control.timeline": "robot.control.strategies.base",
     "robot.control.spaces.delta": "robot.control.spaces.end_effector",
     "robot.control.spaces.pose": "robot.control.spaces.end_effector",
     "robot.control.pilot": "robot.control.teleoperator",

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from policyloop.robot.cli.main import main
-from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import Episode
 from policyloop.robot.errors import StopReason
 from policyloop.robot.evaluation.statistics import wilson_interval
 from policyloop.robot.policy import Request

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from policyloop import ConfigError
-from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import Episode
 from policyloop.robot.control.monitors import Finding, Monitor, Verdict
 from policyloop.sim.backend import SimBackend
 from policyloop.sim.takeover import ExpertTakeover

@@ -9,7 +9,7 @@ from dataclasses import replace
 from policyloop.robot.control.binding import Binding
 from policyloop.robot.control.monitors.base import Finding, Guidance
 from policyloop.robot.control.strategies import RequestOptions, SchedulerState, Strategy
-from policyloop.robot.control.timeline import Chunk
+from policyloop.robot.control.strategies.base import Chunk
 
 
 class AfterAlarm(Strategy):

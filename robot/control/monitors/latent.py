@@ -12,9 +12,13 @@ import numpy as np
 
 from policyloop.robot.control.binding import Binding
 from policyloop.robot.control.monitors.base import Caution, Finding, Guidance, Monitor, Scene, Verdict
-from policyloop.robot.control.monitors.conformal import DEFAULT_RATE, conformal_threshold
 from policyloop.robot.control.monitors.joints import increments
-from policyloop.robot.control.monitors.latent_model import LatentModel, deviation
+from policyloop.robot.control.monitors.latent_model import (
+    DEFAULT_RATE,
+    LatentModel,
+    conformal_threshold,
+    deviation,
+)
 from policyloop.robot.control.monitors.rolling_median import RollingMedian, cosine_score
 from policyloop.robot.errors import ConfigError, for_caller, setting, unknown_name
 from policyloop.robot.spec import Array, Camera, RobotSpec, require_positive

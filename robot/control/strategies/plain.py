@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from policyloop.robot.control.strategies.base import RequestOptions, SchedulerState, Strategy
-from policyloop.robot.control.timeline import Chunk
+from policyloop.robot.control.strategies.base import Chunk, RequestOptions, SchedulerState, Strategy
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.spec import PolicySpec
 

@@ -3,8 +3,13 @@
 import math
 
 from policyloop.robot.control.latency import to_ticks
-from policyloop.robot.control.strategies.base import RequestOptions, SchedulerState, Strategy, StrategyContext
-from policyloop.robot.control.timeline import Chunk
+from policyloop.robot.control.strategies.base import (
+    Chunk,
+    RequestOptions,
+    SchedulerState,
+    Strategy,
+    StrategyContext,
+)
 from policyloop.robot.errors import ConfigError, argument
 from policyloop.robot.spec import PolicySpec
 

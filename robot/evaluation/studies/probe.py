@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from policyloop.robot.control.episode import Episode
-from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.loop import ControlLoop, Episode
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.evaluation.studies.growth import FLOOR_M
 from policyloop.robot.evaluation.studies.rewind import Rewinder

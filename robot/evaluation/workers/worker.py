@@ -13,8 +13,7 @@ from queue import SimpleQueue
 
 from policyloop.robot.config.grid import label
 from policyloop.robot.config.wiring import LoadedPolicy
-from policyloop.robot.control.episode import Episode
-from policyloop.robot.control.loop import ControlLoop
+from policyloop.robot.control.loop import ControlLoop, Episode
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data.encoded import EncodedEpisode, EpisodeEncoder
 from policyloop.robot.errors import (

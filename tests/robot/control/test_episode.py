@@ -18,7 +18,7 @@ from policyloop import (
     Verdict,
     run_episode,
 )
-from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import Episode
 from policyloop.robot.control.safety import SafetySettings
 from policyloop.robot.control.strategies import Async
 from tests.fakes import SPEC, Planned, PointRobot, creeping, make_loop, play, ticking

@@ -8,7 +8,7 @@ import pytest
 from policyloop import Dataset, Finding, LinkFault, Monitor, StopReason
 from policyloop.hw.keyboard import Keyboard
 from policyloop.robot.cli.terminal import TerminalOperator
-from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import Episode
 from policyloop.robot.control.monitors.supervisor import Supervisor
 from policyloop.robot.control.motion import MotionSettings
 from policyloop.robot.control.operator import Operator, Question, Signal

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 from policyloop import run_episode
-from policyloop.robot.control.episode import Episode
-from policyloop.robot.control.loop import ControlLoop, take_robot
+from policyloop.robot.control.latency import Timing
+from policyloop.robot.control.loop import ControlLoop, Episode, take_robot
 from policyloop.robot.control.motion import MotionSettings
 from policyloop.robot.control.strategies import Async
-from policyloop.robot.control.timing import Timing
 from policyloop.robot.link import Reply
 from tests.fakes import ARM, DirectLink, Planned, PointRobot, creeping, make_loop, play, ticking
 from tests.robot.control.test_strategies import ABLE, EVERY

@@ -15,7 +15,7 @@ from policyloop import (
     StopReason,
     run_episode,
 )
-from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import Episode
 from policyloop.robot.control.motion import MotionSettings
 from policyloop.robot.control.operator import Signal
 from policyloop.robot.control.stop import StopInput

@@ -18,7 +18,7 @@ from policyloop.robot.control.strategies import (
     Stream,
     named_strategy,
 )
-from policyloop.robot.control.timeline import Chunk, Timeline
+from policyloop.robot.control.strategies.base import Chunk, Timeline
 from tests.fakes import SPEC, Planned, PointRobot, creeping, make_loop, play, ticking
 
 EVERY = ["sync", "naive", "async", "ensemble", "rtc", "prefix", "future_state", "stream"]

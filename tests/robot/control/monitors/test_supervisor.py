@@ -3,7 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 from policyloop import ConfigError, Finding, StopReason, Verdict
-from policyloop.robot.control.episode import Episode
+from policyloop.robot.control.loop import Episode
 from policyloop.robot.control.monitors import Caution
 from policyloop.robot.control.monitors.function import FunctionMonitor, MonitorFault
 from policyloop.robot.control.monitors.supervisor import Recovery, Supervisor

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from policyloop.robot.control.timing import Timing
+from policyloop.robot.control.latency import Timing
 from policyloop.robot.evaluation.report.findings import Evidence, find, percent
 from policyloop.robot.evaluation.report.traces import DatasetStatistics
 from policyloop.robot.evaluation.results import Results, summarise
