@@ -19,14 +19,14 @@ def private_uses(source):
     imported = [name for name in imported if name.partition(".")[0] in LIBRARIES]
     if not imported:
         return []
-    attributes = [ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute) and is_private(node)]
-    return [name for name in imported if "._" in name] + attributes
+    private = [node for node in nodes if isinstance(node, ast.Attribute) and is_private(node.attr)]
+    own = {node.attr for node in private if ast.unparse(node.value) in ("self", "cls")}
+    others = [ast.unparse(node) for node in private if node.attr not in own]
+    return [name for name in imported if "._" in name] + others
 
 
-def is_private(attribute):
-    is_own = isinstance(attribute.value, ast.Name) and attribute.value.id in ("self", "cls")
-    is_special = attribute.attr.endswith("_") and attribute.attr != "__dict__"
-    return attribute.attr.startswith("_") and not is_own and not is_special
+def is_private(name):
+    return name == "__dict__" or (name.startswith("_") and not name.endswith("_"))
 
 
 def test_no_source_file_uses_a_private_name():
