@@ -25,6 +25,7 @@ def test_another_projects_server_moves_the_arm(project):
     assert float(printed.split()[-1]) == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.slow
 def test_evaluate_writes_a_run_beside_a_projects_own_modules(tmp_path):
     for name in ("robot.py", "sim/__init__.py", "configs/mine.yaml"):
         (tmp_path / name).parent.mkdir(exist_ok=True)

@@ -4,7 +4,15 @@ import av
 import pytest
 
 from policyloop import Dataset
-from tests.commands import actions_by_seed, policyloop, results, served, started, wait_for_episodes
+from tests.commands import (
+    actions_by_seed,
+    in_process,
+    policyloop,
+    results,
+    served,
+    started,
+    wait_for_episodes,
+)
 
 BUSY = ("disturbance=shove", "monitor=latent", "latency_ms=50..150", "max_ticks=45")
 
@@ -13,12 +21,12 @@ def test_a_seed_gives_the_same_actions_alone_in_a_batch_resumed_and_remotely(tmp
     policyloop("eval", *BUSY, "episodes=3", f"out={tmp_path}/batch")
     batch = actions_by_seed(tmp_path / "batch")
     assert batch[1] != batch[2]
-    policyloop("eval", *BUSY, "episodes=1", "seed=1", f"out={tmp_path}/alone")
+    in_process("eval", *BUSY, "episodes=1", "seed=1", f"out={tmp_path}/alone")
     assert actions_by_seed(tmp_path / "alone") == {1: batch[1]}
-    policyloop("eval", "--config", f"{tmp_path}/alone/config.yaml", "episodes=2", "resume=true")
+    in_process("eval", "--config", f"{tmp_path}/alone/config.yaml", "episodes=2", "resume=true")
     assert actions_by_seed(tmp_path / "alone") == {1: batch[1], 2: batch[2]}
     with served() as (_, address):
-        policyloop(
+        in_process(
             "eval", *BUSY, "episodes=3", "policy=remote", f"policy.address={address}", f"out={tmp_path}/far"
         )
     assert actions_by_seed(tmp_path / "far") == batch
@@ -29,15 +37,15 @@ def test_a_killed_run_resumes_with_results_and_dataset_in_agreement(tmp_path):
     with started(*keys, "episodes=1000") as child:
         wait_for_episodes(tmp_path / "run", 2, child)
     wanted = len(Dataset(tmp_path / "run")) + 2
-    assert "resume=true" in policyloop(*keys, status=2).stderr
-    assert "seed was 0" in policyloop(*keys, "seed=5", "resume=true", status=2).stderr
+    assert "resume=true" in in_process(*keys, status=2).stderr
+    assert "seed was 0" in in_process(*keys, "seed=5", "resume=true", status=2).stderr
     (tmp_path / "run/results.json").unlink()
-    policyloop(*keys, f"episodes={wanted}", "resume=true")
+    in_process(*keys, f"episodes={wanted}", "resume=true")
     assert [episode["seed"] for episode in results(tmp_path / "run")["episodes"]] == list(range(wanted))
     assert list(actions_by_seed(tmp_path / "run")) == list(range(wanted))
 
 
-def test_ctrl_c_ends_a_wall_clock_run_and_keeps_what_was_played(tmp_path):
+def test_ctrl_c_ends_a_wall_clock_run_and_keeps_what_was_executed(tmp_path):
     with started("run", "policy=expert", "max_ticks=30", f"out={tmp_path}") as child:
         wait_for_episodes(tmp_path, 1, child)
         child.send_signal(signal.SIGINT)
@@ -75,8 +83,10 @@ def test_a_dead_server_is_a_fault_and_not_a_failed_episode(tmp_path):
         (["backend.cameras=[front]"], ["[front, wrist]", "[front]"]),
     ],
 )
-def test_bad_input_gives_one_message_and_leaves_nothing(tmp_path, keys, words):
-    message = policyloop("eval", *keys, cwd=tmp_path, status=2).stderr
+def test_bad_input_gives_one_message_and_leaves_nothing(tmp_path, monkeypatch, capfd, keys, words):
+    monkeypatch.chdir(tmp_path)
+    in_process("eval", *keys, status=2)
+    message = capfd.readouterr().err
     assert len(message.splitlines()) == 1
     assert all(word in message for word in words)
     assert not list(tmp_path.iterdir())

@@ -75,6 +75,7 @@ def test_it_is_silent_and_works_from_a_thread(capfd):
     assert len(list(Path("runs").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_workers_give_the_serial_results_and_calls_and_carry_on_a_serial_run(serial, tmp_path):
     _, folder, expected = serial
     calls = Calls()
@@ -137,6 +138,7 @@ def test_the_command_speaks_of_keys(capsys):
     assert "resume=true needs out=," in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_configuration_keeps_its_keys_unless_an_argument_is_passed(serial, tmp_path):
     config, calls = pl.load_config(*toy_keys(tmp_path), "episodes=3"), Calls()
     assert len(pl.evaluate(config, out="run", episodes=1, subscribers=[calls]).episodes) == 1
@@ -146,6 +148,7 @@ def test_a_configuration_keeps_its_keys_unless_an_argument_is_passed(serial, tmp
         pl.evaluate(config, horizon=2)
 
 
+@pytest.mark.slow
 def test_a_command_takes_subscribers_which_may_change_on_a_resume_and_follow_workers(serial, tmp_path):
     command = ["eval", *toy_keys(tmp_path), "out=run", "resume=true"]
     Path("mine.py").write_text("def note(step):\n    open('ticks', 'a').write('.')\n")
@@ -278,6 +281,7 @@ if {guard}:
 
 
 @pytest.mark.parametrize(("guard", "printed"), [("__name__ == '__main__'", "2\n"), ("True", "")])
+@pytest.mark.slow
 def test_factories_of_a_script_reach_other_processes_only_if_it_is_guarded(guard, printed):
     Path("script.py").write_text(f"import sys; sys.path.append({str(ROOT)!r})" + SCRIPT.format(guard=guard))
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=300)
