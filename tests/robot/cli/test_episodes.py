@@ -83,10 +83,8 @@ def test_a_dead_server_is_a_fault_and_not_a_failed_episode(tmp_path):
         (["backend.cameras=[front]"], ["[front, wrist]", "[front]"]),
     ],
 )
-def test_bad_input_gives_one_message_and_leaves_nothing(tmp_path, monkeypatch, capfd, keys, words):
-    monkeypatch.chdir(tmp_path)
-    in_process("eval", *keys, status=2)
-    message = capfd.readouterr().err
+def test_bad_input_gives_one_message_and_leaves_nothing(tmp_path, keys, words):
+    message = in_process("eval", *keys, cwd=tmp_path, status=2).stderr
     assert len(message.splitlines()) == 1
     assert all(word in message for word in words)
     assert not list(tmp_path.iterdir())
