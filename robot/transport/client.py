@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar, cast
+from typing import NamedTuple, Self, TypeVar
 
 from policyloop.robot.errors import ConfigError, LinkFault, PolicyFault
 from policyloop.robot.link import PolicyLink, Reply
@@ -292,12 +292,12 @@ def connect(policy: Policy | PolicyProcess | PolicyLink | str | Path) -> Iterato
     Whatever `load_policy` takes gets a process. A link is used as it is.
     """
     with ExitStack() as stack:
-        if not isinstance(policy, Policy | PolicyProcess | str) and hasattr(policy, "receive"):
+        if not isinstance(policy, Policy | PolicyProcess | str | Path) and hasattr(policy, "receive"):
             yield policy
             return
         if isinstance(policy, Path) or (isinstance(policy, str) and not is_address(policy.strip())):
             policy = stack.enter_context(PolicyProcess(policy))
         if isinstance(policy, PolicyProcess):
             policy = policy.address()
-        address = policy if isinstance(policy, str) else stack.enter_context(serving(cast(Policy, policy)))
+        address = policy if isinstance(policy, str) else stack.enter_context(serving(policy))
         yield stack.enter_context(PolicyClient(address))
