@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from policyloop.robot.loading import load_corrector, load_monitor, load_policy
     from policyloop.robot.policy import AdaptivePolicy, Frame, Policy, Request
     from policyloop.robot.serving import serve
-    from policyloop.robot.spec import ActionKind, Camera, Channel, PolicySpec, RobotSpec
+    from policyloop.robot.spec import ActionKind, Camera, Channel, PolicySpec, RobotSpec, Sensor
     from policyloop.robot.step import Step
     from policyloop.robot.subscriber import Subscriber
     from policyloop.robot.transport.client import PolicyClient
@@ -63,7 +63,7 @@ _HOMES = {
     "loading": "load_corrector load_monitor load_policy",
     "policy": "AdaptivePolicy Frame Policy Request",
     "serving": "serve",
-    "spec": "ActionKind Camera Channel PolicySpec RobotSpec",
+    "spec": "ActionKind Camera Channel PolicySpec RobotSpec Sensor",
     "step": "Step",
     "subscriber": "Subscriber",
     "transport.client": "PolicyClient",
@@ -106,6 +106,7 @@ __all__ = [
     "RobotSpec",
     "SafetySettings",
     "Scene",
+    "Sensor",
     "Step",
     "StopReason",
     "Subscriber",

@@ -31,6 +31,16 @@ class Observation:
     """When `state` was read, where that can be later than `capture_ns`."""
     newest_state: Array | None = None
     """The joints as last read, where `state` is held back to match a slow camera. A stop uses these."""
+    sensors: Mapping[str, Array] = field(default_factory=dict)
+    """By the names in `RobotSpec.sensors`. Like images, a simulator may work them out when first read."""
+    reward: float | None = None
+    """What the last action earned, where the backend has rewards."""
+    terminated: bool = False
+    """The task has reached an end state. It ends the episode, as a failure unless `success` is True."""
+    truncated: bool = False
+    """The episode was cut off, as by the environment's own time limit, with the task undecided."""
+    instruction: str | None = None
+    """The task in words at this tick, where the backend changes it within an episode."""
 
 
 class Backend(ABC):

@@ -1,10 +1,11 @@
 """What the control loop needs from a connection to a policy."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from policyloop.robot.errors import PolicyFault
-from policyloop.robot.policy import Request
+from policyloop.robot.policy import Option, Request
 from policyloop.robot.spec import Array, PolicySpec, RobotSpec
 
 
@@ -19,6 +20,7 @@ class Reply:
     """From when the request was encoded until `receive` picked the reply up."""
     queue_s: float = 0.0
     model_s: float = 0.0
+    extras: Mapping[str, Option] = field(default_factory=dict)
 
 
 class PolicyLink(Protocol):

@@ -8,10 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from policyloop.robot.errors import PolicyFault
 from policyloop.robot.spec import Array, Image, PolicySpec, RobotSpec
 
 Option = bool | int | float | str | Array
+Prediction = Array | Mapping[str, Any]
 MAX_ROWS = 100_000
+_MAX_EXTRA_SIZE = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +24,7 @@ class Frame:
     tick: int
     state: Array
     images: Mapping[str, Image]
+    sensors: Mapping[str, Array] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,6 +59,11 @@ class Request:
         """The newest image of each camera."""
         return self.history[-1].images
 
+    @property
+    def sensors(self) -> Mapping[str, Array]:
+        """The newest reading of each sensor."""
+        return self.history[-1].sensors
+
     def rng(self) -> np.random.Generator:
         """Noise that depends on the seed and the tick alone, so other requests cannot change a chunk."""
         return np.random.default_rng([self.seed, self.tick])
@@ -68,10 +77,14 @@ class Policy(ABC):
     """Above 1, up to this many clients' waiting requests go to `plan_batch` together."""
 
     @abstractmethod
-    def plan(self, request: Request) -> Array:
-        """A chunk of 1 to `spec.chunk_rows` actions, one to a row. Action i is for `request.tick + i`."""
+    def plan(self, request: Request) -> Prediction:
+        """A chunk of 1 to `spec.chunk_rows` actions, one to a row. Action i is for `request.tick + i`.
 
-    def plan_batch(self, requests: Sequence[Request]) -> Sequence[Array]:
+        To have other values recorded with it, return a mapping such as
+        `{"actions": chunk, "progress": 0.4, "subtask": "lift"}`, of numbers, texts and small arrays.
+        """
+
+    def plan_batch(self, requests: Sequence[Request]) -> Sequence[Prediction]:
         """A chunk for each request, in their order."""
         return [self.plan(request) for request in requests]
 
@@ -93,6 +106,28 @@ class AdaptivePolicy(Policy):
         adapted = copy.copy(self)
         adapted.spec = self.declare(robot)
         return adapted
+
+
+def split_prediction(prediction: Prediction) -> tuple[Any, dict[str, Option]]:
+    """The chunk, and the extra values that came with it."""
+    if not isinstance(prediction, Mapping):
+        return prediction, {}
+    if "actions" not in prediction:
+        raise PolicyFault(f"It returned a mapping with the keys {list(prediction)}, and none is 'actions'.")
+    extras = {str(name): _extra(name, value) for name, value in prediction.items() if value is not None}
+    del extras["actions"]
+    return prediction["actions"], extras
+
+
+def _extra(name: str, value: Any) -> Option:
+    if name == "actions" or isinstance(value, bool | int | float | str):
+        return value  # type: ignore[no-any-return]
+    array = np.array(value.detach().cpu().double() if hasattr(value, "detach") else value)
+    if array.dtype.kind not in "biuf" or array.size > _MAX_EXTRA_SIZE:
+        raise PolicyFault(
+            f"Its extra value '{name}' must be a number, a text or an array of up to {_MAX_EXTRA_SIZE} numbers."
+        )
+    return array if array.ndim else array.item()  # type: ignore[no-any-return]
 
 
 def name_of(policy: Policy) -> str:

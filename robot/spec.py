@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import force_setattr
 from numpy.typing import NDArray
 
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, unknown_name
 
 Array = NDArray[Any]
 Image = NDArray[np.uint8]
@@ -18,6 +19,7 @@ Image = NDArray[np.uint8]
 
 OPENING = "opening"
 """A gripper's unit: 0 is closed and 1 is fully open."""
+_SENSOR_DTYPES = ("bool", "uint8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64")
 
 
 class ActionKind(StrEnum):
@@ -37,6 +39,9 @@ class ActionKind(StrEnum):
         return self not in (ActionKind.JOINT_POSITION, ActionKind.EE_POSE)
 
 
+_JOINT_KINDS = (ActionKind.JOINT_POSITION, ActionKind.JOINT_DELTA, ActionKind.JOINT_VELOCITY)
+
+
 class Channel(Struct, frozen=True):
     """One number of a state or an action. Limits are in `unit`, per second and per second squared.
 
@@ -54,11 +59,15 @@ class Channel(Struct, frozen=True):
     """For policies that take their joints in named groups."""
     sweep: tuple[float, float] | None = None
     """A calibrated servo's positions at the first and the last tick of its sweep."""
+    action_kind: ActionKind | None = None
+    """For action channels whose kind is not the spec's, such as the velocities of a base under an arm."""
 
     def __post_init__(self) -> None:
         for key in ("max_speed", "max_acceleration"):
             if (limit := getattr(self, key)) is not None:
                 require_positive(f"{key} of '{self.name}'", limit)
+        if self.action_kind not in (None, *_JOINT_KINDS):
+            raise ConfigError(f"The action_kind of '{self.name}' must be one of {', '.join(_JOINT_KINDS)}.")
         bounds = [bound for bound in (self.low, self.high) if bound is not None]
         if not all(map(math.isfinite, bounds)) or (len(bounds) == 2 and bounds[0] >= bounds[1]):
             raise ConfigError(
@@ -84,6 +93,29 @@ class Camera(Struct, frozen=True):
         require_positive(f"width of camera '{self.name}'", self.width)
 
 
+class Sensor(Struct, frozen=True):
+    """A reading that is neither joints nor a colour image: an array of this shape and dtype, in SI units.
+
+    `kind` is "depth", "force", "torque", "tactile" or any other word. Depth is (height, width) in metres,
+    with 0 where there is no reading. A depth sensor may share its name with the camera it is aligned to.
+    """
+
+    name: str
+    kind: str
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    unit: str = ""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "shape", tuple(self.shape))
+        for size in self.shape:
+            require_positive(f"Each size in the shape of sensor '{self.name}'", size)
+        if self.dtype not in _SENSOR_DTYPES:
+            raise unknown_name(f"dtype of sensor '{self.name}'", self.dtype, _SENSOR_DTYPES)
+        if self.kind == "depth" and (self.shape[2:] not in ((), (1,)) or len(self.shape) < 2):
+            raise ConfigError(f"The depth sensor '{self.name}' must be (height, width), not {self.shape}.")
+
+
 class _Interface(Struct, frozen=True, kw_only=True):
     name: str
     rate_hz: float
@@ -91,12 +123,13 @@ class _Interface(Struct, frozen=True, kw_only=True):
     action: tuple[Channel, ...]
     action_kind: ActionKind = ActionKind.JOINT_POSITION
     cameras: tuple[Camera, ...] = ()
+    sensors: tuple[Sensor, ...] = ()
 
     def __post_init__(self) -> None:
         require_positive(f"rate_hz of '{self.name}'", self.rate_hz)
         if not self.action:
             raise ConfigError(f"'{self.name}' declares no action channels.")
-        for key in ("state", "action", "cameras"):
+        for key in ("state", "action", "cameras", "sensors"):
             repeated = [name for name, count in Counter(names(getattr(self, key))).items() if count > 1]
             if repeated:
                 raise ConfigError(f"'{self.name}' names {', '.join(repeated)} more than once in its {key}.")
@@ -109,6 +142,25 @@ class _Interface(Struct, frozen=True, kw_only=True):
     def arm_mask(self) -> Array:
         """Which action channels are not grippers."""
         return np.array([not channel.is_gripper for channel in self.action])
+
+    @property
+    def action_kinds(self) -> tuple[ActionKind, ...]:
+        """That of each action channel. A gripper's is a position."""
+        return tuple(
+            ActionKind.JOINT_POSITION if channel.is_gripper else channel.action_kind or self.action_kind
+            for channel in self.action
+        )
+
+    @property
+    def increment_mask(self) -> Array:
+        """Which action channels are deltas or velocities, and so stand still at zero."""
+        return np.array([kind.is_incremental for kind in self.action_kinds])
+
+    @property
+    def step_per_unit(self) -> Array:
+        """How far an increment of 1 moves each channel in a tick: the period for a velocity, or else 1."""
+        is_velocity = [kind is ActionKind.JOINT_VELOCITY for kind in self.action_kinds]
+        return np.where(is_velocity, self.period_s, 1.0)
 
 
 class RobotSpec(_Interface, frozen=True, kw_only=True):
@@ -167,7 +219,7 @@ class PolicySpec(_Interface, frozen=True, kw_only=True):
         return cls(**{**shared, "name": name, "chunk_rows": chunk_rows, **changes})
 
 
-def names(items: Iterable[Channel | Camera]) -> list[str]:
+def names(items: Iterable[Channel | Camera | Sensor]) -> list[str]:
     return [item.name for item in items]
 
 

@@ -1,9 +1,11 @@
 """The record of one tick."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from policyloop.robot.backend import Observation
+from policyloop.robot.policy import Option
 from policyloop.robot.spec import Array
 
 LARGEST = 3.4028234663852886e38
@@ -44,3 +46,13 @@ class Step:
     """The monitor's verdict and its reason, if there was an alarm."""
     success: bool = False
     """The observation after this action showed the task done."""
+    reward: float | None = None
+    """What this action earned, where the backend has rewards."""
+    terminated: bool = False
+    """The episode ended after this action because the task was decided, for better or worse."""
+    truncated: bool = False
+    """The episode ended after this action with the task undecided, as at a time limit."""
+    instruction: str | None = None
+    """The one in force at this tick. None, in a step that is made by hand, stands for the episode's."""
+    extras: Mapping[str, Option] = field(default_factory=dict)
+    """The values that the policy returned with the chunk that this action is from."""

@@ -31,6 +31,15 @@ class EpisodeResult(Struct, kw_only=True):
     judged: bool = True
     """False if it ended without an outcome on an arm, and nobody was asked for one."""
     instruction: str = ""
+    """The first one."""
+    instruction_changes: list[tuple[int, str]] = []
+    """The tick and the text of each later one."""
+    reward: float | None = None
+    """The sum over the episode, where the backend has rewards."""
+    terminated: bool = False
+    """The task was decided."""
+    truncated: bool = False
+    """It was cut off with the task undecided."""
     milestone: int = 0
     """The last milestone that the operator saw it reach, counted from 1."""
     ticks: int = 0

@@ -93,7 +93,7 @@ def _row(code, meaning):
 
 
 def _code(text):
-    return f"```text\n{text}\n```"
+    return f"```\n{text}\n```"
 
 
 def _paragraphs(*parts):
