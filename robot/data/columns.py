@@ -1,13 +1,16 @@
 """The columns of a recorded dataset. To record something new, add a line to `COLUMNS`."""
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from policyloop.robot.backend import Observation
-from policyloop.robot.spec import ActionKind, RobotSpec
+from policyloop.robot.data import depth
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import ActionKind, RobotSpec, names
 from policyloop.robot.step import LARGEST, Step
 
 STATE = "observation.state"
@@ -15,6 +18,17 @@ ACTION = "action"
 COMMAND = "trace.command"
 REPEATED = "trace.repeated"
 DONE = "next.done"
+REWARD = "next.reward"
+TERMINATED = "next.terminated"
+TRUNCATED = "next.truncated"
+EXTRAS = "trace.extras"
+"""A JSON object as text: a policy's extra values may come, go and change shape, and a column may not."""
+
+CAMERA_PREFIX = "observation.images."
+SENSOR_PREFIX = "observation."
+_UNSAFE = re.compile(r'[/\\:*?"<>|\x00-\x1f]|[. ]$')
+"""LeRobot refuses a slash, and a video's key names a folder, on any system."""
+_LONGEST_NAME_BYTES = 200
 
 
 class Column(NamedTuple):
@@ -68,6 +82,44 @@ _ACTION_SUFFIXES = {
 }
 
 
+class FeatureKeys(NamedTuple):
+    """The feature that holds each camera and each sensor, by its true name."""
+
+    cameras: dict[str, str]
+    sensors: dict[str, str]
+
+
+def feature_keys(spec: RobotSpec, stored: Container[str] = ()) -> FeatureKeys:
+    """Where a recording of `spec` keeps its readings. Raises ConfigError if two would share a key.
+
+    `stored` has the features of a dataset that exists. Earlier releases kept a camera's name as it was.
+    """
+    keys = FeatureKeys({}, {})
+    for name in names(spec.cameras):
+        keys.cameras[name] = CAMERA_PREFIX + (name if CAMERA_PREFIX + name in stored else _safe(name))
+    for sensor in spec.sensors:
+        name = _safe(sensor.name)
+        if depth.is_video(sensor):
+            suffix = "_depth" if sensor.name in keys.cameras else ""  # As LeRobot's own robots name it.
+            keys.sensors[sensor.name] = CAMERA_PREFIX + name + suffix
+        else:  # LeRobot takes any key with "image" in it for a camera's when it merges statistics.
+            keys.sensors[sensor.name] = SENSOR_PREFIX + name.replace("image", "img")
+    owners = {STATE: "the joints' state"}
+    for kind, found in (("camera", keys.cameras), ("sensor", keys.sensors)):
+        for name, key in found.items():
+            if key in owners:
+                raise ConfigError(
+                    f"A dataset would store both {owners[key]} and the {kind} '{name}' as '{key}'. "
+                    f"Rename the {kind}."
+                )
+            owners[key] = f"the {kind} '{name}'"
+    return keys
+
+
+def _safe(name: str) -> str:
+    return _UNSAFE.sub("_", name).encode(errors="replace")[:_LONGEST_NAME_BYTES].decode(errors="ignore")
+
+
 def _cell(column: Column, step: Step) -> object:
     """A number beyond float32 is stored as the largest that fits, since an infinity would count as damage."""
     value: Any = column.value(step)
@@ -97,5 +149,5 @@ class RowFormat:
         return np.array(tuple(_cell(column, step) for column in self._columns), self.dtype).tobytes()
 
     def _field(self, column: Column) -> tuple[str, str, Any]:
-        names = self.names[column.key]
-        return column.key, column.dtype, (len(names),) if names else ()
+        labels = self.names[column.key]
+        return column.key, column.dtype, (len(labels),) if labels else ()

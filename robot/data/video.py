@@ -1,4 +1,4 @@
-"""A dataset's videos: encoding a camera's frames as H.264, decoding any MP4, and cutting an episode out."""
+"""A dataset's videos: encoding colour as H.264 and depth as HEVC, decoding, and cutting an episode out."""
 
 import io
 import logging
@@ -17,7 +17,7 @@ from av.container import InputContainer
 from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
 
-from policyloop.robot.data import tables
+from policyloop.robot.data import depth, tables
 from policyloop.robot.data.stats import count_pixels, no_pixels
 from policyloop.robot.files import draft_of, make_folder, publish, write_atomically
 from policyloop.robot.spec import Array, Camera, Image
@@ -33,6 +33,12 @@ _PADDING_TO_THE_END = _BOX_HEADER.pack(0, b"free")
 _ONE_FRAGMENT = {
     "movflags": "empty_moov+default_base_moof+frag_custom+frag_discont+skip_trailer",
     "avoid_negative_ts": "disabled",  # Otherwise every fragment would start at time 0.
+}
+
+_DEPTH_OPTIONS = {
+    "preset": "ultrafast",
+    "x265-params": f"lossless=1:keyint={KEYFRAME_EVERY}:bframes=0:open-gop=0:rc-lookahead=0:"
+    "pools=none:frame-threads=1:info=0:log-level=error",
 }
 
 _ENCODERS = {"av1": "libsvtav1"}
@@ -184,6 +190,13 @@ def decode(clip: Clip) -> Iterator[Image]:
         yield cast(Image, to_rgb.reformat(frame, format="rgb24").to_ndarray())
 
 
+def decode_depth(clip: Clip, info: Mapping[str, Any] | None) -> Iterator[Array]:
+    """Frames of (height, width) float32 metres. `info` is that of the feature in `meta/info.json`."""
+    quantizer = depth.Quantizer.from_info(info)
+    for frame in raw_frames(clip):
+        yield quantizer.to_metres(frame.to_ndarray(format=depth.PIXEL_FORMAT))
+
+
 def count_frames(path: Path) -> int:
     with opened(path) as (container, stream):
         return sum(packet.pts is not None for packet in container.demux(stream))
@@ -306,12 +319,14 @@ def _remux(clip: Clip, path: Path) -> None:
 
 
 def _transcode(clip: Clip, path: Path) -> None:
-    """In the source's format, which the dataset's metadata names, and nearly without loss."""
+    """In the source's format, which the dataset's metadata names, and nearly without loss. Depth has none."""
     os.environ.setdefault("SVT_LOG", "1")  # Errors only. It would print its settings for every file.
     rate = Fraction(clip.fps).limit_denominator(1001)
     options = {"crf": str(SMALL_CRF), "g": str(KEYFRAME_EVERY), "bf": "0"}
     with opened(clip.path) as (_, source), av.open(str(path), "w", format="mp4") as target:
         codec = source.codec.canonical_name
+        if codec == "hevc" and source.pix_fmt == depth.PIXEL_FORMAT:
+            options = _DEPTH_OPTIONS
         stream = target.add_stream(_ENCODERS.get(codec, codec), rate=rate, options=options)
         assert isinstance(stream, av.VideoStream)
         stream.width, stream.height, stream.pix_fmt = source.width, source.height, source.pix_fmt
