@@ -14,6 +14,7 @@ defaults:
   - _self_
 
 instruction: null  # Text for the policy and the dataset; null is the task's own
+instruction_file: null  # A text file that a planner rewrites to change the instruction within an episode
 horizon: null  # Actions executed before the next inference; null chooses one
 latency_ms: 0  # Injected: 100 (fixed), 50..200 (uniform) or 100+-30 (normal)
 clock: null  # virtual or wall; null is virtual in simulation

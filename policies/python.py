@@ -12,14 +12,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from policyloop.robot.errors import ConfigError, PolicyFault, setting
-from policyloop.robot.policy import AdaptivePolicy, Policy, Request
-from policyloop.robot.spec import Array, PolicySpec, RobotSpec
+from policyloop.robot.policy import AdaptivePolicy, Policy, Prediction, Request, split_prediction
+from policyloop.robot.spec import PolicySpec, RobotSpec
 
 log = logging.getLogger(__name__)
 
 
 class FunctionPolicy(AdaptivePolicy):
-    """`function` returns a chunk of actions, a batch of one such chunk, or a single action."""
+    """`function` returns a chunk of actions, a batch of one such chunk, or a single action.
+
+    It may return that under "actions" in a mapping, beside extra values.
+    """
 
     def __init__(
         self, function: Callable[[Request], Any], name: str, history: Sequence[int], fingerprint: str
@@ -30,8 +33,8 @@ class FunctionPolicy(AdaptivePolicy):
     def declare(self, robot: RobotSpec) -> PolicySpec:
         return replace(super().declare(robot), history=self._history, fingerprint=self._fingerprint)
 
-    def plan(self, request: Request) -> Array:
-        answer = self._function(request)
+    def plan(self, request: Request) -> Prediction:
+        answer, extras = split_prediction(self._function(request))
         try:
             plain = answer.detach().cpu().double() if hasattr(answer, "detach") else answer
             chunk = np.asarray(plain, np.float64)
@@ -41,7 +44,8 @@ class FunctionPolicy(AdaptivePolicy):
             raise PolicyFault(
                 f"It returned a {type(answer).__name__}, where an array of actions was expected."
             )
-        return chunk[0] if chunk.ndim == 3 and len(chunk) == 1 else np.atleast_2d(chunk)
+        chunk = chunk[0] if chunk.ndim == 3 and len(chunk) == 1 else np.atleast_2d(chunk)
+        return {"actions": chunk, **extras} if extras else chunk
 
 
 def python_policy(

@@ -39,6 +39,7 @@ def run_episode(
     workspace: Workspace | None = None,
     stop_file: Path | str | None = None,
     instruction: str | None = None,
+    instruction_file: Path | str | None = None,
     max_ticks: int | None = None,
     on_step: Callable[[Step], None] = lambda step: None,
     subscribers: Subscribers = (),
@@ -54,6 +55,7 @@ def run_episode(
     `latency_ms` is injected: 100, "50..200" or "100+-30". `clock` is "virtual", the default in simulation,
     or "wall". `mapping` and `action_space` say how the policy sees the robot. `motion`, `safety` and
     `workspace` set the pace and the limits. `instruction` and `max_ticks` replace the backend's own.
+    A planner changes the instruction within the episode by rewriting `instruction_file`.
 
     A physical arm stops while `stop_file` exists, which by default is ~/.cache/policyloop/STOP. However
     the call ends, the arm is left at rest and not pushing.
@@ -72,6 +74,7 @@ def run_episode(
         action_space=action_space,
         latency_ms=latency_ms,
         instruction=instruction,
+        instruction_file=instruction_file,
         max_ticks=max_ticks,
         subscribers=subscribers,
     ) as loop:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import PIL.Image
 
-from policyloop.robot.spec import Camera, Image
+from policyloop.robot.spec import Array, Camera, Image
 
 
 def fit(image: Image, camera: Camera) -> Image:
@@ -19,6 +19,21 @@ def fit(image: Image, camera: Camera) -> Image:
     while _can_halve(image.shape[0], camera.height) and _can_halve(image.shape[1], camera.width):
         image = _average(image, image.shape[0] // 2, image.shape[1] // 2)
     return _average(image, camera.height, camera.width)
+
+
+def fit_depth(depth: Array, height: int, width: int, padded: bool = False) -> Array:
+    """By the nearest pixel, since an average across an edge is a distance at which nothing stands."""
+    if depth.shape == (height, width):
+        return depth
+    shrink = max(depth.shape[0] / height, depth.shape[1] / width)
+    rows, columns = (max(1, int(side / shrink)) for side in depth.shape) if padded else (height, width)
+    picks = [
+        ((np.arange(new) + 0.5) * old / new).astype(int)
+        for new, old in zip((rows, columns), depth.shape, strict=True)
+    ]
+    top, left, fitted = (height - rows) // 2, (width - columns) // 2, np.zeros((height, width), depth.dtype)
+    fitted[top : top + rows, left : left + columns] = depth[np.ix_(*picks)]
+    return fitted
 
 
 def _can_halve(side: int, wanted: int) -> bool:

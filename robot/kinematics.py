@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -83,7 +84,7 @@ def matching_arms(kinematics: Kinematics, robot: RobotSpec, key: str) -> list[Ar
 def require_every_joint(arms: Sequence[Arm], robot: RobotSpec, key: str) -> None:
     """A joint that no model knows of could move an end effector unseen."""
     known = {name for arm in arms for name in arm.names}
-    if unknown := [c.name for c in robot.action if not c.is_gripper and c.name not in known]:
+    if unknown := [name for name in names(compress(robot.action, robot.position_mask)) if name not in known]:
         raise ConfigError(
             f"{key}.model leaves out the joints {unknown} of '{robot.name}'. Give it a model of each "
             "whole arm, with the site at the end effector."

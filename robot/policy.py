@@ -124,9 +124,7 @@ def _extra(name: str, value: Any) -> Option:
         return value  # type: ignore[no-any-return]
     array = np.array(value.detach().cpu().double() if hasattr(value, "detach") else value)
     if array.dtype.kind not in "biuf" or array.size > _MAX_EXTRA_SIZE:
-        raise PolicyFault(
-            f"Its extra value '{name}' must be a number, a text or an array of up to {_MAX_EXTRA_SIZE} numbers."
-        )
+        raise PolicyFault(f"Its extra value '{name}' must be a text, or up to {_MAX_EXTRA_SIZE} numbers.")
     return array if array.ndim else array.item()  # type: ignore[no-any-return]
 
 

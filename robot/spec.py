@@ -68,6 +68,7 @@ class Channel(Struct, frozen=True):
                 require_positive(f"{key} of '{self.name}'", limit)
         if self.action_kind not in (None, *_JOINT_KINDS):
             raise ConfigError(f"The action_kind of '{self.name}' must be one of {', '.join(_JOINT_KINDS)}.")
+        force_setattr(self, "action_kind", self.action_kind and ActionKind(self.action_kind))
         bounds = [bound for bound in (self.low, self.high) if bound is not None]
         if not all(map(math.isfinite, bounds)) or (len(bounds) == 2 and bounds[0] >= bounds[1]):
             raise ConfigError(
@@ -155,6 +156,11 @@ class _Interface(Struct, frozen=True, kw_only=True):
     def increment_mask(self) -> Array:
         """Which action channels are deltas or velocities, and so stand still at zero."""
         return np.array([kind.is_incremental for kind in self.action_kinds])
+
+    @property
+    def position_mask(self) -> Array:
+        """Which action channels take a joint's position, grippers aside."""
+        return np.asarray(self.arm_mask & [kind is ActionKind.JOINT_POSITION for kind in self.action_kinds])
 
     @property
     def step_per_unit(self) -> Array:

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from policyloop.robot.backend import Backend, Observation
-from policyloop.robot.spec import OPENING, ActionKind, Array, Channel, RobotSpec, names
+from policyloop.robot.spec import OPENING, Array, Channel, RobotSpec, names
 
 
 class BackendContract(ABC):
@@ -49,6 +49,10 @@ class BackendContract(ABC):
                 image = seen.images[camera.name]
                 assert image.shape == (camera.height, camera.width, 3), f"{camera.name} is {image.shape}"
                 assert image.dtype == np.uint8, f"{camera.name} has dtype {image.dtype}"
+            assert set(seen.sensors) == set(names(spec.sensors)), f"the sensors are {list(seen.sensors)}"
+            for sensor in spec.sensors:
+                found = seen.sensors[sensor.name].shape, seen.sensors[sensor.name].dtype
+                assert found == (sensor.shape, sensor.dtype), f"{sensor.name} is {found}"
 
     def test_state_is_within_its_limits(self) -> None:
         with self._running() as backend:
@@ -172,9 +176,7 @@ def _as_actions(spec: RobotSpec, start: Array, path: Array) -> Array:
             channel.max_acceleration or np.inf
         )
         assert allowed, f"this move is too fast for {channel.name}: raise move_s or lower step"
-    if spec.action_kind.is_incremental:
-        scale = spec.rate_hz if spec.action_kind is ActionKind.JOINT_VELOCITY else 1.0
-        path = np.where([channel.is_gripper for channel in spec.action], path, deltas * scale)
+    path = np.where(spec.increment_mask, deltas / spec.step_per_unit, path)
     low = [-np.inf if channel.low is None else channel.low for channel in spec.action]
     high = [np.inf if channel.high is None else channel.high for channel in spec.action]
     return np.asarray(path.clip(low, high))
@@ -182,7 +184,8 @@ def _as_actions(spec: RobotSpec, start: Array, path: Array) -> Array:
 
 def _copies(seen: Observation) -> dict[str, Array]:
     images = {f"camera {name}": image.copy() for name, image in seen.images.items()}
-    return {"the state": seen.state.copy(), **images}
+    sensors = {f"sensor {name}": reading.copy() for name, reading in seen.sensors.items()}
+    return {"the state": seen.state.copy(), **images, **sensors}
 
 
 def _assert_same(one: dict[str, Array], other: dict[str, Array], complaint: str) -> None:

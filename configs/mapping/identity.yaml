@@ -1,6 +1,7 @@
 # The policy takes the robot's own names, order and units, except as these keys say
 _target_: policyloop.robot.control.mapping.Mapping
 cameras: {}  # The policy's name for each camera it gets, such as cameras.top=front; empty is all of them
+sensors: {}  # Likewise for depth, force and other sensors, such as sensors.wrench=wrist_force
 image_size: null  # [height,width] for a policy that declares none
 pad: false  # Resize with black padding, as openpi does, instead of stretching
 state: null  # The joints that it reads, in its order: a list, or named groups of them

@@ -45,6 +45,7 @@ class _LoopKeys(Struct):
     horizon: int | None
     latency_ms: float | str
     instruction: str | None
+    instruction_file: str | None
     max_ticks: Annotated[int, Meta(ge=1)] | None
 
 

@@ -1,15 +1,15 @@
 """Matching a model to a robot by name, and the only place where order and units are converted."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from policyloop.robot.backend import Observation
-from policyloop.robot.control.mapping import Mapped, Mapping
-from policyloop.robot.errors import ConfigError, PolicyFault, for_caller
-from policyloop.robot.images import fit
+from policyloop.robot.control.mapping import Mapped, Mapping, Picture
+from policyloop.robot.errors import BackendFault, ConfigError, PolicyFault, for_caller
+from policyloop.robot.images import fit, fit_depth
 from policyloop.robot.policy import Frame
 from policyloop.robot.spec import (
     OPENING,
@@ -20,6 +20,7 @@ from policyloop.robot.spec import (
     Image,
     PolicySpec,
     RobotSpec,
+    Sensor,
     names,
 )
 
@@ -56,6 +57,11 @@ class Binding:
             )
         self._model = model
         self._pictures = view.pictures
+        offered = {sensor.name: sensor for sensor in robot.sensors}
+        self._sensors = [
+            (each, view.sensors[each.name], offered[str(view.sensors[each.name].source)])
+            for each in model.sensors
+        ]
         padded = {camera.name for camera in view.spec.cameras if camera.padded}
         self._cameras = [replace(each, padded=each.padded or each.name in padded) for each in model.cameras]
         self._state_index, self._state_scale, self._state_offset = _route(
@@ -66,17 +72,26 @@ class Binding:
         self._relative_actions = [names(model.action).index(name) for name in relative]
         self._relative_states = [names(robot.state).index(view.action[name].source) for name in relative]
         # A change of position has no zero to shift.
-        changes = robot.arm_mask[self._action_index] & robot.action_kind.is_incremental
+        changes = robot.increment_mask[self._action_index]
         changes[self._relative_actions] = True
         self._action_offset = np.where(changes, 0.0, offsets)
 
     def frame(self, tick: int, observation: Observation, with_images: bool = True) -> Frame:
-        return Frame(tick, self.state(observation.state), self.images(observation) if with_images else {})
+        sensors = {
+            wanted.name: _reading(observation, wanted, view, source)
+            for wanted, view, source in self._sensors
+            if with_images or wanted.kind != "depth"
+        }
+        return Frame(
+            tick, self.state(observation.state), self.images(observation) if with_images else {}, sensors
+        )
 
     def fetch_images(self, observation: Observation) -> None:
         """Have a simulator render now what `images` will read."""
         for camera in self._cameras:
             observation.images[str(self._pictures[camera.name].source)]
+        for _, _, source in self._sensors:
+            observation.sensors.get(source.name)
 
     def images(self, observation: Observation) -> dict[str, Image]:
         pictures = ((camera, self._pictures[camera.name]) for camera in self._cameras)
@@ -118,6 +133,57 @@ class Binding:
         return np.asarray((ordered - self._action_offset) / self._action_scale)
 
 
+def _reading(observation: Observation, wanted: Sensor, view: Picture, source: Sensor) -> Array:
+    """A sensor's array in the model's shape, unit and dtype."""
+    found = observation.sensors.get(source.name)
+    if found is None or np.shape(found) != source.shape:
+        gave = "nothing" if found is None else f"the shape {np.shape(found)}"
+        raise BackendFault(f"The sensor '{source.name}' gave {gave}, and declares {source.shape}.")
+    reading = np.asarray(found)
+    if source.kind == "depth":
+        depth = view.cut(np.where(np.isfinite(reading), reading, 0).reshape(source.shape[:2]))
+        reading = fit_depth(depth, wanted.shape[0], wanted.shape[1], bool(view.pad))
+    if (scale := _sensor_scale(source, wanted)) not in (None, 1):
+        reading = reading * scale
+    if reading.dtype.kind == "f" and np.dtype(wanted.dtype).kind in "iu":
+        reading = np.rint(reading).clip(np.iinfo(wanted.dtype).min, np.iinfo(wanted.dtype).max)
+    return reading.reshape(wanted.shape).astype(wanted.dtype)
+
+
+def _sensor_scale(source: Sensor, wanted: Sensor) -> float | None:
+    """A sensor without a unit is taken as it is, but depth is in metres."""
+    units = [each.unit or "m" * (each.kind == "depth") for each in (source, wanted)]
+    return _scale(*units) if all(units) else 1.0
+
+
+def _sensor_clashes(robot: RobotSpec, model: PolicySpec) -> Iterator[str]:
+    offered = {sensor.name: sensor for sensor in robot.sensors}
+    for wanted in model.sensors:
+        source = offered.get(wanted.name, wanted)
+        is_depth = source.kind == "depth" and len(wanted.shape) >= 2 and wanted.shape[2:] in ((), (1,))
+        sizes = [[side for side in each.shape if side > 1] for each in (source, wanted)]
+        if (not is_depth and sizes[0] != sizes[1]) or _sensor_scale(source, wanted) is None:
+            yield (
+                f"It reads the sensor '{wanted.name}' as {wanted.shape} {wanted.unit}, but the robot's is "
+                f"{source.shape} {source.unit}."
+            )
+
+
+def _kind_clashes(robot: RobotSpec, model: PolicySpec) -> list[str]:
+    kinds = dict(zip(names(robot.action), robot.action_kinds, strict=True))
+    if not any(channel.action_kind for channel in (*robot.action, *model.action)):
+        if model.action_kind == robot.action_kind:
+            return []
+        space = "native" if model.action_kind is ActionKind.JOINT_POSITION else model.action_kind
+        advice = for_caller("Pass an `action_space` of that kind.", f"Use action_space={space}.")
+        return [f"Its actions are {model.action_kind}, but the robot takes {robot.action_kind}. {advice}"]
+    return [
+        f"It gives '{name}' as {kind}, but the robot takes {kinds[name]}."
+        for name, kind in zip(names(model.action), model.action_kinds, strict=True)
+        if kinds.get(name, kind) != kind
+    ]
+
+
 def _route(
     offered: Sequence[Channel], shown: dict[str, Mapped], wanted: Sequence[Channel]
 ) -> tuple[Array, Array, Array]:
@@ -142,18 +208,15 @@ def _mismatches(robot: RobotSpec, model: PolicySpec) -> list[str]:
     problems = [
         *_missing("reads the joints", model.state, robot.state),
         *_missing("reads the cameras", model.cameras, robot.cameras),
+        *_missing("reads the sensors", model.sensors, robot.sensors),
+        *_sensor_clashes(robot, model),
         *dict.fromkeys(_unit_clashes(model.state, robot.state) + _unit_clashes(model.action, robot.action)),
     ]
     if set(names(model.action)) != set(names(robot.action)):
         problems.append(f"It drives {_listed(model.action)}, but the robot takes {_listed(robot.action)}.")
         if model.action_kind == robot.action_kind and robot.action_kind in _END_EFFECTOR_KEYS:
             problems.append(f"The robot's names follow {_END_EFFECTOR_KEYS[robot.action_kind]}.")
-    if model.action_kind != robot.action_kind:
-        space = "native" if model.action_kind is ActionKind.JOINT_POSITION else model.action_kind
-        problems.append(
-            f"Its actions are {model.action_kind}, but the robot takes {robot.action_kind}. "
-            + for_caller("Pass an `action_space` of that kind.", f"Use action_space={space}.")
-        )
+    problems += _kind_clashes(robot, model)
     if not math.isclose(model.rate_hz, robot.rate_hz, rel_tol=2e-3):
         problems.append(f"It was made for {model.rate_hz:g} Hz, but the robot runs at {robot.rate_hz:g} Hz.")
     return problems
@@ -170,7 +233,9 @@ def _relative_rotations(model: PolicySpec, relative: Sequence[str]) -> list[str]
     ]
 
 
-def _missing(verb: str, wanted: Sequence[Channel | Camera], offered: Sequence[Channel | Camera]) -> list[str]:
+def _missing(
+    verb: str, wanted: Sequence[Channel | Camera | Sensor], offered: Sequence[Channel | Camera | Sensor]
+) -> list[str]:
     if set(names(wanted)) <= set(names(offered)):
         return []
     return [f"It {verb} {_listed(wanted)}, but the robot has {_listed(offered)}."]
@@ -188,5 +253,5 @@ def _unit_clashes(wanted: Sequence[Channel], offered: Sequence[Channel]) -> list
     return [f"Units cannot be converted for {', '.join(clashes)}. Known units: {', '.join(_UNITS)}."]
 
 
-def _listed(items: Sequence[Channel | Camera]) -> str:
+def _listed(items: Sequence[Channel | Camera | Sensor]) -> str:
     return f"[{', '.join(names(items))}]"

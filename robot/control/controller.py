@@ -100,7 +100,10 @@ class Controller:
         self._is_warm = self._is_plausible = policy is None
         self._seed: int | None = None
         self._is_paused = self._is_taken_over = False
-        self._next_tick = 0
+        self._next_tick, self._instruction = 0, self.instruction
+        self._sensed_instruction: str | None = None
+        self.follows_observations = True
+        """Whether a change of `Observation.instruction` changes the instruction."""
         self._driven_s: float | None = None
         self._last_step: Step | None = None
         self.stop_cause = ""
@@ -148,7 +151,18 @@ class Controller:
         if not (self._is_warm or self._clock.is_virtual or link.spec.privileged):
             self._try_policy(blank_observation(self._safety.spec, self._clock.source))
         self._instruction = self.instruction if instruction is None else instruction
+        self._sensed_instruction = None
         self._restart(seed)
+
+    def set_instruction(self, instruction: str) -> None:
+        """Change the task within an episode. The chunk in execution is dropped, and the next step replans."""
+        if not isinstance(instruction, str):
+            raise ConfigError(f"An instruction must be text, not {instruction!r}.")
+        if self._seed is None:
+            self.instruction = instruction
+        elif instruction != self._instruction:
+            self._instruction = self.inference.instruction = instruction
+            self._drop_actions()
 
     def schedule(self, actions: Array) -> None:
         """Execute these actions open loop, and ask the policy for nothing until the next `reset`."""
@@ -217,6 +231,9 @@ class Controller:
             self.warm_up(sensed)
         if self._safety.freezes != self._freezes:
             self._interrupt()
+        if sensed.instruction not in (None, self._sensed_instruction) and self.follows_observations:
+            self._sensed_instruction = sensed.instruction
+            self.set_instruction(str(sensed.instruction))
         if (takeover is not None) != self._is_taken_over:
             self._is_taken_over = takeover is not None
             self._drop_actions()
@@ -298,6 +315,7 @@ class Controller:
         step = self._command(observation, command)
         step.requested, step.stalled, step.unreachable = action, False, command is None
         step.chunk, step.row, step.observation_age = chunk.number, planned.index, step.tick - chunk.observed
+        step.extras = chunk.extras
         return step
 
     def _stop_for(self, finding: Finding, observation: Observation) -> Step:
@@ -321,6 +339,7 @@ class Controller:
             sent=space.to_action(sent, previous),
             command=sent,
             stalled=command is None,
+            instruction=self._instruction,
             clipped=wanted.tolist() != sent.tolist(),
         )
 
@@ -334,6 +353,7 @@ class Controller:
             sent=sent,
             command=command,
             stalled=True,
+            instruction=self._instruction,
         )
 
     # Interruptions

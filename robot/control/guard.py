@@ -25,7 +25,7 @@ HoldingStep = Callable[[Observation, Array, Array], Step]
 
 class LoopGuard:
     def __init__(self, safety: Safety, motion: MotionSettings, holding_step: HoldingStep) -> None:
-        is_velocity = safety.spec.action_kind is ActionKind.JOINT_VELOCITY
+        is_velocity = ActionKind.JOINT_VELOCITY in safety.spec.action_kinds
         if motion.servo_rate_hz or motion.on_exit == "park" or (motion.speed_scale < 1 and is_velocity):
             raise ConfigError(
                 "A Controller gives one command a tick and moves nothing itself, so it cannot interpolate "
@@ -84,7 +84,7 @@ class LoopGuard:
         if self._observation is None:
             return None
         if self._is_early():
-            return self._repeated().copy()
+            return self._repeated()
         self.begin_stop(EXIT_TOLERANCE)
         if (command := self._next_stopping_command(observation)) is not None:
             self._safety.note_delivered(command.copy(), 1 / self._safety.clock.rate_hz)
@@ -122,8 +122,9 @@ class LoopGuard:
         return next(self._stopping, None)
 
     def _repeated(self) -> Array:
-        is_delta = self._safety.spec.action_kind is ActionKind.JOINT_DELTA
-        return self._safety.held if is_delta else self._safety.command
+        spec = self._safety.spec
+        is_delta = spec.increment_mask & [kind is not ActionKind.JOINT_VELOCITY for kind in spec.action_kinds]
+        return np.where(is_delta, 0.0, self._safety.command)
 
     def _delivered(self, step: Step) -> Step:
         safety = self._safety

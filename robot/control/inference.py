@@ -38,7 +38,7 @@ class Inference:
     def restart(self, seed: int, instruction: str, lookback: int = 0) -> None:
         """Begin an episode. `lookback` is the largest `image_age` that will be asked for."""
         self.timings: deque[Timing] = deque(maxlen=1000)
-        self._seed, self._instruction = seed, instruction
+        self._seed, self.instruction = seed, instruction
         self._rng = np.random.default_rng([seed, _LATENCY_STREAM, 1])
         self._history: deque[Observation] = deque(maxlen=1 + lookback - self.link.spec.history[0])
         self._on_their_way: deque[tuple[Array, bool]] = deque(maxlen=self._lead)
@@ -71,7 +71,7 @@ class Inference:
             state=binding.state(anchor),
             history=tuple(frames),
             seed=self._seed,
-            instruction=self._instruction,
+            instruction=self.instruction,
             privileged=self._history[-1].privileged if self.link.spec.privileged else {},
             method=options.method,
             committed=None if committed is None else binding.to_model(committed, anchor),

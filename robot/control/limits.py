@@ -31,7 +31,7 @@ class Limiter:
     def __init__(
         self, spec: RobotSpec, workspace: Workspace | None = None, approach_speed: float = 1.0
     ) -> None:
-        self._absolute = ~spec.arm_mask | (not spec.action_kind.is_incremental)
+        self._absolute = ~spec.increment_mask
         self.positioned = self._absolute & spec.arm_mask
         """The channels that take a position, and are no gripper."""
         self._measured, self._state_index = _measurements(spec, self._absolute)
@@ -42,8 +42,8 @@ class Limiter:
         self._max_step = self.max_speeds * spec.period_s
         self._reentry_step = approach_speed * self._max_step
         self._max_change = _limits(spec.action, "max_acceleration", _UNLIMITED) * spec.period_s**2
-        self._is_velocity = spec.action_kind is ActionKind.JOINT_VELOCITY
-        self._step_per_unit = spec.period_s if self._is_velocity else 1.0
+        self._is_velocity = np.array([kind is ActionKind.JOINT_VELOCITY for kind in spec.action_kinds])
+        self._step_per_unit = spec.step_per_unit
         self.state: list[float] = [0.0] * len(spec.state)
         """The newest reading of the joints, which the owner keeps up to date."""
         self._sent = self._target = self._step = np.zeros(len(spec.action))
@@ -200,7 +200,8 @@ def require_limits(spec: RobotSpec) -> None:
     bare = [
         channel.name
         for channel, joint in zip(spec.action, _joints(spec), strict=True)
-        if None in (joint.low, joint.high, channel.max_speed)
+        # A base has wheels and no stops, so its own kind of action excuses it from a range.
+        if channel.max_speed is None or (None in (joint.low, joint.high) and not _is_base(channel))
     ]
     if bare:
         raise ConfigError(
@@ -217,10 +218,14 @@ def _clip(values: Array, low: Array, high: Array) -> Array:
 
 def _joints(spec: RobotSpec) -> list[Channel]:
     """For each action channel, the channel whose range bounds the position."""
-    state = {channel.name: channel for channel in spec.state}
-    if not spec.action_kind.is_incremental:
-        return list(spec.action)
-    return [c if c.is_gripper else state.get(c.name, Channel(c.name)) for c in spec.action]
+    state = {channel.name: channel for channel in spec.state if not _is_base(channel)}
+    pairs = zip(spec.action, spec.increment_mask, strict=True)
+    return [state.get(c.name, Channel(c.name)) if is_increment else c for c, is_increment in pairs]
+
+
+def _is_base(channel: Channel) -> bool:
+    """A state channel that says so measures a velocity, and no position."""
+    return channel.action_kind is not None and channel.action_kind.is_incremental
 
 
 def _ranges(channels: Sequence[Channel]) -> tuple[Array, Array]:

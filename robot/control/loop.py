@@ -15,6 +15,7 @@ from typing import Any, Self
 from policyloop.robot.backend import Backend, Observation
 from policyloop.robot.control.clocks import TimeSource
 from policyloop.robot.control.controller import Controller
+from policyloop.robot.control.instruction_file import InstructionFile
 from policyloop.robot.control.latency import Timing
 from policyloop.robot.control.motion import MotionSettings
 from policyloop.robot.control.operator import Operator, OperatorInput
@@ -68,6 +69,7 @@ class ControlLoop:
         instruction: str | None = None,
         max_ticks: int | None = None,
         subscribers: Subscribers = (),
+        instruction_file: Path | str | None = None,
         **options: Any,
     ) -> None:
         self.robot, self.backend, self.clock, self.teleoperator = (
@@ -80,6 +82,7 @@ class ControlLoop:
         self.operator, self.subscribers = Operator(), as_subscribers(subscribers)
         self.instruction = self.backend.instruction if instruction is None else instruction
         self.max_ticks = self.backend.max_ticks if max_ticks is None else max_ticks
+        self.instruction_file = None if instruction_file is None else InstructionFile(instruction_file)
         if self.max_ticks is not None:
             require_positive("max_ticks", self.max_ticks)
         if teleoperator is not None:
@@ -95,6 +98,7 @@ class ControlLoop:
             instruction=self.instruction,
             **options,
         )
+        self.controller.follows_observations = instruction is None
         self.spec, self.link = self.controller.spec, self.controller.inference.link
         try:
             self._warm_up()
@@ -145,6 +149,7 @@ class Episode:
         self._operator = OperatorInput(loop, should_stop, loop.teleoperator if actions is None else None)
         self._tally = Tally(self.result, loop.spec)
         self._last_step: Step | None = None
+        self._is_cut_off, self._instruction_in_file = False, ""
         self._interrupt: KeyboardInterrupt | None = None
 
     def run(self, in_place: bool = False) -> EpisodeResult:
@@ -178,7 +183,7 @@ class Episode:
         except Fault as fault:
             self.result.stop_reason, self.result.cause = fault.reason, str(fault)
             if not isinstance(fault, RecordingFault):
-                self._publish(None)
+                self._publish_last()
             raise
         finally:
             if is_reset:
@@ -189,6 +194,7 @@ class Episode:
         robot.clock.overruns = self._loop.operator.milestone = 0
         while True:
             observation = robot.observe(meanwhile=self._receive_reply)
+            self._take_news(observation)
             pauses = operator.pauses
             if (reason := self._reason_to_stop(observation)) is not None:
                 return reason
@@ -205,15 +211,25 @@ class Episode:
         if (request := self._controller.scheduler.in_flight) is not None:
             self._controller.inference.poll(request, timeout_s)
 
+    def _take_news(self, observation: Observation) -> None:
+        if self._last_step is not None:
+            self._last_step.reward = observation.reward
+        self._is_cut_off = observation.truncated and not (observation.terminated or observation.success)
+        if self._loop.instruction_file is not None:
+            text = self._loop.instruction_file.read()
+            if text and text != self._instruction_in_file:
+                self._instruction_in_file = text
+                self._controller.set_instruction(text)
+
     def _reason_to_stop(self, observation: Observation) -> StopReason | None:
         if (last := self._last_step) is None:
             return self._operator.handle_outage()
         if self._controller.stop_cause:
             self.result.cause = self._controller.stop_cause
             return StopReason.MONITOR
-        if observation.success is not None:
+        if observation.success is not None or observation.terminated:
             return StopReason.SUCCESS if observation.success else StopReason.FAILURE
-        if last.tick + 1 == self._loop.max_ticks:
+        if last.tick + 1 == self._loop.max_ticks or observation.truncated:
             return StopReason.TIMEOUT
         return self._operator.handle_signal()
 
@@ -241,8 +257,19 @@ class Episode:
         self.result.stop_reason = reason
         self.result.success = self.result.stop_reason is StopReason.SUCCESS
         self.result.milestone = self._loop.operator.milestone
-        if self._last_step is not None:
-            self._last_step.success = self.result.success
+        self._publish_last()
+
+    def _publish_last(self) -> None:
+        result, last = self.result, self._last_step
+        is_decided = result.stop_reason in (StopReason.SUCCESS, StopReason.FAILURE)
+        result.terminated = is_decided and not self._is_cut_off
+        result.truncated = not result.terminated
+        if last is not None:
+            last.success, last.terminated, last.truncated = (
+                result.success,
+                result.terminated,
+                result.truncated,
+            )
             self._publish(None)
 
     def _notify_end(self, subscribers: list[Subscriber], error: BaseException | None) -> None:

@@ -4,6 +4,7 @@ import math
 from collections import abc
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from policyloop.robot.data.layout import UNKNOWN_UNIT
 from policyloop.robot.errors import ConfigError, setting, unknown_name
-from policyloop.robot.spec import OPENING, Camera, Channel, Image, RobotSpec, names
+from policyloop.robot.spec import OPENING, Array, Camera, Channel, RobotSpec, Sensor, names
 
 JOINT_UNITS = ("native", "deg", "lerobot_deg", "lerobot_range")
 _GRIPPER_UNITS = {"opening": (0.0, 1.0), "percent": (0.0, 100.0), "closure": (1.0, 0.0)}
@@ -65,7 +66,9 @@ def convert(channel: Channel, joints: str, gripper: tuple[float, float], tweak: 
     low = high = None
     if channel.low is not None and channel.high is not None:
         low, high = sorted((end - offset) / scale for end in (channel.low, channel.high))
-    return Mapped(Channel(name, unit, low, high), channel.name, scale, offset)
+    return Mapped(
+        Channel(name, unit, low, high, action_kind=channel.action_kind), channel.name, scale, offset
+    )
 
 
 def _gripper(closed: float, open_: float) -> tuple[str, float, float]:
@@ -104,16 +107,16 @@ class Picture(Struct, forbid_unknown_fields=True):
     pad: bool | None = None
     """Whether resizing keeps the shape, and fills the rest with black."""
 
-    def camera(self, name: str, source: Camera) -> Camera:
+    def camera(self, name: str, source: Camera, key: str = "cameras") -> Camera:
         top, left, height, width = self.crop or (0, 0, source.height, source.width)
         if not (height and width) or top + height > source.height or left + width > source.width:
             raise ConfigError(
-                f"mapping.cameras.{name}.crop is [top,left,height,width], and must lie within the "
+                f"mapping.{key}.{name}.crop is [top,left,height,width], and must lie within the "
                 f"{source.height} x {source.width} of '{source.name}', not {list(self.crop or ())}."
             )
         return Camera(name, *(self.size or (height, width)), padded=bool(self.pad))
 
-    def cut(self, image: Image) -> Image:
+    def cut(self, image: Array) -> Array:
         if self.crop is not None:
             top, left, height, width = self.crop
             image = image[top : top + height, left : left + width]
@@ -133,6 +136,8 @@ class View:
     action: dict[str, Mapped]
     pictures: dict[str, Picture]
     relative: tuple[str, ...]
+    sensors: dict[str, Picture]
+    """By the policy's name. Only a depth sensor has more than a `source`."""
 
 
 class Mapping:
@@ -151,6 +156,7 @@ class Mapping:
         action_gripper: str | abc.Sequence[float] | None = None,
         channels: abc.Mapping[str, Any] | None = None,
         relative: abc.Sequence[str] | bool = False,
+        sensors: abc.Mapping[str, Any] | None = None,
     ) -> None:
         if joints.lower() not in JOINT_UNITS:
             raise unknown_name("mapping.joints", joints, JOINT_UNITS)
@@ -161,6 +167,8 @@ class Mapping:
         self._plain = Picture(size=size, pad=pad)
         given = _parse("cameras", cameras or {}, dict[str, str | Picture])
         self._pictures = {name: self._picture(name, picture) for name, picture in given.items()}
+        given = _parse("sensors", sensors or {}, dict[str, str | Picture])
+        self._sensors = {name: self._picture(name, picture) for name, picture in given.items()}
         self._state = _parse("state", state, list[str] | dict[str, list[str]] | None)
         self._action = _parse("action", action, list[str] | dict[str, list[str]] | None)
         self._tweaks = _parse("channels", channels or {}, dict[str, Tweak])
@@ -178,14 +186,39 @@ class Mapping:
         offered = {camera.name: camera for camera in robot.cameras}
         pictures = self._pictures or {name: replace(self._plain, source=name) for name in offered}
         _require_known("camera in mapping.cameras", [str(each.source) for each in pictures.values()], offered)
+        sensors, sensor_views = self._present_sensors(robot, pictures)
         spec = replace(
             robot,
+            sensors=sensors,
             state=tuple(mapped.channel for mapped in state),
             action=tuple(mapped.channel for mapped in action),
             cameras=tuple(each.camera(name, offered[str(each.source)]) for name, each in pictures.items()),
         )
         by_name = ({mapped.channel.name: mapped for mapped in side} for side in (state, action))
-        return View(spec, next(by_name), next(by_name), pictures, self._relative_names(robot, action))
+        relative = self._relative_names(robot, action)
+        return View(spec, next(by_name), next(by_name), pictures, relative, sensor_views)
+
+    def _present_sensors(
+        self, robot: RobotSpec, pictures: dict[str, Picture]
+    ) -> tuple[tuple[Sensor, ...], dict[str, Picture]]:
+        offered, views = {sensor.name: sensor for sensor in robot.sensors}, dict(self._sensors)
+        sizes = {camera.name: (camera.height, camera.width) for camera in robot.cameras}
+        for name, sensor in () if views else offered.items():
+            # Depth stays aligned with its camera, under whatever name, crop and size that has.
+            is_aligned = sensor.kind == "depth" and sizes.get(name) == sensor.shape[:2]
+            twins = {new: each for new, each in pictures.items() if is_aligned and each.source == name}
+            views |= twins or {name: Picture(name)}
+        _require_known("sensor in mapping.sensors", [str(each.source) for each in views.values()], offered)
+        shown = []
+        for name, view in views.items():
+            sensor = replace(offered[str(view.source)], name=name)
+            if sensor.kind == "depth":
+                size = view.camera(name, Camera(str(view.source), *sensor.shape[:2]), "sensors")
+                sensor = replace(sensor, shape=(size.height, size.width, *sensor.shape[2:]))
+            elif view.crop or view.flip != "none":
+                raise ConfigError(f"mapping.sensors.{name} is no depth image, so it has no crop or flip.")
+            shown.append(sensor)
+        return tuple(shown), views
 
     def _require_convertible(self, channels: abc.Sequence[Channel]) -> None:
         """Otherwise the policy would get other units than the user asked for, and nothing would say so."""
@@ -223,11 +256,11 @@ class Mapping:
     def _relative_names(self, robot: RobotSpec, action: list[Mapped]) -> tuple[str, ...]:
         wanted = self._relative
         if isinstance(wanted, bool):
-            wanted = [channel.name for channel in robot.action if wanted and not channel.is_gripper]
-        if wanted and robot.action_kind.is_incremental:
-            raise ConfigError(
-                f"mapping.relative is for positions, and these are {robot.action_kind} actions."
-            )
+            # Beside an arm that takes positions, a base is left out as the grippers are.
+            chosen = robot.arm_mask & ~robot.increment_mask if robot.position_mask.any() else robot.arm_mask
+            wanted = names(compress(robot.action, chosen)) if wanted else []
+        if set(wanted) & set(names(compress(robot.action, robot.increment_mask))):
+            raise ConfigError("mapping.relative is for positions, and these are velocities or deltas.")
         measured = [name for name in names(robot.action) if name in names(robot.state)]
         _require_known("joint in mapping.relative", wanted, measured)
         return tuple(mapped.channel.name for mapped in action if mapped.source in wanted)

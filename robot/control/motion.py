@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Literal
 
 import numpy as np
 
 from policyloop.robot.errors import ConfigError, unknown_name
-from policyloop.robot.spec import ActionKind, Array, RobotSpec, names, require_positive
+from policyloop.robot.spec import ActionKind, Array, Channel, RobotSpec, names, require_positive
 
 _EXITS = ("hold", "park")
 _FASTEST_HZ = 1000
@@ -54,9 +55,10 @@ class MotionSettings:
         """The commands that carry out one tick. Lying between two safe commands, they keep the limits."""
         count = self.commands_per_tick(robot)
         commands = np.array([command]) if count == 1 else np.linspace(previous, command, count + 1)[1:]
-        if robot.action_kind.is_incremental:
-            share = self.speed_scale if robot.action_kind is ActionKind.JOINT_VELOCITY else 1 / count
-            commands[:, robot.arm_mask] = share * command[robot.arm_mask]
+        for column, kind in enumerate(robot.action_kinds):
+            if kind.is_incremental:
+                share = self.speed_scale if kind is ActionKind.JOINT_VELOCITY else 1 / count
+                commands[:, column] = share * command[column]
         return commands
 
     def approach(self, robot: RobotSpec, start: Array, pose: Mapping[str, float]) -> Array:
@@ -71,17 +73,27 @@ class MotionSettings:
 def find_lag(robot: RobotSpec, command: Array, state: Array) -> str | None:
     """In words, the first joint that is far from the position it was sent to."""
     measured = dict(zip(names(robot.state), state, strict=True))
-    for channel, sent in zip(robot.action, command, strict=True):
+    for channel, sent in compress(zip(robot.action, command, strict=True), robot.position_mask):
         gap, span = abs(measured[channel.name] - sent), (channel.high or 0) - (channel.low or 0)
-        if not channel.is_gripper and gap > _BLOCKED * span:
+        if gap > _BLOCKED * span:
             return f"'{channel.name}' is {gap:.2f} {channel.unit} behind"
     return None
+
+
+def _posed(robot: RobotSpec) -> list[Channel]:
+    """The channels that a pose can name."""
+    positions = robot.position_mask
+    return (
+        list(compress(robot.action, positions | ~robot.arm_mask))
+        if ActionKind.JOINT_POSITION is robot.action_kind or positions.any()
+        else []
+    )
 
 
 def fit_start(pose: Mapping[str, float], robot: RobotSpec) -> dict[str, float]:
     """The joints of a policy's start that this arm is sent positions for, each within its range."""
     fitted = {}
-    for channel in robot.action if robot.action_kind is ActionKind.JOINT_POSITION else ():
+    for channel in _posed(robot):
         if (position := pose.get(channel.name)) is not None:
             fitted[channel.name] = float(np.clip(position, channel.low, channel.high))
             if abs(fitted[channel.name] - position) > _START_SLACK:
@@ -94,9 +106,9 @@ def fit_start(pose: Mapping[str, float], robot: RobotSpec) -> dict[str, float]:
 
 
 def check_pose(key: str, pose: Mapping[str, float], robot: RobotSpec) -> None:
-    if pose and robot.action_kind is not ActionKind.JOINT_POSITION:
+    if pose and not _posed(robot):
         raise ConfigError(f"{key} needs a backend that takes joint positions, not {robot.action_kind}.")
-    channels = {channel.name: channel for channel in robot.action}
+    channels = {channel.name: channel for channel in _posed(robot)}
     for name, position in pose.items():
         if name not in channels:
             raise unknown_name(f"joint in {key}", name, channels)

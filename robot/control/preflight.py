@@ -12,7 +12,7 @@ from policyloop.robot.backend import Backend, Observation
 from policyloop.robot.control.clocks import TimeSource
 from policyloop.robot.control.safety import SafetySettings
 from policyloop.robot.errors import ConfigError, for_caller
-from policyloop.robot.spec import Array, Channel, RobotSpec, names
+from policyloop.robot.spec import ActionKind, Array, Channel, RobotSpec, names
 
 _WAYS_TO_DECLARE = (
     "Mapping(joints='lerobot_deg'), joints='lerobot_range', joints='deg', gripper='percent' or relative=True",
@@ -54,7 +54,8 @@ def blank_observation(robot: RobotSpec, source: TimeSource) -> Observation:
     """Grey images, and each joint as near to zero as it can be."""
     state = np.array([min(max(0.0, c.low or 0.0), c.high or math.inf) for c in robot.state], np.float32)
     images = {c.name: np.full((c.height, c.width, 3), 128, np.uint8) for c in robot.cameras}
-    return Observation(state, images, source.monotonic_ns())
+    sensors = {sensor.name: np.zeros(sensor.shape, sensor.dtype) for sensor in robot.sensors}
+    return Observation(state, images, source.monotonic_ns(), sensors=sensors)
 
 
 def require_fresh(found: Survey, rate_hz: float, safety: SafetySettings) -> None:
@@ -89,12 +90,12 @@ def require_plausible(
 def _problems(
     robot: RobotSpec, action: Array, pose: Mapping[str, float], start_pose: Mapping[str, float], limit: float
 ) -> Iterator[str]:
-    for channel, value in zip(robot.action, action.tolist(), strict=True):
+    for channel, kind, value in zip(robot.action, robot.action_kinds, action.tolist(), strict=True):
         name, unit = channel.name, channel.unit
-        if channel.is_gripper or robot.action_kind.is_incremental:
+        if channel.is_gripper or kind.is_incremental:
             if abs(value) > (2 if channel.is_gripper else _BOUNDS_A_STEP) * limit * _bound(channel):
                 yield f"it asks {value:.3g} of '{name}', which takes {channel.low:.3g} to {channel.high:.3g}"
-        elif name in pose and _is_a_place(channel, robot):
+        elif name in pose and _is_a_place(channel, kind):
             gap = min(abs(value - pose[name]), abs(value - start_pose.get(name, math.inf)))
             if gap > limit * (_M_PER_RAD if unit == "m" else 1):
                 yield f"it sends '{name}' to {value:.3g} {unit}, from {pose[name]:.3g}"
@@ -104,6 +105,6 @@ def _bound(channel: Channel) -> float:
     return math.inf if channel.low is None or channel.high is None else max(-channel.low, channel.high)
 
 
-def _is_a_place(channel: Channel, robot: RobotSpec) -> bool:
+def _is_a_place(channel: Channel, kind: ActionKind) -> bool:
     """A rotation has several notations that are far apart, and other units have no known size."""
-    return channel.unit == "m" or (channel.unit == "rad" and robot.action_kind == "joint_position")
+    return channel.unit == "m" or (channel.unit == "rad" and kind is ActionKind.JOINT_POSITION)

@@ -4,6 +4,7 @@ from collections import deque
 from itertools import compress
 from typing import TYPE_CHECKING
 
+import numpy as np
 from msgspec import Struct
 
 from policyloop.robot.control.latency import Timing
@@ -114,6 +115,12 @@ class Tally:
         result.clipped_ticks += step.clipped
         result.unreachable_ticks += step.unreachable
         result.intervention_ticks += step.intervention
+        if step.reward is not None:
+            total = np.nan_to_num(
+                (result.reward or 0.0) + float(step.reward)
+            )  # JSON has only finite numbers.
+            result.reward = float(np.clip(total, -LARGEST, LARGEST))
+        self._note_instruction(step)
         if step.alarm:
             result.alarm_ticks.append(step.tick)
         if step.observation.disturbed:
@@ -122,6 +129,14 @@ class Tally:
             result.stalled_ticks += step.stalled
             self._note_join(step)
             self._note_smoothness(list(compress(step.requested.tolist(), self._arm)))
+
+    def _note_instruction(self, step: Step) -> None:
+        result = self._result
+        if step.instruction is not None and not step.tick:
+            result.instruction = step.instruction
+        last = result.instruction_changes[-1][1] if result.instruction_changes else result.instruction
+        if step.instruction is not None and step.instruction != last:
+            result.instruction_changes.append((step.tick, step.instruction))
 
     def _note_join(self, step: Step) -> None:
         self._ticks_since_join += 1

@@ -99,7 +99,8 @@ class Scheduler:
             return
         # Skip only as many actions as were executed: an arm that stood still has not moved along the chunk.
         start = request.tick + options.lead + request.stalls
-        chunk = Chunk(actions, start, request.number, request.tick - options.image_age)
+        extras = {} if request.reply is None else request.reply.extras
+        chunk = Chunk(actions, start, request.number, request.tick - options.image_age, extras)
         if options.delay and delay - request.stalls > options.delay:
             # More of the old chunk was executed than the policy was told of, so the two no longer join.
             self.late_replies += 1

@@ -11,7 +11,7 @@ import numpy as np
 
 from policyloop.robot.errors import ConfigError, for_caller
 from policyloop.robot.kinematics import ORIENTATION_WEIGHT, Arm, ArmModels, require_every_joint
-from policyloop.robot.spec import ActionKind, Array, RobotSpec
+from policyloop.robot.spec import Array, RobotSpec
 
 _KEY = "workspace.kinematics"
 MARGIN_M = 0.001
@@ -48,7 +48,7 @@ class Workspace:
             )
 
     def arms(self, robot: RobotSpec) -> list[Arm]:
-        if robot.action_kind is not ActionKind.JOINT_POSITION:
+        if not robot.position_mask.any():
             raise ConfigError(
                 f"A workspace needs a backend that takes joint positions, but '{robot.name}' takes "
                 f"{robot.action_kind}. Use {for_caller('workspace=None', 'workspace=none')}."

@@ -79,6 +79,7 @@ def evaluate(
     workspace: Workspace | None = None,
     stop_file: Path | str | None = None,
     instruction: str | None = None,
+    instruction_file: Path | str | None = None,
     max_ticks: int | None = None,
 ) -> Results:
     """Roll out scored episodes into a run folder, as `policyloop eval` does, and return their `Results`.
@@ -129,6 +130,7 @@ def evaluate(
         "workspace": workspace,
         "stop_file": stop_file,
         "instruction": instruction,
+        "instruction_file": instruction_file,
         "max_ticks": max_ticks,
     }
     run = PythonRun(parts, run_folder(out, "eval", keys.resume), keys, as_subscribers(subscribers))

@@ -120,6 +120,6 @@ def _figures(errors: Array, still: Array) -> tuple[float, float, float, float]:
 def _standing_still(robot: RobotSpec, states: Array) -> Array:
     actions = np.zeros((len(states), len(robot.action)))
     for at, channel in enumerate(robot.action):
-        if channel.is_gripper or not robot.action_kind.is_incremental:
+        if not robot.increment_mask[at]:
             actions[:, at] = states[:, names(robot.state).index(channel.name)]
     return actions

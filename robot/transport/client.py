@@ -278,11 +278,12 @@ class PolicyClient:
         if not isinstance(message, wire.Chunk):
             raise PolicyFault(f"{policy} answered a request with {type(message).__name__} and no chunk.")
         try:
-            chunk = ArrayReader(frames).take(message.actions).copy()
+            arrays = ArrayReader(frames)
+            chunk, extras = arrays.take(message.actions).copy(), arrays.take_values(message.extras)
             check_chunk(chunk, self.spec)
         except wire.WireError as error:
             raise PolicyFault(f"{policy} sent a reply that cannot be executed: {error}.") from error
-        return Reply(request_id, chunk, round_trip_s, message.queue_s, message.model_s)
+        return Reply(request_id, chunk, round_trip_s, message.queue_s, message.model_s, extras)
 
 
 @contextmanager

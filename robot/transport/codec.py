@@ -15,7 +15,7 @@ import PIL.Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.policy import Frame, Request
+from policyloop.robot.policy import Frame, Option, Request
 from policyloop.robot.spec import Array, Image
 from policyloop.robot.transport import messages as wire
 from policyloop.robot.transport.messages import (
@@ -82,6 +82,11 @@ class ArrayWriter:
         self.frames.append(data)
         return ArrayRef(name, array.shape, len(self.frames))
 
+    def add_values(self, values: Mapping[str, Option]) -> dict[str, bool | int | float | str | ArrayRef]:
+        return {
+            name: self.add(each) if isinstance(each, np.ndarray) else each for name, each in values.items()
+        }
+
     def add_image(self, image: Image) -> ArrayRef:
         if self._jpeg_quality is None or image.dtype != np.uint8 or image.shape[2:] != (3,):
             return self.add(image)
@@ -117,6 +122,11 @@ class ArrayReader:
         array: Array = np.ndarray(ref.shape, dtype, data)
         # ZeroMQ packs small frames at any offset, and other libraries assume that numbers are aligned.
         return array if array.flags.aligned else array.copy()
+
+    def take_values(self, values: Mapping[str, bool | int | float | str | ArrayRef]) -> dict[str, Option]:
+        return {
+            name: self.take(each) if isinstance(each, ArrayRef) else each for name, each in values.items()
+        }
 
     def take_images(self, refs: Mapping[str, ArrayRef]) -> dict[str, Array]:
         return {name: self.take(ref, is_image=True) for name, ref in refs.items()}
@@ -192,6 +202,7 @@ def encode_request(request: Request, request_id: int, deadline_s: float, arrays:
                 past.tick,
                 arrays.add(past.state),
                 {name: arrays.add_image(image) for name, image in past.images.items()},
+                {name: arrays.add(reading) for name, reading in past.sensors.items()},
             )
             for past in request.history
         ),
@@ -201,10 +212,7 @@ def encode_request(request: Request, request_id: int, deadline_s: float, arrays:
         method=request.method,
         committed=None if request.committed is None else arrays.add(request.committed),
         delay=request.delay,
-        options={
-            name: arrays.add(value) if isinstance(value, np.ndarray) else value
-            for name, value in request.options.items()
-        },
+        options=arrays.add_values(request.options),
         realtime=request.realtime,
     )
     return encode(plan, arrays.frames)
@@ -215,7 +223,12 @@ def decode_request(plan: wire.Plan, arrays: ArrayReader, memory: dict[str, Any])
         tick=plan.tick,
         state=arrays.take(plan.state),
         history=tuple(
-            Frame(past.tick, arrays.take(past.state), arrays.take_images(past.images))
+            Frame(
+                past.tick,
+                arrays.take(past.state),
+                arrays.take_images(past.images),
+                {name: arrays.take(ref) for name, ref in past.sensors.items()},
+            )
             for past in plan.history
         ),
         seed=plan.seed,
@@ -224,10 +237,7 @@ def decode_request(plan: wire.Plan, arrays: ArrayReader, memory: dict[str, Any])
         method=plan.method,
         committed=None if plan.committed is None else arrays.take(plan.committed),
         delay=plan.delay,
-        options={
-            name: arrays.take(value) if isinstance(value, ArrayRef) else value
-            for name, value in plan.options.items()
-        },
+        options=arrays.take_values(plan.options),
         realtime=plan.realtime,
         memory=memory,
     )

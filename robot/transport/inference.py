@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from policyloop.robot.errors import PolicyLoopError
-from policyloop.robot.policy import Policy, Request
-from policyloop.robot.spec import Array
+from policyloop.robot.policy import Policy, Prediction, Request, split_prediction
 from policyloop.robot.transport.codec import ArrayWriter, Buffer, encode
 from policyloop.robot.transport.messages import Chunk, Error, WireError, check_chunk
 
@@ -147,13 +146,18 @@ class ModelRunner:
         self.served += len(jobs)
         return answers
 
-    def _chunk(self, job: QueuedRequest, predicted: Array, started: float) -> list[Buffer]:
-        actions = np.asarray(predicted).copy()  # A policy may write its next chunk into the same buffer.
+    def _chunk(self, job: QueuedRequest, predicted: Prediction, started: float) -> list[Buffer]:
+        actions, extras = split_prediction(predicted)
+        actions = np.asarray(actions).copy()  # A policy may write its next chunk into the same buffer.
         check_chunk(actions, job.policy.spec)
         arrays = ArrayWriter()
         ref = arrays.add(actions.astype(np.float64) if actions.itemsize > 8 else actions)
         chunk = Chunk(
-            id=job.request_id, actions=ref, queue_s=started - job.arrived, model_s=self.last_model_s
+            id=job.request_id,
+            actions=ref,
+            queue_s=started - job.arrived,
+            model_s=self.last_model_s,
+            extras=arrays.add_values(extras),
         )
         return encode(chunk, arrays.frames)
 

@@ -57,6 +57,7 @@ class PastFrame(Struct):
     tick: int
     state: ArrayRef
     images: dict[str, ArrayRef] = {}
+    sensors: dict[str, ArrayRef] = {}
 
 
 class Message(Struct, kw_only=True, tag_field="type", tag=str.lower):
@@ -72,6 +73,8 @@ class Hello(Message, kw_only=True):
     robot: RobotSpec | None = None
     """For a policy that adapts to it."""
     shared: Offer | None = None
+    knows_sensors: bool = False
+    """Whether the client reads a spec's `sensors`, and a channel's own `action_kind`."""
 
 
 class Plan(Message, kw_only=True):
@@ -120,6 +123,7 @@ class Chunk(Message, kw_only=True):
     actions: ArrayRef
     queue_s: Seconds = 0.0
     model_s: Seconds = 0.0
+    extras: Annotated[dict[str, bool | int | float | str | ArrayRef], Meta(max_length=MAX_ARRAYS)] = {}
 
 
 class Done(Message, kw_only=True):
@@ -158,6 +162,7 @@ def check_request(request: Plan, spec: PolicySpec) -> None:
             raise WireError(f"a state has the shape {state.shape}, not ({len(spec.state)},)")
     for frame in request.history:
         _check_images(frame, spec)
+        _check_sensors(frame, spec)
     if request.method != "plain" and request.method not in spec.methods:
         raise WireError(f"the method '{request.method}' is not one of {', '.join(('plain', *spec.methods))}")
     if request.committed is not None and request.committed.shape[1:] != (len(spec.action),):
@@ -184,3 +189,12 @@ def _check_images(frame: PastFrame, spec: PolicySpec) -> None:
             raise WireError(f"the camera '{name}' is not one of the policy's: {', '.join(shapes) or 'none'}")
         if image.shape != shapes[name] or image.dtype != "uint8":
             raise WireError(f"the image '{name}' is {image.dtype} {image.shape}, not uint8 {shapes[name]}")
+
+
+def _check_sensors(frame: PastFrame, spec: PolicySpec) -> None:
+    forms = {sensor.name: (sensor.dtype, sensor.shape) for sensor in spec.sensors}
+    for name, reading in frame.sensors.items():
+        if name not in forms:
+            raise WireError(f"the sensor '{name}' is not one of the policy's: {', '.join(forms) or 'none'}")
+        if (reading.dtype, reading.shape) != forms[name]:
+            raise WireError(f"the sensor '{name}' is {reading.dtype} {reading.shape}, not {forms[name]}")

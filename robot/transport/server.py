@@ -158,6 +158,7 @@ class MessageHandler:
     def _welcome(self, route: bytes, hello: wire.Hello, known: Client | None) -> wire.ServerMessage:
         try:
             policy = self._policy_for(hello.robot)
+            _require_understood(policy, hello)
         except ConfigError as error:
             return wire.Error(id=hello.id, code="mismatch", message=sendable(str(error)))
         except Exception as error:  # One client's odd robot must not end the service of the others.
@@ -362,3 +363,13 @@ def _check_policy(policy: Policy) -> None:
         decode_from_server(encode(Welcome(spec=policy.spec)))
     except WireError as error:
         raise ConfigError(f"The spec of {name} cannot be sent to clients: {error}.") from error
+
+
+def _require_understood(policy: Policy | None, hello: wire.Hello) -> None:
+    """An older client would skip these fields, and so send no sensors, or take velocities for positions."""
+    if policy is None or hello.knows_sensors:
+        return
+    if policy.spec.sensors or any(channel.action_kind for channel in policy.spec.action):
+        raise ConfigError(
+            "This policy reads sensors or mixes kinds of action. Upgrade the client's policyloop."
+        )

@@ -43,7 +43,7 @@ class Session:
         self._endpoint, self._keys = endpoint, keys
         self._reconnect_timeout_s = reconnect_timeout_s
         self._connect_timeout_s = connect_timeout_s
-        self._hello = wire.Hello(token=secrets.token_hex(16), shared=offer)
+        self._hello = wire.Hello(token=secrets.token_hex(16), shared=offer, knows_sensors=True)
         self._connection, self.welcome = self._connect()
         self._adapts = self.welcome.spec is None
         self._handshake: Handshake | None = None

@@ -22,6 +22,10 @@ class Positions:
             if self.of_end_effectors
             else dict(enumerate(names(robot.action)))
         )
+        # A base need not measure where it is.
+        is_base = robot.increment_mask & [channel.action_kind is not None for channel in robot.action]
+        driven = {column: name for column, name in driven.items() if not is_base[column]}
+        self._width = len(robot.action)
         self._columns, self.names = list(driven), list(driven.values())
         if missing := [name for name in self.names if name not in names(robot.state)]:
             raise ConfigError(
@@ -29,8 +33,8 @@ class Positions:
             )
         self._index = [names(robot.state).index(name) for name in self.names]
         self.channels = [robot.state[index] for index in self._index]
-        self._increments = increments(robot)[self._columns]
-        self._per_tick = robot.period_s if robot.action_kind is ActionKind.JOINT_VELOCITY else 1.0
+        self._increments = robot.increment_mask[self._columns]
+        self._per_tick = robot.step_per_unit[self._columns]
 
     def measured(self, state: Array) -> Array:
         return state[self._index]
@@ -42,12 +46,9 @@ class Positions:
 
     def actions(self, start: Array, path: Array) -> Array:
         """The inverse of `path`, for joints."""
-        return np.where(self._increments, np.diff(path, axis=0, prepend=start[None]) / self._per_tick, path)
-
-
-def increments(robot: RobotSpec) -> Array:
-    """Which action channels are changes, and so do not stand still by repeating their last value."""
-    return np.asarray(robot.arm_mask & robot.action_kind.is_incremental)
+        actions, steps = np.zeros((len(path), self._width)), np.diff(path, axis=0, prepend=start[None])
+        actions[:, self._columns] = np.where(self._increments, steps / self._per_tick, path)
+        return actions
 
 
 def _end_effector_positions(robot: RobotSpec, user: str) -> dict[int, str]:

@@ -12,7 +12,6 @@ import numpy as np
 
 from policyloop.robot.control.binding import Binding
 from policyloop.robot.control.monitors.base import Caution, Finding, Guidance, Monitor, Scene, Verdict
-from policyloop.robot.control.monitors.joints import increments
 from policyloop.robot.control.monitors.latent_model import (
     DEFAULT_RATE,
     LatentModel,
@@ -80,7 +79,7 @@ class LatentMonitor(Monitor):
         except ConfigError as error:
             use = for_caller("pass load_monitor('runs/monitor')", "add monitor.path=runs/monitor")
             raise ConfigError(f"{error} {_REFIT} {use}.") from None
-        self._increments = increments(robot)
+        self._increments = robot.increment_mask
 
     def reset(self) -> None:
         self._seen.clear()

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from policyloop.robot.control.monitors.base import Finding, Monitor, Scene, Verdict
-from policyloop.robot.control.monitors.joints import Positions, increments
+from policyloop.robot.control.monitors.joints import Positions
 from policyloop.robot.control.monitors.rules import ticks
 from policyloop.robot.control.spaces.end_effector import DELTA, no_increment
 from policyloop.robot.errors import ConfigError, argument, unknown_name
@@ -47,9 +47,12 @@ class Recovery:
         self._executed: deque[Array] = deque(maxlen=retrace)
 
     def attach(self, robot: RobotSpec) -> None:
-        self._robot, self._increments = robot, increments(robot)
+        self._robot, self._increments = robot, robot.increment_mask
         self._least_step = np.array([_LEAST_STEP_M if c.unit == "m" else _LEAST_STEP for c in robot.action])
-        negatable = all(channel.is_gripper or channel.name.endswith(_NEGATABLE) for channel in robot.action)
+        negatable = all(
+            channel.is_gripper or channel.action_kind or channel.name.endswith(_NEGATABLE)
+            for channel in robot.action
+        )
         if robot.action_kind is ActionKind.EE_DELTA and self._executed.maxlen and not negatable:
             raise ConfigError(
                 f"{robot.action_kind} actions can be retraced only in the base frame, with the rotation "

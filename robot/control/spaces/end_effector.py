@@ -9,7 +9,7 @@ import numpy as np
 
 from policyloop.robot.backend import Observation
 from policyloop.robot.control.spaces.base import ActionSpace
-from policyloop.robot.control.spaces.joint import require_joint_positions
+from policyloop.robot.control.spaces.joint import kept_channels, require_joint_positions
 from policyloop.robot.control.spaces.rotations import NOTATIONS, angle_between, within
 from policyloop.robot.errors import unknown_name
 from policyloop.robot.kinematics import ORIENTATION_WEIGHT, Arm, ArmModels, ToolPose, require_every_joint
@@ -51,7 +51,10 @@ _ABSURD = 1e3
 
 
 class EndEffectorSpace(ActionSpace, ABC):
-    """An action is each arm's position and rotation, and then the grippers. The state gains the poses."""
+    """An action is each arm's position and rotation, and then any grippers and base.
+
+    The state gains the poses.
+    """
 
     _kind: ActionKind
     _stem: str
@@ -78,13 +81,13 @@ class EndEffectorSpace(ActionSpace, ABC):
         require_joint_positions(robot, self._kind)
         arms = self._kinematics.arms(robot, _KEY)
         require_every_joint(arms, robot, _KEY)
-        self._grippers = np.flatnonzero(~robot.arm_mask)
+        self._passed = np.flatnonzero(~robot.position_mask)
         width = len(end_effector_channels("", self._rotation))
         self._parts = {arm: slice(index * width, (index + 1) * width) for index, arm in enumerate(arms)}
         self._measured = {arm: [names(robot.state).index(name) for name in arm.names] for arm in arms}
         poses = (c for arm in arms for c in end_effector_channels(arm.prefix + POSE, self._rotation))
         moves = (c for arm in arms for c in end_effector_channels(arm.prefix + self._stem, self._rotation))
-        action = (*moves, *(robot.action[column] for column in self._grippers))
+        action = (*moves, *(kept_channels(robot)[column] for column in self._passed))
         return msgspec.structs.replace(
             robot, state=(*robot.state, *poses), action=action, action_kind=self._kind
         )
@@ -102,7 +105,7 @@ class EndEffectorSpace(ActionSpace, ABC):
 
     def to_command(self, action: Array, previous: Array) -> Array | None:
         command = previous.astype(float)
-        command[self._grippers] = action[len(action) - len(self._grippers) :]
+        command[self._passed] = action[len(action) - len(self._passed) :]
         for arm, part in self._parts.items():
             position, matrix = action[part][:3], self._read(action[part][3:])
             if matrix is None or not (np.abs(position) < _ABSURD).all():
@@ -114,7 +117,7 @@ class EndEffectorSpace(ActionSpace, ABC):
 
     def to_action(self, command: Array, previous: Array) -> Array:
         moves = [self._describe(arm, command[arm.columns], previous[arm.columns]) for arm in self._parts]
-        return np.concatenate([*map(self._write, moves), command[self._grippers]])
+        return np.concatenate([*map(self._write, moves), command[self._passed]])
 
     @abstractmethod
     def _align(self, arm: Arm, rotations: Array, previous: Array) -> None:

@@ -19,9 +19,10 @@ class JointDelta(ActionSpace):
 
     def attach(self, robot: RobotSpec) -> RobotSpec:
         require_joint_positions(robot, self._kind)
-        self._arm = robot.arm_mask
+        self._arm = robot.position_mask
         self._step_per_unit = robot.period_s if self._kind is ActionKind.JOINT_VELOCITY else 1.0
-        action = tuple(c if c.is_gripper else Channel(c.name, c.unit) for c in robot.action)
+        pairs = zip(kept_channels(robot), self._arm, strict=True)
+        action = tuple(Channel(c.name, c.unit) if is_arm else c for c, is_arm in pairs)
         return replace(robot, action=action, action_kind=self._kind)
 
     def to_command(self, action: Array, previous: Array) -> Array:
@@ -35,8 +36,14 @@ class JointVelocity(JointDelta):
     _kind = ActionKind.JOINT_VELOCITY
 
 
+def kept_channels(robot: RobotSpec) -> list[Channel]:
+    """The action channels, with those of a base naming their kind, so that it outlasts an action space."""
+    pairs = zip(robot.action, robot.action_kinds, strict=True)
+    return [replace(channel, action_kind=kind) if kind.is_incremental else channel for channel, kind in pairs]
+
+
 def require_joint_positions(robot: RobotSpec, kind: ActionKind) -> None:
-    if robot.action_kind is not ActionKind.JOINT_POSITION:
+    if not robot.position_mask.any():
         raise ConfigError(
             f"{kind} actions need a backend that takes joint positions, but '{robot.name}' takes "
             f"{robot.action_kind}. Use {for_caller('action_space=None', 'action_space=native')}."

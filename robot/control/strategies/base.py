@@ -24,6 +24,7 @@ class Chunk:
     """Which of the episode's requests it answers; -1 for a recovery motion."""
     observed: int
     """The tick of the observation behind it."""
+    extras: Mapping[str, Option] = field(default_factory=dict)
 
     @property
     def end(self) -> int:

@@ -83,10 +83,12 @@ class FutureState(Strategy):
 def roll_forward(robot: RobotSpec, state: Array, rows: Array) -> Array:
     """The state after `rows`, if the arm tracks them perfectly. Channels that no action drives stay."""
     future = state.astype(float)
-    scale = robot.period_s if robot.action_kind is ActionKind.JOINT_VELOCITY else 1.0
+    scales, increments = robot.step_per_unit, robot.increment_mask
     for column, channel in enumerate(robot.action):
         if channel.name in names(robot.state):
             index = names(robot.state).index(channel.name)
-            incremental = robot.action_kind.is_incremental and not channel.is_gripper
-            future[index] = state[index] + scale * rows[:, column].sum() if incremental else rows[-1, column]
+            # A state channel with a kind of its own measures a velocity, which is not summed.
+            is_summed = increments[column] and robot.state[index].action_kind is None
+            travel = scales[column] * rows[:, column].sum()
+            future[index] = state[index] + travel if is_summed else rows[-1, column]
     return future

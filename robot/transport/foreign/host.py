@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from policyloop.robot.errors import ConfigError, PolicyLoopError, unknown_name
 from policyloop.robot.images import fit
-from policyloop.robot.policy import AdaptivePolicy, Frame, Policy, Request
+from policyloop.robot.policy import AdaptivePolicy, Frame, Policy, Request, split_prediction
 from policyloop.robot.spec import Array, Camera, Image, RobotSpec, names
 from policyloop.robot.transport.foreign.packing import numbers
 from policyloop.robot.transport.messages import WireError, check_chunk
@@ -95,7 +95,7 @@ class Host:
                 instruction=instruction if instruction and instruction.strip() else self._instruction,
                 memory=client.memory,
             )
-            chunk = np.array(policy.plan(request))
+            chunk = np.array(split_prediction(policy.plan(request))[0])
         check_chunk(chunk, spec)
         # These clients have no safety stage of ours to catch a NaN.
         actions = numbers(chunk, "actions")
