@@ -125,7 +125,7 @@ def _extra(name: str, value: Any) -> Option:
     array = np.array(value.detach().cpu().double() if hasattr(value, "detach") else value)
     if array.dtype.kind not in "biuf" or array.size > _MAX_EXTRA_SIZE:
         raise PolicyFault(f"Its extra value '{name}' must be a text, or up to {_MAX_EXTRA_SIZE} numbers.")
-    return array if array.ndim else array.item()  # type: ignore[no-any-return]
+    return array if array.ndim else array.item()
 
 
 def name_of(policy: Policy) -> str:

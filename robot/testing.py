@@ -51,7 +51,7 @@ class BackendContract(ABC):
                 assert image.dtype == np.uint8, f"{camera.name} has dtype {image.dtype}"
             assert set(seen.sensors) == set(names(spec.sensors)), f"the sensors are {list(seen.sensors)}"
             for sensor in spec.sensors:
-                found = seen.sensors[sensor.name].shape, seen.sensors[sensor.name].dtype
+                found = seen.sensors[sensor.name].shape, seen.sensors[sensor.name].dtype.name
                 assert found == (sensor.shape, sensor.dtype), f"{sensor.name} is {found}"
 
     def test_state_is_within_its_limits(self) -> None:

@@ -213,7 +213,9 @@ class Mapping:
         for name, view in views.items():
             sensor = replace(offered[str(view.source)], name=name)
             if sensor.kind == "depth":
-                size = view.camera(name, Camera(str(view.source), *sensor.shape[:2]), "sensors")
+                size = view.camera(
+                    name, Camera(str(view.source), sensor.shape[0], sensor.shape[1]), "sensors"
+                )
                 sensor = replace(sensor, shape=(size.height, size.width, *sensor.shape[2:]))
             elif view.crop or view.flip != "none":
                 raise ConfigError(f"mapping.sensors.{name} is no depth image, so it has no crop or flip.")
