@@ -12,4 +12,5 @@ console:
   kinematics:
     _target_: policyloop.sim.kinematics.MujocoModels
     model: null  # The arm that previews are drawn on: so101, koch or an MJCF file; null chooses by the robot's name
-    site: gripperframe  # The end effector in that model
+    site: gripperframe  # The end effector in that model: a site or a body. Without a gripperframe it is looked for
+    scene: ${oc.select:backend.model,null}  # The model of a simulated arm, unless `model` names one

@@ -30,4 +30,5 @@ every: 7  # errors: ticks between probed states
 kinematics:
   _target_: policyloop.sim.kinematics.MujocoModels
   model: null  # errors: so101, koch or an MJCF file; null chooses by the robot's name
-  site: gripperframe  # errors: the end effector in that model
+  site: gripperframe  # errors: the end effector in that model: a site or a body. Without a gripperframe it is looked for
+  scene: ${oc.select:backend.model,null}  # The model of a simulated arm, unless `model` names one

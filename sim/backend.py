@@ -1,8 +1,10 @@
 """A simulated arm behind the same interface as a physical one."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
+from numbers import Real
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +13,12 @@ from msgspec.structs import replace
 from policyloop.robot.backend import Backend, Observation
 from policyloop.robot.errors import BackendFault, ConfigError, setting, unknown_name
 from policyloop.robot.spec import Array, Camera, Image, names
+from policyloop.sim.actuators import PerJoint
 from policyloop.sim.disturbances import Disturbance, Script, shove_now
 from policyloop.sim.gl import open_context
+from policyloop.sim.grippers import Chosen
 from policyloop.sim.rendering import OVERVIEW, LazyImages, Renderer
+from policyloop.sim.sensors import DEPTH, RGB, SceneSensors, camera_outputs
 from policyloop.sim.tasks import Task
 from policyloop.sim.tasks.own import task_for_model
 from policyloop.sim.world import World
@@ -24,7 +29,10 @@ _SPECTATOR = "spectator"
 
 
 class SimBackend(Backend):
-    """Runs `task` in MuJoCo, in its own scene or in `model`. `image_size` is (height, width) in pixels."""
+    """Runs `task` in MuJoCo, in its own scene or in `model`. `image_size` is (height, width) in pixels.
+
+    The other options are those of `configs/backend/sim.yaml`.
+    """
 
     simulated = True
 
@@ -35,6 +43,15 @@ class SimBackend(Backend):
         cameras: Sequence[str] | None = None,
         image_size: Sequence[int] = (96, 96),
         model: Path | None = None,
+        *,
+        depth: Sequence[str] | None = None,
+        sensors: Sequence[str] | None = None,
+        rate_hz: float | None = None,
+        max_speed: PerJoint = None,
+        max_acceleration: PerJoint = None,
+        kp: PerJoint = None,
+        kd: PerJoint = None,
+        grippers: Chosen = None,
     ) -> None:
         if model is None and not hasattr(task, "scene"):
             raise ConfigError(
@@ -44,8 +61,23 @@ class SimBackend(Backend):
         if task is None or model is not None:
             task = task_for_model(task)
         scene = Path(model or task.scene)
-        self.world = World(scene)
-        self.spec = replace(self.world.spec, cameras=choose_cameras(self.world, cameras, image_size))
+        self.world = World(
+            scene,
+            rate_hz=rate_hz,
+            max_speed=max_speed,
+            max_acceleration=max_acceleration,
+            kp=kp,
+            kd=kd,
+            grippers=grippers,
+        )
+        chosen = choose_cameras(self.world, cameras, image_size)
+        self._renderer = Renderer(self.world.model, width=image_size[1], height=image_size[0])
+        self._sensors = SceneSensors(self.world.model, self._renderer, sensors, depth)
+        self.spec = replace(self.world.spec, cameras=chosen, sensors=self._sensors.specs)
+        if gains := self.world.pd_gains:
+            listed = ", ".join(f"{name} kp={p:.4g} kd={d:.4g}" for name, (p, d) in gains.items())
+            self.details = {"torque motors": f"kp (target - q) - kd dq/dt + gravity, with {listed}"}
+            log.info(f"Torque motors follow {self.details['torque motors']}.")
         self.instruction = task.instruction
         self.max_ticks = task.max_ticks
         self._task = task
@@ -54,13 +86,12 @@ class SimBackend(Backend):
             disturbance.check(self.world, task, names(self.spec.cameras))
         self._script: Script = iter(())
         self._disturbed = False
-        self._renderer = Renderer(self.world.model, width=image_size[1], height=image_size[0])
         self._spectators: dict[tuple[int, int, bool], Renderer] = {}
-        if self.spec.cameras:
+        if self.spec.cameras or self._sensors.depth:
             open_context().free()  # Fail now if there is no OpenGL, and not in the middle of an episode.
         try:
             self.reset(0)
-            self._task.outcome(self.world)
+            self.observe()
         except KeyError as error:  # MuJoCo's answer to an unknown name lists the valid ones.
             raise ConfigError(
                 f"The task {type(task).__name__} does not fit {scene}: {error.args[0]}"
@@ -88,6 +119,8 @@ class SimBackend(Backend):
             success=None if outcome is None else bool(outcome),
             disturbed=disturbed,
             privileged={"physics": physics},
+            sensors=self._sensors.at(physics, self.world.covered_cameras),
+            reward=self._reward(),
         )
 
     def act(self, action: Array) -> None:
@@ -118,19 +151,28 @@ class SimBackend(Backend):
         key = (width, height, shadows)
         if key not in self._spectators:
             self._spectators[key] = Renderer(self.world.model, width, height, fine=shadows)
-        camera = _SPECTATOR if _SPECTATOR in _camera_names(self.world) else OVERVIEW
+        camera = _SPECTATOR if _SPECTATOR in camera_outputs(self.world.model) else OVERVIEW
         return self._spectators[key].draw(observation.privileged["physics"], camera)
 
     def close(self) -> None:
         for renderer in (self._renderer, *self._spectators.values()):
             renderer.close()
 
+    def _reward(self) -> float | None:
+        reward = self._task.reward(self.world)
+        if reward is not None and not (isinstance(reward, Real | np.bool_) and math.isfinite(reward)):
+            raise BackendFault(f"{type(self._task).__name__}.reward must be a finite number, not {reward!r}.")
+        return None if reward is None else float(reward)
+
 
 def choose_cameras(world: World, wanted: Sequence[str] | None, size: Sequence[int]) -> tuple[Camera, ...]:
-    available = _camera_names(world)
+    available = camera_outputs(world.model)
     if wanted is None:
-        wanted = [name for name in available if name != _SPECTATOR]
-        if not wanted:
+        named = {name: output for name, output in available.items() if name != _SPECTATOR}
+        wanted = [name for name, output in named.items() if output & RGB or not output & DEPTH]
+        if others := [name for name, output in named.items() if output & ~(RGB | DEPTH)]:
+            log.warning(f"Only rgb and depth are rendered, and not the other outputs of {', '.join(others)}.")
+        if not named:
             log.info(f"The scene has no named <camera>, so the policy sees '{OVERVIEW}', a view of it all.")
             wanted = [OVERVIEW]
     if isinstance(wanted, str):
@@ -145,7 +187,3 @@ def choose_cameras(world: World, wanted: Sequence[str] | None, size: Sequence[in
         if name not in (*available, OVERVIEW):
             raise unknown_name("camera", name, [*available, OVERVIEW])
     return tuple(Camera(name, size[0], size[1]) for name in wanted)
-
-
-def _camera_names(world: World) -> list[str]:
-    return [name for index in range(world.model.ncam) if (name := world.model.camera(index).name)]

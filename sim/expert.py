@@ -1,5 +1,7 @@
 """A task's scripted controller, served as a policy."""
 
+from typing import Any
+
 import numpy as np
 
 from policyloop.robot.errors import PolicyFault, for_caller
@@ -7,19 +9,22 @@ from policyloop.robot.policy import Policy, Request
 from policyloop.robot.spec import Array, PolicySpec
 from policyloop.robot.starts import typical_start
 from policyloop.sim.tasks import Task
-from policyloop.sim.world import World
+from policyloop.sim.world import World, bounds
 
 _SAMPLED_STARTS = 100
 
 
 class ExpertPolicy(Policy):
-    """Predicts a chunk of `rows` actions by rolling out in its own copy of the physics, without OpenGL."""
+    """Predicts a chunk of `rows` actions by rolling out in its own copy of the physics, without OpenGL.
 
-    def __init__(self, task: Task, rows: int = 32) -> None:
+    `physics` is what the backend was given of `rate_hz`, `kp`, `kd` and `grippers`.
+    """
+
+    def __init__(self, task: Task, rows: int = 32, **physics: Any) -> None:
         self._task = task
-        self._world = World(task.scene)
+        self._world = World(task.scene, **physics)
         task.expert_action(self._world)  # A task without an expert is refused now, before any motion.
-        self._limits = np.array([(channel.low, channel.high) for channel in self._world.spec.action]).T
+        self._limits = bounds(self._world.spec.action)
         self.spec = PolicySpec.for_robot(
             self._world.spec,
             name="expert",
@@ -48,7 +53,8 @@ class ExpertPolicy(Policy):
             self._world.clear()
             self._task.reset(self._world, np.random.default_rng(seed))
             starts.append(self._world.joints)
-        return typical_start(np.array(starts), np.ptp(self._limits, axis=0))
+        spans = np.ptp(bounds(self._world.spec.state), axis=0)
+        return typical_start(np.array(starts), np.where(np.isfinite(spans), spans, 2 * np.pi))
 
     def _restore(self, request: Request) -> None:
         state = request.privileged.get("physics")

@@ -1,6 +1,7 @@
 """An expert that acts on something no observation shows: it pauses, and counts the ticks."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -29,12 +30,12 @@ class PausingExpert(ExpertPolicy):
     The timer lives in `Request.memory`, so the pauses are the same at any horizon.
     """
 
-    def __init__(self, task: Task, rows: int = 32, pause_ticks: int = 8) -> None:
+    def __init__(self, task: Task, rows: int = 32, pause_ticks: int = 8, **physics: Any) -> None:
         if task.cube_region is None:
             raise ConfigError(f"This expert pauses at the cube, and {type(task).__name__} has none.")
         if not isinstance(pause_ticks, int) or pause_ticks < 1:
             raise ConfigError(f"pause_ticks must be a whole number from 1 up, not {pause_ticks}.")
-        super().__init__(task, rows)
+        super().__init__(task, rows, **physics)
         self._pause_ticks = pause_ticks
 
     def plan(self, request: Request) -> Array:

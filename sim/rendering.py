@@ -43,6 +43,8 @@ class Renderer:
         for effect in (mujoco.mjtRndFlag.mjRND_REFLECTION, mujoco.mjtRndFlag.mjRND_SKYBOX):
             self._scene.flags[effect] = False
         self._options = mujoco.MjvOption()
+        self._solids = mujoco.MjvOption()
+        self._solids.sitegroup[:] = 0  # Sites only mark places, so a depth camera must not see them.
         self._camera = mujoco.MjvCamera()
         mujoco.mjv_defaultFreeCamera(self._model, self._camera)
         self._viewport = mujoco.MjrRect(0, 0, width, height)
@@ -52,11 +54,27 @@ class Renderer:
 
     def draw(self, state: Array, camera: str) -> Image:
         self._make_current()
-        self._pose(state, camera)
+        self._pose(state, camera, self._options)
         pixels = self.blank()
         mujoco.mjr_render(self._viewport, self._scene, self._buffers)
         mujoco.mjr_readPixels(pixels, None, self._viewport, self._buffers)
         return pixels[::-1].copy()
+
+    def draw_depth(self, state: Array, camera: str) -> Array:
+        """Metres along the camera's axis, and 0 where it sees nothing."""
+        self._make_current()
+        self._pose(state, camera, self._solids)
+        buffer = np.empty((self._viewport.height, self._viewport.width), np.float32)
+        mujoco.mjr_render(self._viewport, self._scene, self._buffers)
+        mujoco.mjr_readPixels(None, buffer, self._viewport, self._buffers)
+        view, nearness = self._scene.camera[0], buffer[::-1].astype(float)
+        near, far = view.frustum_near, view.frustum_far
+        depth = (
+            far - nearness * (far - near)
+            if view.orthographic
+            else near * far / (near + nearness * (far - near))
+        )
+        return np.where(nearness > 0, depth, 0).astype(np.float32)
 
     def blank(self) -> Image:
         return np.zeros((self._viewport.height, self._viewport.width, 3), np.uint8)
@@ -71,7 +89,7 @@ class Renderer:
         self._gl.free()
         self._gl = self._buffers = None
 
-    def _pose(self, state: Array, camera: str) -> None:
+    def _pose(self, state: Array, camera: str, options: mujoco.MjvOption) -> None:
         model, data = self._model, self._data
         mujoco.mj_setState(model, data, state, STATE)
         mujoco.mj_kinematics(model, data)
@@ -81,19 +99,20 @@ class Renderer:
         is_free = index < 0 and camera == OVERVIEW
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FREE if is_free else mujoco.mjtCamera.mjCAMERA_FIXED
         everything = mujoco.mjtCatBit.mjCAT_ALL
-        mujoco.mjv_updateScene(model, data, self._options, None, self._camera, everything, self._scene)
+        mujoco.mjv_updateScene(model, data, options, None, self._camera, everything, self._scene)
 
     def _make_current(self) -> None:
         if self._gl is not None:
             if threading.current_thread() is not self._thread:
                 raise BackendFault(
                     "A simulated image is drawn when it is first read, and OpenGL keeps to one thread. "
-                    "Pass dict(observation.images) to the other thread."
+                    "Pass dict(observation.images) and dict(observation.sensors) to the other thread."
                 )
             self._gl.make_current()
             return
         self._gl, self._thread = open_context(), threading.current_thread()
         self._buffers = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        self._buffers.readDepthMap = mujoco.mjtDepthMap.mjDEPTH_ZEROFAR  # The more precise one.
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._buffers)
         # MuJoCo shuts EGL down at exit, and a context that outlives that prints a traceback.
         atexit.register(self.close)

@@ -1,6 +1,7 @@
 """The task's expert as an operator, who watches the policy and steps in."""
 
 from collections import deque
+from typing import Any
 
 import numpy as np
 
@@ -24,12 +25,13 @@ class ExpertTakeover(Teleoperator):
         stall_motion: float = 0.1,
         after_ticks: int | None = None,
         keep_ticks: int | None = None,
+        **physics: Any,
     ) -> None:
         options = {"stall_s": stall_s, "stall_motion": stall_motion}
         for key, value in (options | {"after_ticks": after_ticks, "keep_ticks": keep_ticks}).items():
             if value is not None:
                 require_positive(setting(f"teleop.{key}"), value)
-        self._task, self._world = task, World(task.scene)
+        self._task, self._world = task, World(task.scene, **physics)
         task.expert_action(self._world)  # A task without an expert is refused now, before any motion.
         self._on_alarm, self._stall_motion = on_alarm, stall_motion
         self._after_ticks, self._keep_ticks = after_ticks, keep_ticks

@@ -1,13 +1,16 @@
-"""A MuJoCo scene seen as a robot: one channel for each position actuator, stepped a tick at a time."""
+"""A MuJoCo scene seen as a robot: a channel for each actuator or gripper, stepped a tick at a time."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import mujoco
 import numpy as np
 
-from policyloop.robot.errors import BackendFault, ConfigError
-from policyloop.robot.spec import OPENING, Array, Channel, RobotSpec
+from policyloop.robot.errors import BackendFault, ConfigError, setting
+from policyloop.robot.spec import OPENING, ActionKind, Array, Channel, RobotSpec, require_positive
+from policyloop.sim.actuators import Actuator, PerJoint, by_name, close_pd_loops, read_actuators
+from policyloop.sim.grippers import Chosen, find_grippers, trace_linkages
 
 MODELS = Path(__file__).with_name("models")
 RATE_HZ = 30.0
@@ -16,32 +19,57 @@ STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 
 _LIMITS = {"rad": (4.0, 90.0), "m": (1.0, 20.0)}
 """Speed and acceleration by unit. MJCF has no place for them."""
-_UNITS = {int(mujoco.mjtJoint.mjJNT_HINGE): "rad", int(mujoco.mjtJoint.mjJNT_SLIDE): "m"}
-_ROUNDING = 1e-4
-"""A ctrlrange this near the joint's range is that range, written with fewer digits."""
-_EXAMPLE = '<position joint="NAME" kp="50"/>'
 
 
 class World:
-    """One copy of the physics. Joints are in radians or metres, and one named `...gripper` is an opening."""
+    """One copy of the physics. Joints are in radians or metres, and a gripper is an opening.
 
-    def __init__(self, scene: Path) -> None:
-        self.model = _load_mjcf(scene)
-        self.data = mujoco.MjData(self.model)
-        self._steps_per_tick = max(1, round(1 / (RATE_HZ * self.model.opt.timestep)))
-        self.model.opt.timestep = 1 / (RATE_HZ * self._steps_per_tick)
+    The options are those of `configs/backend/sim.yaml`.
+    """
 
-        joints = _driven_joints(self.model, scene)
-        low, high = self._ranges = np.array([(joint.low, joint.high) for joint in joints]).T
-        grippers = np.array([joint.name.endswith("gripper") for joint in joints])
-        self._addresses = self.model.jnt_qposadr[self.model.actuator_trnid[:, 0]]
-        self._zero_rad = np.where(grippers, low, 0.0)
-        self._rad_per_unit = np.where(grippers, high - low, 1.0)
-        channels = tuple(
-            _as_opening(joint, span) if is_gripper else joint
-            for joint, is_gripper, span in zip(joints, grippers, (high - low).tolist(), strict=True)
+    def __init__(
+        self,
+        scene: Path,
+        *,
+        rate_hz: float | None = None,
+        max_speed: PerJoint = None,
+        max_acceleration: PerJoint = None,
+        kp: PerJoint = None,
+        kd: PerJoint = None,
+        grippers: Chosen = None,
+    ) -> None:
+        rate_hz = RATE_HZ if rate_hz is None else rate_hz
+        require_positive(setting("backend.rate_hz"), rate_hz)
+        self.model = model = _load_mjcf(scene)
+        self.data = mujoco.MjData(model)
+        self._steps_per_tick = max(1, round(1 / (rate_hz * model.opt.timestep)))
+        model.opt.timestep = 1 / (rate_hz * self._steps_per_tick)
+
+        self._actuators = actuators = read_actuators(model, scene)
+        self._load_home()
+        self.pd_gains = close_pd_loops(model, self.data, actuators, kp, kd)
+        """kp and kd of each torque motor, by name."""
+        for actuator in actuators:
+            actuator.command(model, self.data, actuator.position(model, self.data))
+        self._linkages = trace_linkages(model, self.data, actuators)
+        found = find_grippers(model, self.data, actuators, self._linkages, grippers)
+
+        # These arrays have an entry for each actuator. Two fingers may share a channel.
+        openings = {index: gripper.name for gripper in found for index in gripper.ends}
+        ends = {index: pair for gripper in found for index, pair in gripper.ends.items()}
+        self._zero, one = np.array([ends.get(each.index, (0.0, 1.0)) for each in actuators]).T
+        self._per_unit = one - self._zero
+        owners = {index: min(gripper.ends) for gripper in found for index in gripper.ends}
+        leading, self._columns = np.unique(
+            [owners.get(a.index, a.index) for a in actuators], return_inverse=True
         )
-        self.spec = RobotSpec(name="sim", rate_hz=RATE_HZ, state=channels, action=channels)
+        self._ctrl_offset, self._ctrl_scale = np.array([(each.offset, each.scale) for each in actuators]).T
+        self._addresses = model.jnt_qposadr[[each.joint or 0 for each in actuators]]
+        self._on_tendons = [each for each in actuators if each.joint is None]
+
+        described = [(actuators[i], openings.get(i), abs(float(self._per_unit[i]))) for i in leading.tolist()]
+        state, action = _channels(described, max_speed, max_acceleration)
+        self.spec = RobotSpec(name="sim", rate_hz=float(rate_hz), state=state, action=action)
         has_belt = mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_JOINT, "belt") >= 0
         self._belt = self.data.joint("belt") if has_belt and self.model.nuserdata else None
         # What a disturbance does from outside is not saved, so that a copy of the world cannot foresee it.
@@ -52,7 +80,13 @@ class World:
 
     @property
     def joints(self) -> Array:
-        return np.asarray((self.data.qpos[self._addresses] - self._zero_rad) / self._rad_per_unit)
+        """The position of each channel, in the order and units of `spec.state`."""
+        positions = self.data.qpos[self._addresses]
+        for actuator in self._on_tendons:
+            positions[actuator.index] = actuator.position(self.model, self.data)
+        return np.bincount(self._columns, (positions - self._zero) / self._per_unit) / np.bincount(
+            self._columns
+        )
 
     @property
     def belt_velocities(self) -> Array:
@@ -71,22 +105,27 @@ class World:
 
     def go_home(self) -> None:
         """Go to the keyframe `home`, or else the first if any, and hold the arm there within its range."""
-        if self.model.nkey:
-            home = mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_KEY, "home")
-            mujoco.mj_resetDataKeyframe(self.model, self.data, max(home, 0))
-        self.data.qpos[self._addresses] = self.data.qpos[self._addresses].clip(*self._ranges)
-        self.pose_arm(self.joints)
+        self._load_home()
+        self.pose_arm(self.joints.clip(*bounds(self.spec.state)))
 
     def pose_arm(self, joints: Array) -> None:
         """Put the arm at `joints` at once, and have it hold them."""
-        self.data.qpos[self._addresses] = self.data.ctrl[:] = self._to_radians(joints)
+        for actuator, position in zip(self._actuators, self._to_radians(joints), strict=True):
+            if linkage := self._linkages.get(actuator.index):
+                addresses = self.model.jnt_qposadr[linkage.joints]
+                self.data.qpos[addresses] = linkage.origin + linkage.slope * position
+            if actuator.joint is not None:
+                self.data.qpos[self._addresses[actuator.index]] = position
+            actuator.command(self.model, self.data, position)
         self.refresh()
+        self._compensate_gravity()
 
     def step(self, targets: Array) -> None:
-        """Drive the joints towards `targets` for one tick."""
-        self.data.ctrl[:] = self._to_radians(targets)
+        """Drive the joints towards `targets` for one tick. That of a velocity servo is a velocity."""
+        self.data.ctrl[:] = self._ctrl_offset + self._ctrl_scale * self._to_radians(targets)
+        self._compensate_gravity()
         self._drive_belt()
-        expected_time = self.data.time + 1 / RATE_HZ
+        expected_time = self.data.time + self.spec.period_s
         for body, force in self.forces.items():
             self.data.xfrc_applied[body, :3] = force
         mujoco.mj_step(self.model, self.data, self._steps_per_tick)
@@ -120,12 +159,43 @@ class World:
 
     def _drive_belt(self) -> None:
         if self._belt is not None:
-            tick = round(self.data.time * RATE_HZ)
+            tick = round(self.data.time * self.spec.rate_hz)
             self._belt.qvel = self.belt_velocities[tick % len(self.belt_velocities)]
             self._belt.qpos = 0  # Winding the slab back moves nothing that is on it, and makes it endless.
 
     def _to_radians(self, joints: Array) -> Array:
-        return np.asarray(self._zero_rad + self._rad_per_unit * joints)
+        """From a number for each channel to one for each actuator."""
+        return np.asarray(self._zero + self._per_unit * np.asarray(joints)[self._columns])
+
+    def _load_home(self) -> None:
+        model, data = self.model, self.data
+        names = [model.key(index).name for index in range(model.nkey)]
+        # Each attached model brings its own keyframe, such as `left/home`, which leaves the rest at qpos0.
+        attached = [index for index, name in enumerate(names) if name.endswith(("/home", "_home"))]
+        first, *others = [names.index("home")] if "home" in names else attached or [0]
+        if names:
+            mujoco.mj_resetDataKeyframe(model, data, first)
+        for pose in model.key_qpos[others]:
+            data.qpos[:] = np.where(data.qpos == model.qpos0, pose, data.qpos)
+        self.refresh()
+
+    def _compensate_gravity(self) -> None:
+        """Add to each torque motor's target what makes its PD law carry the arm's own weight."""
+        if not self.pd_gains:
+            return
+        mujoco.mj_fwdVelocity(self.model, self.data)
+        load = self.data.qfrc_bias - self.data.qfrc_gravcomp
+        for motor in self._actuators:
+            if motor.mode == "torque":
+                shares = np.array(list(motor.coefficients.values()))
+                torque = load[self.model.jnt_dofadr[list(motor.coefficients)]] @ shares / (shares @ shares)
+                self.data.ctrl[motor.index] += torque / self.pd_gains[motor.name][0]
+
+
+def bounds(channels: Sequence[Channel]) -> Array:
+    """The lows and then the highs, infinite where there is no limit."""
+    lows = [-math.inf if channel.low is None else channel.low for channel in channels]
+    return np.array([lows, [math.inf if channel.high is None else channel.high for channel in channels]])
 
 
 def _load_mjcf(scene: Path) -> mujoco.MjModel:
@@ -137,69 +207,32 @@ def _load_mjcf(scene: Path) -> mujoco.MjModel:
         raise ConfigError(f"MuJoCo cannot load {scene}: {' '.join(str(error).split())}") from error
 
 
-def _driven_joints(model: mujoco.MjModel, scene: Path) -> list[Channel]:
-    """The joint of each actuator, in radians or metres. What position targets cannot drive is refused."""
-    if not model.nu:
-        raise ConfigError(f"{scene} has no actuators. Under <actuator>, give each joint {_EXAMPLE}.")
-    actuators = range(len(model.actuator_trnid))
-    problems = [
-        f"Actuator '{model.actuator(index).name or index}' {problem}."
-        for index in actuators
-        if (problem := _problem(model, index))
-    ]
-    if problems:
-        more = f" {len(problems) - 2} more cannot be used." if len(problems) > 2 else ""
-        raise ConfigError(f"{scene} cannot be driven. {' '.join(problems[:2])}{more}")
-    return [_joint(model, index) for index in actuators]
-
-
-def _as_opening(joint: Channel, span: float) -> Channel:
-    speed, acceleration = _LIMITS[joint.unit]
-    return Channel(joint.name, OPENING, 0.0, 1.0, speed / span, acceleration / span)
-
-
-def _problem(model: mujoco.MjModel, index: int) -> str | None:
-    kind, joint = mujoco.mjtTrn(model.actuator_trntype[index]), model.actuator_trnid[index, 0]
-    if kind not in (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT):
-        return (
-            f"drives a {kind.name.removeprefix('mjTRN_').lower()}, not a joint: drive one joint with "
-            f"{_EXAMPLE}, and couple any others to it under <equality>"
-        )
-    if int(model.jnt_type[joint]) not in _UNITS:
-        return "drives a ball or free joint, where only hinges and slides take a target"
-    if not _takes_positions(model, index):
-        return f"does not take its joint's position: replace it with {_EXAMPLE}, with no gear"
-    if joint in model.actuator_trnid[:index, 0][model.actuator_trntype[:index] == int(kind)]:
-        return "drives a joint that has an actuator already: keep one"
-    if not _name(model, index):
-        return "needs a name, on itself or on its joint"
-    if not model.jnt_limited[joint] and not model.actuator_ctrllimited[index]:
-        return f"drives '{_name(model, index)}', which has no limits: give that joint range=\"LOW HIGH\""
-    return None
-
-
-def _takes_positions(model: mujoco.MjModel, index: int) -> bool:
-    """Whether its force is kp (ctrl - position), less any damping, however the file spells that."""
-    gain, bias = model.actuator_gainprm[index, 0], model.actuator_biasprm[index, 1]
-    return bool(
-        model.actuator_gaintype[index] == int(mujoco.mjtGain.mjGAIN_FIXED)
-        and model.actuator_biastype[index] == int(mujoco.mjtBias.mjBIAS_AFFINE)
-        and model.actuator_dyntype[index] != int(mujoco.mjtDyn.mjDYN_INTEGRATOR)
-        and model.actuator_gear[index, 0] == 1
-        and gain == -bias > 0
+def _channels(
+    described: Sequence[tuple[Actuator, str | None, float]], max_speed: PerJoint, max_acceleration: PerJoint
+) -> tuple[tuple[Channel, ...], tuple[Channel, ...]]:
+    """The state and the action. An actuator comes with its gripper's name, if any, and its travel."""
+    names = [opening or actuator.name for actuator, opening, _ in described]
+    arm = [actuator.name for actuator, opening, _ in described if opening is None]
+    speeds, accelerations = (
+        by_name(key, value, arm if isinstance(value, int | float) else names)
+        for key, value in (("max_speed", max_speed), ("max_acceleration", max_acceleration))
     )
-
-
-def _joint(model: mujoco.MjModel, index: int) -> Channel:
-    joint = model.actuator_trnid[index, 0]
-    allowed = model.actuator_ctrlrange[index].tolist()
-    low, high = model.jnt_range[joint].tolist() if model.jnt_limited[joint] else allowed
-    if model.actuator_ctrllimited[index]:
-        low = allowed[0] if allowed[0] > low + _ROUNDING else low
-        high = allowed[1] if allowed[1] < high - _ROUNDING else high
-    unit = _UNITS[int(model.jnt_type[joint])]
-    return Channel(_name(model, index), unit, low, high, *_LIMITS[unit])
-
-
-def _name(model: mujoco.MjModel, index: int) -> str:
-    return str(model.joint(model.actuator_trnid[index, 0]).name or model.actuator(index).name)
+    state, action = [], []
+    for name, (actuator, opening, travel) in zip(names, described, strict=True):
+        speed, acceleration = (limit / travel for limit in _LIMITS[actuator.unit])
+        fastest = max(map(abs, actuator.velocities))
+        speed = speeds.get(name, fastest if math.isfinite(fastest) else speed)
+        limits = speed, accelerations.get(name, acceleration)
+        if opening:
+            state.append(Channel(name, OPENING, 0.0, 1.0, *limits))
+        else:
+            low, high = (end if math.isfinite(end) else None for end in (actuator.low, actuator.high))
+            state.append(Channel(name, actuator.unit, low, high, *limits))
+        if actuator.mode == "velocity":
+            low, high = np.clip(actuator.velocities, -speed, speed).tolist()
+            action.append(
+                Channel(name, actuator.unit, low, high, *limits, action_kind=ActionKind.JOINT_VELOCITY)
+            )
+        else:
+            action.append(state[-1])
+    return tuple(state), tuple(action)

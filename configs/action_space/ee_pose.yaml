@@ -7,4 +7,5 @@ orientation_weight: 0.01  # The metres of error that a radian counts as
 kinematics:
   _target_: policyloop.sim.kinematics.MujocoModels
   model: null  # so101, koch or an MJCF file; null chooses by the robot's name
-  site: gripperframe  # The end effector in that model
+  site: gripperframe  # The end effector in that model: a site or a body. Without a gripperframe it is looked for
+  scene: ${oc.select:backend.model,null}  # The model of a simulated arm, unless `model` names one

@@ -15,7 +15,7 @@ class Task(ABC):
     """A scene, a way to start it and a way to judge it. It keeps no state: all of that is in the world."""
 
     scene: Path
-    """An MJCF file with position actuators."""
+    """An MJCF file."""
     instruction: str = ""
     max_ticks: int = 300
     cube_region: Region | None = None
@@ -28,6 +28,10 @@ class Task(ABC):
     @abstractmethod
     def outcome(self, world: World) -> bool | None:
         """True for success, False for failure, and None while the task is undecided."""
+
+    def reward(self, world: World) -> float | None:
+        """What the action that led to this state earned. None means that the task has no rewards."""
+        return None
 
     def expert_action(self, world: World) -> Array:
         """The scripted expert's next joint targets, from the present state alone."""
