@@ -71,21 +71,15 @@ def test_without_cameras_there_is_an_overview(edited):
             assert (image[..., 0] > image[..., 2] + 40).any(), "the orange arm is not in view"
 
 
-TENDON = '<tendon><fixed name="cord"><joint joint="elbow" coef="1"/></fixed></tendon><actuator>'
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"<actuator>": "<!--", "</actuator>": "-->"}, "has no actuators"),
-        ({ELBOW: '<motor name="m" joint="elbow"/>'}, "'m' does not take its joint's position"),
-        ({ELBOW: '<velocity joint="elbow"/>'}, "does not take"),
-        ({ELBOW: '<intvelocity joint="elbow" actrange="0 1"/>'}, "does not take"),
-        ({ELBOW: '<position joint="elbow" gear="2"/>'}, "no gear"),
-        ({ELBOW: '<position tendon="cord"/>', "<actuator>": TENDON}, "drives a tendon"),
+        ({ELBOW: '<damper name="d" joint="elbow" ctrlrange="0 1"/>'}, "'d' is no position servo"),
+        ({ELBOW: '<adhesion body="forearm" ctrlrange="0 1"/>'}, "drives a body"),
+        ({ELBOW: '<position joint="elbow" ctrlrange="3 4"/>'}, "outside the range of its joint"),
         ({ELBOW: ELBOW * 2}, "has an actuator already"),
         ({'name="elbow"': 'name="elbow" type="ball"', '1.5 1.5"': '1.5 1 0 0 0"'}, "ball or free joint"),
-        (UNLIMITED, "'elbow', which has no limits"),
         ({"</mujoco>": ""}, "MuJoCo cannot load"),
         ({"<worldbody>": '<include file="absent.xml"/><worldbody>'}, "absent.xml"),
     ],
