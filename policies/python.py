@@ -64,6 +64,7 @@ def python_policy(
             )
         function = getattr(made, "plan", made)
     else:
+        _require_call(target, thing, "the request and these options", None, **options)
         function = partial(thing, **options)
     if not callable(function):
         raise ConfigError(f"{target} needs a method plan(request) or __call__(request).")

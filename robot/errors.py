@@ -78,6 +78,12 @@ def unknown_name(kind: str, name: object, valid: Iterable[str]) -> ConfigError:
     return ConfigError(f"Unknown {kind} '{name}'.{hint} Valid choices: {', '.join(choices) or 'none'}.")
 
 
+def require_type(name: str, value: object, kind: type) -> None:
+    """Refuse an argument of another type. None stands for a default, and passes."""
+    if value is not None and not isinstance(value, kind):
+        raise ConfigError(f"`{name}` must be of the type {kind.__name__}, not {type(value).__name__}.")
+
+
 def argument(name: str, value: object = ..., *, key: str | None = None) -> str:
     """A setting, for a message, as its reader would write it. `key` is its name on a command line.
 

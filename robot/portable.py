@@ -12,6 +12,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
+from policyloop.robot.config.targets import USER_FILE, load_file
 from policyloop.robot.errors import ConfigError
 
 _SCRIPT = "__policyloop_main__"
@@ -34,7 +35,12 @@ class Portable:
         except Exception as error:
             raise ConfigError(f"{self._failure} ({error}). {remedy}") from error
         self._data = data.getvalue()
-        self._script = _guarded_script(self._failure) if pickler.uses_script else None
+        self._files = {
+            name: Path(sys.modules[name].__file__ or "")
+            for name in pickler.modules
+            if name.startswith(USER_FILE)
+        }
+        self._script = _guarded_script(self._failure) if "__main__" in pickler.modules else None
 
     def load(self) -> Any:
         """A copy of the value. Call it in the child."""
@@ -42,6 +48,8 @@ class Portable:
         sys.argv[:] = self._argv
         unpickler = _Unpickler(io.BytesIO(self._data))
         unpickler.script = self._script
+        for path in self._files.values():
+            load_file(path)
         try:
             return unpickler.load()
         except (ImportError, AttributeError) as error:
@@ -61,10 +69,13 @@ def is_factory(value: object) -> bool:
 
 
 class _Pickler(pickle.Pickler):
-    uses_script = False
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.modules: set[str] = set()
 
     def reducer_override(self, value: object) -> Any:
-        self.uses_script |= isinstance(value, type | FunctionType) and value.__module__ == "__main__"
+        if isinstance(value, type | FunctionType):
+            self.modules.add(str(value.__module__))
         return NotImplemented
 
 

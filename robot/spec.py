@@ -230,5 +230,9 @@ def names(items: Iterable[Channel | Camera | Sensor]) -> list[str]:
 
 
 def require_positive(what: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float | np.integer | np.floating)
+        or not 0 < value < math.inf
+    ):
         raise ConfigError(f"{what} must be a positive number, not {value!r}.")

@@ -80,7 +80,10 @@ def load_config(
         if not (path := Path(folder).expanduser()).is_dir():
             raise ConfigError(f"config_dir must be a folder, and there is none at {path}.")
         line.folders.append(path.resolve())
-    return compose_line(command, line)
+    config = compose_line(command, line)
+    if isinstance(backend := config.get("backend"), DictConfig) and "class" in backend:
+        raise ConfigError(f"{file} is of a run from Python objects, which only those objects can carry on.")
+    return config
 
 
 def _names_file(argument: object, takes_words: bool) -> bool:

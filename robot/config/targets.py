@@ -22,9 +22,11 @@ from zlib import crc32
 import msgspec
 
 from policyloop import released
-from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.errors import ConfigError, for_caller, unknown_name
 from policyloop.robot.extras import explain_missing_extras
 
+USER_FILE = "policyloop_user_"
+"""How the name of a module begins that was loaded from a user's file."""
 _NOUNS = {
     int: "a whole number",
     float: "a number",
@@ -97,7 +99,7 @@ def locate(target: str) -> Callable[..., Any]:
     source, colon, name = target.rpartition(":")
     found: Any
     if colon and source.endswith(".py"):
-        found, attributes = _load_file(Path(source).expanduser().resolve()), name.split(".")
+        found, attributes = load_file(Path(source).expanduser().resolve()), name.split(".")
     else:
         found, attributes = _import_longest(target)
     for attribute in attributes:
@@ -169,12 +171,16 @@ def _import_longest(target: str) -> tuple[ModuleType, list[str]]:
 
 
 @cache
-def _load_file(path: Path) -> ModuleType:
+def load_file(path: Path) -> ModuleType:
     # The name is unique to the path, so a user's `policies.py` displaces no installed module.
-    spec = spec_from_file_location(f"policyloop_user_{path.stem}_{crc32(bytes(path)):x}", path)
+    spec = spec_from_file_location(f"{USER_FILE}{path.stem}_{crc32(bytes(path)):x}", path)
     if not path.is_file() or spec is None or spec.loader is None:
-        raise ConfigError(f"_target_ names the file {path}, which does not exist.")
+        raise ConfigError(
+            f"{for_caller('The source', '_target_')} names the file {path}, which does not exist."
+        )
     module = sys.modules[spec.name] = module_from_spec(spec)
+    if Path.cwd().resolve() in path.parents[1:]:  # A file in a project's subfolder imports from the project.
+        released.add_user_folder(str(Path.cwd()))
     # While it loads, a file named robot.py that says `from robot import Backend` cannot mean itself.
     released.add_user_folder(str(path.parent), but=path.stem)
     try:

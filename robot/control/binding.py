@@ -89,14 +89,14 @@ class Binding:
     def fetch_images(self, observation: Observation) -> None:
         """Have a simulator render now what `images` will read."""
         for camera in self._cameras:
-            observation.images[str(self._pictures[camera.name].source)]
+            observation.images.get(str(self._pictures[camera.name].source))
         for _, _, source in self._sensors:
             observation.sensors.get(source.name)
 
     def images(self, observation: Observation) -> dict[str, Image]:
         pictures = ((camera, self._pictures[camera.name]) for camera in self._cameras)
         return {
-            camera.name: fit(picture.cut(observation.images[str(picture.source)]), camera)
+            camera.name: fit(picture.cut(_image(observation, str(picture.source))), camera)
             for camera, picture in pictures
         }
 
@@ -131,6 +131,14 @@ class Binding:
         ordered = rows[:, self._action_index].astype(np.float64)
         ordered[:, self._relative_actions] -= anchor[self._relative_states]
         return np.asarray((ordered - self._action_offset) / self._action_scale)
+
+
+def _image(observation: Observation, camera: str) -> Image:
+    image = observation.images.get(camera)
+    if image is None or np.ndim(image) != 3 or image.shape[2] != 3:
+        gave = "no image" if image is None else f"the shape {np.shape(image)}"
+        raise BackendFault(f"The camera '{camera}' gave {gave}. An image is (height, width, 3).")
+    return image
 
 
 def _reading(observation: Observation, wanted: Sensor, view: Picture, source: Sensor) -> Array:

@@ -33,7 +33,7 @@ from policyloop.robot.control.strategies import (
 )
 from policyloop.robot.control.strategies.base import Chunk, ScheduledAction, Timeline
 from policyloop.robot.control.workspace import Workspace
-from policyloop.robot.errors import ConfigError, LinkFault, setting
+from policyloop.robot.errors import ConfigError, LinkFault, require_type, setting
 from policyloop.robot.link import NoLink, PolicyLink
 from policyloop.robot.loading import load_corrector, load_monitor
 from policyloop.robot.policy import Policy
@@ -52,9 +52,8 @@ class Controller:
     It touches no backend and never sleeps. On the wall clock `step` never waits. On the virtual clock it
     waits for each reply and delivers it `latency_ms` later, so that a seed repeats exactly.
 
-    `policy` is an object, served from a thread, or the address of a server. `simulated` says that the
-    robot's time passes only with its commands, which is the default for `clock="virtual"` alone. The other
-    options are those of `run_episode`.
+    `simulated` says that the robot's time passes only with its commands, which is the default for
+    `clock="virtual"` alone. `policy` and the other options are those of `run_episode`.
     """
 
     def __init__(
@@ -81,6 +80,9 @@ class Controller:
         corrector = load_corrector(corrector) if isinstance(corrector, str | Path) else corrector
         if monitor is not None and not isinstance(monitor, Monitor):
             raise ConfigError(f"monitor must be a Monitor, a shipped name or a folder, not {monitor!r}.")
+        require_type("spec", spec, RobotSpec)
+        require_type("mapping", mapping, Mapping)
+        require_type("action_space", action_space, ActionSpace)
         motion = motion or MotionSettings()
         if isinstance(safety, Safety):  # The rollout loop's, which outlasts any one controller.
             self._safety, self._guard = safety, None
@@ -168,9 +170,10 @@ class Controller:
         """Execute these actions open loop, and ask the policy for nothing until the next `reset`."""
         if self._seed is None:
             raise ConfigError("Call reset() before schedule().")
+        actions = _as_actions("actions", actions, len(self.spec.action), dimensions=2)
         self._drop_actions()
         self._begin(_OpenLoop(), corrector=None)
-        self.scheduler.timeline.splice(Chunk(np.asarray(actions, float), 0, 0, 0), 0)
+        self.scheduler.timeline.splice(Chunk(actions, 0, 0, 0), 0)
 
     def step(self, observation: Observation, takeover: Array | None = None) -> Step:
         """One tick. Send the robot the result's `command`, which has passed the safety stage.
@@ -180,6 +183,8 @@ class Controller:
         """
         if self._seed is None:
             raise ConfigError("Call reset() before the first step().")
+        if takeover is not None:
+            takeover = _as_actions("takeover", takeover, len(self._safety.spec.action), dimensions=1)
         if self._guard is None:
             return self._tick(observation, takeover)
         return self._guard.step(observation, lambda sensed: self._tick(sensed, takeover))
@@ -252,7 +257,7 @@ class Controller:
             step = self._command(observation, None)
         elif takeover is not None:
             self._monitor_missed_ticks, self._driven_s = True, self._clock.now_s()
-            step = self._command(observation, np.asarray(takeover, float))
+            step = self._command(observation, takeover)
             step.intervention = True
         else:
             step = self._follow_policy(observation)
@@ -407,6 +412,7 @@ class Controller:
             named_strategy(strategy) if isinstance(strategy, str) else strategy,
             self.policy_spec,
         )
+        horizon = int(horizon) if isinstance(horizon, np.integer) else horizon
         if horizon is not None and (not isinstance(horizon, int) or not 1 <= horizon <= policy.chunk_rows):
             raise ConfigError(
                 f"horizon={horizon} is not possible: '{policy.name}' predicts {policy.chunk_rows} actions a "
@@ -448,7 +454,7 @@ class Controller:
     def _restart(self, seed: int) -> None:
         self._safety.expect_wait(self.expected_delay / self._clock.rate_hz)  # The model may still be busy.
         self.inference.link.reset(seed)
-        self._seed = seed
+        self._seed = seed = int(seed)
         self.inference.restart(seed, self._instruction, self.strategy.lookback)
         self._begin(self.strategy, self.corrector)
 
@@ -471,6 +477,14 @@ class Controller:
         self._corrector, self._next_tick, self.stop_cause = corrector, 0, ""
         self._freezes, self._driven_s, self._last_step = self._safety.freezes, None, None
         self._is_taken_over = self._is_paused = self._monitor_missed_ticks = False
+
+
+def _as_actions(name: str, given: Array, width: int, dimensions: int) -> Array:
+    """NumPy would spread a single number over every joint."""
+    actions = np.asarray(given, float)
+    if actions.ndim != dimensions or actions.shape[-1] != width:
+        raise ConfigError(f"`{name}` needs {width} numbers an action, and has the shape {actions.shape}.")
+    return actions
 
 
 class _OpenLoop(Strategy):

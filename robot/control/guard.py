@@ -7,13 +7,14 @@ import logging
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from policyloop.robot.backend import Observation
 from policyloop.robot.control.motion import MotionSettings
 from policyloop.robot.control.safety import EXIT_TOLERANCE, PAUSE_TOLERANCE, Safety
-from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.errors import BackendFault, ConfigError, require_type
 from policyloop.robot.spec import ActionKind, Array
 from policyloop.robot.step import Step
 
@@ -39,6 +40,7 @@ class LoopGuard:
         self._is_error_raised = False
         self._next_tick_s = -math.inf
         self._freezes = self._outages = 0
+        self._stepped_ns = safety.clock.source.monotonic_ns()
         self._observation: Observation | None = None
 
     def reset(self) -> None:
@@ -55,8 +57,7 @@ class LoopGuard:
         safety, previous = self._safety, self._safety.held
         if self._is_early() and self._observation is not None:
             return self._holding_step(self._observation, self._repeated(), previous)
-        # The policy's history must not change when the caller reuses its buffer.
-        observation = replace(observation, state=np.array(observation.state))
+        observation = self._own_copy(observation)
         if self._tolerance is None or self._observation is None:
             try:
                 self._take_in(observation)
@@ -96,6 +97,18 @@ class LoopGuard:
             self._is_error_raised = True
             raise self._error
 
+    def _own_copy(self, observation: Observation) -> Observation:
+        """History must not change when the caller reuses its buffers. Other mappings may render lazily."""
+        require_type("observation", observation, Observation)
+        copies: dict[str, Any] = {"state": np.array(observation.state)}
+        for key in ("images", "sensors"):
+            if isinstance(arrays := getattr(observation, key), dict):
+                copies[key] = {name: np.array(array) for name, array in arrays.items()}
+        # A simulator stands still between steps, however long the caller takes over one.
+        if self._safety.clock.is_virtual and observation.capture_ns >= self._stepped_ns:
+            copies["capture_ns"] = max(observation.capture_ns, self._safety.clock.source.monotonic_ns())
+        return replace(observation, **copies)
+
     def _take_in(self, observation: Observation) -> None:
         """Start from the measured pose whenever something else has had time to move the robot."""
         safety = self._safety
@@ -128,6 +141,7 @@ class LoopGuard:
 
     def _delivered(self, step: Step) -> Step:
         safety = self._safety
+        self._stepped_ns = safety.clock.source.monotonic_ns()
         safety.note_delivered(safety.command, 1 / safety.clock.rate_hz)
         if safety.outage is not None and safety.outages != self._outages:
             log.warning(f"{safety.outage} The arm holds until resume() or reset() is called.")

@@ -110,6 +110,8 @@ class Limiter:
 
     def limit(self, requested: Array) -> Array:
         """The command nearest to `requested` that the limits allow. It counts as sent."""
+        if requested.shape != self._sent.shape:
+            raise PolicyFault(f"The safety stage refused an action of the shape {requested.shape}.")
         if self._is_outside:
             self._narrow_to_range()
         if self._is_well_within_limits(requested):

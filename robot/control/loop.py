@@ -7,6 +7,7 @@ Backend.observe -> Monitor -> Scheduler <-> policy server
 `Controller.step` is the middle of that, and `Episode._roll_out` is the loop around it.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -229,7 +230,7 @@ class Episode:
             return StopReason.MONITOR
         if observation.success is not None or observation.terminated:
             return StopReason.SUCCESS if observation.success else StopReason.FAILURE
-        if last.tick + 1 == self._loop.max_ticks or observation.truncated:
+        if last.tick + 1 >= (self._loop.max_ticks or math.inf) or observation.truncated:
             return StopReason.TIMEOUT
         return self._operator.handle_signal()
 

@@ -18,7 +18,7 @@ from policyloop.robot.control.limits import Limiter, require_limits
 from policyloop.robot.control.motion import MotionSettings
 from policyloop.robot.control.stop import DEFAULT_FILE, StopInput
 from policyloop.robot.control.workspace import Workspace
-from policyloop.robot.errors import BackendFault, Fault
+from policyloop.robot.errors import BackendFault, Fault, require_type
 from policyloop.robot.spec import Array, RobotSpec, require_positive
 
 log = logging.getLogger(__name__)
@@ -327,6 +327,9 @@ def make_safety(
     stop: StopInput | Path | str | None,
 ) -> Safety:
     """A physical arm always has a stop input, by whatever route it is driven."""
+    require_type("safety", settings, SafetySettings)
+    require_type("motion", motion, MotionSettings)
+    require_type("workspace", workspace, Workspace)
     if not isinstance(stop, StopInput) and not (simulated and stop is None):
         stop = StopInput(stop or DEFAULT_FILE)
     timer = make_clock(clock, spec.rate_hz, motion.speed_scale, simulated)

@@ -1,5 +1,6 @@
 """A run of a Python caller's own objects, with functions in the operator's place."""
 
+import hashlib
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -59,6 +60,11 @@ class PythonRun(Run):
         self.out, self.keys, self._parts, self._subscribers = out, keys, parts, subscribers
         self._built: dict[str, Any] = {}
         self._is_in_worker = False
+        self._policy_in_process: dict[str, Any] | None = None
+        if isinstance(process := parts["policy"], PolicyProcess):
+            source = settings_of(process.source)
+            named = source if isinstance(source, dict) else {"class": source}
+            self._policy_in_process = named | settings_of(process.options)
 
     @contextmanager
     def open(self, loaded: LoadedPolicy | None = None) -> Iterator[ControlLoop]:
@@ -108,7 +114,8 @@ class PythonRun(Run):
         built |= {"instruction": loop.instruction, "max_ticks": loop.max_ticks}
         built["clock"] = "virtual" if loop.clock.is_virtual else "wall"
         if loop.link.spec.fingerprint or not isinstance(built["policy"], Policy):
-            built["policy"] = None  # The results hold its name and its fingerprint.
+            # The results hold its name and its fingerprint.
+            built["policy"] = None if loop.link.spec.fingerprint else self._policy_in_process
         objects = {name: settings_of(part) for name, part in built.items() if part is not None}
         robot = loop.backend.spec
         cameras = {camera.name: [camera.height, camera.width] for camera in robot.cameras}
@@ -139,10 +146,10 @@ def settings_of(value: Any, depth: int = _DEEPEST, everything: bool = False) -> 
     """`value` as plain data: for an object, its class and the attributes that its constructor names.
 
     An argument `gain` is looked for as `gain` and as `_gain`. Other attributes may be state, and so may the
-    arrays of a backend or a policy. A `Mapping` has no state, so all of its attributes count.
+    arrays of a backend. A `Mapping` has no state, so all of its attributes count.
     """
     if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
+        return value.tolist() if value.size <= 64 else hashlib.sha256(value.tobytes()).hexdigest()[:16]
     if value is None or type(value) in (bool, int, float):
         return value if value == value else "nan"  # NaN would differ from itself on every resume.
     if isinstance(value, str | Path):
@@ -151,8 +158,14 @@ def settings_of(value: Any, depth: int = _DEEPEST, everything: bool = False) -> 
         return [settings_of(item, depth - 1, everything) for item in value]
     if isinstance(value, dict) and depth:
         return {str(key): settings_of(item, depth - 1, everything) for key, item in value.items()}
+    if isinstance(value, partial):
+        return settings_of({"class": value.func, **value.keywords}, depth + 1)
     if inspect.isroutine(value) or isinstance(value, type):
         return value.__qualname__
+    return _attributes_of(value, depth, everything)
+
+
+def _attributes_of(value: Any, depth: int, everything: bool) -> dict[str, Any]:
     kind, everything = type(value), everything or isinstance(value, Mapping)
     fields = getattr(kind, "__struct_fields__", None) or [
         name
@@ -165,7 +178,7 @@ def settings_of(value: Any, depth: int = _DEEPEST, everything: bool = False) -> 
     found: dict[str, Any] = {"class": kind.__qualname__}
     for name in fields if depth else ():
         item = getattr(value, name, getattr(value, f"_{name}", None))
-        if item is not None and not (isinstance(value, Backend | Policy) and isinstance(item, np.ndarray)):
+        if item is not None and not (isinstance(value, Backend) and isinstance(item, np.ndarray)):
             found[name] = settings_of(item, depth - 1, everything)
     return found
 

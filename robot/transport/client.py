@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar, cast
 
 from policyloop.robot.errors import ConfigError, LinkFault, PolicyFault
 from policyloop.robot.link import PolicyLink, Reply
@@ -296,9 +296,13 @@ def connect(policy: Policy | PolicyProcess | PolicyLink | str | Path) -> Iterato
         if not isinstance(policy, Policy | PolicyProcess | str | Path) and hasattr(policy, "receive"):
             yield policy
             return
+        if isinstance(policy, type) and issubclass(policy, Policy):
+            raise ConfigError(
+                f"`policy` is the class {policy.__name__}. Pass an object, or a PolicyProcess of it."
+            )
         if isinstance(policy, Path) or (isinstance(policy, str) and not is_address(policy.strip())):
             policy = stack.enter_context(PolicyProcess(policy))
         if isinstance(policy, PolicyProcess):
             policy = policy.address()
-        address = policy if isinstance(policy, str) else stack.enter_context(serving(policy))
+        address = policy if isinstance(policy, str) else stack.enter_context(serving(cast(Policy, policy)))
         yield stack.enter_context(PolicyClient(address))

@@ -60,6 +60,7 @@ class PolicyProcess:
             raise ConfigError(
                 f"PolicyProcess cannot make a policy of {source!r} and {options}. {POLICY_REMEDY}"
             )
+        self.source, self.options = source, options
         self._timeout_s = 0.0
         self._answer: dict[str, str] = {}
         self._child = ChildProcess(__name__, python=_interpreter(python))

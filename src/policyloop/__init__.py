@@ -6,7 +6,9 @@ installed inside this one.
 
 from policyloop import released
 
-TYPE_CHECKING = False  # Python imports this package as it starts, and `typing` would slow that down.
+# Python imports this package as it starts, and `typing` would slow that down. Without the annotation, some
+# editors take the first branch for dead code.
+TYPE_CHECKING: bool = False
 if TYPE_CHECKING:
     from policyloop.robot import *  # noqa: F403
 else:

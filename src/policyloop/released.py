@@ -74,7 +74,7 @@ def user_module(name: str, folders: Sequence[str] | None = None) -> ModuleSpec |
     if found.origin is None:  # A folder of models or checkpoints is no module.
         trees = (os.walk(folder) for folder in found.submodule_search_locations or ())
         has_code = any(file.endswith(".py") for tree in trees for _, _, files in tree for file in files)
-        return found if has_code else None
+        return found if has_code or name == "configs" else None  # Ours had nothing to import.
     # In a clone of policyloop, the working directory holds our own folders.
     root = os.path.dirname(os.path.dirname(os.path.realpath(found.origin)))  # noqa: PTH120
     is_clone = os.path.isfile(f"{root}/src/policyloop/released.py")  # noqa: PTH113
@@ -96,7 +96,8 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name.partition(".")[0] not in PACKAGES:
+        # Editors ask for any package's submodule by its last name, with the package's path.
+        if name.partition(".")[0] not in PACKAGES or (path is not None and "." not in name):
             return None
         parent = sys.modules.get(name.rpartition(".")[0])
         if not _is_ours(parent):

@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+import jedi
 import pytest
 
 import policyloop
@@ -97,3 +98,11 @@ def test_a_released_task_and_policy_file_are_evaluated(tmp_path):
     assert main(["eval", *scene, *policy, f"out={tmp_path}/policy"]) == 0
     assert results(tmp_path / "task")["episodes"][0]["success"]
     assert results(tmp_path / "policy")["episodes"][0]["ticks"] == 5
+
+
+def test_an_editor_finds_the_definitions(tmp_path):
+    script = jedi.Script(
+        "import policyloop as pl\npl.Controller\npl.evaluate", project=jedi.Project(tmp_path)
+    )
+    found = [script.goto(line, 5, follow_imports=True)[0].module_path.name for line in (2, 3)]
+    assert found == ["controller.py", "api.py"]

@@ -66,7 +66,7 @@ def test_droid_has_a_reversed_gripper_and_clipped_speeds():
     cameras = {"exterior_image_1_left": "eye", "wrist_image_left": "eye"}
     with websocket_peer(lambda _: {"actions": [[1.1, -0.5, 0, 0, 0, 0, 0, 0.2]]}) as (address, requests):
         assert play(OpenPiPolicy(address, "DROID"), robot, cameras=cameras) == [1, -0.5, 0, 0, 0, 0, 0, 1]
-        with pytest.raises(ConfigError, match=r"action_space=joint_velocity.*15 Hz"):
+        with pytest.raises(ConfigError, match=r"are joint_velocity.*15 Hz"):
             play(OpenPiPolicy(address, "droid"), robot_of([JOINT] * 7 + [HAND]), cameras=cameras)
         with pytest.raises(ConfigError, match="reads 8 numbers and drives 8, but this robot has 3 and 3"):
             play(OpenPiPolicy(address, "droid"))

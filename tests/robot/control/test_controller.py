@@ -1,14 +1,27 @@
 """`Controller` in a caller's own loop."""
 
 import threading
+import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from policyloop import ConfigError, Controller, Finding, Monitor, PolicyFault, Verdict, run_episode
+from policyloop import (
+    BackendFault,
+    ConfigError,
+    Controller,
+    Finding,
+    Monitor,
+    Observation,
+    PolicyFault,
+    SafetySettings,
+    Verdict,
+    run_episode,
+)
 from policyloop.robot.control.motion import MotionSettings
 from policyloop.robot.errors import Stopped
-from tests.fakes import ARM, SPEC, DirectLink, Planned, PointArm, creeping
+from tests.fakes import ARM, SPEC, DirectLink, Planned, PointArm, PointRobot, creeping
 from tests.golden.rollouts import STRATEGIES
 from tests.golden.stand_ins import Alarms, Arm, Nudger, Waver
 
@@ -168,3 +181,49 @@ def test_a_reset_keeps_the_limits_and_the_grip(arm, gap_s, first):
     arm.time.sleep(gap_s)
     controller.reset()
     assert loop(controller, arm, 1)[0].command == pytest.approx([first, -0.5, 0.0])
+
+
+def test_history_survives_a_buffer_that_the_caller_reuses():
+    policy, image = creeping(history=(-2, -1, 0)), np.zeros((8, 8, 3), np.uint8)
+    with Controller(SPEC, policy, clock="virtual", horizon=np.int64(4)) as controller:
+        controller.reset()
+        for tick in range(5):
+            image[:] = tick
+            controller.step(Observation(np.zeros(3), {"eye": image}, time.monotonic_ns()))
+    assert [frame.images["eye"].max() for frame in policy.requests[-1].history] == [2, 3, 4]
+
+
+def test_a_slow_caller_changes_nothing_on_the_virtual_clock():
+    robot, safety = PointRobot(), SafetySettings(stale_after_ms=20)
+    with Controller(SPEC, creeping(), clock="virtual", safety=safety) as controller:
+        controller.reset()
+        observation = robot.observe()
+        time.sleep(0.05)
+        assert not controller.step(observation).stalled
+        assert controller.step(observation).stalled  # The same one again is stale.
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda c, o: c.step(o, takeover=[1.0]), ConfigError, "`takeover` needs 3 numbers"),
+        (lambda c, o: c.schedule([1.0, 2.0, 3.0]), ConfigError, "`actions` needs 3 numbers"),
+        (
+            lambda c, o: c.step({"state": o.state}),
+            ConfigError,
+            "`observation` must be of the type Observation",
+        ),
+        (lambda c, o: c.step(replace(o, images={})), BackendFault, "'eye' gave no image"),
+        (
+            lambda c, o: c.step(replace(o, images={"eye": np.zeros((3, 8, 8))})),
+            BackendFault,
+            "height, width, 3",
+        ),
+        (lambda c, o: Controller(SPEC, creeping(), safety={}), ConfigError, "`safety` must be"),
+        (lambda c, o: Controller(ARM, Planned, clock="virtual"), ConfigError, "is the class Planned"),
+    ],
+)
+def test_an_argument_of_the_wrong_form_is_named(call, error, words):
+    with Controller(SPEC, creeping(), clock="virtual") as controller, pytest.raises(error, match=words):
+        controller.reset()
+        call(controller, PointRobot().observe())

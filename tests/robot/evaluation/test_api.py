@@ -287,3 +287,32 @@ def test_factories_of_a_script_reach_other_processes_only_if_it_is_guarded(guard
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=300)
     assert done.stdout == printed, done.stderr
     assert printed or "Put what the script does under `if __name__ == '__main__':`" in done.stderr
+
+
+class Reaching(pl.Policy):
+    spec = creeping().spec
+
+    def __init__(self, goal):
+        self.goal = goal
+
+    def plan(self, request):
+        return np.zeros((4, 3)) + self.goal
+
+
+def test_a_resume_notices_another_array_in_the_policy():
+    options = {"out": "run", "record": False, "max_ticks": 2, "resume": True}
+    pl.evaluate(PointRobot, Reaching(np.array([0.5])), episodes=1, **options)
+    with pytest.raises(pl.ConfigError, match="goal"):
+        pl.evaluate(PointRobot, Reaching(np.array([-0.5])), episodes=2, **options)
+    with pytest.raises(pl.ConfigError, match="Python objects"):
+        pl.load_config("run")
+
+
+@pytest.mark.slow
+def test_a_policy_file_in_a_subfolder_imports_the_projects_modules_in_another_process():
+    Path("lab_constants.py").write_text("GOAL = 0.25")
+    Path("mine").mkdir()
+    Path("mine/act.py").write_text("import lab_constants\ndef act(request): return [lab_constants.GOAL] * 3")
+    with pl.PolicyProcess(pl.load_policy("mine/act.py:act")) as policy:
+        pl.run_episode(robot := PointRobot(), policy, max_ticks=2)
+    assert robot.state.tolist() == [0.25] * 3
