@@ -26,7 +26,7 @@ from policyloop.robot.control.preflight import Survey, survey
 from policyloop.robot.data.recorder import require_recordable
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.runs import RunKeys, choose_out
-from policyloop.robot.evaluation.snapshots import save_snapshots
+from policyloop.robot.evaluation.snapshots import save_depth_snapshots, save_snapshots
 
 
 class _Keys(Struct):
@@ -40,6 +40,8 @@ def main(config: DictConfig) -> None:
         backend = devices.backend
         found = survey(backend, ticks=math.ceil(backend.spec.rate_hz))
         _show_robot(backend, found)
+        for line in (depths := save_depth_snapshots(found.observation, backend.spec.sensors, out)):
+            console.print(line)
         if backend.spec.cameras:
             dataset = None if keys.dataset is None else Path(keys.dataset)
             findings = save_snapshots(found.observation, out, dataset, keys.episode)
@@ -48,6 +50,8 @@ def main(config: DictConfig) -> None:
             console.print("\n".join([*findings, f"Snapshots: {out}"]))
         elif keys.dataset is not None:
             raise ConfigError("dataset= compares cameras, and there are none. Add backend.cameras.NAME=PATH.")
+        elif depths:
+            console.print(f"Snapshots: {out}")
         robot = make_robot(config, devices)
         if devices.link is not None or devices.teleoperator is not None:
             loop = make_loop(config, devices, robot)
@@ -73,6 +77,9 @@ def _show_robot(backend: Backend, found: Survey) -> None:
         rate_hz = found.camera_rates_hz.get(camera.name)
         rate = "" if rate_hz is None else f", {rate_hz:.0f} new frames a second"
         console.print(f"camera {camera.name}: {camera.width} x {camera.height}{rate}")
+    for sensor in robot.sensors:
+        unit = f" in {sensor.unit}" if sensor.unit else ""
+        console.print(f"sensor {sensor.name}: {sensor.kind}{unit}, {sensor.dtype} {sensor.shape}")
     for key, value in {**backend.details, **backend.counts()}.items():
         console.print(f"{key}: {value}")
     console.print(

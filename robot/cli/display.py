@@ -87,6 +87,7 @@ def _figures(results: Results) -> dict[str, str]:
         ),
         "faults, not counted": ", ".join(f"{count} {reason}" for reason, count in faults.items()),
         "mean time to success": f"{ticks:.1f} ticks, {ticks / setup.rate_hz:.2f} s" if ticks else "",
+        "mean reward": "" if summary.mean_reward is None else f"{summary.mean_reward:.4g}",
         "policy calls per 100 ticks": f"{summary.calls_per_100_ticks:.1f}",
         "stalled ticks": f"{summary.stalled_ticks} of {summary.ticks}",
         "clipped ticks": f"{summary.clipped_ticks} of {summary.ticks}",

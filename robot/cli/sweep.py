@@ -80,6 +80,8 @@ def _figures(results: Results) -> dict[str, str]:
     }
     if any(episode.taken_over for episode in results.episodes):
         figures["without\ntakeover"] = share(summary.successes - summary.aided_successes, summary.episodes)
+    if summary.mean_reward is not None:
+        figures["reward"] = f"{summary.mean_reward:.4g}"
     if results.setup.monitored:
         figures["alarms"] = str(summary.alarms)
     if results.faults:

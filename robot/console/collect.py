@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from policyloop.robot.console import commands
 from policyloop.robot.console.session import RunDirectory, Session
@@ -45,10 +46,16 @@ class ReviewedRecording(Recording):
         self._last: Step | None = None
 
     def on_episode_start(self, robot: RobotSpec, episode: EpisodeResult) -> None:
-        self.episode, self._rate_hz, self._format = episode, robot.rate_hz, RowFormat(robot)
+        self.episode, self._rate_hz, self._format = (
+            episode,
+            robot.rate_hz,
+            RowFormat(structs.replace(robot, sensors=())),
+        )
         super().on_episode_start(robot, episode)
 
     def on_step(self, step: Step) -> None:
+        # A simulator works out its readings when they are first read, and this step is stored a tick late.
+        step = replace(step, observation=replace(step.observation, sensors=dict(step.observation.sensors)))
         last, self._last = self._last, step
         before, now = last.observation.images if last else {}, step.observation.images
         self._rows.append(self._format.pack(step))
@@ -79,7 +86,9 @@ class ReviewedRecording(Recording):
         if success is not None and not (is_decided(episode) and success == episode.success):
             episode.success = success
             episode.stop_reason = StopReason.SUCCESS if success else StopReason.FAILURE
-        super().on_step(replace(self._last, success=episode.success))
+            episode.terminated, episode.truncated = True, False
+        last = replace(self._last, terminated=episode.terminated, truncated=episode.truncated)
+        super().on_step(replace(last, success=episode.success))
         super().on_episode_end(episode, None)
 
     def discard(self) -> None:

@@ -1,34 +1,46 @@
-"""The columns of a recorded dataset. To record something new, add a line to `COLUMNS`."""
+"""What is recorded of a step, and under which key.
 
+To record something new, add a line to `COLUMNS`, and its key to `LATER_COLUMNS`.
+"""
+
+import json
 import math
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from policyloop.robot.backend import Observation
 from policyloop.robot.data import depth
-from policyloop.robot.errors import ConfigError
-from policyloop.robot.spec import ActionKind, RobotSpec, names
+from policyloop.robot.errors import ConfigError, RecordingFault
+from policyloop.robot.policy import Option
+from policyloop.robot.spec import ActionKind, Array, Camera, Channel, RobotSpec, Sensor, names
 from policyloop.robot.step import LARGEST, Step
 
 STATE = "observation.state"
 ACTION = "action"
 COMMAND = "trace.command"
 REPEATED = "trace.repeated"
+SUCCESS = "next.success"
 DONE = "next.done"
 REWARD = "next.reward"
 TERMINATED = "next.terminated"
 TRUNCATED = "next.truncated"
 EXTRAS = "trace.extras"
 """A JSON object as text: a policy's extra values may come, go and change shape, and a column may not."""
+LATER_COLUMNS = (REWARD, TERMINATED, TRUNCATED, EXTRAS)
+"""A dataset from an earlier release lacks these, and is continued without them."""
+
+Source = Camera | Sensor
+"""What a video shows: a camera's colour, or a sensor's depth."""
 
 CAMERA_PREFIX = "observation.images."
 SENSOR_PREFIX = "observation."
 _UNSAFE = re.compile(r'[/\\:*?"<>|\x00-\x1f]|[. ]$')
 """LeRobot refuses a slash, and a video's key names a folder, on any system."""
 _LONGEST_NAME_BYTES = 200
+_MOST_AXES = 5
 
 
 class Column(NamedTuple):
@@ -49,8 +61,11 @@ def _skew_ns(observation: Observation) -> int:
 COLUMNS = (
     Column(STATE, "float32", lambda step: step.observation.state, STATE),
     Column(ACTION, "float32", lambda step: step.sent, ACTION),
-    Column("next.success", "bool", lambda step: step.success),
+    Column(SUCCESS, "bool", lambda step: step.success),
     Column(DONE, "bool"),
+    Column(REWARD, "float32", lambda step: step.reward or 0.0),
+    Column(TERMINATED, "bool", lambda step: step.terminated),
+    Column(TRUNCATED, "bool", lambda step: step.truncated),
     Column("intervention", "bool", lambda step: step.intervention),
     Column(COMMAND, "float32", lambda step: step.command, COMMAND),
     Column("trace.requested_action", "float32", lambda step: step.requested, ACTION),
@@ -116,6 +131,19 @@ def feature_keys(spec: RobotSpec, stored: Container[str] = ()) -> FeatureKeys:
     return keys
 
 
+def video_sources(spec: RobotSpec, stored: Container[str] = ()) -> dict[str, Source]:
+    """The cameras and then the depth sensors, by their keys."""
+    keys = feature_keys(spec, stored)
+    sources: dict[str, Source] = {keys.cameras[camera.name]: camera for camera in spec.cameras}
+    return sources | {keys.sensors[sensor.name]: sensor for sensor in spec.sensors if depth.is_video(sensor)}
+
+
+def needs_format_2(spec: RobotSpec) -> bool:
+    """Whether a release that knows only format 1 would misread a recording of `spec`."""
+    has_kinds = any(channel.action_kind for channel in spec.action)
+    return bool(spec.sensors) or has_kinds or any(name != _safe(name) for name in names(spec.cameras))
+
+
 def _safe(name: str) -> str:
     return _UNSAFE.sub("_", name).encode(errors="replace")[:_LONGEST_NAME_BYTES].decode(errors="ignore")
 
@@ -133,21 +161,111 @@ class RowFormat:
     """One robot's columns, packed as a NumPy record: how a tick travels to the writer and waits there."""
 
     def __init__(self, spec: RobotSpec) -> None:
-        suffix = _ACTION_SUFFIXES.get(spec.action_kind, "pos")
+        suffixes = [_ACTION_SUFFIXES.get(kind, "pos") for kind in spec.action_kinds]
         labels: dict[str | None, list[str] | None] = {
             STATE: [f"{channel.name}.pos" for channel in spec.state],
-            ACTION: [f"{channel.name}.{'pos' if channel.is_gripper else suffix}" for channel in spec.action],
-            COMMAND: [f"{channel.name}.pos" for channel in spec.command],
+            ACTION: [f"{name}.{suffix}" for name, suffix in zip(names(spec.action), suffixes, strict=True)],
+            COMMAND: [f"{channel.name}.{_command_suffix(channel)}" for channel in spec.command],
             None: None,
         }
         # Parquet cannot hold a vector of no numbers, so a robot that senses no joints has no state column.
         self._columns = [column for column in COLUMNS if labels[column.channels] != []]
         self.names = {column.key: labels[column.channels] for column in self._columns}
-        self.dtype = np.dtype([self._field(column) for column in self._columns])
+        fields = [self._field(column) for column in self._columns]
+        keys = feature_keys(spec).sensors
+        self.sensors = {keys[sensor.name]: sensor for sensor in spec.sensors if not depth.is_video(sensor)}
+        """Those that have a column, by its key."""
+        for key, sensor in self.sensors.items():
+            if len(sensor.shape) > _MOST_AXES:
+                raise ConfigError(
+                    f"A LeRobot dataset holds arrays of up to {_MOST_AXES} axes, and the sensor "
+                    f"'{sensor.name}' has the shape {sensor.shape}."
+                )
+            self.names[key] = None
+            fields.append((key, sensor.dtype, sensor.shape))
+        self.dtype = np.dtype(fields)
 
     def pack(self, step: Step) -> bytes:
-        return np.array(tuple(_cell(column, step) for column in self._columns), self.dtype).tobytes()
+        cells = [_cell(column, step) for column in self._columns]
+        cells += [_sensor_cell(step, sensor) for sensor in self.sensors.values()]
+        return np.array(tuple(cells), self.dtype).tobytes()
 
     def _field(self, column: Column) -> tuple[str, str, Any]:
         labels = self.names[column.key]
         return column.key, column.dtype, (len(labels),) if labels else ()
+
+
+def _command_suffix(channel: Channel) -> str:
+    return "pos" if channel.action_kind is None else _ACTION_SUFFIXES.get(channel.action_kind, "pos")
+
+
+def _reading(step: Step, sensor: Sensor) -> Array:
+    """Axes of size 1 may come and go, as in a depth map of (height, width, 1)."""
+    value = step.observation.sensors.get(sensor.name)
+    reading, shape = np.asarray(value), tuple(size for size in sensor.shape if size > 1)
+    if reading.dtype.kind not in "biuf" or reading.squeeze().shape != shape:
+        found = "no reading" if value is None else f"{reading.dtype} {reading.shape}"
+        raise RecordingFault(
+            f"Sensor '{sensor.name}' gave {found}, and the dataset holds {sensor.dtype} {sensor.shape}."
+        )
+    return reading.reshape(sensor.shape)
+
+
+def _sensor_cell(step: Step, sensor: Sensor) -> Array:
+    reading, dtype = _reading(step, sensor), np.dtype(sensor.dtype)
+    if reading.dtype == dtype:
+        return reading
+    if dtype.kind == "f":
+        largest = float(np.finfo(dtype).max)
+        return reading.astype(np.float64).clip(-largest, largest).astype(dtype)
+    with np.errstate(invalid="ignore"):
+        cell = reading.astype(dtype)
+    if not np.array_equal(cell, reading):
+        raise RecordingFault(f"Sensor '{sensor.name}' gave numbers that its dtype, {dtype}, cannot hold.")
+    return cell
+
+
+def frame_format(source: Source) -> tuple[type[np.generic], tuple[int, ...]]:
+    """The dtype and the shape of what `video_frame` returns."""
+    if isinstance(source, Camera):
+        return np.uint8, (source.height, source.width, 3)
+    return np.float32, source.shape[:2]
+
+
+def video_frame(step: Step, source: Source) -> Array:
+    """A camera's image, or depth in metres, in one block of memory."""
+    shape = frame_format(source)[1]
+    if isinstance(source, Sensor):
+        reading = np.ascontiguousarray(_reading(step, source).reshape(shape), np.float32)
+        return reading * np.float32(0.001) if depth.is_in_millimetres(source) else reading
+    image = step.observation.images.get(source.name)
+    if image is None or image.shape != shape or image.dtype != np.uint8:
+        found = "no image" if image is None else f"{image.dtype} {image.shape}"
+        raise RecordingFault(f"Camera '{source.name}' gave {found}, and the dataset holds uint8 {shape}.")
+    return np.ascontiguousarray(image)
+
+
+class Texts(NamedTuple):
+    """The part of a tick that has no fixed size."""
+
+    instruction: str | None = None
+    """None stands for the episode's."""
+    extras: str = "{}"
+
+    def task(self, of_episode: str) -> str:
+        return of_episode if self.instruction is None else self.instruction
+
+
+class ExtrasFormat:
+    """Turns extra values into JSON, once for each chunk. NaN and infinity are spelled as `json` does."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, Option] = {}
+        self._text = "{}"
+
+    def pack(self, extras: Mapping[str, Option]) -> str:
+        last = self._last
+        if last.keys() != extras.keys() or any(last[name] is not extras[name] for name in last):
+            self._last = dict(extras)
+            self._text = json.dumps(self._last, default=lambda array: array.tolist(), separators=(",", ":"))
+        return self._text

@@ -68,6 +68,11 @@ def is_video(sensor: Sensor) -> bool:
     return sensor.kind == "depth" and min(sensor.shape[:2]) >= _SMALLEST_SIDE
 
 
+def is_in_millimetres(sensor: Sensor) -> bool:
+    """Without a unit, whole numbers are millimetres, as LeRobot takes them."""
+    return sensor.unit == "mm" if sensor.unit else np.dtype(sensor.dtype).kind in "iu"
+
+
 def video_info(sensor: Sensor, fps: int) -> dict[str, Any]:
     """`depth_unit` is the unit of the feature's statistics."""
     return {

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from policyloop.robot.control.result import EpisodeResult
-from policyloop.robot.data.columns import RowFormat
-from policyloop.robot.data.recorder import recordable_image
+from policyloop.robot.data.columns import ExtrasFormat, RowFormat, Texts, video_frame, video_sources
 from policyloop.robot.data.video import Encoded, Encoder
 from policyloop.robot.data.writer import Writer, claim
 from policyloop.robot.errors import RecordingFault, argument
@@ -22,6 +21,7 @@ class EncodedEpisode:
     instruction: str
     rows: bytes
     videos: list[Encoded]
+    texts: list[Texts]
 
 
 class EpisodeEncoder(Subscriber):
@@ -30,18 +30,21 @@ class EpisodeEncoder(Subscriber):
     encoded: EncodedEpisode | None = None
 
     def on_episode_start(self, robot: RobotSpec, episode: EpisodeResult) -> None:
-        self.encoded, self._cameras, self._format = None, robot.cameras, RowFormat(robot)
+        self.encoded, self._format, self._extras = None, RowFormat(robot), ExtrasFormat()
+        self._sources = list(video_sources(robot).values())
+        self._texts: list[Texts] = []
         self._rows = bytearray()
-        self._files = [io.BytesIO() for _ in robot.cameras]
+        self._files = [io.BytesIO() for _ in self._sources]
         self._encoders = [
-            Encoder(file, camera, round(robot.rate_hz), crf=None)
-            for file, camera in zip(self._files, robot.cameras, strict=True)
+            Encoder(file, source, round(robot.rate_hz), crf=None)
+            for file, source in zip(self._files, self._sources, strict=True)
         ]
 
     def on_step(self, step: Step) -> None:
         self._rows += self._format.pack(step)
-        for encoder, camera in zip(self._encoders, self._cameras, strict=True):
-            encoder.add(recordable_image(step, camera))
+        self._texts.append(Texts(step.instruction, self._extras.pack(step.extras)))
+        for encoder, source in zip(self._encoders, self._sources, strict=True):
+            encoder.add(video_frame(step, source))
 
     def on_episode_end(self, episode: EpisodeResult, error: BaseException | None) -> None:
         if error is not None:
@@ -50,7 +53,7 @@ class EpisodeEncoder(Subscriber):
         for encoder, file in zip(self._encoders, self._files, strict=True):
             encoder.finish()
             videos.append(Encoded(file.getvalue(), encoder.histogram, encoder.repeats))
-        self.encoded = EncodedEpisode(episode.instruction, bytes(self._rows), videos)
+        self.encoded = EncodedEpisode(episode.instruction, bytes(self._rows), videos, self._texts)
 
 
 class EncodedStore:
@@ -70,7 +73,7 @@ class EncodedStore:
 
     def add(self, episode: EncodedEpisode, result: str) -> None:
         with self._writing():
-            self._writer.add_encoded(episode.rows, episode.videos)
+            self._writer.add_encoded(episode.rows, episode.videos, episode.texts)
             self._writer.commit(episode.instruction, result)
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from policyloop.robot.data.columns import ACTION, STATE
+from policyloop.robot.data.columns import ACTION, STATE, needs_format_2
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import read_json, write_atomically
 from policyloop.robot.spec import Camera, Channel, RobotSpec
@@ -19,7 +19,8 @@ LEROBOT_VERSION, V21 = "v3.0", "v2.1"
 FORMAT = 2
 """The version of what policyloop adds to LeRobot's layout: the sidecar and the extra columns.
 
-Format 2 adds the open episode. A dataset without one is written as format 1, which every release reads.
+Format 2 adds the open episode, sensors, an action kind for each channel, and cameras whose key is not their
+name. A dataset without those is written as format 1, which every release reads.
 """
 
 INFO = "meta/info.json"
@@ -133,7 +134,8 @@ def _read_sidecar(root: Path) -> _Sidecar:
 
 
 def write_sidecar(root: Path, spec: RobotSpec, open_episode: int | None = None) -> None:
-    write_json(root / SIDECAR, _Sidecar(1 if open_episode is None else FORMAT, spec, open_episode))
+    is_plain = open_episode is None and not needs_format_2(spec)
+    write_json(root / SIDECAR, _Sidecar(1 if is_plain else FORMAT, spec, open_episode))
 
 
 def write_json(path: Path, content: object) -> None:

@@ -23,13 +23,20 @@ import numpy as np
 import zmq
 from msgspec import Struct
 
-from policyloop.robot.data.columns import RowFormat
+from policyloop.robot.data.columns import (
+    ExtrasFormat,
+    RowFormat,
+    Texts,
+    frame_format,
+    video_frame,
+    video_sources,
+)
 from policyloop.robot.errors import ConfigError, RecordingFault
 from policyloop.robot.processes import ChildProcess, connect_private
-from policyloop.robot.spec import Camera, Image, RobotSpec
+from policyloop.robot.spec import Array, RobotSpec
 from policyloop.robot.step import Step
 
-VERSION = 3
+VERSION = 4
 """Of the messages between a recorder and its writer."""
 
 SAVE_EVERY_S = 3.0
@@ -63,9 +70,10 @@ class Setup(Struct):
 
 
 class Add(Struct, tag=True):
-    """Comes after one ZeroMQ frame for each camera."""
+    """Comes after one ZeroMQ frame for each camera and each depth sensor."""
 
     row: bytes
+    texts: Texts
 
 
 class SoFar(Struct, tag=True):
@@ -103,6 +111,12 @@ class Stored(Struct, tag=True):
     results: list[str]
 
 
+class Notice(Struct, tag=True):
+    """Something that the dataset cannot hold."""
+
+    message: str
+
+
 class Progress(Struct, tag=True):
     """Counts of ticks since the writer started."""
 
@@ -120,7 +134,7 @@ class Failed(Struct, tag=True):
     is_bad_input: bool
 
 
-WriterReport = Listening | Ready | Stored | Progress | Closed | Failed
+WriterReport = Listening | Ready | Stored | Notice | Progress | Closed | Failed
 
 
 class Recorder:
@@ -141,13 +155,17 @@ class Recorder:
         video_crf: int | None = None,
     ) -> None:
         require_recordable(spec, video_crf)
-        self._cameras, self._format, self._realtime = spec.cameras, RowFormat(spec), realtime
-        tick_bytes = _TICK_OVERHEAD_BYTES + sum(camera.height * camera.width * 3 for camera in spec.cameras)
+        self._format, self._extras, self._realtime = RowFormat(spec), ExtrasFormat(), realtime
+        self._sources = list(video_sources(spec).values())
+        frame_bytes = sum(np.dtype(frame_format(source)).itemsize for source in self._sources)
+        tick_bytes = _TICK_OVERHEAD_BYTES + self._format.dtype.itemsize + frame_bytes
         backlog = max(4, (REALTIME_BACKLOG_BYTES if realtime else PATIENT_BACKLOG_BYTES) // tick_bytes)
         setup = Setup(spec, resume, video_crf, SAVE_EVERY_S if realtime else None)
         self._writer = WriterProcess(Path(root).expanduser().resolve(), setup, backlog)
         self._commits = len(self.stored)
         self._instruction: str | None = None
+        self._opening: str | None = None
+        self._follows_steps = False
         self._so_far: Callable[[], dict[str, Any]] | None = None
         self._so_far_at = 0.0
         self._lag = _Lag(backlog)
@@ -160,8 +178,13 @@ class Recorder:
         """The result of each episode known to be on disk, in order, those from before a resume included."""
         return self._writer.stored
 
-    def begin(self, instruction: str, *, so_far: Callable[[], dict[str, Any]] | None = None) -> None:
+    def begin(
+        self, instruction: str, *, so_far: Callable[[], dict[str, Any]] | None = None, relabel: bool = True
+    ) -> None:
         """Start an episode. The one before must have been committed or discarded.
+
+        `instruction` is the task of the frames until `Step.instruction` changes, and from then on each has
+        its step's. If it is empty, or without `relabel`, it is only for steps that have no instruction.
 
         With `so_far`, which needs `realtime`, the episode is durable: it is saved as it goes, and kept unless
         it is discarded. A crash loses at most its last 10 s. `add` and `close` call `so_far` for the result
@@ -175,12 +198,16 @@ class Recorder:
                 raise ValueError("so_far needs a Recorder with realtime=True.")
             self._send(SoFar(instruction, _to_json(so_far())))
         self._instruction, self._so_far, self._ticks = instruction, so_far, 0
+        self._follows_steps = not (relabel and instruction)
 
     def add(self, step: Step) -> None:
-        """Add a tick to the open episode. Its images are read here, on the caller's thread."""
+        """Add a tick to the open episode. Its images and sensors are read here, on the caller's thread."""
         instruction = self._require_episode()
-        images = [self._image(step, camera) for camera in self._cameras]
-        self._send(Add(self._format.pack(step)), images)
+        try:
+            row, frames = self._format.pack(step), [video_frame(step, source) for source in self._sources]
+        except RecordingFault as fault:
+            self._give_up(str(fault))
+        self._send(Add(row, Texts(self._task(step), self._extras.pack(step.extras))), frames)
         self._ticks += 1
         if not self._realtime:
             return
@@ -254,18 +281,19 @@ class Recorder:
             raise RuntimeError("No episode is open. Call begin first.")
         return self._instruction
 
-    def _send(self, request: WriterRequest, images: Sequence[Image] = ()) -> None:
+    def _send(self, request: WriterRequest, images: Sequence[Array] = ()) -> None:
         if not self._realtime:
             self._writer.send(request, images)
         elif not self._writer.try_send(request, images):
             self.poll()
             self._give_up(f"The recorder's backlog is full: encoding or the disk cannot keep up. {_ADVICE}")
 
-    def _image(self, step: Step, camera: Camera) -> Image:
-        try:
-            return recordable_image(step, camera)
-        except RecordingFault as fault:
-            self._give_up(str(fault))
+    def _task(self, step: Step) -> str | None:
+        """None while the instruction that `begin` was given applies."""
+        if not self._ticks:
+            self._opening = step.instruction
+        self._follows_steps |= step.instruction != self._opening
+        return step.instruction if self._follows_steps else None
 
     def _give_up(self, message: str) -> NoReturn:
         """This episode cannot go on. `close` still stores the earlier ones, and this one if it is durable."""
@@ -302,25 +330,13 @@ class _Lag:
         return self._unsaved[-1] - self._unsaved[-min(ticks, len(self._unsaved))]
 
 
-def recordable_image(step: Step, camera: Camera) -> Image:
-    image, shape = step.observation.images.get(camera.name), (camera.height, camera.width, 3)
-    if image is None or image.shape != shape or image.dtype != np.uint8:
-        found = "no image" if image is None else f"{image.dtype} {image.shape}"
-        raise RecordingFault(f"Camera '{camera.name}' gave {found}, and the dataset holds uint8 {shape}.")
-    return np.ascontiguousarray(image)
-
-
 def require_recordable(spec: RobotSpec, video_crf: int | None = None) -> None:
     if spec.rate_hz != round(spec.rate_hz):
         raise ConfigError(
             f"A LeRobot dataset needs a whole number of frames a second, and '{spec.name}' runs at "
             f"{spec.rate_hz} Hz. Choose a rate such as {max(1, round(spec.rate_hz))} Hz, or record=false."
         )
-    for camera in spec.cameras:
-        if "/" in camera.name:
-            raise ConfigError(
-                f"A LeRobot dataset cannot hold a camera with '/' in its name: '{camera.name}'."
-            )
+    RowFormat(spec)  # It refuses names that would share a key, and shapes that LeRobot cannot hold.
     if video_crf is not None and (type(video_crf) is not int or not 1 <= video_crf <= _MAX_CRF):
         raise ConfigError(f"video_crf must be a whole number from 1 (best) to {_MAX_CRF}, not {video_crf!r}.")
 
@@ -360,7 +376,7 @@ class WriterProcess:
             self.stop()
             raise
 
-    def try_send(self, request: WriterRequest, images: Sequence[Image] = ()) -> bool:
+    def try_send(self, request: WriterRequest, images: Sequence[Array] = ()) -> bool:
         """Queue a request, or return False if the backlog is full. Large images are not copied."""
         # The request goes last, so the next one is still understood if Ctrl-C cuts this send short.
         parts: list[Any] = [*(image.data for image in images), msgspec.msgpack.encode(request)]
@@ -370,7 +386,7 @@ class WriterProcess:
             return False
         return True
 
-    def send(self, request: WriterRequest, images: Sequence[Image] = ()) -> None:
+    def send(self, request: WriterRequest, images: Sequence[Array] = ()) -> None:
         """Queue a request, waiting for room."""
         self.wait_until(lambda: self.try_send(request, images), zmq.POLLOUT)
 
@@ -417,6 +433,8 @@ class WriterProcess:
                 self._is_ready = True
             case Stored(results):
                 self.stored.extend(map(json.loads, results))
+            case Notice(message):
+                log.warning(message)
             case Progress():
                 self.progress = report
             case Closed():

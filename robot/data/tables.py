@@ -20,7 +20,7 @@ from av import FFmpegError
 from msgspec import DecodeError
 
 from policyloop.robot.data import layout
-from policyloop.robot.data.columns import DONE
+from policyloop.robot.data.columns import DONE, TERMINATED, TRUNCATED
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import read_text, write_atomically
 from policyloop.robot.spec import Array
@@ -215,4 +215,7 @@ def read_parts(table: Path, episode: int, length: int) -> pa.Table:
 def ended(table: pa.Table) -> pa.Table:
     """An open episode's rows, with the last one marked as its end."""
     is_last = np.arange(len(table)) == len(table) - 1
+    if TRUNCATED in table.column_names:
+        is_cut_off = table[TRUNCATED].to_numpy() | (is_last & ~table[TERMINATED].to_numpy())
+        table = table.set_column(table.column_names.index(TRUNCATED), TRUNCATED, pa.array(is_cut_off))
     return table.set_column(table.column_names.index(DONE), DONE, pa.array(is_last))

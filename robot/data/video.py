@@ -18,6 +18,7 @@ from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
 
 from policyloop.robot.data import depth, tables
+from policyloop.robot.data.columns import Source, frame_format
 from policyloop.robot.data.stats import count_pixels, no_pixels
 from policyloop.robot.files import draft_of, make_folder, publish, write_atomically
 from policyloop.robot.spec import Array, Camera, Image
@@ -28,17 +29,12 @@ SMALL_CRF, LARGE_CRF = 8, 20
 KEYFRAME_EVERY = 10
 """Training reads frames in random order, and decodes from the keyframe before each."""
 
+_HEVC_BLOCK = 64
 _BOX_HEADER = struct.Struct(">I4s")
 _PADDING_TO_THE_END = _BOX_HEADER.pack(0, b"free")
 _ONE_FRAGMENT = {
     "movflags": "empty_moov+default_base_moof+frag_custom+frag_discont+skip_trailer",
     "avoid_negative_ts": "disabled",  # Otherwise every fragment would start at time 0.
-}
-
-_DEPTH_OPTIONS = {
-    "preset": "ultrafast",
-    "x265-params": f"lossless=1:keyint={KEYFRAME_EVERY}:bframes=0:open-gop=0:rc-lookahead=0:"
-    "pools=none:frame-threads=1:info=0:log-level=error",
 }
 
 _ENCODERS = {"av1": "libsvtav1"}
@@ -66,38 +62,66 @@ def video_info(camera: Camera, fps: int) -> dict[str, Any]:
     }
 
 
+def _colour_options(camera: Camera, crf: int | None) -> dict[str, str]:
+    return {
+        "crf": str((SMALL_CRF if _is_small(camera) else LARGE_CRF) if crf is None else crf),
+        "preset": "superfast",
+        # The matrix is the one FFmpeg converts with. Unlabelled, players guess another for large frames.
+        "x264-params": f"keyint={KEYFRAME_EVERY}:bframes=0:colormatrix=smpte170m",
+    }
+
+
+def _depth_options(height: int, width: int) -> dict[str, str]:
+    """Lossless. One core does not keep up with a large depth camera, so that gets a pool of threads."""
+    pools = "none" if height * width <= SMALL_PIXELS else "4"
+    # In a frame that is one block wide, x265 predicts from other pixels than a decoder, and spoils depth.
+    keyframe_every = KEYFRAME_EVERY if width > _HEVC_BLOCK else 1
+    return {
+        "preset": "ultrafast",
+        "x265-params": f"lossless=1:keyint={keyframe_every}:bframes=0:open-gop=0:rc-lookahead=0:"
+        f"pools={pools}:frame-threads=1:info=0:log-level=error",
+    }
+
+
+def empty_histogram(source: Source) -> Array:
+    """Counts of no pixels, by channel and level."""
+    return no_pixels() if isinstance(source, Camera) else np.zeros((1, depth.LEVELS), np.int64)
+
+
 class Encoder:
     """Encodes frames as they come. `muxing` holds options for FFmpeg's MP4 writer."""
 
     def __init__(
-        self, file: Path | BinaryIO, camera: Camera, fps: int, crf: int | None, muxing: Mapping[str, str] = {}
+        self, file: Path | BinaryIO, source: Source, fps: int, crf: int | None, muxing: Mapping[str, str] = {}
     ) -> None:
-        if crf is None:
-            crf = SMALL_CRF if _is_small(camera) else LARGE_CRF
-        self._camera, self._fps, self._crf, self._muxing = camera, fps, crf, muxing
-        self.histogram = no_pixels()
+        self._source, self._fps, self._crf, self._muxing = source, fps, crf, muxing
+        self.histogram = empty_histogram(source)
         self.repeats: list[bool] = []
         """For each frame, whether it has the very pixels of the one before."""
-        self._previous: Image | None = None
+        self._previous: Array | None = None
         self._open(file)
 
     def _open(self, file: Path | BinaryIO) -> None:
-        camera, target = self._camera, str(file) if isinstance(file, Path) else file
+        source, target = self._source, str(file) if isinstance(file, Path) else file
         self._container = av.open(target, "w", format="mp4", container_options=dict(self._muxing))
-        options = {
-            "crf": str(self._crf),
-            "preset": "superfast",
-            # The matrix is the one FFmpeg converts with. Unlabelled, players guess another for large frames.
-            "x264-params": f"keyint={KEYFRAME_EVERY}:bframes=0:colormatrix=smpte170m",
-        }
-        self._stream = self._container.add_stream("h264", rate=self._fps, options=options)
-        self._stream.height, self._stream.width = camera.height, camera.width
-        self._stream.pix_fmt = pixel_format(camera)
+        height, width = frame_format(source)[1][:2]
+        if isinstance(source, Camera):
+            codec, pixels, options = "h264", pixel_format(source), _colour_options(source, self._crf)
+        else:
+            codec, pixels, options = "hevc", depth.PIXEL_FORMAT, _depth_options(height, width)
+        self._stream = cast(av.VideoStream, self._container.add_stream(codec, self._fps, options))
+        self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, pixels
         self._stream.codec_context.thread_count = 1
 
-    def add(self, image: Image) -> None:
-        self.histogram += count_pixels(image)
-        frame = av.VideoFrame.from_ndarray(image, format="rgb24")
+    def add(self, image: Array) -> None:
+        """`image` is RGB, or depth in metres."""
+        if isinstance(self._source, Camera):
+            self.histogram += count_pixels(image)
+            frame = av.VideoFrame.from_ndarray(image, format="rgb24")
+        else:
+            codes = depth.RECORDED.to_codes(image)
+            self.histogram += np.bincount(codes.ravel(), minlength=depth.LEVELS)
+            frame = av.VideoFrame.from_ndarray(codes, format=depth.PIXEL_FORMAT)
         frame.pts = len(self.repeats)
         self._container.mux(self._stream.encode(frame))
         self.repeats.append(self._previous is not None and np.array_equal(image, self._previous))
@@ -130,9 +154,9 @@ class EncodedDraft:
 class VideoDraft(Encoder):
     """Nothing appears at `path` before `publish`."""
 
-    def __init__(self, path: Path, camera: Camera, fps: int, crf: int | None) -> None:
+    def __init__(self, path: Path, source: Source, fps: int, crf: int | None) -> None:
         make_folder(path.parent)
-        super().__init__(draft_of(path), camera, fps, crf)
+        super().__init__(draft_of(path), source, fps, crf)
         self._path = path
 
     def publish(self) -> None:
@@ -212,11 +236,11 @@ class GrowingVideo(Encoder):
     It plays at every instant, and a save costs the same however long the episode is.
     """
 
-    def __init__(self, path: Path, camera: Camera, fps: int, crf: int | None) -> None:
+    def __init__(self, path: Path, source: Source, fps: int, crf: int | None) -> None:
         self._path, self._buffer, self._saved = path, io.BytesIO(), 0
-        super().__init__(self._buffer, camera, fps, crf, _ONE_FRAGMENT)
+        super().__init__(self._buffer, source, fps, crf, _ONE_FRAGMENT)
 
-    def add(self, image: Image) -> None:
+    def add(self, image: Array) -> None:
         if self._buffer.closed:
             self._buffer = io.BytesIO()
             self._open(self._buffer)
@@ -326,7 +350,7 @@ def _transcode(clip: Clip, path: Path) -> None:
     with opened(clip.path) as (_, source), av.open(str(path), "w", format="mp4") as target:
         codec = source.codec.canonical_name
         if codec == "hevc" and source.pix_fmt == depth.PIXEL_FORMAT:
-            options = _DEPTH_OPTIONS
+            options = _depth_options(source.height, source.width)
         stream = target.add_stream(_ENCODERS.get(codec, codec), rate=rate, options=options)
         assert isinstance(stream, av.VideoStream)
         stream.width, stream.height, stream.pix_fmt = source.width, source.height, source.pix_fmt

@@ -14,6 +14,7 @@ import numpy as np
 import zmq
 
 from policyloop.robot.data import recorder
+from policyloop.robot.data.columns import frame_format, video_sources
 from policyloop.robot.data.writer import Writer, claim
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.priority import give_way
@@ -77,7 +78,7 @@ class WriterLoop:
 
     def __init__(self, parent: Parent, writer: Writer, setup: recorder.Setup) -> None:
         self._parent, self._writer, self._save_every_s = parent, writer, setup.save_every_s
-        self._shapes = [(camera.height, camera.width, 3) for camera in setup.spec.cameras]
+        self._formats = [frame_format(source) for source in video_sources(setup.spec).values()]
         self._so_far: recorder.SoFar | None = None
         self._encoded = self._settled = 0
         self._reported = recorder.Progress()
@@ -95,13 +96,13 @@ class WriterLoop:
 
     def _handle(self, request: recorder.WriterRequest | None, frames: list[zmq.Frame]) -> bool:
         match request:
-            case recorder.Add(row):
+            case recorder.Add(row, texts):
                 # Frames before the last few are from a send that Ctrl-C cut short.
-                pairs = zip(frames[len(frames) - len(self._shapes) :], self._shapes, strict=True)
-                images = [np.frombuffer(frame.buffer, np.uint8).reshape(shape) for frame, shape in pairs]
+                pairs = zip(frames[len(frames) - len(self._formats) :], self._formats, strict=True)
+                images = [np.frombuffer(each.buffer, kind).reshape(shape) for each, (kind, shape) in pairs]
                 if self._so_far and self._save_every_s is not None:
                     self._save_at = min(self._save_at, time.monotonic() + self._save_every_s)
-                self._writer.add(row, images, durable=self._so_far is not None)
+                self._writer.add(row, images, durable=self._so_far is not None, texts=texts)
                 self._encoded += 1
             case recorder.SoFar():
                 self._so_far = request
@@ -156,7 +157,9 @@ def record(parent: Parent, root: Path, socket_folder: Path) -> None:
     with ExitStack() as stack:
         try:
             stack.enter_context(claim(root, setup.spec, resume=setup.resume))
-            writer = Writer(root, setup.spec, setup.video_crf)
+            writer = Writer(
+                root, setup.spec, setup.video_crf, lambda text: parent.report(recorder.Notice(text))
+            )
         except OSError as error:
             raise ConfigError(f"Cannot record into {root}: {error}.") from error
         stack.callback(writer.abandon)

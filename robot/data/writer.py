@@ -7,7 +7,8 @@ A durable episode is counted from its first `save` on, and stays open until it i
 table are then always at least as long as its row in `meta/episodes` says, so replacing that row is the save.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -18,13 +19,22 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from policyloop.robot.data import layout, stats, tables
-from policyloop.robot.data.columns import ACTION, DONE, REPEATED, STATE, RowFormat
-from policyloop.robot.data.video import Clip, Encoded, EncodedDraft, GrowingVideo, VideoDraft, cut, video_info
+from policyloop.robot.data import depth, layout, stats, tables
+from policyloop.robot.data.columns import DONE, REPEATED, SUCCESS, TERMINATED, TRUNCATED, Texts, feature_keys
+from policyloop.robot.data.features import Features, Summary, episode_stats
+from policyloop.robot.data.video import (
+    Clip,
+    Encoded,
+    EncodedDraft,
+    GrowingVideo,
+    VideoDraft,
+    cut,
+    empty_histogram,
+)
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import DRAFT_SUFFIX, draft_of, make_folder
 from policyloop.robot.lock import lock_folder
-from policyloop.robot.spec import Array, Image, RobotSpec
+from policyloop.robot.spec import Array, Camera, RobotSpec, Sensor, names
 
 SAMPLE_ROWS = 2048
 """Between opening and closing, quantiles come from this many rows, so that every commit costs the same."""
@@ -32,103 +42,148 @@ SAMPLE_ROWS = 2048
 LOCK_WAIT_S = 10.0
 """The writer of a run that was just killed may still be finishing its last commit."""
 
+_NO_TEXTS = Texts()
+
+log = logging.getLogger(__name__)
+
 
 @dataclass
 class _OpenEpisode:
     """What has been saved of the episode under way."""
 
-    with_dataset: dict[str, stats.ColumnSummary]
-    alone: dict[str, stats.ColumnSummary]
+    with_dataset: dict[str, Summary]
+    alone: dict[str, Summary]
     length: int = 0
     parts: int = 0
 
 
 class Writer:
-    """Starts or continues the dataset in `root`, a folder that the caller has claimed."""
+    """Starts or continues the dataset in `root`, a folder that the caller has claimed.
 
-    def __init__(self, root: Path, spec: RobotSpec, video_crf: int | None = None) -> None:
+    `warn` is told of anything that the dataset cannot hold.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        spec: RobotSpec,
+        video_crf: int | None = None,
+        warn: Callable[[str], None] = log.warning,
+    ) -> None:
         self.results: list[str] = []
         """Each committed episode's result, as JSON."""
-        self._root, self._crf, self._fps = root, video_crf, round(spec.rate_hz)
-        self._spec, self._format = spec, RowFormat(spec)
-        # LeRobot's editing tools rebuild stats.json from each episode's. Only a model's inputs are worth it.
-        self._vectors = [key for key in (STATE, ACTION) if key in self._format.names]
-        self._cameras = {layout.CAMERA_PREFIX + camera.name: camera for camera in spec.cameras}
-        self._info = self._empty_info(spec.name)
+        self._root, self._crf, self._fps, self._warn = root, video_crf, round(spec.rate_hz), warn
+        stored = layout.read_info(root) if (root / layout.INFO).exists() else None
+        self._features = features = Features(
+            spec, stored.features if stored and stored.total_episodes else None
+        )
+        keys = feature_keys(spec).sensors
+        kept = tuple(sensor for sensor in spec.sensors if keys[sensor.name] in features.declared)
+        self._spec, self._format = replace(spec, sensors=kept), features.format
+        self._info = layout.Info(
+            robot_type=spec.name,
+            fps=self._fps,
+            total_episodes=0,
+            video_path=layout.VIDEO_PATH if features.videos else None,
+            features=features.declared,
+        )
         self._tasks: dict[str, int] = {}
-        self._histograms = {key: stats.no_pixels() for key in self._cameras}
+        self._histograms = {key: empty_histogram(source) for key, source in features.videos.items()}
         self._rows = bytearray()
+        self._texts: list[Texts] = []
+        self._instructions: dict[str | None, None] = {}
+        """Each of those in `_texts` once, so that a save need not look at every tick."""
         self._videos: Mapping[str, VideoDraft | GrowingVideo | EncodedDraft] = {}
         self._encoding: dict[str, VideoDraft | GrowingVideo] = {}
         self._open: _OpenEpisode | None = None
+        self._too_far: set[str] = set()
 
         left_open = layout.read_open_episode(root)
-        if (root / layout.INFO).exists():
-            self._load(left_open)
+        if stored and stored.total_episodes:
+            self._load(stored, left_open)
         rows = self._read_frames()
-        _remove_leftovers(root, len(self.results), list(self._cameras))
-        self._summaries = {key: stats.ColumnSummary(rows[key], SAMPLE_ROWS) for key in self._format.names}
-        tables.write_tasks(root / layout.TASKS, list(self._tasks))
+        _remove_leftovers(root, len(self.results), list(features.videos))
+        self._summaries = self._sampled_summaries(rows)
+        self._write_tasks(list(self._tasks))
         self._write_exact_stats(rows)
         self._write_info()
-        if left_open is not None:
-            layout.write_sidecar(root, spec)
+        if left_open is not None or layout.read_sidecar(root).sensors != kept:
+            layout.write_sidecar(root, self._spec)
+        if features.left_out:
+            warn(
+                f"The dataset in {root} was begun without {', '.join(features.left_out)}, so its new "
+                "episodes leave them out too. Record into another folder to have them."
+            )
 
     @property
     def ticks(self) -> int:
         """How many have been added since the last commit."""
         return len(self._rows) // self._format.dtype.itemsize
 
-    def add(self, row: bytes, images: Sequence[Image], durable: bool = False) -> None:
-        """Add one tick: a packed row, and an image of each camera. Only a `durable` episode can be saved."""
+    def add(
+        self, row: bytes, images: Sequence[Array], durable: bool = False, texts: Texts = _NO_TEXTS
+    ) -> None:
+        """Add one tick: a packed row, and a frame of each source. Only a `durable` episode can be saved."""
         if not self._rows:
             self._videos, kind = self._encoding, GrowingVideo if durable else VideoDraft
-            for key, camera in self._cameras.items():
-                self._encoding[key] = kind(self._path(layout.VIDEO_PATH, key), camera, self._fps, self._crf)
+            for key, source in self._features.videos.items():
+                self._encoding[key] = kind(self._path(layout.VIDEO_PATH, key), source, self._fps, self._crf)
         self._rows += row
-        for video, image in zip(self._encoding.values(), images, strict=True):
-            video.add(image)
+        # Ticks of one chunk share their texts, which may be long.
+        self._texts.append(self._texts[-1] if self._texts[-1:] == [texts] else texts)
+        self._instructions[texts.instruction] = None
+        for key, image in zip(self._features.offered, images, strict=True):
+            if key in self._encoding:
+                self._encoding[key].add(image)
 
-    def add_encoded(self, rows: bytes, videos: Sequence[Encoded]) -> None:
-        """Add all of an episode's ticks at once: its packed rows, and a video of each camera."""
-        self._rows = bytearray(rows)
+    def add_encoded(self, rows: bytes, videos: Sequence[Encoded], texts: Sequence[Texts]) -> None:
+        """Add all of an episode's ticks at once: its packed rows, and a video of each source."""
+        self._rows, self._texts = bytearray(rows), list(texts)
+        self._instructions = dict.fromkeys(each.instruction for each in texts)
         self._videos = {
             key: EncodedDraft(self._path(layout.VIDEO_PATH, key), video)
-            for key, video in zip(self._cameras, videos, strict=True)
+            for key, video in zip(self._features.offered, videos, strict=True)
+            if key in self._features.videos
         }
 
     def save(self, instruction: str, result: str) -> None:
         """Put the ticks so far into the dataset, as an episode that is still open. One must be new."""
-        rows = self._numbered_rows(instruction, self._open.length if self._open else 0)
         if self._open is None:
             layout.write_sidecar(self._root, self._spec, open_episode=len(self.results))
-            self._list_task(instruction)
-            alone = {key: stats.ColumnSummary(rows[key][:0], SAMPLE_ROWS) for key in self._vectors}
+        tasks = self._list_tasks(instruction)
+        rows = self._numbered_rows(instruction, tasks, self._open.length if self._open else 0)
+        # LeRobot's editing tools rebuild stats.json from each episode's. Only a model's inputs are worth it.
+        inputs = self._features.inputs
+        if self._open is None:
+            alone = {key: Summary(rows[key][:0], SAMPLE_ROWS) for key in inputs}
             self._open = _OpenEpisode(deepcopy(self._summaries), alone)
         episode = self._open
         for video in self._videos.values():
             assert isinstance(video, GrowingVideo)
             video.save()
-        tables.write_frames(tables.part_of(self._path(layout.DATA_PATH), episode.parts), rows)
+        self._write_frames(tables.part_of(self._path(layout.DATA_PATH), episode.parts), rows)
         episode.length, episode.parts = self.ticks, episode.parts + 1
         for key, summary in [*episode.with_dataset.items(), *episode.alone.items()]:
             summary.add(rows[key])
-        found = {key: episode.alone[key].stats() or stats.episode_stats(rows[key]) for key in self._vectors}
-        tables.write_rows(self._path(layout.EPISODES_PATH), [self._record(found, instruction, result)])
+        found = {key: episode.alone[key].stats() or episode_stats(rows[key]) for key in inputs}
+        tables.write_rows(self._path(layout.EPISODES_PATH), [self._record(found, tasks, result)])
         histograms = {key: self._histograms[key] + video.histogram for key, video in self._videos.items()}
         self._write_stats(episode.with_dataset, histograms, self._info.total_frames + episode.length)
-        self._write_info(instruction)
+        self._write_info(tasks)
 
     def commit(self, instruction: str, result: str) -> None:
         """Make the added ticks an episode. After an error the writer must not be used again."""
-        self._list_task(instruction)
-        rows, table = self._numbered_rows(instruction), self._path(layout.DATA_PATH)
+        tasks = self._list_tasks(instruction)
+        rows, table = self._numbered_rows(instruction, tasks), self._path(layout.DATA_PATH)
+        # An episode that ends undecided, as by Ctrl-C or a fault, was cut off.
         rows[DONE][-1] = True
-        found = {key: stats.episode_stats(rows[key]) for key in self._vectors}
-        record = self._record(found, instruction, result)
+        rows[TERMINATED][-1] |= rows[SUCCESS][-1] and not rows[TRUNCATED][-1]
+        rows[TRUNCATED][-1] |= not rows[TERMINATED][-1]
+        found = {key: episode_stats(rows[key]) for key in self._features.inputs}
+        record = self._record(found, tasks, result)
         for video in self._videos.values():
             video.publish()
-        tables.write_frames(table, rows)
+        self._write_frames(table, rows)
         if self._open:
             tables.remove_parts(table)
         tables.write_rows(self._path(layout.EPISODES_PATH), [record])
@@ -137,6 +192,7 @@ class Writer:
         for key, summary in self._summaries.items():
             summary.add(rows[key])
         self._write_totals()
+        self._warn_of_far_depth()
         self._end_episode()
 
     def discard(self) -> None:
@@ -144,8 +200,8 @@ class Writer:
         self.abandon()
         if self._open:
             self._write_totals()
-            _remove_leftovers(self._root, len(self.results), list(self._cameras))
-            tables.write_tasks(self._root / layout.TASKS, list(self._tasks))
+            _remove_leftovers(self._root, len(self.results), list(self._features.videos))
+            self._write_tasks(list(self._tasks))
         self._end_episode()
 
     def abandon(self) -> None:
@@ -162,31 +218,37 @@ class Writer:
         if self._open:
             layout.write_sidecar(self._root, self._spec)
         self._rows, self._videos, self._encoding, self._open = bytearray(), {}, {}, None
+        self._texts, self._instructions = [], {}
 
-    def _list_task(self, instruction: str) -> None:
-        if instruction not in self._tasks:
-            tables.write_tasks(self._root / layout.TASKS, [*self._tasks, instruction])
+    def _list_tasks(self, instruction: str) -> dict[str, int]:
+        """The index of each of the episode's tasks, in their order. New ones are written to the dataset."""
+        own = dict.fromkeys(instruction if text is None else text for text in self._instructions)
+        listed = {task: index for index, task in enumerate({**self._tasks, **own})}
+        if list(listed) != self._tasks_on_disk:
+            self._write_tasks(list(listed))
+        return {task: listed[task] for task in own}
+
+    def _write_tasks(self, tasks: list[str]) -> None:
+        tables.write_tasks(self._root / layout.TASKS, tasks)
+        self._tasks_on_disk = tasks
+
+    def _write_frames(self, path: Path, rows: Array) -> None:
+        """`rows` are the episode's last."""
+        extras = [texts.extras for texts in self._texts[-len(rows) :]]
+        tables.write_table(path, self._features.table(rows, extras))
+
+    def _warn_of_far_depth(self) -> None:
+        for key, video in self._videos.items():
+            is_depth = isinstance(self._features.videos[key], Sensor)
+            if is_depth and video.histogram[0, -1] and key not in self._too_far:
+                self._too_far.add(key)
+                limit = f"{depth.RECORDED.depth_max:g} m"
+                self._warn(f"Depth beyond {limit} is stored as {limit} in {key}, as LeRobot does.")
 
     def _path(self, template: str, video_key: str = "") -> Path:
         return layout.inside(self._root, layout.episode_file(template, len(self.results), video_key))
 
-    def _empty_info(self, robot_type: str) -> layout.Info:
-        features = {
-            key: layout.Feature(
-                self._format.dtype[key].base.name, self._format.dtype[key].shape or (1,), names
-            )
-            for key, names in self._format.names.items()
-        }
-        for key, camera in self._cameras.items():
-            shape, axes = (camera.height, camera.width, 3), ["height", "width", "channels"]
-            features[key] = layout.Feature("video", shape, axes, video_info(camera, self._fps))
-        video_path = layout.VIDEO_PATH if self._cameras else None
-        return layout.Info(
-            robot_type=robot_type, fps=self._fps, total_episodes=0, video_path=video_path, features=features
-        )
-
-    def _load(self, left_open: int | None) -> None:
-        info = layout.read_info(self._root)
+    def _load(self, info: layout.Info, left_open: int | None) -> None:
         if info.features.keys() != self._info.features.keys():
             changed = ", ".join(sorted(info.features.keys() ^ self._info.features.keys()))
             raise ConfigError(
@@ -208,7 +270,7 @@ class Writer:
 
     def _close_left_open(self, length: int) -> None:
         """Rewrite the files of an episode whose recording died as ordinary ones. This can be repeated."""
-        for key in self._cameras:
+        for key in self._features.videos:
             video = self._path(layout.VIDEO_PATH, key)
             cut(Clip(video, 0.0, length, self._fps), video)
         table = self._path(layout.DATA_PATH)
@@ -217,33 +279,52 @@ class Writer:
         draft_of(self._path(layout.EPISODES_PATH)).unlink(missing_ok=True)
 
     def _read_frames(self) -> Array:
-        rows = np.zeros(self._info.total_frames, self._format.dtype)
+        """All of the dataset's numbers, but for large columns."""
+        keys = [key for key in self._features.numeric if key not in self._features.large]
+        rows = np.zeros(self._info.total_frames, [(key, self._format.dtype[key]) for key in keys])
         start = 0
-        for episode in range(len(self.results)):
-            path = layout.inside(self._root, layout.episode_file(layout.DATA_PATH, episode))
-            columns = tables.read_columns(path, episode)
+        for path, columns in self._read_episodes(keys):
             part = rows[start : (start := start + len(columns["episode_index"]))]
             with tables.reading(path):
-                for key in self._format.names:
+                for key in keys:
                     part[key] = columns[key].reshape(part[key].shape)
         return rows
 
-    def _numbered_rows(self, instruction: str, first: int = 0) -> Array:
+    def _read_episodes(self, keys: Sequence[str]) -> Iterator[tuple[Path, dict[str, Array]]]:
+        skip = [key for key in self._features.declared if key not in (*keys, "episode_index")]
+        for episode in range(len(self.results)):
+            path = layout.inside(self._root, layout.episode_file(layout.DATA_PATH, episode))
+            yield path, tables.read_columns(path, episode, skip=skip)
+
+    def _sampled_summaries(self, rows: Array) -> dict[str, Summary]:
+        large, nothing = self._features.large, np.zeros(0, self._format.dtype)
+        summaries = {
+            key: Summary((nothing if key in large else rows)[key], SAMPLE_ROWS)
+            for key in self._features.numeric
+        }
+        for path, columns in self._read_episodes(large) if large else ():
+            with tables.reading(path):
+                for key in large:
+                    summaries[key].add(columns[key])
+        return summaries
+
+    def _numbered_rows(self, instruction: str, tasks: Mapping[str, int], first: int = 0) -> Array:
         rows = np.frombuffer(self._rows[first * self._format.dtype.itemsize :], self._format.dtype)
         frames = first + np.arange(len(rows))
-        rows[REPEATED] = np.any([video.repeats[first:] for video in self._videos.values()], axis=0)
+        cameras = [key for key, source in self._features.videos.items() if isinstance(source, Camera)]
+        rows[REPEATED] = np.any([self._videos[key].repeats[first:] for key in cameras], axis=0)
         rows["timestamp"] = frames / self._fps
         rows["frame_index"] = frames
         rows["episode_index"] = len(self.results)
         rows["index"] = self._info.total_frames + frames
-        rows["task_index"] = self._tasks.get(instruction, len(self._tasks))
+        rows["task_index"] = [tasks[texts.task(instruction)] for texts in self._texts[first:]]
         return rows
 
-    def _record(self, found: dict[str, stats.Stats], instruction: str, result: str) -> dict[str, Any]:
+    def _record(self, found: dict[str, stats.Stats], tasks: Collection[str], result: str) -> dict[str, Any]:
         """The episode's row in meta/episodes. LeRobot needs the same columns and types in every one."""
         record: dict[str, Any] = {
             "episode_index": len(self.results),
-            "tasks": [instruction],
+            "tasks": list(tasks),
             "length": self.ticks,
             "dataset_from_index": self._info.total_frames,
             "dataset_to_index": self._info.total_frames + self.ticks,
@@ -256,12 +337,13 @@ class Writer:
             record[f"videos/{key}/from_timestamp"] = 0.0
             record[f"videos/{key}/to_timestamp"] = self.ticks / self._fps
             record[layout.HISTOGRAM_PREFIX + key] = video.histogram.tolist()
-            found[key] = stats.image_stats(video.histogram, self.ticks)
+            found[key] = self._features.video_stats(key, video.histogram, self.ticks)
         return record | {f"stats/{key}/{name}": found[key][name] for key in found for name in found[key]}
 
     def _count(self, record: Mapping[str, Any]) -> None:
         self.results.append(record[layout.RESULT_COLUMN])
-        self._tasks.setdefault(record["tasks"][0], len(self._tasks))
+        for task in record["tasks"]:
+            self._tasks.setdefault(task, len(self._tasks))
         self._info.total_frames += record["length"]
         for key in self._histograms:
             self._histograms[key] += record[layout.HISTOGRAM_PREFIX + key]
@@ -272,24 +354,25 @@ class Writer:
         self._write_info()
 
     def _write_exact_stats(self, rows: Array) -> None:
-        summaries = {key: stats.ColumnSummary(rows[key]) for key in self._format.names}
+        summaries = self._summaries | {key: Summary(rows[key]) for key in rows.dtype.names or ()}
         self._write_stats(summaries, self._histograms, len(rows))
         self._has_exact_stats = True
 
     def _write_stats(
-        self, summaries: Mapping[str, stats.ColumnSummary], histograms: Mapping[str, Array], frames: int
+        self, summaries: Mapping[str, Summary], histograms: Mapping[str, Array], frames: int
     ) -> None:
         content = {key: found for key, summary in summaries.items() if (found := summary.stats())}
         if frames:
-            content |= {key: stats.image_stats(histogram, frames) for key, histogram in histograms.items()}
+            for key, histogram in histograms.items():
+                content[key] = self._features.video_stats(key, histogram, frames)
         layout.write_json(self._root / layout.STATS, content)
 
-    def _write_info(self, open_task: str | None = None) -> None:
-        """Count the committed episodes, and the open one if its task is given."""
+    def _write_info(self, open_tasks: Collection[str] = ()) -> None:
+        """Count the committed episodes, and the open one if its tasks are given."""
         info, episodes, tasks = replace(self._info), len(self.results), len(self._tasks)
-        if open_task is not None:
+        if open_tasks:
             info.total_frames += self.ticks
-            episodes, tasks = episodes + 1, tasks + (open_task not in self._tasks)
+            episodes, tasks = episodes + 1, len({*self._tasks, *open_tasks})
         info.total_episodes, info.total_tasks, info.splits = episodes, tasks, {"train": f"0:{episodes}"}
         layout.write_json(self._root / layout.INFO, info)
 
@@ -351,7 +434,10 @@ def _require_same_robot(root: Path, spec: RobotSpec) -> None:
             f"Cannot resume {root}: it has no {layout.SIDECAR}, so policyloop did not record it. "
             "Choose another folder."
         )
-    recorded, wanted = msgspec.to_builtins(layout.read_sidecar(root)), msgspec.to_builtins(spec)
+    before, sensors = layout.read_sidecar(root), {sensor.name: sensor for sensor in spec.sensors}
+    # A robot may have gained sensors, which the writer then leaves out.
+    now = replace(spec, sensors=tuple(sensors[name] for name in names(before.sensors) if name in sensors))
+    recorded, wanted = msgspec.to_builtins(before), msgspec.to_builtins(now)
     if difference := next(_differences("robot", recorded, wanted), None):
         raise ConfigError(f"Cannot resume {root}: {difference}. Use the same robot, or another folder.")
 

@@ -160,7 +160,7 @@ class RunLog:
         if self.recorder is not None:
             durable = not scored and self.results.setup.clock == "wall"
             so_far = partial(_cut_short, episode) if durable else None
-            self.recorder.begin(episode.instruction, so_far=so_far)
+            self.recorder.begin(episode.instruction, so_far=so_far, relabel=False)
 
     def add(self, episode: EpisodeResult) -> None:
         if self.recorder is not None:
@@ -223,7 +223,11 @@ def _cut_short(episode: EpisodeResult) -> dict[str, Any]:
     """What is stored if `episode` is never added. Its last ticks may be missing, so it has no outcome."""
     is_fault = episode.stop_reason is StopReason.RECORDING_FAULT
     reason = episode.stop_reason if is_fault else StopReason.INTERRUPTED
-    return dict(msgspec.to_builtins(replace(episode, success=False, stop_reason=reason)))
+    return dict(
+        msgspec.to_builtins(
+            replace(episode, success=False, stop_reason=reason, terminated=False, truncated=True)
+        )
+    )
 
 
 def stored_results(dataset: Dataset) -> list[dict[str, Any]]:

@@ -25,6 +25,8 @@ class Summary(Struct, kw_only=True):
     aided_successes: int = 0
     """Those of the successes that had a takeover."""
     mean_ticks_to_success: float | None = None
+    mean_reward: float | None = None
+    """The mean of the episodes' summed rewards, where the backend has rewards."""
     join_second_difference: float | None = None
     """The mean over all joins between chunks."""
     timing: Timing | None = None
@@ -100,6 +102,7 @@ def summarise(episodes: Sequence[EpisodeResult]) -> Summary:
     ticks = sum(episode.ticks for episode in episodes)
     joins = sum(episode.joins for episode in episodes)
     calm = [episode for episode in episodes if episode.success and not episode.disturbance_ticks]
+    rewards = [episode.reward for episode in episodes if episode.reward is not None and is_decided(episode)]
     return Summary(
         episodes=decided,
         successes=successes,
@@ -108,6 +111,7 @@ def summarise(episodes: Sequence[EpisodeResult]) -> Summary:
         calls_per_100_ticks=100 * sum(episode.policy_calls for episode in episodes) / max(ticks, 1),
         aided_successes=sum(episode.success and episode.taken_over for episode in episodes),
         mean_ticks_to_success=sum(e.ticks for e in episodes if e.success) / successes if successes else None,
+        mean_reward=sum(rewards) / len(rewards) if rewards else None,
         join_second_difference=(
             sum(episode.join_second_difference * episode.joins for episode in episodes) / joins
             if joins

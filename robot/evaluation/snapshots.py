@@ -1,7 +1,7 @@
-"""Labelled pictures from each camera, compared with those that a policy was trained on."""
+"""Labelled pictures from each camera and depth sensor, and a comparison with those of a training set."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -9,11 +9,12 @@ import cv2
 import numpy as np
 
 from policyloop.robot.backend import Observation
+from policyloop.robot.data.depth import is_in_millimetres
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import write_atomically
 from policyloop.robot.images import fit
-from policyloop.robot.spec import Array, Camera, Image, names
+from policyloop.robot.spec import Array, Camera, Image, Sensor, names
 
 _PANEL_WIDTH = 384
 _SEARCH_WIDTH = 160
@@ -46,7 +47,7 @@ def save_snapshots(
     training = {name: np.median(frames, axis=0).astype(np.uint8) for name, frames in starts.items()}
     findings = []
     for name, live in observation.images.items():
-        stem = re.sub(r"[^\w.-]", "_", name)
+        stem = _stem(name)
         _save(folder / f"{stem}.png", [_panel(live, f"{name}  {live.shape[1]}x{live.shape[0]}")])
         if name in starts:
             _save(folder / f"{stem}_overlay.png", _side_by_side(name, live, starts[name][0]))
@@ -56,6 +57,39 @@ def save_snapshots(
             findings += _compare(name, live, training)
     absent = [name for name in training if name not in observation.images]
     return findings + [f"The dataset has a camera '{name}', and this robot has none." for name in absent]
+
+
+def save_depth_snapshots(observation: Observation, sensors: Sequence[Sensor], folder: Path) -> list[str]:
+    """Write `NAME_depth.png` for each depth sensor, and return a line about each.
+
+    Near is red, far is blue, and black is no reading.
+    """
+    lines = []
+    for sensor in sensors:
+        if sensor.kind != "depth":
+            continue
+        metres = np.asarray(observation.sensors[sensor.name], np.float32).reshape(sensor.shape[:2])
+        metres = metres / 1000 if is_in_millimetres(sensor) else metres
+        is_read, picture = np.isfinite(metres) & (metres > 0), np.zeros((*metres.shape, 3), np.uint8)
+        if is_read.any():
+            # By inverse depth, so that a far wall does not take all colours from the table.
+            near, far = metres[is_read].min(), metres[is_read].max()
+            nearness = (1 / metres[is_read] - 1 / far) / max(1 / near - 1 / far, 1e-9)
+            levels = np.rint(20 + 215 * nearness).astype(np.uint8)  # The map's own ends are almost black.
+            picture[is_read] = cv2.applyColorMap(levels[:, None], cv2.COLORMAP_TURBO)[:, 0, ::-1]
+            span = f"{near:.2f} to {far:.2f} m"
+            lines.append(f"Depth '{sensor.name}' reads {span}, in {is_read.mean():.0%} of its pixels.")
+        else:
+            span = "no reading"
+            lines.append(
+                f"Depth '{sensor.name}' has no reading. Is it covered, or is everything out of range?"
+            )
+        _save(folder / f"{_stem(sensor.name)}_depth.png", [_panel(picture, f"{sensor.name}  {span}")])
+    return lines
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name)
 
 
 def _first_frames(dataset: Dataset, episode: int) -> dict[str, list[Image]]:

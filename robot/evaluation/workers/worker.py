@@ -139,11 +139,16 @@ class _Worker:
 
         def on_step(step: Step) -> None:
             if job.wants_steps:
-                images = dict(step.observation.images)  # A simulator renders them only when they are read.
+                seen = step.observation  # A simulator works out its readings only when they are read.
                 observation = replace(
-                    step.observation, images=images, privileged=dict(step.observation.privileged)
+                    seen,
+                    images=dict(seen.images),
+                    sensors=dict(seen.sensors),
+                    privileged=dict(seen.privileged),
                 )
-                answer.steps.append(pickle.dumps(replace(step, observation=observation)))
+                answer.steps.append(
+                    pickle.dumps(replace(step, observation=observation, extras=dict(step.extras)))
+                )
             if time.monotonic() - self._heartbeat_s > _HEARTBEAT_S:
                 self._heartbeat_s = time.monotonic()
                 self._parent.send(pickle.dumps(None))

@@ -10,7 +10,7 @@ from collections import UserDict
 import numpy as np
 import pytest
 
-from policyloop import ActionKind, Channel, ConfigError, Observation, RecordingFault, Step
+from policyloop import ActionKind, Channel, ConfigError, Observation, RecordingFault, Sensor, Step
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.data.recorder import Recorder
 from policyloop.robot.data.writer import claim
@@ -42,6 +42,10 @@ def test_everything_recorded_reads_back(tmp_path, realtime):
         "action": np.float32([step.sent for step in ticks]),
         "next.success": [False] * 12 + [True],
         "next.done": [False] * 12 + [True],
+        "next.terminated": [False] * 12 + [True],
+        "next.truncated": [False] * 13,
+        "next.reward": [0.0] * 13,
+        "trace.extras": ["{}"] * 13,
         "trace.requested_action": np.float32([step.requested for step in ticks]),
         "trace.capture_ns": [step.observation.capture_ns for step in ticks],
         "trace.disturbed": [step.observation.disturbed for step in ticks],
@@ -198,7 +202,13 @@ def test_calls_out_of_order_are_refused(tmp_path):
     ("spec", "options", "cause"),
     [
         (make_spec(rate_hz=29.97), {}, "29.97 Hz.*30 Hz"),
-        (make_spec(cameras=[("../up", 8, 8)]), {}, "'/' in its name"),
+        (make_spec(cameras=[("a/b", 8, 8), ("a_b", 8, 8)]), {}, "both the camera 'a/b' and the camera 'a_b'"),
+        (
+            make_spec(sensors=(Sensor("state", "force", (3,)),)),
+            {},
+            "the joints' state and the sensor 'state'",
+        ),
+        (make_spec(sensors=(Sensor("skin", "tactile", (2,) * 6),)), {}, "up to 5 axes.*'skin'"),
         (SPEC, {"video_crf": 52}, "from 1 .* to 51"),
     ],
 )
