@@ -8,6 +8,9 @@ from typing import Self
 
 from policyloop.robot.spec import Array, Image, RobotSpec
 
+SEED_IGNORED: Mapping[str, str] = MappingProxyType({"seed": "ignored"})
+"""Among the `details` of a simulator that gives different scenes for one seed."""
+
 
 @dataclass(frozen=True, slots=True)
 class Observation:

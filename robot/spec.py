@@ -174,6 +174,8 @@ class RobotSpec(_Interface, frozen=True, kw_only=True):
 
     command: tuple[Channel, ...] = ()
     """What the backend itself takes, where an action space stands between it and `action`."""
+    unmeasured: tuple[str, ...] = ()
+    """State channels that only repeat the last target. A policy gets them only if it names them."""
 
 
 class PolicySpec(_Interface, frozen=True, kw_only=True):

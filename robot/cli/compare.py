@@ -24,6 +24,7 @@ from policyloop.robot.config.compose import settings
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.comparison import (
     SIDES,
+    VOID_PAIRS,
     Comparison,
     Measure,
     Side,
@@ -69,6 +70,8 @@ def main(config: DictConfig) -> int:
             raise ConfigError(f"{difference} Evaluate both alike, or leave out gate=true.")
         print(f"Warning: {difference}", file=sys.stderr)
     if keys.json:
+        if found.seeds_ignored:  # The verdict, which says so otherwise, is not printed.
+            print(f"Warning: {VOID_PAIRS}", file=sys.stderr)
         print(msgspec.json.encode(found).decode())
     else:
         _show_differences(a, b)

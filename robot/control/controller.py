@@ -390,7 +390,7 @@ class Controller:
     # Setting up
 
     def _attach(self, link: PolicyLink, mapping: Mapping, latency: Latency, motion: MotionSettings) -> None:
-        link.meet(mapping.present(self.spec).spec)
+        link.meet(mapping.offer(self.spec))
         binding = Binding(self.spec, link.spec, mapping=mapping)
         lead = round(motion.action_latency_ms / 1000 * self._clock.rate_hz)
         self.inference = Inference(link, binding, self._clock, latency, lead)

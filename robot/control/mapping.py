@@ -222,6 +222,13 @@ class Mapping:
             shown.append(sensor)
         return tuple(shown), views
 
+    def offer(self, robot: RobotSpec) -> RobotSpec:
+        """What a policy that adapts to its robot is shown. A network must get no input that it lacks."""
+        view = self.present(robot)
+        hidden = robot.unmeasured if self._state is None else ()
+        state = tuple(mapped.channel for mapped in view.state.values() if mapped.source not in hidden)
+        return replace(view.spec, state=state, unmeasured=())
+
     def _require_convertible(self, channels: abc.Sequence[Channel]) -> None:
         """Otherwise the policy would get other units than the user asked for, and nothing would say so."""
         units = {channel.unit for channel in channels}

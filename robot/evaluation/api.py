@@ -23,7 +23,7 @@ from policyloop.robot.control.spaces import ActionSpace
 from policyloop.robot.control.strategies import Strategy
 from policyloop.robot.control.workspace import Workspace
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.evaluation.comparison import Comparison, Measure, compare_runs, task_difference
+from policyloop.robot.evaluation.comparison import VOID_PAIRS, Comparison, Measure, compare_runs, task_difference
 from policyloop.robot.evaluation.folder import StoredRun
 from policyloop.robot.evaluation.python_run import PythonFrontend, PythonRun
 from policyloop.robot.evaluation.results import Results
@@ -182,6 +182,8 @@ def compare(
             raise ConfigError(f"compare takes run folders or Results, not a {type(run).__name__}.")
     first, second = (run if isinstance(run, Results) else StoredRun(Path(run).expanduser()) for run in (a, b))
     found = compare_runs(first, second, alpha, by)
+    if found.seeds_ignored:
+        log.warning(VOID_PAIRS)
     if (
         isinstance(first, StoredRun)
         and isinstance(second, StoredRun)

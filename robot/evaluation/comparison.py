@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from policyloop.robot.backend import SEED_IGNORED
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.errors import ConfigError, argument, unknown_name
 from policyloop.robot.evaluation.folder import StoredRun
@@ -14,6 +15,7 @@ FORMAT = 1
 Measure = Literal["success", "milestones"]
 Side = Literal["A", "B"]
 SIDES: tuple[Side, Side] = ("A", "B")
+VOID_PAIRS = "The environment ignores its seed, so paired comparisons are void: a pair had different scenes."
 _TASK_KEYS = ("task", "backend", "disturbance", "max_ticks", "teleop")
 _WIRING_KEYS = ("backend.port", "backend.calibration", "backend.cameras", "backend.image_size", "teleop.port")
 """Those of the task's keys that make it no easier or harder."""
@@ -77,12 +79,19 @@ class Comparison(Struct, kw_only=True):
     successes: dict[Side, int]
     wins: dict[Side, int]
     """Pairs in which this side did better."""
+    seeds_ignored: bool = False
+    """An environment ignored its seeds, so the two episodes of a pair did not have the same scene."""
 
     @property
     def verdict(self) -> str:
+        caveat = f" {VOID_PAIRS}" if self.seeds_ignored else ""
         if self.winner is None:
-            return f"Undecided after {self.pairs} pairs. That does not show that they are equal."
-        return f"{self.winner} is better: decided at pair {self.decided_at}, with alpha {self.alpha:g}."
+            return f"Undecided after {self.pairs} pairs. That does not show that they are equal.{caveat}"
+        return f"{self.winner} is better: decided at pair {self.decided_at}, with alpha {self.alpha:g}.{caveat}"
+
+
+def ignores_seeds(run: Results | StoredRun) -> bool:
+    return SEED_IGNORED.items() <= (run if isinstance(run, Results) else run.results).setup.details.items()
 
 
 def compare_runs(a: Results | StoredRun, b: Results | StoredRun, alpha: float, by: Measure) -> Comparison:
@@ -90,6 +99,7 @@ def compare_runs(a: Results | StoredRun, b: Results | StoredRun, alpha: float, b
     if by not in get_args(Measure):
         raise unknown_name("measure", by, get_args(Measure))
     found = compare_episodes(_episodes(a), _episodes(b), alpha, by)
+    found.seeds_ignored = ignores_seeds(a) or ignores_seeds(b)
     if not found.pairs:
         raise ConfigError(
             f"The runs have no finished seed in common: {_seeds(a, 'A')}, and {_seeds(b, 'B')}. "

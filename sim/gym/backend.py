@@ -13,15 +13,18 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from policyloop.robot.backend import Backend, Observation
+from policyloop.robot.backend import SEED_IGNORED, Backend, Observation
 from policyloop.robot.errors import BackendFault, ConfigError, PolicyLoopError, setting, unknown_name
 from policyloop.robot.spec import Array, Camera, Image, RobotSpec
-from policyloop.sim.gym.spaces import RENDER, Channels, ObservationReader, as_rgb
+from policyloop.sim.gym.observations import RENDER, ObservationReader, as_rgb
+from policyloop.sim.gym.spaces import Channels
 
 log = logging.getLogger(__name__)
 
 _SUCCESS_KEYS = ("is_success", "success")
 _TERMINATED = "terminated"
+_SEED_PROBES = 3
+"""Resets with one seed. Two could draw the same of a few scenes by chance."""
 
 Env = gymnasium.Env[Any, Any]
 
@@ -31,6 +34,7 @@ class GymBackend(Backend):
 
     simulated = True
     _outcome: bool | None
+    _reward: float | None
 
     def __init__(
         self,
@@ -43,6 +47,8 @@ class GymBackend(Backend):
         channels: Mapping[str, Any] | None = None,
         success: str | None = None,
         success_at_end: bool = False,
+        sensors: Sequence[str] | Mapping[str, Any] | None = None,
+        append_targets: bool = False,
     ) -> None:
         self._id, self._success, self._success_at_end = id, success, success_at_end
         self._may_warn = True
@@ -55,10 +61,15 @@ class GymBackend(Backend):
             cleanup.callback(env.close)
             own = env.metadata.get("policyloop", {})
             self.instruction = own.get("instruction", "")
-            self._reader = ObservationReader(env.observation_space, state, cameras)
+            self._reader = ObservationReader(env.observation_space, state, cameras, sensors)
             declared, kind = channels or own.get("channels", {}), action_kind or own.get("action_kind")
             self._channels = Channels(env.action_space, self._reader.names, declared, kind)
-            self._start(0)
+            if not self._obeys_seed():
+                self.details = SEED_IGNORED
+                log.warning(
+                    f"'{id}' ignores its seed: resets with one seed gave different observations. Runs do not "
+                    "repeat, and paired comparisons are void. Draw its scenes from self.np_random."
+                )
             self.spec = RobotSpec(
                 name=id.rpartition(":")[2],
                 rate_hz=_rate_hz(env) if rate_hz is None else rate_hz,
@@ -66,6 +77,8 @@ class GymBackend(Backend):
                 action=self._channels.action,
                 action_kind=self._channels.kind,
                 cameras=tuple(Camera(name, *self._images[name].shape[:2]) for name in self._reader.cameras),
+                sensors=self._reader.sensors,
+                unmeasured=() if append_targets else self._channels.unmeasured,
             )
             self._cleanup = cleanup.pop_all()
 
@@ -74,7 +87,17 @@ class GymBackend(Backend):
             self._start(seed)
 
     def observe(self) -> Observation:
-        return Observation(self._state, self._images, time.monotonic_ns(), self._outcome)
+        return Observation(
+            self._state,
+            self._images,
+            time.monotonic_ns(),
+            self._outcome,
+            privileged=self._privileged,
+            sensors=self._sensors,
+            reward=self._reward,
+            terminated=self._terminated,
+            truncated=self._truncated,
+        )
 
     def act(self, action: Array) -> None:
         if np.shape(action) != (len(self.spec.action),) or not np.isfinite(action).all():
@@ -82,20 +105,36 @@ class GymBackend(Backend):
         if self._outcome is not None:
             return  # The loop brakes after an episode, and a finished environment may not be stepped.
         with self._reporting(BackendFault):
-            observation, _, terminated, truncated, info = self._env.step(self._channels.to_env(action))
+            observation, reward, terminated, truncated, info = self._env.step(self._channels.to_env(action))
             self._ticks += 1
-            self._read(observation, action)
-            self._outcome = self._outcome_of(bool(terminated), bool(truncated), info)
+            self._read(observation, info, action)
+            # An environment with several objectives gives a reward for each.
+            self._reward = None if reward is None else float(np.sum(np.asarray(reward)))
+            self._terminated, self._truncated = bool(terminated), bool(truncated)
+            self._outcome = self._outcome_of(self._terminated, self._truncated, info)
 
     def close(self) -> None:
         self._cleanup.close()
 
     def _start(self, seed: int) -> None:
-        self._read(self._env.reset(seed=seed)[0], self._channels.middle)
+        observation, info = self._env.reset(seed=seed)
+        self._read(observation, info, self._channels.middle)
         self._ticks = 0
-        self._outcome = None
+        self._outcome = self._reward = None
+        self._terminated = self._truncated = False
 
-    def _read(self, observation: Any, last_action: Array) -> None:
+    def _obeys_seed(self) -> bool:
+        """It is judged by first observations, without `info`, which may hold counters and times."""
+        starts = []
+        for _ in range(_SEED_PROBES):
+            self._start(0)
+            vectors = (value for name, value in self._privileged.items() if not name.startswith("info."))
+            starts.append([*vectors, *self._sensors.values(), *self._images.values()])
+        return all(all(map(_is_alike, starts[0], other)) for other in starts[1:])
+
+    def _read(self, observation: Any, info: Mapping[str, Any], last_action: Array) -> None:
+        self._sensors = self._reader.readings(observation)
+        self._privileged = self._reader.privileged(observation, info or {})
         self._state = self._channels.to_state(self._reader.state(observation), last_action)
         self._images = self._reader.images(observation)
         if RENDER in self._reader.cameras and RENDER not in self._images:
@@ -130,6 +169,12 @@ class GymBackend(Backend):
             raise
         except Exception as error:
             raise kind(f"'{self._id}' failed with {type(error).__name__}: {error}") from error
+
+
+def _is_alike(first: Array, second: Array) -> bool:
+    """A solver's warm start changes last digits, and a GPU may round a pixel either way."""
+    tolerance = 2 if first.dtype == np.uint8 else 1e-5
+    return np.allclose(first.astype(float), second.astype(float), atol=tolerance, equal_nan=True)
 
 
 def _rate_hz(env: Env) -> float:

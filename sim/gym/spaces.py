@@ -1,117 +1,26 @@
-"""An environment's observation and action spaces as named channels and cameras.
+"""An environment's action space and state as named channels.
 
 Gymnasium does not say what its numbers mean. The safety stage must know, so the user declares it.
 """
 
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
-from operator import getitem
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
 from gymnasium import spaces
 
 from policyloop.robot.errors import ConfigError, setting, unknown_name
-from policyloop.robot.spec import OPENING, ActionKind, Array, Channel, Image
+from policyloop.robot.spec import OPENING, ActionKind, Array, Channel
 
 log = logging.getLogger(__name__)
-
-RENDER = "render"
-"""The camera that `env.render()` draws."""
-_COLOURS = (1, 3, 4)
 
 PLAIN = "1"
 """The unit of a number whose meaning nobody has declared."""
 _UNITS = ("rad", "m", OPENING, PLAIN)
 Pair = tuple[float, float]
-
-
-class Entry(NamedTuple):
-    """One leaf of the observation."""
-
-    keys: tuple[Any, ...]
-    space: spaces.Space[Any]
-
-    @property
-    def name(self) -> str:
-        return "_".join(map(str, self.keys)) or "observation"
-
-    @property
-    def is_image(self) -> bool:
-        shape = self.space.shape or ()
-        is_picture = len(shape) == 2 or (len(shape) == 3 and (shape[0] in _COLOURS or shape[2] in _COLOURS))
-        return isinstance(self.space, spaces.Box) and self.space.dtype == np.uint8 and is_picture
-
-    def pick(self, observation: Any) -> Any:
-        return reduce(getitem, self.keys, observation)
-
-
-class ObservationReader:
-    """Reads a nested observation. `state` and `cameras` choose among its entries, and None takes all."""
-
-    def __init__(
-        self, space: spaces.Space[Any], state: Sequence[str] | None, cameras: Sequence[str] | None
-    ) -> None:
-        entries = list(_entries(space))
-        numbers = {entry.name: entry for entry in entries if not entry.is_image}
-        images = _by_camera([entry for entry in entries if entry.is_image])
-        self._numbers = [numbers[name] for name in _chosen("state", state, numbers, [])]
-        self.cameras = _chosen("cameras", cameras, images, [RENDER])
-        self._images = {name: images[name] for name in self.cameras if name in images}
-        self.names = [f"{entry.name}_{index}" for entry in self._numbers for index in range(_size(entry))]
-
-    def state(self, observation: Any) -> Array:
-        parts = [np.asarray(spaces.flatten(each.space, each.pick(observation))) for each in self._numbers]
-        return np.concatenate([np.zeros(0), *parts])
-
-    def images(self, observation: Any) -> dict[str, Image]:
-        return {name: as_rgb(entry.pick(observation)) for name, entry in self._images.items()}
-
-
-def as_rgb(pixels: Any) -> Image:
-    """A copy as height x width x 3, of an image that may be grey, have alpha, or have its colours first."""
-    image = np.atleast_3d(pixels)
-    if image.shape[2] not in _COLOURS:
-        image = image.transpose(1, 2, 0)
-    return np.array(image.repeat(3, 2) if image.shape[2] == 1 else image[..., :3], np.uint8, order="C")
-
-
-def _entries(space: spaces.Space[Any], keys: tuple[Any, ...] = ()) -> Iterator[Entry]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
-            yield from _entries(part, (*keys, key))
-    elif not isinstance(space, spaces.Text):
-        yield Entry(keys, space)
-
-
-def _by_camera(images: list[Entry]) -> dict[str, Entry]:
-    """`pixels.top` is the camera `top`, unless two would then share a name."""
-    short = {str(entry.keys[-1]) if entry.keys else "image": entry for entry in images}
-    return short if len(short) == len(images) else {entry.name: entry for entry in images}
-
-
-def _chosen(key: str, wanted: Sequence[str] | None, found: Mapping[str, Entry], more: list[str]) -> list[str]:
-    if wanted is None:
-        return list(found)
-    key = setting(f"backend.{key}")
-    if not isinstance(wanted, list | tuple):
-        raise ConfigError(f"{key} must be a list of names, such as [{wanted}].")
-    for name in wanted:
-        if name not in [*found, *more]:
-            raise unknown_name(f"entry of {key}", name, [*found, *more])
-    return list(wanted)
-
-
-def _size(entry: Entry) -> int:
-    if not entry.space.is_np_flattenable or len(entry.space.shape or ()) > 2:
-        raise ConfigError(
-            f"The observation's '{entry.name}' is neither a vector nor one uint8 image, but {entry.space}. "
-            f"List the entries to use in {setting('backend.state')}."
-        )
-    return spaces.flatdim(entry.space)
 
 
 class ChannelSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -128,6 +37,8 @@ class ChannelSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """For an opening: what is measured when closed and when open, if not `range`."""
     max_speed: float | None = None
     max_acceleration: float | None = None
+    action_kind: ActionKind | None = None
+    """Where it is not the kind of the other channels."""
 
 
 class Channels:
@@ -146,7 +57,7 @@ class Channels:
         self._from_env = np.array([np.zeros(len(state)), np.ones(len(state))])
         channels, self._echoed = [Channel(name, PLAIN) for name in state], []
         for index, (channel, meaning) in enumerate(zip(self.action, meanings.values(), strict=True)):
-            is_target = channel.is_gripper or not self.kind.is_incremental
+            is_target = channel.is_gripper or not (channel.action_kind or self.kind).is_incremental
             if meaning.measured is not None:
                 at = state.index(meaning.measured)
                 channels[at] = channel if is_target else Channel(channel.name, channel.unit)
@@ -156,6 +67,7 @@ class Channels:
                 channels.append(channel)
                 self._echoed.append(index)
         self.state = tuple(channels)
+        self.unmeasured = tuple(self.action[index].name for index in self._echoed)
         self.middle = np.array([((each.low or 0.0) + (each.high or 0.0)) / 2 for each in self.action])
 
     def to_state(self, numbers: Array, last_action: Array) -> Array:
@@ -218,12 +130,16 @@ def _channel(name: str, meaning: ChannelSettings, ends: Pair) -> Channel:
         raise ConfigError(f"{key} is an opening, so it needs range=[closed,open].")
     bounds = (0.0, 1.0) if meaning.unit == OPENING else sorted(end * meaning.scale for end in ends)
     low, high = (bound if math.isfinite(bound) else None for bound in bounds)
-    return Channel(name, meaning.unit, low, high, meaning.max_speed, meaning.max_acceleration)
+    limits = meaning.max_speed, meaning.max_acceleration
+    return Channel(name, meaning.unit, low, high, *limits, action_kind=meaning.action_kind)
 
 
 def _kind(given: str | None, action: Sequence[Channel]) -> ActionKind:
     key = setting("backend.action_kind")
-    no_zero = [each.name for each in action if not (each.low or 0.0) <= 0 <= (each.high or 0.0)]
+    off_zero = [each for each in action if not (each.low or 0.0) <= 0 <= (each.high or 0.0)]
+    no_zero = [each.name for each in off_zero if each.action_kind is None]
+    if stuck := [each.name for each in off_zero if each.action_kind and each.action_kind.is_incremental]:
+        raise ConfigError(f"A stall sends zeros to increments, which are out of range for {stuck}.")
     if given is None:
         kind = ActionKind.JOINT_POSITION if no_zero else ActionKind.JOINT_DELTA
         stall = "repeats the last action" if no_zero else "sends zeros, which is wrong for positions"

@@ -11,6 +11,7 @@ from msgspec import Struct
 from policyloop.robot.control.latency import Latency, to_ticks
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.errors import StopReason
+from policyloop.robot.evaluation.comparison import ignores_seeds
 from policyloop.robot.evaluation.report.traces import DatasetStatistics
 from policyloop.robot.evaluation.results import DETECTION_TICKS, Results, is_decided
 from policyloop.robot.evaluation.statistics import wilson_interval
@@ -149,6 +150,9 @@ def _records(run: Evidence) -> Iterator[Finding]:
 
 
 def _certainty(run: Evidence) -> Iterator[Finding]:
+    if ignores_seeds(run.results):
+        detail = "Its runs do not repeat, and paired comparisons are void. The success rate still holds."
+        yield Finding("warn", "The environment ignores its seed", detail)
     (low, high), episodes = run.interval, run.results.summary.episodes
     if episodes and high - low > _WIDE_INTERVAL:
         yield Finding(

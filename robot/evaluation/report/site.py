@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.evaluation.comparison import Comparison, compare_episodes
+from policyloop.robot.evaluation.comparison import Comparison, compare_episodes, ignores_seeds
 from policyloop.robot.evaluation.folder import CONFIG, RESULTS, StoredRun, read_config
 from policyloop.robot.evaluation.report.findings import Evidence, Finding, Outcome, find, outcome
 from policyloop.robot.evaluation.report.sources import Sources, SweepCells, find_sources, readable
@@ -160,6 +160,7 @@ def _verdicts(sources: Sources) -> dict[str, Verdict]:
             comparison = compare_episodes(episodes[a], episodes[b])
         else:
             continue
+        comparison.seeds_ignored = ignores_seeds(sources.runs[a]) or ignores_seeds(sources.runs[b])
         intervals = {
             str(side): wilson_interval(n, comparison.pairs) for side, n in comparison.successes.items()
         }

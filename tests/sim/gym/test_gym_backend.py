@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from policyloop import ActionKind
+from policyloop import ActionKind, Controller, compare, evaluate
 from policyloop.robot.control.limits import Limiter
+from policyloop.robot.control.mapping import Mapping
 from policyloop.robot.errors import BackendFault, ConfigError
 from policyloop.robot.spec import names
 from policyloop.robot.testing import BackendContract
@@ -107,6 +108,108 @@ def test_unmeasured_targets_read_as_the_last_one_sent():
 
 
 @pytest.mark.parametrize(
+    ("keys", "mapping", "size"),
+    [({}, {}, 2), ({"append_targets": True}, {}, 4), ({}, {"state": ["joints_0", "action_1", "action_0"]}, 3)],
+)
+def test_a_policy_gets_unmeasured_targets_only_if_it_asks(keys, mapping, size):
+    backend, sizes = slide(action_kind="joint_position", channels={}, **keys), set()
+
+    def policy(request):
+        sizes.add(len(request.state))
+        return np.zeros((4, 2))
+
+    with Controller(backend.spec, policy, clock="virtual", simulated=True, mapping=Mapping(**mapping)) as own:
+        own.reset(0)
+        own.step(backend.observe())
+    assert sizes == {size}
+
+
+class Rich(gymnasium.Env):
+    metadata = {"render_fps": 10}  # noqa: RUF012
+    action_space = spaces.Box(-1, 1, (1,))
+    observation_space = spaces.Dict(
+        depth=spaces.Box(0, np.inf, (6, 8, 1)),
+        force=spaces.Box(-9, 9, (3,)),
+        grey_depth=spaces.Box(0, 255, (6, 8), np.uint8),
+        joints=spaces.Box(-9, 9, (4,)),
+        tactile=spaces.Box(0, 1, (2, 2)),
+        wrist_depth=spaces.Box(0, 9000, (1, 6, 8), np.uint16),
+    )
+
+    def __init__(self, seeded=True):
+        self.seeded, self.own = seeded, np.random.default_rng(0)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal = (self.np_random if self.seeded else self.own).uniform()
+        return self.readings(), {"goal": self.goal, "name": "rich", "resets": self.own.random()}
+
+    def step(self, action):
+        return self.readings(), 0.5, False, False, {"is_success": False, "goal": self.goal}
+
+    def readings(self):
+        seen = {key: np.full(each.shape, 2, each.dtype) for key, each in self.observation_space.items()}
+        seen["depth"][0, 0], seen["joints"][:] = np.inf, (0, 1, 2, self.goal)
+        return seen
+
+
+gymnasium.register("Rich-v0", Rich, max_episode_steps=3)
+
+
+def rich(**keys):
+    return GymBackend("Rich-v0", action_kind="joint_delta", **keys)
+
+
+def test_depth_and_tactile_arrays_are_neither_colour_nor_joints():
+    backend = rich()
+    assert not backend.spec.cameras and len(backend.spec.state) == 3 + 4
+    assert [(each.name, each.kind, each.shape) for each in backend.spec.sensors] == [
+        ("depth", "depth", (6, 8)),
+        ("grey_depth", "relative_depth", (6, 8)),
+        ("tactile", "tactile", (2, 2)),
+        ("wrist_depth", "depth", (6, 8)),
+    ]
+    seen = backend.observe().sensors
+    assert seen["depth"][0, :2].tolist() == [0, 2] and seen["wrist_depth"][0, 0] == pytest.approx(0.002)
+    assert "force" in names(rich(state=["joints"]).spec.sensors)
+    assert names(rich(cameras=["grey_depth"]).spec.cameras) == ["grey_depth"]
+
+
+def test_sensors_can_be_named_and_scaled():
+    backend = rich(state=["joints"], sensors={"force": {"unit": "N"}, "grey_depth": {"scale": 0.25}})
+    assert [(each.kind, each.unit) for each in backend.spec.sensors] == [("force", "N"), ("depth", "m")]
+    assert backend.observe().sensors["grey_depth"][0, 0] == 0.5
+
+
+def test_what_the_state_leaves_out_is_privileged():
+    seen = (backend := rich(state=["joints_1..2", "joints_0"])).observe()
+    assert names(backend.spec.state) == ["joints_1", "joints_2", "joints_0"]
+    assert seen.state.tolist() == [1, 2, 0]
+    assert seen.privileged["joints"][3] == pytest.approx(seen.privileged["info.goal"])
+    assert "info.name" not in seen.privileged
+
+
+@pytest.mark.parametrize("ending", [(True, False), (False, True)])
+def test_termination_is_told_from_truncation(ending):
+    backend = slide(options={"ending": (*ending, {"is_success": False})})
+    assert backend.observe().reward is None
+    backend.act(np.zeros(2))
+    seen = backend.observe()
+    assert (seen.reward, seen.terminated, seen.truncated) == (0, *ending)
+    backend.reset(1)
+    assert not (backend.observe().terminated or backend.observe().truncated)
+
+
+@pytest.mark.parametrize("seeded", [True, False])
+def test_an_ignored_seed_is_told_and_voids_comparisons(seeded, caplog):
+    runs = [
+        evaluate(rich(options={"seeded": seeded}), lambda _: np.zeros((4, 1)), episodes=1) for _ in range(2)
+    ]
+    assert ("ignores its seed: resets" in caplog.text) is not seeded
+    assert ("void" in compare(*runs).verdict) is not seeded
+
+
+@pytest.mark.parametrize(
     ("ending", "keys", "outcomes"),
     [
         ((False, False, {"is_success": np.float32(1)}), {}, [True] * 3),
@@ -158,6 +261,10 @@ def test_a_file_can_register_the_environment(tmp_path):
         ({"cameras": "top"}, "must be a list"),
         ({"cameras": ["render"], "options": {"render_mode": None}}, "draws no image"),
         ({"state": ["joint"]}, "Did you mean 'joints'"),
+        ({"state": ["joints_1..2"]}, "are 0..1"),
+        ({"sensors": ["joint"]}, "Did you mean 'joints'"),
+        ({"sensors": {"joints": {"kind": "depth"}}}, "one plane of pixels"),
+        ({"sensors": {"joints": {"units": "N"}}}, "kind, unit, scale"),
         ({"action_kind": "torque"}, "joint_velocity"),
         ({"action_kind": "joint_delta", "options": {"action_space": spaces.Box(1, 3, (2,))}}, "out of range"),
         ({"channels": {"rail": {}}}, "each of the 2 numbers"),
