@@ -6,7 +6,7 @@ fit: all  # all (a policy and its monitor), policy, monitor or corrector
 checkpoint: null  # A trained policy to start from
 tune_encoder: false  # Train that policy's encoder further too; false keeps it as it is
 intervention_weight: 1  # Draw the frames of a takeover this many times as often as others
-cameras: null  # Such as [front]; null is all of them
+cameras: null  # Such as [front]; null is all of them, and [] learns from the state alone
 image_size: 96  # Frames are resized to this square
 chunk_rows: 32  # Actions in a chunk
 history: [0]  # Ticks of the observations to read, such as [-4,0]

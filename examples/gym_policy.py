@@ -16,6 +16,14 @@ def rock(request: Request) -> np.ndarray:
     return np.full((4, 1), 1.0 if velocity >= 0 else -1.0)
 
 
+def swing_up(request: Request) -> np.ndarray:
+    """Pendulum's expert: it pumps energy in, and balances near the top. It needs policy.privileged=true."""
+    cos, sin, speed = request.privileged["observation"]
+    if cos > 0.85:
+        return np.array([-10 * np.arctan2(sin, cos) - 2 * speed])
+    return np.array([np.copysign(2.0, speed) * np.clip(15 * (1 - cos) - speed**2 / 2, -1, 1)])
+
+
 def fetch(request: Request) -> np.ndarray:
     """Picks the block up and carries it to the goal. A row is x, y and z in metres, and an opening."""
     tool, block, opening, goal = request.state[:3], request.state[3:6], request.state[9], request.state[-3:]

@@ -67,7 +67,7 @@ def state_to_action(spec: PolicySpec) -> Tensor:
     """The matrix that copies each measured joint to the position target of the same name."""
     matrix = torch.zeros(len(spec.state), len(spec.action))
     for column, channel in enumerate(spec.action):
-        if channel.name in names(spec.state) and (channel.is_gripper or not spec.action_kind.is_incremental):
+        if channel.name in names(spec.state) and not spec.increment_mask[column]:
             matrix[names(spec.state).index(channel.name), column] = 1
     return matrix
 
@@ -76,6 +76,7 @@ class KeypointEncoder(nn.Module):
     """Images to a few keypoints, by spatial softmax (Levine et al., arXiv 1504.00702).
 
     Each camera has a small network. Each keypoint gives its x, its y and how widely it is spread.
+    Without cameras it has no weights and no features, and is not to be called.
     """
 
     moments: Tensor
@@ -85,7 +86,7 @@ class KeypointEncoder(nn.Module):
         self.size = cameras * _KEYPOINTS * 3
         self.towers = nn.ModuleList(_tower() for _ in range(cameras))
         # Keypoints barely move at first. Standardising them gives the head something to learn from.
-        self.standardise = nn.BatchNorm1d(self.size, eps=1e-4)
+        self.standardise = nn.BatchNorm1d(self.size, eps=1e-4) if cameras else nn.Identity()
         axis = torch.linspace(-1, 1, (image_size - 2) // _STRIDE + 1)
         y, x = (grid.flatten() for grid in torch.meshgrid(axis, axis, indexing="ij"))
         self.register_buffer("moments", torch.stack([x, y, x * x + y * y], 1), persistent=False)

@@ -25,13 +25,23 @@ class FunctionPolicy(AdaptivePolicy):
     """
 
     def __init__(
-        self, function: Callable[[Request], Any], name: str, history: Sequence[int], fingerprint: str
+        self,
+        function: Callable[[Request], Any],
+        name: str,
+        history: Sequence[int],
+        fingerprint: str,
+        privileged: bool = False,
     ) -> None:
-        self.name = name
+        self.name, self._privileged = name, privileged
         self._function, self._history, self._fingerprint = function, tuple(history), fingerprint
 
     def declare(self, robot: RobotSpec) -> PolicySpec:
-        return replace(super().declare(robot), history=self._history, fingerprint=self._fingerprint)
+        return replace(
+            super().declare(robot),
+            history=self._history,
+            fingerprint=self._fingerprint,
+            privileged=self._privileged,
+        )
 
     def plan(self, request: Request) -> Prediction:
         answer, extras = split_prediction(self._function(request))
@@ -49,7 +59,11 @@ class FunctionPolicy(AdaptivePolicy):
 
 
 def python_policy(
-    target: str, found: "partial[Any]", options: Mapping[str, Any], history: Sequence[int] = (0,)
+    target: str,
+    found: "partial[Any]",
+    options: Mapping[str, Any],
+    history: Sequence[int] = (0,),
+    privileged: bool = False,
 ) -> Policy:
     """What `policy=python` builds. `found` wraps what `target` names."""
     thing = found.func
@@ -69,7 +83,9 @@ def python_policy(
     if not callable(function):
         raise ConfigError(f"{target} needs a method plan(request) or __call__(request).")
     _require_call(target, function, "one argument, the request", None)
-    return FunctionPolicy(function, target.rpartition(":")[2], history, _fingerprint(target, options))
+    return FunctionPolicy(
+        function, target.rpartition(":")[2], history, _fingerprint(target, options), privileged
+    )
 
 
 def _require_call(target: str, function: Callable[..., Any], given: str, /, *args: Any, **keys: Any) -> None:

@@ -49,7 +49,7 @@ class FlowNetwork(nn.Module):
         self.spec, self.shape = spec, shape
         self.max_delay = spec.max_delay or 1
         states, actions, frames = len(spec.state), len(spec.action), len(spec.history)
-        self.encoder = KeypointEncoder(len(spec.cameras), spec.cameras[0].height)
+        self.encoder = KeypointEncoder(len(spec.cameras), spec.cameras[0].height if spec.cameras else 0)
         self.states = Standardise(states)
         self.actions = Standardise(actions)
         self.rows = Standardise(spec.chunk_rows, actions)  # Of a chunk. Checkpoints store this name.

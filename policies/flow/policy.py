@@ -63,7 +63,7 @@ class FlowPolicy(Policy):
         return self.plan_batch([request])[0]
 
     def plan_batch(self, requests: Sequence[Request]) -> list[Array]:
-        self._encode([request for request in requests if request.images])
+        self._encode([request for request in requests if request.images and self.spec.cameras])
         prefixes = [self._prefix(request) for request in requests]
         inputs = list(map(self._inputs, requests, prefixes))
         plain = [
@@ -151,7 +151,9 @@ class FlowPolicy(Policy):
             )
         if delay > most:
             raise PolicyFault(f"This policy follows on from at most {most} actions, not {delay}.")
-        if "features" not in request.memory:
+        if not self.spec.cameras:
+            request.memory["features"] = np.zeros((len(self.spec.history), 0))
+        elif "features" not in request.memory:
             raise PolicyFault("The request has no images, and no earlier one of this episode had any.")
         committed = np.zeros((most, len(self.spec.action)))
         committed[most - len(fixed) :] = fixed

@@ -181,9 +181,10 @@ class OnnxSampler:
         shapes += [(network.max_delay, actions), (), (spec.chunk_rows, actions)]
         example = {name: torch.zeros(1, *shape) for name, shape in zip(Inputs._fields, shapes, strict=True)}
         self._unguided = OnnxGraph(to_onnx(_Unguided(network, steps), example))
-        size = spec.cameras[0].height, spec.cameras[0].width
-        images = torch.zeros(1, len(spec.cameras), *size, 3, dtype=torch.uint8)
-        self._encoder = OnnxGraph(to_onnx(network.encoder, {"images": images}))
+        if spec.cameras:
+            size = spec.cameras[0].height, spec.cameras[0].width
+            images = torch.zeros(1, len(spec.cameras), *size, 3, dtype=torch.uint8)
+            self._encoder = OnnxGraph(to_onnx(network.encoder, {"images": images}))
 
     def encode(self, images: Array) -> Array:
         return self._encoder(images)[0]

@@ -56,9 +56,7 @@ def choose_cameras(robot: RobotSpec, wanted: Sequence[str] | None, image_size: i
     for name in wanted or ():
         if name not in offered:
             raise unknown_name("camera", name, offered)
-    if not offered:
-        raise ConfigError("The dataset has no cameras, and these models learn from images.")
-    return tuple(Camera(name, image_size, image_size) for name in wanted or offered)
+    return tuple(Camera(name, image_size, image_size) for name in (offered if wanted is None else wanted))
 
 
 class Demonstration(NamedTuple):
@@ -139,6 +137,8 @@ def _hold_out(episodes: int, settings: Settings) -> Array:
 def _cache_frames(
     episodes: Sequence[Demonstration], frames: int, cameras: Sequence[Camera], cache: Path, progress: Progress
 ) -> Array:
+    if not cameras:
+        return np.zeros((frames, 0, 0, 0, 3), np.uint8)
     shape = (frames, len(cameras), cameras[0].height, cameras[0].width, 3)
     with cache.open("wb") as file:
         for dataset, number, _ in progress.track(episodes, description="decode"):

@@ -86,19 +86,17 @@ class Examples:
         frames = starts[:, None] + np.arange(self._network.spec.chunk_rows)
         # Past the episode's end a position is held. Repeating an increment would not hold, so it is masked.
         held = np.minimum(frames, self._corpus.last[starts, None])
-        judged = frames if self._network.spec.action_kind.is_incremental else held
+        judged = frames if self._network.spec.increment_mask.any() else held
         return self._actions[held], self._tensor(judged < self._corpus.good_until[starts, None])
 
     def _tensor(self, values: Array) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self._features.device)
 
 
-def fit_encoder(network: FlowNetwork, corpus: Corpus, steps: int, run: TrainingRun, rescale: bool) -> float:
+def fit_encoder(network: FlowNetwork, corpus: Corpus, steps: int, run: TrainingRun) -> float:
     """Teach the encoder what matters in an image by regressing the next actions from it."""
     training, validation = corpus.imitable()
     examples = Examples(corpus, network, torch.zeros(len(corpus.states), 0, device=run.device))
-    if rescale:
-        _fit_scales(network, examples.plain(np.random.default_rng(run.seed).choice(training, SCALE_SAMPLES)))
     spec = network.spec
     outputs = spec.chunk_rows * len(spec.action)
     head = ResidualMlp(network.encoder.size + len(spec.state), outputs, 192, 2).to(run.device)
@@ -139,11 +137,15 @@ def fit_head(
 
 @torch.no_grad()
 def encode_all(encoder: nn.Module, corpus: Corpus, run: TrainingRun) -> Tensor:
+    if not corpus.cameras:
+        return torch.zeros(len(corpus.states), 0, device=run.device)
     starts = run.progress.track(range(0, len(corpus.images), 64), description="features")
     return torch.cat([encoder(run.tensor(np.array(corpus.images[start : start + 64]))) for start in starts])
 
 
-def _fit_scales(network: FlowNetwork, sample: Batch) -> None:
+def fit_scales(network: FlowNetwork, corpus: Corpus, run: TrainingRun) -> None:
+    examples = Examples(corpus, network, torch.zeros(len(corpus.states), 0, device=run.device))
+    sample = examples.plain(np.random.default_rng(run.seed).choice(corpus.imitable()[0], SCALE_SAMPLES))
     network.states.fit(sample.condition.state)
     network.actions.fit(sample.actions[:, 0])
     offsets = sample.actions - network.anchor(sample.condition)

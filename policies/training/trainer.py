@@ -25,7 +25,7 @@ from policyloop.policies.training.corpus import (
 )
 from policyloop.policies.training.corrector import fit_corrector
 from policyloop.policies.training.fit import TrainingRun
-from policyloop.policies.training.flow import encode_all, fit_encoder, fit_head
+from policyloop.policies.training.flow import encode_all, fit_encoder, fit_head, fit_scales
 from policyloop.policies.training.monitor import MonitorJob
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.control.binding import Binding
@@ -50,13 +50,18 @@ class Trainer:
         if len({dataset.root for dataset in self._datasets}) < len(self._datasets):
             raise ConfigError("One dataset is named twice, which would put training episodes in validation.")
         self._robot = _common_robot(self._datasets, settings)
+        if not self._robot.state:
+            raise ConfigError(f"{self._datasets[0].root} records no state, which these models need.")
         self._episodes = good_episodes(self._datasets)
         torch.manual_seed(settings.seed)
         if settings.threads is not None:
             torch.set_num_threads(settings.threads)
         self._network = self._policy_network() if settings.needs_policy else None
         self._spec = self._new_spec() if self._network is None else self._network.spec
-        self._monitor = self._monitor_job() if settings.fit in ("all", "monitor") else None
+        if not self._spec.cameras:
+            self._require_no_images()
+        wants_monitor = settings.fit in ("all", "monitor") and self._spec.cameras
+        self._monitor = self._monitor_job() if wants_monitor else None
 
     def run(self, out: Path, progress: Progress) -> str:
         """Returns the keys with which `eval` uses the result."""
@@ -77,10 +82,33 @@ class Trainer:
                 self._monitor.run(corpus, features, run, out)
         finally:
             frames.unlink(missing_ok=True)
+        if self._settings.fit == "all" and self._monitor is None:
+            progress.console.print("The policy reads the state alone. It has no monitor, which needs images.")
         shutil.rmtree(run.folder)
         return " ".join(self._usage(out))
 
+    def _require_no_images(self) -> None:
+        """Refuse whatever was asked for by name, and cannot be fitted without a camera."""
+        settings = self._settings
+        if settings.checkpoint is not None:
+            cause = "the checkpoint reads no camera"
+        else:
+            cause = "cameras=[] leaves them out" if self._robot.cameras else "the dataset has no cameras"
+        for key, is_asked in (
+            (f"fit={settings.fit}", settings.fit in ("monitor", "corrector")),
+            (f"encoder={settings.encoder}", settings.monitor_encoder != "policy"),
+            ("tune_encoder=true", settings.tune_encoder),
+        ):
+            if is_asked:
+                raise ConfigError(
+                    f"{key} needs images, and {cause}. From the state alone, only a policy can be trained."
+                )
+
     def _warnings(self) -> Iterator[str]:
+        if self._robot.sensors:
+            yield f"these models do not read the sensors {', '.join(names(self._robot.sensors))}."
+        if any(len(np.unique(episode.table.get("task_index", 0))) > 1 for episode in self._episodes):
+            yield "the task changes within episodes. They are learned whole, and the instruction is not read."
         if any(channel.unit == UNKNOWN_UNIT for channel in self._spec.action):
             yield (
                 "the dataset does not say its units, so no robot will accept the result. "
@@ -97,8 +125,10 @@ class Trainer:
         """Train what was asked for of the policy and its corrector. Returns the features of every frame."""
         settings, fresh = self._settings, self._settings.checkpoint is None
         network.to(self._device)
-        if fresh or settings.tune_encoder:
-            fit_encoder(network, corpus, settings.steps.encoder, run, rescale=fresh)
+        if fresh:
+            fit_scales(network, corpus, run)
+        if (fresh or settings.tune_encoder) and network.spec.cameras:
+            fit_encoder(network, corpus, settings.steps.encoder, run)
         features = encode_all(network.encoder, corpus, run)
         if settings.fit in ("all", "policy"):
             loss = fit_head(network, features, corpus, settings.steps.flow, run, rescale=fresh)
@@ -132,6 +162,7 @@ class Trainer:
             name="flow",
             chunk_rows=settings.chunk_rows,
             cameras=choose_cameras(self._robot, settings.cameras, settings.image_size),
+            sensors=(),
             history=tuple(settings.history),
             max_delay=min(settings.max_delay, settings.chunk_rows // 2),
         )
@@ -167,6 +198,7 @@ def _traits(robot: RobotSpec, cameras: list[str] | None) -> dict[str, object]:
         "state": [(channel.name, channel.unit) for channel in robot.state],
         "action": [(channel.name, channel.unit) for channel in robot.action],
         "kind of action": str(robot.action_kind),
+        "kind of each action channel": list(map(str, robot.action_kinds)),
         "rate": robot.rate_hz,
-        "cameras": sorted(name for name in names(robot.cameras) if name in (cameras or [name])),
+        "cameras": sorted(name for name in names(robot.cameras) if cameras is None or name in cameras),
     }

@@ -23,7 +23,13 @@ from policyloop.robot.control.spaces import ActionSpace
 from policyloop.robot.control.strategies import Strategy
 from policyloop.robot.control.workspace import Workspace
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.evaluation.comparison import VOID_PAIRS, Comparison, Measure, compare_runs, task_difference
+from policyloop.robot.evaluation.comparison import (
+    VOID_PAIRS,
+    Comparison,
+    Measure,
+    compare_runs,
+    task_difference,
+)
 from policyloop.robot.evaluation.folder import StoredRun
 from policyloop.robot.evaluation.python_run import PythonFrontend, PythonRun
 from policyloop.robot.evaluation.results import Results

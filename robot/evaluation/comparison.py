@@ -87,7 +87,9 @@ class Comparison(Struct, kw_only=True):
         caveat = f" {VOID_PAIRS}" if self.seeds_ignored else ""
         if self.winner is None:
             return f"Undecided after {self.pairs} pairs. That does not show that they are equal.{caveat}"
-        return f"{self.winner} is better: decided at pair {self.decided_at}, with alpha {self.alpha:g}.{caveat}"
+        return (
+            f"{self.winner} is better: decided at pair {self.decided_at}, with alpha {self.alpha:g}.{caveat}"
+        )
 
 
 def ignores_seeds(run: Results | StoredRun) -> bool:

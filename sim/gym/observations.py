@@ -148,7 +148,9 @@ class ObservationReader:
     def privileged(self, observation: Any, info: Mapping[str, Any]) -> dict[str, Array]:
         """Every vector and matrix of the observation, whole, and the numbers in `info` as `info.KEY`."""
         found = {
-            entry.name: np.array(entry.pick(observation) if entry.is_array else entry.flat(observation), float)
+            entry.name: np.array(
+                entry.pick(observation) if entry.is_array else entry.flat(observation), float
+            )
             for entry in self._flat
             if len(entry.shape) <= 2 and entry.kind != "depth"
         }

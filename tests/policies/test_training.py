@@ -5,8 +5,9 @@ import pytest
 import torch
 from rich.progress import Progress
 
-from policyloop import ConfigError, Dataset, Observation, PolicySpec
+from policyloop import ActionKind, Channel, ConfigError, Dataset, Observation, PolicySpec
 from policyloop.policies.flow import checkpoint
+from policyloop.policies.networks import state_to_action
 from policyloop.policies.training.corpus import (
     calm_since,
     choose_cameras,
@@ -22,6 +23,7 @@ from policyloop.robot.config.compose import compose, settings
 from policyloop.robot.control.binding import Binding
 from tests.commands import in_process, results
 from tests.robot.data.recordings import write_dataset
+from tests.test_examples import EXAMPLES
 from tests.toys import toy_keys
 
 TINY = ("steps.encoder=4", "steps.flow=4", "steps.monitor=4", "image_size=32", "threads=1")
@@ -73,6 +75,37 @@ def test_learning_from_failures_alone_or_weighting_nothing_gets_a_warning(tmp_pa
     assert main(["train", *keys, f"out={tmp_path}/model"]) == 0
     printed = " ".join(capsys.readouterr().out.split())
     assert "no episode is marked as a success" in printed and "intervention_weight does nothing" in printed
+
+
+@pytest.mark.slow
+def test_a_policy_learns_from_the_state_alone(tmp_path, capsys):
+    car = ["backend=gym", "backend.id=MountainCarContinuous-v0", "backend.action_kind=joint_delta"]
+    car += ["backend.success=terminated", "latency_ms=0"]
+    expert = ["policy=python", f"policy.target={EXAMPLES}/gym_policy.py:rock"]
+    assert main(["eval", *car, *expert, "episodes=6", "record=true", f"out={tmp_path}/demos"]) == 0
+    train = ["train", f"dataset={tmp_path}/demos", "steps.flow=150", "chunk_rows=8", "threads=1"]
+    assert main([*train, f"out={tmp_path}/model"]) == 0
+    assert "It has no monitor" in " ".join(capsys.readouterr().out.split())
+    assert main(["eval", *car, f"policy.path={tmp_path}/model", "episodes=2", f"out={tmp_path}/run"]) == 0
+    assert results(tmp_path / "run")["summary"]["successes"] == 2
+    for keys in (["fit=monitor"], ["fit=corrector", f"checkpoint={tmp_path}/model"], ["encoder=small"]):
+        assert main([*train, *keys, f"out={tmp_path}/x"]) == 2
+        assert f"{keys[0]} needs images" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_cameras_can_be_left_out(collected, tmp_path):
+    keys = [f"dataset={collected}", "cameras=[]", "history=[-2,0]", *TINY]
+    assert main(["train", *keys, f"out={tmp_path}/model"]) == 0
+    assert not checkpoint.load(tmp_path / "model").spec.cameras
+    keys = [f"policy.path={tmp_path}/model", "strategy=stream", "episodes=1", "max_ticks=10"]
+    assert main(["eval", *keys, f"out={tmp_path}/run"]) == 0
+
+
+def test_only_positions_are_offsets_from_the_state():
+    channels = (Channel("base", action_kind=ActionKind.JOINT_VELOCITY), Channel("arm"))
+    spec = PolicySpec(name="mobile", rate_hz=30, state=channels, action=channels, chunk_rows=2)
+    assert state_to_action(spec).tolist() == [[0, 0], [0, 1]]
 
 
 def test_actions_planned_before_a_disturbance_are_not_imitated():

@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from policyloop import ActionKind, Controller, compare, evaluate
+from policyloop.policies.python import FunctionPolicy
 from policyloop.robot.control.limits import Limiter
 from policyloop.robot.control.mapping import Mapping
 from policyloop.robot.errors import BackendFault, ConfigError
@@ -109,15 +110,20 @@ def test_unmeasured_targets_read_as_the_last_one_sent():
 
 @pytest.mark.parametrize(
     ("keys", "mapping", "size"),
-    [({}, {}, 2), ({"append_targets": True}, {}, 4), ({}, {"state": ["joints_0", "action_1", "action_0"]}, 3)],
+    [
+        ({}, {}, 2),
+        ({"append_targets": True}, {}, 4),
+        ({}, {"state": ["joints_0", "action_1", "action_0"]}, 3),
+    ],
 )
 def test_a_policy_gets_unmeasured_targets_only_if_it_asks(keys, mapping, size):
     backend, sizes = slide(action_kind="joint_position", channels={}, **keys), set()
 
-    def policy(request):
+    def predict(request):
         sizes.add(len(request.state))
         return np.zeros((4, 2))
 
+    policy = FunctionPolicy(predict, "foreign", [0], "")
     with Controller(backend.spec, policy, clock="virtual", simulated=True, mapping=Mapping(**mapping)) as own:
         own.reset(0)
         own.step(backend.observe())
@@ -125,7 +131,7 @@ def test_a_policy_gets_unmeasured_targets_only_if_it_asks(keys, mapping, size):
 
 
 class Rich(gymnasium.Env):
-    metadata = {"render_fps": 10}  # noqa: RUF012
+    metadata = {"render_modes": [], "render_fps": 10}  # noqa: RUF012
     action_space = spaces.Box(-1, 1, (1,))
     observation_space = spaces.Dict(
         depth=spaces.Box(0, np.inf, (6, 8, 1)),
@@ -202,9 +208,8 @@ def test_termination_is_told_from_truncation(ending):
 
 @pytest.mark.parametrize("seeded", [True, False])
 def test_an_ignored_seed_is_told_and_voids_comparisons(seeded, caplog):
-    runs = [
-        evaluate(rich(options={"seeded": seeded}), lambda _: np.zeros((4, 1)), episodes=1) for _ in range(2)
-    ]
+    still = FunctionPolicy(lambda _: np.zeros((4, 1)), "still", [0], "")
+    runs = [evaluate(rich(options={"seeded": seeded}), still, episodes=1) for _ in range(2)]
     assert ("ignores its seed: resets" in caplog.text) is not seeded
     assert ("void" in compare(*runs).verdict) is not seeded
 
