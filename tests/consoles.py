@@ -11,7 +11,17 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from policyloop import Backend, BackendFault, Camera, Channel, Observation, RobotSpec, Subscriber
+from policyloop import (
+    ActionKind,
+    Backend,
+    BackendFault,
+    Camera,
+    Channel,
+    Observation,
+    RobotSpec,
+    Sensor,
+    Subscriber,
+)
 from policyloop.robot.control.strategies import Auto
 
 JOINTS = tuple(Channel(name, low=-2, high=2, max_speed=2) for name in "ab")
@@ -101,6 +111,54 @@ class LoggedArm(Backend):
     def _note(self, event):
         with (self._notes / "log").open("a") as log:
             print(json.dumps(event), file=log)
+
+
+class SensingRover(Backend):
+    """A simulated arm on a base that takes velocities, with depth, a force, a tactile pad and rewards."""
+
+    simulated, instruction = True, "reach"
+    spec = RobotSpec(
+        name="rover",
+        rate_hz=30,
+        state=(Channel("base", "m"), *JOINTS),
+        action=(Channel("base", "m", -1, 1, action_kind=ActionKind.JOINT_VELOCITY), *JOINTS),
+        cameras=(Camera("eye", 48, 64),),
+        sensors=(
+            Sensor("eye", "depth", (48, 64), unit="m"),
+            Sensor("wrist/force", "force", (3,), unit="N"),
+            Sensor("pad", "tactile", (4, 4)),
+        ),
+    )
+
+    def __init__(self):
+        self.reset(0)
+
+    def reset(self, seed):
+        self._state = np.zeros(3)
+
+    def observe(self):
+        depth = np.tile(np.linspace(0.5, 1.5, 64, dtype=np.float32), (48, 1))
+        depth[:, :8] = 0
+        pad = np.arange(16, dtype=np.float32).reshape(4, 4)
+        sensors = {"eye": depth, "wrist/force": np.float32([self._state[0], -1, 2]), "pad": pad}
+        images = {"eye": np.full((48, 64, 3), 90, np.uint8)}
+        return Observation(self._state, images, time.monotonic_ns(), sensors=sensors, reward=0.25)
+
+    def act(self, action):
+        self._state = np.array([self._state[0] + action[0] / 30, *action[1:]])
+
+
+def narrate(request):
+    """Drives the rover's base and holds its arm, with extra values."""
+    actions = np.tile([0.1, *request.state[1:]], (16, 1))
+    return {"actions": actions, "progress": request.tick / 100, "<i>subtask": f"heard {request.instruction}"}
+
+
+ROVER = [
+    f"backend={{_target_:'{__file__}:SensingRover'}}",
+    "policy=python",
+    f"policy.target={__file__}:narrate",
+]
 
 
 def arm_keys(notes):

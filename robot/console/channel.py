@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from policyloop.robot.errors import ConfigError, Fault, StopReason
 from policyloop.robot.processes import ChildProcess, bind_private
-from policyloop.robot.spec import Image
+from policyloop.robot.spec import Array
 
 KEPT_TICKS = 300
 _MAX_REQUESTS_PER_TICK = 32
@@ -68,7 +68,10 @@ _DECODER: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
 
 
 class Answer(Struct):
-    """Any further frames of the message are the pixels of the images in `image_shapes`."""
+    """Any further frames of the message are the pixels of the images in `image_shapes`.
+
+    Those in `depth_units` are float32 depth, which the server colours so that the loop need not.
+    """
 
     id: int
     refusal: str | None = None
@@ -76,6 +79,7 @@ class Answer(Struct):
     ticks: list[Any] = []
     image_shapes: dict[str, tuple[int, ...]] = {}
     images_ns: int = 0
+    depth_units: dict[str, str] = {}
 
 
 class ServerFault(Fault):
@@ -98,7 +102,7 @@ class Channel:
             except zmq.Again:
                 return
 
-    def answer(self, answer: Answer, images: Sequence[Image] = ()) -> None:
+    def answer(self, answer: Answer, images: Sequence[Array] = ()) -> None:
         frames = [msgspec.msgpack.encode(answer), *(image.tobytes() for image in images)]
         with suppress(zmq.Again):  # A server this far behind has stopped waiting for it.
             self._pair.send_multipart(frames, zmq.NOBLOCK, copy=False)

@@ -152,7 +152,7 @@ class Collect:
         count = len(directory.log.results.episodes) if directory.log and directory.fits(loop) else 0
         if count >= (session.episodes or math.inf):
             raise ConfigError(f"All {session.episodes} episodes have been collected.")
-        self._directory = directory
+        self._directory, session.rolling_loop = directory, loop
         self._machine.start("collect", Phase.RUNNING, partial(self._record, loop))
 
     def _record(self, loop: ControlLoop) -> None:

@@ -92,6 +92,12 @@ class Configure(Command):
     instruction: Annotated[str, Meta(max_length=2000)] | None = None
 
 
+class Instruct(Command):
+    """Change the instruction of the episode under way, without a pause."""
+
+    instruction: Annotated[str, Meta(max_length=2000)]
+
+
 class Shove(Command):
     """Move the simulator's cube."""
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 from omegaconf import DictConfig
 
 from policyloop.robot.config.compose import settings
@@ -38,7 +39,8 @@ from policyloop.robot.control.stop import StopInput
 from policyloop.robot.errors import ConfigError, Fault, Stopped
 from policyloop.robot.evaluation.runs import RunKeys
 from policyloop.robot.interrupts import deferred_interrupts
-from policyloop.robot.spec import names
+from policyloop.robot.readings import is_picture, pictured
+from policyloop.robot.spec import Array, names
 
 FORMAT = 1
 
@@ -105,6 +107,7 @@ class Console:
     def _serve(self) -> None:
         machine = self._machine
         self._notice_outage()
+        self.controls.pass_on_instruction()
         if self._after_pause is not None and machine.phase is not Phase.RUNNING:
             change, self._after_pause = self._after_pause, None
             self._handle(change)
@@ -189,9 +192,13 @@ class Console:
 
     def _send_state(self, request: StateRequest) -> None:
         answer = Answer(request.id, state=self._state(), ticks=self.session.telemetry.ticks(request.since))
-        seen, images = self._robot.observation, {}
+        seen = self._robot.observation
+        images: dict[str, Array] = {}
         if seen is not None and request.images_ns not in (None, seen.capture_ns):
             images = dict(seen.images)
+            for name, sensor in pictured(self._robot.backend.spec).items():
+                images[name] = np.asarray(seen.sensors[sensor.name], np.float32)
+                answer.depth_units[name] = sensor.unit
             answer.image_shapes = {camera: image.shape for camera, image in images.items()}
             answer.images_ns = seen.capture_ns
         self._channel.answer(answer, list(images.values()))
@@ -210,6 +217,7 @@ class Console:
             **self.controls.describe(),
             "robot": _describe_robot(session),
             "settings": None if session.is_blind else _describe_settings(session),
+            "episode": telemetry.episode,
             "joints": telemetry.joints(),
             "skeletons": telemetry.skeletons(telemetry.measured()),
             "debug": self._debug.describe(),
@@ -268,6 +276,8 @@ def _describe_robot(session: Session) -> dict[str, Any]:
         "speed_scale": loop.robot.motion.speed_scale,
         "state": names(loop.spec.state),
         "cameras": names(loop.spec.cameras),
+        "depths": list(pictured(loop.backend.spec)),
+        "sensors": {each.name: each.unit for each in loop.backend.spec.sensors if not is_picture(each)},
         "shoves": isinstance(loop.backend, Shovable),
         "has_policy": not loop.teleoperation_only,
         "teleop": None if teleoperator is None else "keys" if teleoperator.needs_keys else "device",

@@ -26,6 +26,8 @@ class Controls:
         assert self._loop.robot.safety.stop is not None
         self.stop_file = self._loop.robot.safety.stop.file
         self._confirmed = confirmed
+        self._instruction: str | None = None
+        """One that was sent before its episode had begun."""
         self.handlers: dict[type, Callable[[Any], None]] = {
             commands.Stop: self._stop,
             commands.Clear: self._clear,
@@ -37,6 +39,7 @@ class Controls:
             commands.Takeover: self._take_over,
             commands.Press: self._press,
             commands.Shove: self._shove,
+            commands.Instruct: self._instruct,
         }
 
     def describe(self) -> dict[str, Any]:
@@ -62,6 +65,26 @@ class Controls:
         self.fault, self._loop.robot.may_park = fault, False
         self._machine.end()
         log.warning(self._cause(fault) if isinstance(fault, Stopped) else _in_full(fault))
+
+    def pass_on_instruction(self) -> None:
+        """An episode starts with the configured instruction, so a change waits until it has begun."""
+        if self._instruction is None or self._machine.has_job:
+            return
+        if self._machine.phase not in IN_EPISODE:
+            self._instruction = None
+        elif (telemetry := self._session.telemetry).is_rolling:
+            self._session.rolling_loop.controller.set_instruction(self._instruction)
+            telemetry.note_instruction(self._instruction)
+            self._instruction = None
+
+    def _instruct(self, change: commands.Instruct) -> None:
+        if self._machine.phase is Phase.IDLE:
+            raise ConfigError("No episode is under way. Set the next one's instruction with configure.")
+        self._machine.require(Phase.RUNNING, Phase.PAUSED, Phase.READY)
+        if self._machine.activity == "evaluate":
+            raise ConfigError("An evaluation scores the instruction that it was set, so that cannot change.")
+        self._instruction = change.instruction
+        self.pass_on_instruction()
 
     def _cause(self, fault: Fault) -> str:
         if isinstance(fault, Stopped):

@@ -13,6 +13,7 @@ from policyloop.robot.backend import Observation
 from policyloop.robot.console import commands
 from policyloop.robot.console.session import RunDirectory, Session
 from policyloop.robot.console.state_machine import Job, Phase
+from policyloop.robot.console.telemetry import position_targets
 from policyloop.robot.control.loop import ControlLoop, Episode
 from policyloop.robot.control.operator import Signal
 from policyloop.robot.control.result import EpisodeResult
@@ -20,7 +21,7 @@ from policyloop.robot.control.scheduler import InFlight
 from policyloop.robot.control.strategies import RequestOptions
 from policyloop.robot.errors import ConfigError, StopReason, unknown_name
 from policyloop.robot.evaluation.runner import Recording, needs_attendance
-from policyloop.robot.spec import ActionKind, Array, names
+from policyloop.robot.spec import Array, names
 
 _SETTLE_S = 0.3
 """An arm that has just executed a step is still on its way."""
@@ -116,14 +117,13 @@ class StepMode:
         for action in actions:
             command = loop.controller.action_space.to_command(action, targets[-1])
             targets.append(targets[-1] if command is None else command)
-        channels, placed = names(robot.action), robot.action_kind is ActionKind.JOINT_POSITION
-        poses = [dict(zip(channels, command.tolist(), strict=True)) for command in targets]
+        poses = [position_targets(robot, command) for command in targets]
         return {
             "number": self._count,
-            "channels": channels,
+            "channels": names(robot.action),
             "commands": np.round(targets, 4).tolist(),
             "plays": min(loop.controller.horizon, len(actions)),
-            "skeletons": [self._session.telemetry.skeletons(pose if placed else {}) for pose in poses],
+            "skeletons": [self._session.telemetry.skeletons(pose) for pose in poses],
         }
 
 
@@ -164,7 +164,7 @@ class Debug:
         self._robot.prepare(self._seed, True, self._machine.should_halt)
         self._end_after_outage()
         self._session.is_staged = backend.simulated or not self._machine.should_halt()
-        if backend.simulated and backend.spec.action_kind is ActionKind.JOINT_POSITION:
+        if backend.simulated and self._targets():
             self._home = self._targets()
 
     def run(self) -> None:
@@ -174,6 +174,7 @@ class Debug:
             self._machine.signal(Signal.GO)
         else:
             self.step_mode.forget()
+            self._session.rolling_loop = self._session.loop
             self._machine.start("debug", Phase.RUNNING, self._roll_out)
 
     def _roll_out(self) -> None:
@@ -213,10 +214,15 @@ class Debug:
 
     def _jog(self, jog: commands.Jog) -> None:
         robot = self._session.loop.backend.spec
-        if robot.action_kind is not ActionKind.JOINT_POSITION:
+        if not self._targets():
             raise ConfigError(f"Jogging needs a backend that takes joint positions, not {robot.action_kind}.")
         if (joint := next((c for c in robot.action if c.name == jog.joint), None)) is None:
             raise unknown_name("joint", jog.joint, names(robot.action))
+        if joint.name not in self._targets():
+            kind = robot.action_kinds[robot.action.index(joint)]
+            raise ConfigError(
+                f"Only a joint that takes positions can be jogged. '{joint.name}' takes {kind}."
+            )
         low = -math.inf if joint.low is None else joint.low
         high = math.inf if joint.high is None else joint.high
         if not abs(jog.by) <= (most := min(1.0, high - low)):
@@ -229,8 +235,7 @@ class Debug:
         self._move(partial(self._move_to, pose))
 
     def _targets(self) -> dict[str, float]:
-        action = self._session.loop.backend.spec.action
-        return dict(zip(names(action), self._robot.safety.held.tolist(), strict=True))
+        return position_targets(self._session.loop.backend.spec, self._robot.safety.held)
 
     def _preview(self, _: commands.Preview) -> None:
         self._require_held()

@@ -63,6 +63,8 @@ class Session:
         """Whether a trial has begun and is not over."""
         # A trial's candidates must not change with the settings, nor show in the telemetry.
         self.loop = make_loop(self._config, devices, self.robot) if candidates else loop
+        self.rolling_loop = self.loop
+        """The one that has the present or the last episode of Debug or Collect."""
         self.teleop_loop: ControlLoop | None = None
         """A loop without a policy, in which the teleoperator drives throughout."""
         if devices.teleoperator is not None:

@@ -13,9 +13,12 @@ from policyloop.robot.control.latency import Timing
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.kinematics import Arm
+from policyloop.robot.readings import curves, is_picture
 from policyloop.robot.spec import ActionKind, Array, RobotSpec, names
 from policyloop.robot.step import Step
 from policyloop.robot.subscriber import Subscriber
+
+_LONGEST_TEXT = 2000
 
 
 class Tick(Struct):
@@ -32,6 +35,11 @@ class Tick(Struct):
     """Of the observation that the action was predicted from."""
     reply_ms: float | None
     """The round trip of a reply that has just landed, without injected latency."""
+    reward: float | None
+    sensors: dict[str, dict[str, float | None]]
+    """The curves of each sensor that is no picture."""
+    extras: dict[str, dict[str, float | None]]
+    """Likewise for those of the policy's extra values that are numbers."""
 
 
 class Telemetry(Subscriber):
@@ -41,12 +49,24 @@ class Telemetry(Subscriber):
         self.step: Step | None = None
         self.error: BaseException | None = None
         """What cut the last episode short."""
+        self.is_rolling = False
+        self.episode: dict[str, Any] | None = None
+        """Of the episode under way, or else the last: its instruction, its reward, and the extra texts."""
         self._loop, self._arms = loop, arms
+        self._sensors = [sensor for sensor in loop.backend.spec.sensors if not is_picture(sensor)]
+        self._step_instruction: str | None = None
         self._ticks: deque[Tick] = deque(maxlen=KEPT_TICKS)
         self._timing: Timing | None = None
 
     def on_episode_start(self, robot: RobotSpec, episode: EpisodeResult) -> None:
-        self.step, self._timing = None, self._newest_timing()
+        self.step, self._timing, self.is_rolling = None, self._newest_timing(), True
+        self.episode = {"instruction": episode.instruction, "reward": None, "texts": {}}
+        self._step_instruction = episode.instruction
+
+    def note_instruction(self, instruction: str) -> None:
+        """Steps arrive a tick late, and in a pause not at all."""
+        assert self.episode is not None
+        self.episode["instruction"] = instruction
 
     def on_step(self, step: Step) -> None:
         timing = self._newest_timing()
@@ -62,11 +82,25 @@ class Telemetry(Subscriber):
             stalled=step.stalled,
             age_ms=None if step.chunk < 0 else 1000 * step.observation_age / self._loop.clock.rate_hz,
             reply_ms=timing.round_trip_ms if timing and landed else None,
+            reward=None if step.reward is None else _number(step.reward),
+            sensors={s.name: curves(step.observation.sensors[s.name], s.kind) for s in self._sensors},
+            extras={name: curves(value) for name, value in step.extras.items() if not isinstance(value, str)},
         )
         self._ticks.append(tick)
+        self._note_episode(step, tick.reward)
+
+    def _note_episode(self, step: Step, reward: float | None) -> None:
+        assert self.episode is not None
+        if step.instruction not in (None, self._step_instruction):
+            self.episode["instruction"] = self._step_instruction = step.instruction
+        if reward is not None:
+            self.episode["reward"] = _number((self.episode["reward"] or 0.0) + reward)
+        if step.chunk >= 0:
+            texts = {name: v[:_LONGEST_TEXT] for name, v in step.extras.items() if isinstance(v, str)}
+            self.episode["texts"] = texts
 
     def on_episode_end(self, episode: EpisodeResult, error: BaseException | None) -> None:
-        self.step, self.error = None, error
+        self.step, self.error, self.is_rolling = None, error, False
 
     def ticks(self, since: int) -> list[Tick]:
         return [tick for tick in self._ticks if tick.serial > since]
@@ -77,7 +111,7 @@ class Telemetry(Subscriber):
 
     def joints(self) -> list[dict[str, Any]]:
         robot, measured, held = self._loop.backend.spec, self.measured(), self._loop.robot.safety.held
-        placed = _named(robot.action, held) if robot.action_kind is ActionKind.JOINT_POSITION else {}
+        placed = position_targets(robot, held)
         return [
             {"name": c.name, "unit": c.unit, "low": c.low, "high": c.high, "jogs": c.name in placed}
             | {
@@ -95,6 +129,16 @@ class Telemetry(Subscriber):
     def _newest_timing(self) -> Timing | None:
         timings = self._loop.controller.inference.timings
         return timings[-1] if timings else None
+
+
+def position_targets(robot: RobotSpec, command: Array) -> dict[str, float]:
+    """The part of a command that is joint positions. A gripper counts only beside other such joints."""
+    if robot.action_kind is not ActionKind.JOINT_POSITION and not any(
+        channel.action_kind is ActionKind.JOINT_POSITION for channel in robot.action
+    ):
+        return {}
+    targets = zip(names(robot.action), command.tolist(), robot.action_kinds, strict=True)
+    return {name: target for name, target, kind in targets if kind is ActionKind.JOINT_POSITION}
 
 
 def _named(channels: Sequence[Any], values: Array) -> dict[str, float]:

@@ -83,8 +83,8 @@ def test_a_policy_learns_from_the_state_alone(tmp_path, capsys):
     car += ["backend.success=terminated", "latency_ms=0"]
     expert = ["policy=python", f"policy.target={EXAMPLES}/gym_policy.py:rock"]
     assert main(["eval", *car, *expert, "episodes=6", "record=true", f"out={tmp_path}/demos"]) == 0
-    train = ["train", f"dataset={tmp_path}/demos", "steps.flow=150", "chunk_rows=8", "threads=1"]
-    assert main([*train, f"out={tmp_path}/model"]) == 0
+    train = ["train", f"dataset={tmp_path}/demos", "steps.flow=150", "threads=1"]
+    assert main([*train, "chunk_rows=8", f"out={tmp_path}/model"]) == 0
     assert "It has no monitor" in " ".join(capsys.readouterr().out.split())
     assert main(["eval", *car, f"policy.path={tmp_path}/model", "episodes=2", f"out={tmp_path}/run"]) == 0
     assert results(tmp_path / "run")["summary"]["successes"] == 2

@@ -29,6 +29,7 @@ from policyloop.robot.console.commands import COMMANDS, Stop
 from policyloop.robot.console.server.guard import Refusal
 from policyloop.robot.errors import unknown_name
 from policyloop.robot.processes import connect_private
+from policyloop.robot.readings import colourise, depth_caption, depth_range
 
 _PATIENCE_S = 10.0
 _FRESH_S = 1 / 15
@@ -42,6 +43,8 @@ class Relay:
     def __init__(self, endpoint: str) -> None:
         self.state: dict[str, Any] | None = None
         self.jpegs: dict[str, bytes] = {}
+        self.scales: dict[str, str] = {}
+        """What the colours of each depth picture stand for."""
         self.images_ns = 0
         self._ticks: deque[dict[str, Any]] = deque(maxlen=KEPT_TICKS)
         self._pair = zmq.asyncio.Context().socket(zmq.PAIR)
@@ -93,7 +96,7 @@ class Relay:
         answer, pixels = await self._ask(StateRequest(next(self._ids), since, images_ns))
         self._ticks.extend(answer.ticks)
         if answer.image_shapes:
-            self.jpegs = await asyncio.to_thread(_encode, answer.image_shapes, pixels)
+            self.jpegs, self.scales = await asyncio.to_thread(_encode, answer, pixels)
             self.images_ns = answer.images_ns
 
     async def _ask(self, request: CommandRequest | StateRequest) -> tuple[Answer, list[bytes]]:
@@ -121,7 +124,7 @@ class Api:
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/api/state", self._state),
-            web.get("/api/cameras/{name}", self._camera),
+            web.get("/api/cameras/{name:.+}", self._camera),
             web.get("/api/live", self._live, name="live"),
             web.post("/api/{name}", self._command),
         ]
@@ -199,6 +202,7 @@ class Api:
                 if pictures and images_ns != relay.images_ns:
                     images_ns = relay.images_ns
                     update["pictures"] = {c: base64.b64encode(j).decode() for c, j in relay.jpegs.items()}
+                    update["scales"] = relay.scales
                 await socket.send_json(update)
         except ConnectionError:
             pass  # The page has gone, which is passed on below.
@@ -213,12 +217,18 @@ def _client(request: web.Request) -> str:
     )
 
 
-def _encode(shapes: dict[str, tuple[int, ...]], pixels: list[bytes]) -> dict[str, bytes]:
-    jpegs = {}
-    for (camera, shape), data in zip(shapes.items(), pixels, strict=True):
-        image: Any = cv2.cvtColor(np.frombuffer(data, np.uint8).reshape(shape), cv2.COLOR_RGB2BGR)
+def _encode(answer: Answer, pixels: list[bytes]) -> tuple[dict[str, bytes], dict[str, str]]:
+    jpegs, scales = {}, {}
+    for (camera, shape), data in zip(answer.image_shapes.items(), pixels, strict=True):
+        if camera in answer.depth_units:
+            depth = np.frombuffer(data, np.float32).reshape(shape)
+            span = depth_range([depth])
+            rgb, scales[camera] = colourise(depth, span), depth_caption(span, answer.depth_units[camera])
+        else:
+            rgb = np.frombuffer(data, np.uint8).reshape(shape)
+        image: Any = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
         if (scale := _WIDEST / shape[1]) < 1:
             image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         quality = 95 if shape[1] < _WIDEST / 2 else 80  # A small picture is enlarged, and its flaws with it.
         jpegs[camera] = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
-    return jpegs
+    return jpegs, scales

@@ -53,7 +53,7 @@ views.collect = (state) => {
     { title: "Episode", aside: clock },
     live(
       "p.instruction",
-      (now) => now.settings?.instruction,
+      (now) => !during("collect", now, "running", "paused", "ready") && now.settings?.instruction,
       (text) => text && el("bdi", text),
     ),
     live(".stack.tight", (now) => now.collect.review, reviewPanel),
@@ -77,6 +77,7 @@ views.collect = (state) => {
       action("Keep as a failure", "keep", { fields: { success: false }, shown: reviewing(false), key: "F" }),
       action("Discard", "discard", { shown: (now) => !!now.collect.review, key: "D" }),
     ),
+    episodeNotes("collect"),
     keyboardHelp(),
   );
   const tiles = live(

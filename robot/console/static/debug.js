@@ -35,6 +35,7 @@ function runCard({ robot }) {
       robot.shoves &&
         action("Shove the cube", "shove", { when: (state) => !link.trouble && !scoring(state) }),
     ),
+    episodeNotes("debug"),
     keyboardHelp(),
   );
 }
@@ -150,6 +151,7 @@ views.debug = (state) => {
       scene,
       el(".pair", jointsCard(state), chunk, plots.joints),
       el(".pair", plots.latency, plots.monitor),
+      plots.readings,
     ),
     el(".stack", runCard(state), step, ui.card({ title: "Policy", aside: policy }, settings)),
   );

@@ -17,6 +17,8 @@ const link = {
   /** The newest JPEG of each camera, in base 64, and how many sets have come. */
   pictures: {},
   picturesSeen: 0,
+  /** What the colours of each depth picture stand for. */
+  scales: {},
   /** Called whenever any of these has changed. */
   announce: () => {},
   wantsPictures: () => false,
@@ -80,10 +82,10 @@ const link = {
         "No connection, so any motion started here has stopped. Reload, or open the link of a console that is running.",
       );
     socket.onmessage = ({ data }) => {
-      const { state, age_s: age, ticks, pictures } = JSON.parse(data);
+      const { state, age_s: age, ticks, pictures, scales } = JSON.parse(data);
       if (state) Object.assign(link, { state, trouble: "", statedAt: performance.now() - 1000 * age });
       if (ticks.length) link.ticks = [...link.ticks, ...ticks].slice(-300);
-      if (pictures) Object.assign(link, { pictures, picturesSeen: link.picturesSeen + 1 });
+      if (pictures) Object.assign(link, { pictures, scales, picturesSeen: link.picturesSeen + 1 });
       link.announce();
       ask();
     };

@@ -64,6 +64,35 @@ function episodeActions(activity) {
   ];
 }
 
+/** The instruction of the episode under way, which can be changed as it runs, and what the policy says of it. */
+function episodeNotes(activity) {
+  const underWay = (state) => during(activity, state, "running", "paused", "ready") && !!state.episode;
+  const field = el("textarea", { rows: 2, dir: "auto", title: "Enter applies it, without a pause" });
+  const show = () => (field.value = link.state.episode?.instruction ?? "");
+  field.addEventListener("keydown", async (event) => {
+    if (event.key !== "Enter" || event.isComposing) return;
+    event.preventDefault();
+    const instruction = field.value;
+    field.blur(); // Or Space would not pause.
+    await link.send("instruct", { instruction });
+    show();
+  });
+  field.addEventListener("blur", show);
+  const form = el(".form", el("label.wide", el("span", "Task of this episode"), field));
+  watch(underWay, (there) => (form.hidden = !there));
+  watch(
+    (state) => state.episode?.instruction,
+    () => document.activeElement === field || show(),
+  );
+  const texts = live(
+    ".stack.tight",
+    (state) => underWay(state) && Object.entries(state.episode.texts),
+    (pairs) =>
+      pairs && pairs.map(([name, text]) => el("p.small.text", el("span.muted", `${name}: `), el("bdi", text))),
+  );
+  return [form, texts];
+}
+
 const scoreActions = (options) => [
   action("Success", "score", { fields: { outcome: "success" }, key: "S", ...options }),
   action("Failure", "score", { fields: { outcome: "failure" }, key: "F", ...options }),
@@ -92,10 +121,15 @@ const keyboardHelp = () =>
   );
 
 function cameras({ robot }) {
-  const figures = robot.cameras.map((name) => {
+  const figures = [...robot.cameras, ...robot.depths].map((name) => {
     const shape = () => figure.style.setProperty("--aspect", image.naturalWidth / image.naturalHeight);
     const image = el("img", { alt: `Camera ${name}`, onload: shape });
-    const figure = el("figure", image, el("figcaption", name));
+    const caption = live(
+      "figcaption",
+      () => Object.hasOwn(link.scales, name) && link.scales[name],
+      (scale) => (scale ? `${name}, ${scale}` : name),
+    );
+    const figure = el("figure", image, caption);
     watch(
       () => [link.picturesSeen, location.hash],
       () =>

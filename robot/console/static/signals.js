@@ -2,6 +2,7 @@
 "use strict";
 
 const REDRAW_MS = 250;
+const MOST_READINGS = 24;
 const seriesColor = (index) => `series-${(index % 6) + 1}`;
 let plotLibrary;
 const needPlots = () => (plotLibrary ??= ui.loadScript("/static/plotly.min.js"));
@@ -73,7 +74,40 @@ function tickPlots({ robot }) {
     });
   const joints = robot.state.map((name, index) => ({ name, color: seriesColor(index) }));
   const having = (test) => link.ticks.filter(test);
+  const curvesCard = (title, aside, labels, read) => {
+    const key = labels.map((name, index) => ({ name, color: seriesColor(index) }));
+    const lines = () => key.map(({ name, color }) => line(name, color, (tick) => read(tick)?.[name] ?? null));
+    return card(title, aside, labels.length > 1 ? key : [], lines);
+  };
+  // Sensors, rewards and extra values get their cards when they first come.
+  const readings = el(".pair", { hidden: true });
+  const carded = new Set();
+  const add = (group, title, values, read, aside = () => null) => {
+    const id = JSON.stringify([group, title, Object.keys(values)]);
+    if (carded.has(id) || carded.size >= MOST_READINGS) return;
+    carded.add(id);
+    readings.hidden = false;
+    readings.append(curvesCard(title, aside(), Object.keys(values), read));
+  };
+  const total = () =>
+    live(
+      "span.figure",
+      (state) => state.episode?.reward,
+      (sum) => sum != null && `${+sum.toPrecision(4)} in this episode`,
+    );
+  let examined = 0;
+  watch(newest, () => {
+    for (const { sensors, reward, extras } of link.ticks.filter(({ serial }) => serial > examined)) {
+      for (const [name, values] of Object.entries(sensors))
+        add("sensor", [name, robot.sensors[name]].filter(Boolean).join(", "), values, (t) => t.sensors[name]);
+      if (reward != null) add("reward", "Reward", { reward }, (tick) => tick, total);
+      for (const [name, values] of Object.entries(extras))
+        add("extra", `${name}, from the policy`, values, (tick) => tick.extras[name]);
+    }
+    examined = newest() ?? 0;
+  });
   return {
+    readings,
     joints: card("Measured joints", null, joints, () =>
       joints.map(({ name, color }, i) => line(name, color, (tick) => tick.state[i])),
     ),
