@@ -74,7 +74,7 @@ def percent(share: float) -> str:
 
 def find(run: Evidence) -> list[Finding]:
     """The most serious come first."""
-    checks = (_faults, _failures, _pacing, _disturbances, _monitor, _operator, _records, _certainty)
+    checks = (_faults, _failures, _rewards, _pacing, _disturbances, _monitor, _operator, _records, _certainty)
     return sorted((item for check in checks for item in check(run)), key=lambda item: _TONES.index(item.tone))
 
 
@@ -89,13 +89,30 @@ def _faults(run: Evidence) -> Iterator[Finding]:
 def _failures(run: Evidence) -> Iterator[Finding]:
     total = run.results.summary.episodes
     if failed := [episode for episode in run.results.episodes if outcome(episode) == "failure"]:
-        endings = Counter(_ENDINGS.get(episode.stop_reason, "ended in failure") for episode in failed)
+        endings = Counter(map(_ending, failed))
         title = f"{len(failed)} of {_count(total, 'episode')} failed"
         yield Finding("warn", title, f"{_listed(endings)}.", "failure")
     elif total and not run.results.summary.aided_successes:
         yield Finding("good", f"No failure in {_count(total, 'episode')}", "")
     elif not total:
         yield Finding("info", "No episode has an outcome yet", "Only those that run to their end are scored.")
+
+
+def _ending(episode: EpisodeResult) -> str:
+    if episode.stop_reason is StopReason.FAILURE and episode.truncated:
+        return "cut off by the environment"
+    return _ENDINGS.get(episode.stop_reason, "ended in failure")
+
+
+def _rewards(run: Evidence) -> Iterator[Finding]:
+    decided = [episode for episode in run.results.episodes if is_decided(episode)]
+    if rewards := [episode.reward for episode in decided if episode.reward is not None]:
+        terminated, truncated = sum(e.terminated for e in decided), sum(e.truncated for e in decided)
+        detail = (
+            f"From {min(rewards):.4g} to {max(rewards):.4g}, over {_count(len(rewards), 'episode')}: "
+            f"{terminated} terminated and {truncated} truncated."
+        )
+        yield Finding("info", f"The mean reward of an episode is {np.mean(rewards):.4g}", detail)
 
 
 def _disturbances(run: Evidence) -> Iterator[Finding]:
@@ -142,6 +159,9 @@ def _records(run: Evidence) -> Iterator[Finding]:
         yield Finding("bad", title, dataset.problems[0])
     elif episodes and not dataset.flags:
         yield Finding("info", "There are no videos or plots", "They need a dataset, from record=true.")
+    if dataset.depth_problems:
+        title = f"The depth of {_count(len(dataset.depth_problems), 'episode')} cannot be shown"
+        yield Finding("bad", title, dataset.depth_problems[0])
     if flagged := [flags for flags in dataset.flags.values() if flags]:
         kinds = Counter(name for flags in flagged for name in flags)
         detail = ", ".join(f"{name} in {n}" for name, n in kinds.most_common()).capitalize()

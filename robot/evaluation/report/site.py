@@ -118,7 +118,7 @@ def _prepare(out: Path, library: Path) -> None:
         if not (out / PAGE).is_file() or _SIGNATURE not in (out / PAGE).read_bytes():
             raise ConfigError(f"{out} holds something other than a report. Choose another out=.")
         # Should writing be cut short, no list is better than one that points to other episodes' traces.
-        for stale in (out / "content.js", *out.glob("traces/*-*.js")):
+        for stale in (out / "content.js", *out.glob("traces/*-*.js"), *out.glob("traces/*-*-*.mp4")):
             stale.unlink(missing_ok=True)
     out.mkdir(parents=True, exist_ok=True)
     for path in (STATIC / PAGE, library, *STATIC.glob("*.js"), *STATIC.glob("*.css")):
@@ -131,7 +131,7 @@ def _write_run(number: int, name: str, run: StoredRun, out: Path) -> Run:
         _write_script(out / f"traces/{number}-{episode}.js", f'report.traces["{number}-{episode}"]', trace)
 
     config = read_config(run.root) if (run.root / CONFIG).is_file() else {}
-    return _describe_run(name, Evidence(run.results, config, read_traces(run, out, keep)))
+    return _describe_run(name, Evidence(run.results, config, read_traces(run, out, keep, f"traces/{number}")))
 
 
 def _describe_run(name: str, run: Evidence) -> Run:
@@ -181,6 +181,8 @@ def _table(runs: Sequence[Run]) -> list[dict[str, str]]:
             "alarms": str(len(row.result.alarm_ticks)),
             "disturbances": str(len(row.result.disturbance_ticks)),
             "flags": " ".join(row.flags or ()),
+            "reward": "" if row.result.reward is None else str(row.result.reward),
+            "ending": "terminated" if row.result.terminated else "truncated" if row.result.truncated else "",
         }
         for run in runs
         for row in run.rows

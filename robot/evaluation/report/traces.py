@@ -10,14 +10,16 @@ from urllib.parse import quote
 import numpy as np
 from msgspec import Struct, ValidationError
 
+from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data import layout, tables
-from policyloop.robot.data.columns import ACTION, COMMAND, STATE
+from policyloop.robot.data.columns import ACTION, COMMAND, STATE, feature_keys
 from policyloop.robot.data.quality import assess
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import DATASET, StoredRun, stored_results, unlisted
+from policyloop.robot.evaluation.report.readings import Plot, Text, Video, read_readings, write_depth_videos
 from policyloop.robot.evaluation.results import summarise
-from policyloop.robot.spec import Array, Channel, RobotSpec, names
+from policyloop.robot.spec import ActionKind, Array, Channel, RobotSpec, names
 
 _REQUESTED = "trace.requested_action"
 _MARKS = ("stalled", "clipped", "unreachable", "alarm", "disturbed")
@@ -35,14 +37,6 @@ class Signal(Struct, omit_defaults=True):
     measured: list[float] = []
 
 
-class Video(Struct):
-    camera: str
-    url: str
-    start_s: float
-    width: int
-    height: int
-
-
 class Trace(Struct, kw_only=True):
     ticks: int
     rate_hz: float
@@ -56,6 +50,12 @@ class Trace(Struct, kw_only=True):
     chunks: list[tuple[int, int, int, int]]
     """A span, the number of its request, and the index of its first action."""
     marks: dict[str, list[Span]]
+    plots: list[Plot] = []
+    """Of sensors, the reward and the policy's extra values."""
+    texts: list[Text] = []
+    """The extra values that are texts."""
+    instructions: list[tuple[int, int, str]] = []
+    """A span and its instruction. Empty if the episode has only one."""
 
 
 def _build_trace(columns: Mapping[str, Array], spec: RobotSpec, videos: list[Video]) -> Trace:
@@ -96,10 +96,10 @@ def _signals(columns: Mapping[str, Array], spec: RobotSpec) -> list[Signal]:
     state, requested = _by_name(columns, STATE, spec.state), _by_name(columns, _REQUESTED, spec.action)
     sent, command = _by_name(columns, ACTION, spec.action), _by_name(columns, COMMAND, spec.command)
     signals = []
-    for channel in spec.action:
+    for channel, kind in zip(spec.action, spec.action_kinds, strict=True):
         name, unit = channel.name, channel.unit
-        if spec.action_kind.is_incremental and not channel.is_gripper:
-            unit += "/s" if spec.action_kind == "joint_velocity" else "/tick"
+        if kind.is_incremental:
+            unit += "/s" if kind is ActionKind.JOINT_VELOCITY else "/tick"
         measured = state.pop(name, []) if unit == channel.unit else []
         signals.append(Signal(name, unit, requested[name], sent[name], measured))
     return signals + [
@@ -133,6 +133,7 @@ class DatasetStatistics:
     clipped: Counter[str] = field(default_factory=Counter)
     """Ticks by channel."""
     problems: list[str] = field(default_factory=list)
+    depth_problems: list[str] = field(default_factory=list)
 
     def add(self, trace: Trace, columns: Mapping[str, Array], spec: RobotSpec) -> None:
         self.waits += [began - asked for asked, began in trace.requests if began is not None]
@@ -144,9 +145,12 @@ class DatasetStatistics:
         self.clipped += Counter({channel.name: n for channel, n in zip(spec.action, counts, strict=True)})
 
 
-def read_traces(run: StoredRun, page: Path, keep: Callable[[int, Trace], None]) -> DatasetStatistics:
+def read_traces(
+    run: StoredRun, page: Path, keep: Callable[[int, Trace], None], stem: str
+) -> DatasetStatistics:
     """Hand each trace to `keep`, with its videos' addresses as seen from the folder `page`.
 
+    Depth videos are written there, under names that begin with `stem`.
     What cannot be read is noted in `problems`: a damaged run is one that somebody wants to look at.
     Episodes that a crash kept out of `results.json` are added to `run.results`.
     """
@@ -171,6 +175,13 @@ def read_traces(run: StoredRun, page: Path, keep: Callable[[int, Trace], None]) 
             columns = dataset.columns(index)
             with tables.reading(dataset.data_file(index)):
                 trace = _build_trace(columns, dataset.spec, _videos(dataset, index, page))
+                trace.plots, trace.texts = read_readings(dataset, columns)
+            trace.instructions = _instructions(result)
+            try:
+                with tables.reading(dataset.root / "videos"):
+                    trace.videos += write_depth_videos(dataset, index, columns, page, f"{stem}-{index}")
+            except ConfigError as error:  # The cameras and the plots are still worth showing.
+                statistics.depth_problems.append(str(error))
         except ConfigError as error:
             statistics.problems.append(str(error))
             continue
@@ -180,10 +191,17 @@ def read_traces(run: StoredRun, page: Path, keep: Callable[[int, Trace], None]) 
     return statistics
 
 
+def _instructions(result: EpisodeResult) -> list[tuple[int, int, str]]:
+    if not result.instruction_changes:
+        return []
+    starts, texts = zip((0, result.instruction), *result.instruction_changes, strict=True)
+    return list(zip(starts, [*starts[1:], result.ticks], texts, strict=True))
+
+
 def _videos(dataset: Dataset, index: int, page: Path) -> list[Video]:
-    videos = []
+    videos, keys = [], feature_keys(dataset.spec, dataset.info.features).cameras
     for camera in dataset.spec.cameras:
-        clip = dataset.clip(index, layout.CAMERA_PREFIX + camera.name)
+        clip = dataset.clip(index, keys[camera.name])
         url = quote(os.fsencode(os.path.relpath(clip.path, page)))
         videos.append(Video(camera.name, url, clip.start_s, camera.width, camera.height))
     return videos

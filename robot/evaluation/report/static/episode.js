@@ -122,6 +122,9 @@ function sideCard({ run, row, side, trace, screens }, player) {
       side !== null && [sideBadge(side), el("b.wrap", run.name)],
       outcomeChip(row),
       isBrief && el("span.small.muted", ending(row)),
+      result.terminated && ui.chip("terminated", "", "It ended because the task was decided"),
+      result.truncated && ui.chip("truncated", "", "It was cut off with the task undecided"),
+      result.reward !== null && ui.chip(`reward ${rewardOf(result)}`),
       ui.flagChips(row.flags ?? {}),
       el("span.small.muted.push", counts),
     ),
@@ -149,9 +152,9 @@ function eventsCard({ run, row, trace }, player) {
     {
       title: "Event",
       cell: ({ name, words }) => [
-        ui.chip(MARKS[name].text, MARKS[name].tone),
+        ui.chip((MARKS[name] ?? INSTRUCTED).text, (MARKS[name] ?? INSTRUCTED).tone),
         " ",
-        el("span.small.muted", words),
+        el("span.small.muted.wrap", words),
       ],
     },
   ];

@@ -41,8 +41,12 @@ function qualityOf({ flags }) {
 function ending({ outcome, result }) {
   const isPlain = ["success", "failure", "redo"].includes(result.stop_reason);
   const reached = result.milestone && outcome === "failure" && `milestone ${result.milestone}`;
-  return [!isPlain && result.stop_reason.replace("_", " "), result.cause, reached].filter(Boolean).join(": ");
+  const reason = !isPlain && result.stop_reason.replace("_", " ");
+  const cutOff = result.stop_reason === "failure" && result.truncated && "cut off";
+  return [reason || cutOff, result.cause, reached].filter(Boolean).join(": ");
 }
+
+const rewardOf = ({ reward }) => (reward === null ? "–" : `${+reward.toPrecision(4)}`);
 
 /** The rows that pass the state's filters, in its order, each with its `index` among all the run's rows. */
 function chosenRows({ run, outcome, event, flag, order }) {
@@ -108,6 +112,11 @@ report.views.episodes = (state) => {
     varied && {
       title: "Instruction",
       cell: ({ result }) => el(".brief", { title: result.instruction }, result.instruction),
+    },
+    run.rows.some(({ result }) => result.reward !== null) && {
+      title: "Reward",
+      number: true,
+      cell: ({ result }) => rewardOf(result),
     },
     { title: "Duration", number: true, cell: (row) => duration(row, run) },
     { title: "Policy calls", number: true, cell: count((result) => result.policy_calls) },

@@ -16,7 +16,7 @@ class Plots {
     this.isPair = sides[0].side !== null;
     this.kinds = new Set(this.isPair ? ["measured"] : Object.keys(KINDS));
     this.reset = el("button.small", { hidden: true, onclick: () => this.zoom(null) }, "Reset zoom");
-    this.nodes = [this.#timelines(), this.#monitor(), this.#joints()];
+    this.nodes = [this.#timelines(), this.#monitor(), ...this.#readings(), this.#joints()];
     player.watchers.push((seconds) => this.#plots.forEach(({ plot }) => plot.cursor(seconds)));
     signal.addEventListener("abort", () => this.#plots.forEach(({ plot }) => plot.dispose()));
   }
@@ -74,6 +74,43 @@ class Plots {
     if (!series.length) return null;
     const plot = this.#add({ height: 88, left: 104 }, () => [series, { yaxis: { rangemode: "tozero" } }]);
     return ui.card({ title: "Monitor", aside: ui.legend(series) }, plot);
+  }
+
+  /** A card each for the sensors, the reward and the policy's extra values. In a pair, B's lines are dashed. */
+  #readings() {
+    const all = this.sides.flatMap((side) => side.trace.plots.map((plot) => ({ ...plot, side })));
+    const one = (plots) => {
+      const labels = [...new Set(plots.flatMap(({ curves }) => Object.keys(curves)))];
+      const isSingle = labels.length === 1;
+      const colorOf = (label) => `series-${(labels.indexOf(label) % 6) + 1}`;
+      const series = plots.flatMap(({ side, curves }) =>
+        Object.entries(curves).map(([label, y]) => ({
+          ...this.#line(side, label, y, { color: "series-1" }),
+          ...(!isSingle && { color: colorOf(label), dash: side.side ? "dash" : "solid" }),
+        })),
+      );
+      return el(
+        ".signal",
+        el(
+          ".row.small",
+          el("b.wrap", plots[0].name),
+          el("span.muted", plots[0].unit),
+          !isSingle && ui.legend(labels.map((name) => ({ name, color: colorOf(name) }))),
+        ),
+        this.#add({ height: 104, left: 44 }, () => [series]),
+      );
+    };
+    return [...new Set(all.map(({ group }) => group))].map((title) => {
+      const plots = all.filter(({ group }) => group === title);
+      const names = [...new Set(plots.map(({ name }) => name))];
+      return ui.card(
+        { title },
+        el(
+          ".signals",
+          names.map((name) => one(plots.filter((plot) => plot.name === name))),
+        ),
+      );
+    });
   }
 
   #joints() {

@@ -12,10 +12,14 @@ const MARKS = {
   piloted: { lane: "teleoperator", text: "teleoperated", color: "series-3", tone: "info" },
 };
 const LANE_PX = 17;
+const INSTRUCTED = { text: "new instruction", tone: "info" };
+/** Quotes keep a policy's own name for a text apart from the other lanes. */
+const textLane = (name) => `“${name}”`;
 
 function lanesOf(trace) {
   const shown = Object.entries(MARKS).filter(([name, { always }]) => always || trace.marks[name].length);
-  return [...new Set(["requests", "chunks", ...shown.map(([, { lane }]) => lane)])];
+  const worded = [trace.instructions.length && "instruction", ...trace.texts.map(([, , name]) => textLane(name))];
+  return [...new Set([...worded.filter(Boolean), "requests", "chunks", ...shown.map(([, { lane }]) => lane)])];
 }
 
 /** The series and the layout with which a `ui.TimePlot` draws the timeline. */
@@ -57,7 +61,28 @@ function timeline(trace, color) {
       trace.marks[name].map(([start, end]) => [start, end, `${text}, ${milliseconds(end - start)}`]),
     ),
   );
+  const worded = (lane, color, spans) => {
+    const safe = spans.map(([start, end, text]) => [start, end, ui.plotText(text)]);
+    const { trace: bar, ...series } = bars(
+      lane,
+      color,
+      safe,
+      spans.map((_, n) => (n % 2 ? 0.2 : 0.4)),
+    );
+    const label = { textposition: "inside", insidetextanchor: "start", textangle: 0 };
+    const textfont = { color: ui.color("text"), size: 10 };
+    return { ...series, trace: { ...bar, ...label, width: 0.95, text: bar.hovertext, textfont } };
+  };
+  const texts = [...new Set(trace.texts.map(([, , name]) => name))].map((name) =>
+    worded(
+      textLane(name),
+      "series-3",
+      trace.texts.filter((each) => each[2] === name).map(([start, end, , text]) => [start, end, text]),
+    ),
+  );
   const series = [
+    worded("instruction", "series-4", trace.instructions),
+    ...texts,
     bars(
       "requests",
       "muted",
@@ -72,7 +97,8 @@ function timeline(trace, color) {
     ),
     ...marks,
   ];
-  const yaxis = { tickvals: lanes.map((_, n) => n), ticktext: lanes, range: [lanes.length - 0.5, -0.5] };
+  const ticktext = lanes.map((lane) => ui.plotText(lane.length > 16 ? `${lane.slice(0, 15)}…` : lane));
+  const yaxis = { tickvals: lanes.map((_, n) => n), ticktext, range: [lanes.length - 0.5, -0.5] };
   return [series.filter(({ x }) => x.length), { barmode: "overlay", hovermode: "closest", yaxis }];
 }
 
@@ -84,6 +110,8 @@ function stateAt(trace, tick) {
   return [
     chunk && ui.chip(`chunk ${chunk[2]}, action ${chunk[3] + tick - chunk[0]}`),
     marks.map(([, { text, tone }]) => ui.chip(text, tone)),
+    trace.instructions.filter(covers).map(([, , text]) => el("bdi.small.wrap", `“${text}”`)),
+    trace.texts.filter(covers).map(([, , name, text]) => el("bdi.small.muted.wrap", `${name}: ${text}`)),
   ];
 }
 
@@ -99,6 +127,7 @@ function eventsOf({ result }, trace) {
   return [
     ...result.disturbance_ticks.map((tick) => ({ tick, name: "disturbed", words: "" })),
     ...result.alarm_ticks.map((tick, n) => ({ tick, name: "alarm", words: result.alarm_causes[n] ?? "" })),
+    ...result.instruction_changes.map(([tick, words]) => ({ tick, name: "instructed", words })),
     ...spans,
   ].sort((first, second) => first.tick - second.tick);
 }

@@ -1,0 +1,102 @@
+"""An episode's sensors, rewards and extra values, as the report's curves, texts and depth videos."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import groupby
+from pathlib import Path
+
+import cv2
+from msgspec import Struct
+
+from policyloop.robot.data import video
+from policyloop.robot.data.columns import EXTRAS, REWARD, feature_keys
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.readings import colourise, curves, depth_caption, depth_range, is_picture, pictured
+from policyloop.robot.spec import Array, Camera
+
+_WIDEST = 320
+_CRF = 20
+
+
+class Plot(Struct):
+    group: str
+    """The title of the card that it is on."""
+    name: str
+    unit: str
+    curves: dict[str, list[float | None]]
+
+
+class Video(Struct):
+    camera: str
+    url: str
+    start_s: float
+    width: int
+    height: int
+
+
+Text = tuple[int, int, str, str]
+"""The first tick, the one after the last, the extra value's name, and its text."""
+
+
+def read_readings(dataset: Dataset, columns: Mapping[str, Array]) -> tuple[list[Plot], list[Text]]:
+    """A dataset that was resumed may lack a column in its older episodes."""
+    keys = feature_keys(dataset.spec, dataset.info.features).sensors
+    plots = [
+        _plot("Sensors", sensor.name, sensor.unit, columns[keys[sensor.name]], sensor.kind)
+        for sensor in dataset.spec.sensors
+        if not is_picture(sensor) and keys[sensor.name] in columns
+    ]
+    if REWARD in columns:
+        plots.append(_plot("Reward", "reward", "a tick", columns[REWARD]))
+    extras, texts = [json.loads(cell or "{}") for cell in columns.get(EXTRAS, ())], []
+    for name in dict.fromkeys(name for each in extras for name in each):
+        values = [each.get(name) for each in extras]
+        plots.append(_plot("Extras", name, "", [None if isinstance(v, str) else v for v in values]))
+        texts += _stretches(name, values)
+    return [plot for plot in plots if plot.curves], texts
+
+
+def _plot(group: str, name: str, unit: str, values: Iterable[object], kind: str = "") -> Plot:
+    ticks = [{} if value is None else curves(value, kind) for value in values]
+    labels = dict.fromkeys(label for tick in ticks for label, number in tick.items() if number is not None)
+    return Plot(group, name, unit, {label: [tick.get(label) for tick in ticks] for label in labels})
+
+
+def _stretches(name: str, values: list[object]) -> Iterator[Text]:
+    start = 0
+    for value, same in groupby(values):
+        end = start + len(list(same))
+        if isinstance(value, str):
+            yield start, end, name, value
+        start = end
+
+
+def write_depth_videos(
+    dataset: Dataset, index: int, columns: Mapping[str, Array], page: Path, stem: str
+) -> Iterator[Video]:
+    """No browser plays 12-bit depth, so each gets a small video in false colour under the folder `page`."""
+    keys = feature_keys(dataset.spec, dataset.info.features).sensors
+    for number, (name, sensor) in enumerate(pictured(dataset.spec).items()):
+        if (frames := _depth_frames(dataset, index, columns, keys[sensor.name])) is None:
+            continue
+        # Browsers differ on tiny frames, and an even size allows the pixel format that all of them play.
+        size = _WIDEST, max(16, 2 * round(_WIDEST * sensor.shape[0] / sensor.shape[1] / 2))
+        span, url = depth_range(frames()), f"{stem}-{number}.mp4"
+        encoder = video.Encoder(page / url, Camera(name, size[1], size[0]), round(dataset.info.fps), _CRF)
+        try:
+            for frame in frames():
+                encoder.add(colourise(cv2.resize(frame, size, interpolation=cv2.INTER_NEAREST), span))
+        finally:
+            encoder.finish()
+        yield Video(f"{name}, {depth_caption(span, sensor.unit)}", url, 0.0, *size)
+
+
+def _depth_frames(
+    dataset: Dataset, index: int, columns: Mapping[str, Array], key: str
+) -> Callable[[], Iterable[Array]] | None:
+    """They are read twice, for the range and for the colours, since a long episode's do not fit in memory."""
+    if key in columns:
+        return lambda: columns[key].astype("float32")
+    if (feature := dataset.info.features.get(key)) is None or feature.dtype != "video":
+        return None
+    return lambda: video.decode_depth(dataset.clip(index, key), feature.info or None)
