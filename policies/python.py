@@ -63,7 +63,7 @@ def python_policy(
     found: "partial[Any]",
     options: Mapping[str, Any],
     history: Sequence[int] = (0,),
-    privileged: bool = False,
+    privileged: bool | None = None,
 ) -> Policy:
     """What `policy=python` builds. `found` wraps what `target` names."""
     thing = found.func
@@ -84,7 +84,7 @@ def python_policy(
         raise ConfigError(f"{target} needs a method plan(request) or __call__(request).")
     _require_call(target, function, "one argument, the request", None)
     return FunctionPolicy(
-        function, target.rpartition(":")[2], history, _fingerprint(target, options), privileged
+        function, target.rpartition(":")[2], history, _fingerprint(target, options), bool(privileged)
     )
 
 

@@ -444,7 +444,7 @@ def _require_same_robot(root: Path, spec: RobotSpec) -> None:
 
 def _differences(where: str, recorded: object, wanted: object) -> Iterator[str]:
     if isinstance(recorded, dict) and isinstance(wanted, dict):
-        for key in recorded:
+        for key in (key for key in recorded if key != "unmeasured"):  # It changes nothing that is stored.
             yield from _differences(f"{where}.{key}", recorded[key], wanted[key])
     elif _has_named_items(recorded) and _has_named_items(wanted):
         old_names, new_names = [item["name"] for item in recorded], [item["name"] for item in wanted]

@@ -48,7 +48,7 @@ class GymBackend(Backend):
         success: str | None = None,
         success_at_end: bool = False,
         sensors: Sequence[str] | Mapping[str, Any] | None = None,
-        append_targets: bool = False,
+        append_targets: bool | None = None,
     ) -> None:
         self._id, self._success, self._success_at_end = id, success, success_at_end
         self._may_warn = True

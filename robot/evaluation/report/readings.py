@@ -48,7 +48,8 @@ def read_readings(dataset: Dataset, columns: Mapping[str, Array]) -> tuple[list[
     ]
     if REWARD in columns:
         plots.append(_plot("Reward", "reward", "a tick", columns[REWARD]))
-    extras, texts = [json.loads(cell or "{}") for cell in columns.get(EXTRAS, ())], []
+    extras = [json.loads(cell or "{}") for cell in columns.get(EXTRAS, ())]
+    texts: list[Text] = []
     for name in dict.fromkeys(name for each in extras for name in each):
         values = [each.get(name) for each in extras]
         plots.append(_plot("Extras", name, "", [None if isinstance(v, str) else v for v in values]))
