@@ -74,10 +74,9 @@ class SimBackend(Backend):
         self._renderer = Renderer(self.world.model, width=image_size[1], height=image_size[0])
         self._sensors = SceneSensors(self.world.model, self._renderer, sensors, depth)
         self.spec = replace(self.world.spec, cameras=chosen, sensors=self._sensors.specs)
-        if gains := self.world.pd_gains:
-            listed = ", ".join(f"{name} kp={p:.4g} kd={d:.4g}" for name, (p, d) in gains.items())
-            self.details = {"torque motors": f"kp (target - q) - kd dq/dt + gravity, with {listed}"}
-            log.info(f"Torque motors follow {self.details['torque motors']}.")
+        self.details = _interpretations(self.world)
+        for topic, text in self.details.items():
+            log.info(f"The scene's {topic}: {text}.")
         self.instruction = task.instruction
         self.max_ticks = task.max_ticks
         self._task = task
@@ -163,6 +162,19 @@ class SimBackend(Backend):
         if reward is not None and not (isinstance(reward, Real | np.bool_) and math.isfinite(reward)):
             raise BackendFault(f"{type(self._task).__name__}.reward must be a finite number, not {reward!r}.")
         return None if reward is None else float(reward)
+
+
+def _interpretations(world: World) -> dict[str, str]:
+    """What was worked out about the scene, and cannot be read off its file."""
+    gains = [f"{name} kp={kp:.4g} kd={kd:.4g}" for name, (kp, kd) in world.pd_gains.items()]
+    ends = [
+        f"{part} is closed at {closed:.4g} and open at {opened:.4g}"
+        for name, parts in world.grippers.items()
+        for part, (closed, opened) in parts.items()
+        if not (part == name and name.endswith("gripper") and closed < opened)
+    ]
+    law = gains and f"kp (target - q) - kd dq/dt + gravity, with {', '.join(gains)}"
+    return {topic: text for topic, text in (("grippers", ", ".join(ends)), ("torque motors", law)) if text}
 
 
 def choose_cameras(world: World, wanted: Sequence[str] | None, size: Sequence[int]) -> tuple[Camera, ...]:

@@ -78,8 +78,7 @@ def find_grippers(
     paired = {index for gripper in found for index in gripper.ends}
     for each in usable:
         ends = _closed_and_open(model, home, each, linkages.get(each.index)) if each in last else None
-        is_named = each.name.endswith("gripper") or model.actuator(each.index).name.endswith("gripper")
-        if each.index not in paired and (ends or is_named):
+        if each.index not in paired and (ends or each.name.endswith("gripper")):
             found.append(Gripper(each.name, {each.index: ends or (each.low, each.high)}))
     return found if chosen is None else _choose(chosen, found, usable)
 
@@ -213,7 +212,10 @@ def _gap(
     data.qpos[model.jnt_qposadr[list(joints)]] = positions
     mujoco.mj_kinematics(model, data)
     bodies = set(model.jnt_bodyid[list(joints)].tolist())
-    fingers = [body for body in bodies if not any(is_below(model, body, top) for top in bodies - {body})]
+    fingers: list[int] = []
+    while bodies and len(fingers) < 2:  # A single body on top is a slider or a link that carries the fingers.
+        fingers = [body for body in bodies if not any(is_below(model, body, top) for top in bodies - {body})]
+        bodies -= set(fingers)
     pairs = itertools.combinations([fingertips(model, data, finger) for finger in fingers], 2)
     distances = [math.dist(*tips) for pair in pairs for tips in itertools.product(*pair)]
     return float(np.mean(distances)) if distances else 0.0

@@ -154,7 +154,7 @@ class MujocoModels:
         if any(mujoco.mj_name2id(compiled, mujoco.mjtObj.mjOBJ_SITE, site) < 0 for site in sites):
             compiled = source.compile()
         # A physical arm's model must match it joint for joint. In a scene, the others are a mobile base's.
-        only = driven if is_whole and robot.name == "sim" else None
+        only = driven if is_whole and robot.name == "sim" and str(model) not in _MODELS else None
         if len(sites) == 1:
             return matching_arms(MujocoKinematics(compiled, sites[0], driven=only), robot, key)
         chains = [MujocoKinematics(compiled, site, driven=only).joints for site in sites]

@@ -54,6 +54,12 @@ class World:
         self._linkages = trace_linkages(model, self.data, actuators)
         found = find_grippers(model, self.data, actuators, self._linkages, grippers)
 
+        self.grippers = {
+            gripper.name: {actuators[index].name: pair for index, pair in gripper.ends.items()}
+            for gripper in found
+        }
+        """For each gripper, the positions at which its joints or its tendon are closed and open."""
+
         # These arrays have an entry for each actuator. Two fingers may share a channel.
         openings = {index: gripper.name for gripper in found for index in gripper.ends}
         ends = {index: pair for gripper in found for index, pair in gripper.ends.items()}

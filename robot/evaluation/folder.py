@@ -52,6 +52,7 @@ _FREE_ON_RESUME = (
     "backend.port",
     "teleop.port",
     "subscribers",
+    *(f"{part}.grippers" for part in ("backend", "policy", "teleop")),  # The dataset's units are compared.
     *(f"{part}.kinematics.scene" for part in ("action_space", "workspace", "monitor.keep_out", "console")),
 )
 """Keys that do not change what an episode means. The policy itself is compared by its fingerprint."""
