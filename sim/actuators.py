@@ -122,7 +122,7 @@ def by_name(key: str, value: PerJoint, names: Sequence[str]) -> dict[str, float]
     """The number that `backend.KEY` gives each of `names`, if any. A later pattern overrides an earlier."""
     if value is None:
         return {}
-    numbers = {}
+    numbers: dict[str, float] = {}
     for pattern, number in value.items() if isinstance(value, Mapping) else [("*", value)]:
         require_positive(setting(f"backend.{key}"), number)
         matching = [name for name in names if name == pattern or fnmatchcase(name, str(pattern))]
