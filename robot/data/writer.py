@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 from policyloop.robot.data import depth, layout, stats, tables
 from policyloop.robot.data.columns import DONE, REPEATED, SUCCESS, TERMINATED, TRUNCATED, Texts, feature_keys
-from policyloop.robot.data.features import Features, Summary, episode_stats
+from policyloop.robot.data.schema import Features, Summary, episode_stats
 from policyloop.robot.data.video import (
     Clip,
     Encoded,
