@@ -50,6 +50,7 @@ _FREE_ON_RESUME = (
     "pedal",
     "motion.on_exit",
     "backend.port",
+    "backend.append_targets",  # A run from an earlier release needs it to carry on as it began.
     "teleop.port",
     "subscribers",
     *(f"{part}.grippers" for part in ("backend", "policy", "teleop")),  # The dataset's units are compared.

@@ -17,7 +17,7 @@ from policyloop.robot.config.wiring import Devices, LoadedPolicy, make_loop, ope
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.errors import ConfigError, LinkFault, PolicyFault
-from policyloop.robot.evaluation.comparison import SIDES, Comparison, Side, compare_episodes
+from policyloop.robot.evaluation.comparison import SIDES, Comparison, Side, compare_episodes, ignores_seeds
 from policyloop.robot.evaluation.folder import claim, open_log
 from policyloop.robot.evaluation.results import Results
 from policyloop.robot.evaluation.runner import Runner, describe
@@ -91,9 +91,11 @@ class Trial:
     def comparison(self) -> Comparison:
         """It names the sides, so show no more than whether it is decided until the trial is over."""
         a, b = (self._episodes(side) for side in SIDES)
-        return compare_episodes(
+        found = compare_episodes(
             a, b, self.settings.alpha, "milestones" if self.settings.milestones else "success"
         )
+        found.seeds_ignored = any(map(ignores_seeds, self.results.values()))
+        return found
 
     @property
     def results(self) -> dict[Side, Results]:

@@ -80,6 +80,11 @@ class GymBackend(Backend):
                 sensors=self._reader.sensors,
                 unmeasured=() if append_targets else self._channels.unmeasured,
             )
+            if self.spec.unmeasured:
+                log.info(
+                    f"Nothing measures {', '.join(self.spec.unmeasured)}. Their last targets are recorded, "
+                    f"and {setting('backend.append_targets', True)} appends them to the policy's state too."
+                )
             self._cleanup = cleanup.pop_all()
 
     def reset(self, seed: int) -> None:

@@ -22,6 +22,7 @@ from policyloop.robot.cli.main import main
 from policyloop.robot.config.compose import compose, settings
 from policyloop.robot.control.binding import Binding
 from tests.commands import in_process, results
+from tests.consoles import ROVER
 from tests.robot.data.recordings import write_dataset
 from tests.test_examples import EXAMPLES
 from tests.toys import toy_keys
@@ -100,6 +101,17 @@ def test_cameras_can_be_left_out(collected, tmp_path):
     assert not checkpoint.load(tmp_path / "model").spec.cameras
     keys = [f"policy.path={tmp_path}/model", "strategy=stream", "episodes=1", "max_ticks=10"]
     assert main(["eval", *keys, f"out={tmp_path}/run"]) == 0
+
+
+@pytest.mark.slow
+def test_sensors_and_a_velocity_base_are_no_obstacle(tmp_path, capsys):
+    assert main(["eval", *ROVER, "episodes=2", "max_ticks=12", "record=true", f"out={tmp_path}/run"]) == 0
+    assert main(["train", f"dataset={tmp_path}/run", "fit=policy", *TINY, f"out={tmp_path}/model"]) == 0
+    assert "do not read the sensors eye, wrist/force, pad" in " ".join(capsys.readouterr().out.split())
+    spec = checkpoint.load(tmp_path / "model").spec
+    assert not spec.sensors and spec.increment_mask.tolist() == [True, False, False]
+    keys = [ROVER[0], f"policy.path={tmp_path}/model", "episodes=1", "max_ticks=4"]
+    assert main(["eval", *keys, f"out={tmp_path}/again"]) == 0
 
 
 def test_only_positions_are_offsets_from_the_state():

@@ -38,15 +38,17 @@ Text = tuple[int, int, str, str]
 """The first tick, the one after the last, the extra value's name, and its text."""
 
 
-def read_readings(dataset: Dataset, columns: Mapping[str, Array]) -> tuple[list[Plot], list[Text]]:
-    """A dataset that was resumed may lack a column in its older episodes."""
+def read_readings(
+    dataset: Dataset, columns: Mapping[str, Array], is_rewarded: bool
+) -> tuple[list[Plot], list[Text]]:
+    """A backend without rewards has zeros in their column, and an older dataset lacks the column."""
     keys = feature_keys(dataset.spec, dataset.info.features).sensors
     plots = [
         _plot("Sensors", sensor.name, sensor.unit, columns[keys[sensor.name]], sensor.kind)
         for sensor in dataset.spec.sensors
         if not is_picture(sensor) and keys[sensor.name] in columns
     ]
-    if REWARD in columns:
+    if is_rewarded and REWARD in columns:
         plots.append(_plot("Reward", "reward", "a tick", columns[REWARD]))
     extras = [json.loads(cell or "{}") for cell in columns.get(EXTRAS, ())]
     texts: list[Text] = []

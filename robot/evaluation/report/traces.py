@@ -175,7 +175,7 @@ def read_traces(
             columns = dataset.columns(index)
             with tables.reading(dataset.data_file(index)):
                 trace = _build_trace(columns, dataset.spec, _videos(dataset, index, page))
-                trace.plots, trace.texts = read_readings(dataset, columns)
+                trace.plots, trace.texts = read_readings(dataset, columns, result.reward is not None)
             trace.instructions = _instructions(result)
             try:
                 with tables.reading(dataset.root / "videos"):

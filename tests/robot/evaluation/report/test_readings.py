@@ -14,6 +14,7 @@ from policyloop.robot.backend import SEED_IGNORED
 from policyloop.robot.evaluation.report import write_report
 from tests.consoles import SensingRover, narrate
 from tests.robot.evaluation.report.test_page import NASTY, SETTLED
+from tests.runs import FILMED, ended, write_run
 
 pytestmark = pytest.mark.slow
 
@@ -48,6 +49,12 @@ def test_the_table_tells_termination_from_truncation(written):
     with (written.parent / "episodes.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = [(row["reward"], row["ending"]) for row in csv.DictReader(file)]
     assert rows == [("10.0", "terminated"), ("10.0", "truncated")] * 2
+
+
+def test_a_backend_without_rewards_gets_no_plot_of_them(written, tmp_path):
+    plain = write_report([write_run(tmp_path / "run", [ended(0, ticks=6)], FILMED)])
+    assert "Reward" in (written.parent / "traces/0-0.js").read_text()
+    assert "Reward" not in (plain.parent / "traces/0-0.js").read_text()
 
 
 def test_an_episode_shows_its_readings(page, written, tmp_path):
