@@ -5,6 +5,7 @@ it. So where the robot has serial servo buses, those are opened alone until the 
 """
 
 import dataclasses
+import errno
 import fcntl
 import logging
 import os
@@ -105,6 +106,10 @@ class Connection:
             if hasattr(getattr(part, "config", None), "disable_torque_on_disconnect"):
                 part.config.disable_torque_on_disconnect = False
 
+    @property
+    def has_bus(self) -> bool:
+        return bool(self._buses)
+
     def require_units(self, units: Mapping[str, str]) -> None:
         """Degrees and -100..100 look alike, so check the declared units where a bus tells its own."""
         for prefix, part in self._parts_with_a_bus():
@@ -133,7 +138,11 @@ class Connection:
 
     def open(self, may_power: bool) -> None:
         for bus in self._buses:
-            self._lock(bus.port)
+            if hasattr(bus, "port_handler"):
+                self._locks.enter_context(_locked(bus.port))
+            else:  # From LeRobot 0.7 a bus takes this same lock, but blames the port's name if it cannot.
+                with _locked(bus.port):
+                    pass
         for device in [*self._buses, *self._cameras] if self._buses else []:
             device.connect()
         if not self._robot.is_connected:
@@ -201,22 +210,28 @@ class Connection:
 
     def _close_devices(self) -> None:
         with ExitStack() as pending:
+            for bus in self._buses:  # They close last, so that their own locks are off only for a moment.
+                if bus.is_connected:
+                    pending.callback(bus.disconnect, disable_torque=False)
             for camera in self._cameras if self._buses else ():
                 if camera.is_connected:
                     pending.callback(camera.disconnect)
-            for bus in self._buses:
-                if bus.is_connected:
-                    pending.callback(bus.disconnect, disable_torque=False)
 
-    def _lock(self, port: str) -> None:
-        descriptor = os.open(port, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        self._locks.callback(os.close, descriptor)
+
+@contextmanager
+def _locked(port: str) -> Iterator[None]:
+    with ExitStack() as opened:
         try:
+            descriptor = os.open(port, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            opened.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
+        except OSError as error:
+            if error.errno not in (errno.EAGAIN, errno.EBUSY):  # LeRobot 0.7 also bars opening the port.
+                raise
             raise ConfigError(
                 f"The port {port} is in use by another program. Stop that one first."
             ) from error
+        yield
 
 
 def _require_in_range(calibration: Mapping[str, Any], pose: Mapping[str, int]) -> None:
