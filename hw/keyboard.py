@@ -9,10 +9,15 @@ from policyloop.robot.spec import ActionKind, Array, RobotSpec, require_positive
 
 _LEAD_STEPS = 3
 """How far a target may run ahead, so that the arm stops soon after a held key is let go."""
+_PRESS_S = 0.2
+"""How long one press drives a base. A held key repeats sooner than this."""
 
 
 class Keyboard(Teleoperator):
-    """`step` is one press, and `speed` a second, both as shares of a joint's range."""
+    """`step` is one press, and `speed` a second, both as shares of a joint's range.
+
+    A channel that takes velocities or deltas moves at the share `speed` of its limit while its key is held.
+    """
 
     needs_keys = True
     help = "Jog: left and right choose a joint, as do the digits; up and down move it; [ and ] the grippers."
@@ -24,14 +29,18 @@ class Keyboard(Teleoperator):
 
     def attach(self, robot: RobotSpec) -> None:
         bounds = np.array([(channel.low, channel.high) for channel in robot.action], float)
-        if robot.action_kind is not ActionKind.JOINT_POSITION or np.isnan(bounds).any():
-            raise ConfigError("The keyboard needs a backend that takes joint positions with known ranges.")
+        if {ActionKind.EE_POSE, ActionKind.EE_DELTA} & set(robot.action_kinds) or np.isnan(bounds).any():
+            raise ConfigError(
+                "The keyboard needs a backend that takes joint positions or velocities with known ranges."
+            )
+        self._is_increment = robot.increment_mask
         self._robot, (self._low, self._high) = robot, bounds.T
         self._span = self._high - self._low
         self.take(self._low)
 
     def take(self, command: Array) -> None:
         self._command = self._target = command
+        self._drive, self._ticks_left = np.zeros(len(command)), np.zeros(len(command))
 
     def press(self, key: str) -> str | None:
         count = len(self._span)
@@ -48,14 +57,17 @@ class Keyboard(Teleoperator):
     def steer(self, observation: Observation) -> Array:
         most = self._speed * self._robot.period_s * self._span
         command: Array = self._command + np.clip(self._target - self._command, -most, most)
-        self._command = command
-        return command
+        self._command, self._ticks_left = command, self._ticks_left - 1
+        return np.where(self._is_increment, np.where(self._ticks_left >= 0, self._drive, 0.0), command)
 
     def _choose(self, index: int) -> str:
         self._chosen = index
         return f"Jogging {self._robot.action[index].name}."
 
     def _nudge(self, joints: Array, steps: int) -> None:
+        limit = np.maximum(self._high, 0) if steps > 0 else np.minimum(self._low, 0)
+        self._drive[joints] = min(self._speed, 1.0) * limit[joints]
+        self._ticks_left[joints] = max(1, round(_PRESS_S * self._robot.rate_hz))
         step = self._step * self._span
         ahead = np.clip(self._target + steps * step - self._command, -_LEAD_STEPS * step, _LEAD_STEPS * step)
         self._target = np.where(joints, np.clip(self._command + ahead, self._low, self._high), self._target)

@@ -2,8 +2,8 @@
 _target_: policyloop.hw.lerobot_adapter.backend.LeRobotArm
 type: ???  # LeRobot's --robot.type, such as so101_follower
 robot: {}  # Its other --robot keys, such as port and id
-joints: {}  # NAME: {unit, range, sign, offset} for each joint; see docs/backends.md
-fixed: {}  # FEATURE: constant, for actions that are not positions
+joints: {}  # NAME: {unit, range, sign, offset} for each joint, and each velocity of a base; see docs/backends.md
+fixed: {}  # FEATURE: constant, for actions that are not to be driven
 rate_hz: 30.0
 max_speed: 2.0  # Radians or openings a second, for joints that set none
 max_acceleration: 30.0  # The same, a second squared

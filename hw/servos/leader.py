@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ _DEAD_BAND = 0.005
 
 
 class LeaderArm(Teleoperator):
-    """Each of the follower's joints copies the leader's joint of the same name."""
+    """Each of the follower's joints copies the leader's joint of the same name. A base stands still."""
 
     def __init__(
         self,
@@ -37,6 +38,7 @@ class LeaderArm(Teleoperator):
     ) -> None:
         limits = {"reply_timeout_ms": reply_timeout_ms, "fault_after_ticks": fault_after_ticks}
         self._servos = Servos(describe(arm, joints=joints), port, calibration, id, **limits)
+        self._driven: Array = np.zeros(0, bool)
         self._order: list[int] = []
         self._measured: list[int] = []
         self._offset: Array | None = None
@@ -44,14 +46,20 @@ class LeaderArm(Teleoperator):
 
     def attach(self, robot: RobotSpec) -> None:
         own = [(channel.name, channel.unit) for channel in self._servos.scale.channels]
-        wanted = [(channel.name, channel.unit) for channel in robot.action]
+        self._driven = ~robot.increment_mask
+        joints = list(compress(robot.action, self._driven))
+        # LeRobot's LeKiwi puts "arm_" before each joint's name.
+        wanted = [
+            (c.name if (c.name, c.unit) in own else c.name.removeprefix("arm_"), c.unit) for c in joints
+        ]
         if robot.action_kind is not ActionKind.JOINT_POSITION or not set(wanted) <= set(own):
+            taken = [(channel.name, channel.unit) for channel in robot.action]
             raise ConfigError(
                 f"The leader '{self._servos.arm.name}' gives the joint positions {_listed(own)}, but "
-                f"'{robot.name}' takes {robot.action_kind} for {_listed(wanted)}."
+                f"'{robot.name}' takes {robot.action_kind} for {_listed(taken)}."
             )
         self._order = [own.index(channel) for channel in wanted]
-        self._measured = [names(robot.state).index(name) for name, _ in wanted]
+        self._measured = [names(robot.state).index(name) for name in names(joints)]
 
     def take(self, command: Array) -> None:
         with self._as_leader():
@@ -60,12 +68,12 @@ class LeaderArm(Teleoperator):
                 torque.release(self._servos.bus)
             self._servos.reader.refresh()
         self._anchor = self._servos.pose[self._order]
-        self._offset = command - self._anchor
+        self._offset = command[self._driven] - self._anchor
 
     def steer(self, observation: Observation) -> Array:
         if self._offset is None:
             newest = observation.state if observation.newest_state is None else observation.newest_state
-            self.take(newest[self._measured])
+            self.take(self._with_still_base(newest[self._measured]))
         assert self._offset is not None
         with self._as_leader():
             self._servos.reader.poll()
@@ -73,10 +81,15 @@ class LeaderArm(Teleoperator):
         anchor = np.clip(self._anchor, pose - _DEAD_BAND, pose + _DEAD_BAND)
         decay = _OFFSET_DECAY * np.abs(anchor - self._anchor)
         self._anchor, self._offset = anchor, self._offset - np.clip(self._offset, -decay, decay)
-        return np.asarray(pose + self._offset)
+        return self._with_still_base(pose + self._offset)
 
     def close(self) -> None:
         self._servos.bus.port.close()
+
+    def _with_still_base(self, pose: Array) -> Array:
+        command = np.zeros(len(self._driven))
+        command[self._driven] = pose
+        return command
 
     @contextmanager
     def _as_leader(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from policyloop.robot.data.layout import UNKNOWN_UNIT
 from policyloop.robot.errors import ConfigError, setting, unknown_name
-from policyloop.robot.spec import OPENING, Array, Camera, Channel, RobotSpec, Sensor, names
+from policyloop.robot.spec import OPENING, ActionKind, Array, Camera, Channel, RobotSpec, Sensor, names
 
 JOINT_UNITS = ("native", "deg", "lerobot_deg", "lerobot_range")
 _GRIPPER_UNITS = {"opening": (0.0, 1.0), "percent": (0.0, 100.0), "closure": (1.0, 0.0)}
@@ -79,7 +79,7 @@ def _gripper(closed: float, open_: float) -> tuple[str, float, float]:
 def _joint(channel: Channel, unit: str) -> tuple[str, float, float]:
     if unit == "native" or channel.unit != "rad":
         return channel.unit, 1.0, 0.0
-    if unit == "deg":
+    if unit == "deg" or (channel.action_kind or ActionKind.JOINT_POSITION).is_incremental:
         return "deg", math.pi / 180, 0.0
     first, last = channel.sweep or (channel.low, channel.high)
     if first is None or last is None:

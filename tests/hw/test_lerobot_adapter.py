@@ -1,11 +1,13 @@
 """What can be tested without LeRobot. The rest is in tests/interop."""
 
 import math
+from unittest.mock import Mock
 
 import pytest
 
-from policyloop.hw.lerobot_adapter.backend import read_joints
-from policyloop.robot.errors import ConfigError
+from policyloop.hw.lerobot_adapter.backend import read_features, read_joints
+from policyloop.hw.lerobot_adapter.commands import Commands
+from policyloop.robot.errors import BackendFault, ConfigError
 
 PI = math.pi
 
@@ -56,3 +58,62 @@ def test_bad_declarations(keys, message):
 def test_every_joint_must_be_declared():
     with pytest.raises(ConfigError, match="unit and range of elbow, gripper"):
         read_joints({}, ["elbow.pos", "gripper.pos"], 2.0, 30.0)
+
+
+def velocity(name="x.vel", **keys):
+    return read_joints({name: keys}, [name], 2.0, 30.0)[0]
+
+
+def test_a_velocity_has_limits_and_no_range_of_travel():
+    turn = velocity("theta.vel", unit="deg/s", range=[-45, 90], sign=-1)
+    assert (turn.scale, turn.shift) == (pytest.approx(-PI / 180), 0)
+    limits = turn.channel.low, turn.channel.high, turn.channel.max_speed, turn.channel.max_acceleration
+    assert limits == pytest.approx((-PI / 2, PI / 4, PI / 2, 2 * PI)) and turn.state_channel.low is None
+    assert velocity("forward", unit="m/s", range=[0, 1]).is_velocity
+    nested = read_joints({"x": {"vel": {"unit": "m", "range": [-1, 1]}}}, ["x.vel"], 2.0, 30.0)
+    assert nested[0].is_velocity
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"range": [0.1, 1]}, "holds 0"),
+        ({"range": None}, "holds 0"),
+        ({"offset": 0.1}, "no offset"),
+        ({"unit": "percent"}, "m/s, rad/s or deg/s"),
+        ({"unit": "rad/s", "range": [-90, 90]}, "looks like degrees"),
+        ({"max_speed": -1}, "positive"),
+    ],
+)
+def test_bad_velocities(keys, message):
+    with pytest.raises(ConfigError, match=message):
+        velocity(**{"unit": "m/s", "range": [-1, 1], **keys})
+
+
+def test_a_joint_takes_a_position_or_a_velocity():
+    with pytest.raises(ConfigError, match="as a position"):
+        joint(unit="deg/s", range=[-90, 90])
+    both = {name: {"unit": "deg", "range": [-90, 90]} for name in ("elbow", "elbow.vel")}
+    with pytest.raises(ConfigError, match=r"'elbow' takes a position, so give 'elbow\.vel' a constant"):
+        read_joints(both, ["elbow.pos", "elbow.vel"], 2.0, 30.0)
+
+
+def test_other_readings_become_sensors(caplog):
+    features = {"eye": (4, 6, 3), "eye_depth": (4, 6, 1), "pad_tactile": (2, 2, 1), "elbow.tau": float}
+    cameras, sensors = read_features(features | {"imu": (6,), "mode": str})
+    assert [camera.name for camera in cameras] == ["eye"] and "'mode' is not numbers" in caplog.text
+    assert [(sensor.kind, sensor.shape) for sensor in sensors] == [
+        ("depth", (4, 6)),
+        ("tactile", (2, 2, 1)),
+        ("torque", (1,)),
+        ("other", (6,)),
+    ]
+
+
+def test_a_base_is_stopped_at_close_after_a_command_that_may_have_arrived():
+    robot = Mock(**{"send_action.side_effect": [ConnectionError("no reply"), None]})
+    commands = Commands(robot, ["x.vel"], 600)
+    with pytest.raises(BackendFault, match="no reply"):
+        commands.send({"elbow.pos": 5, "x.vel": 0.1})
+    commands.close(), commands.close()
+    assert robot.send_action.call_args.args == ({"elbow.pos": 5, "x.vel": 0},)

@@ -3,10 +3,13 @@
 import gc
 import json
 import shutil
+import subprocess
+import sys
 import textwrap
 
 import numpy as np
 import pytest
+import serial
 
 from policyloop.hw.lerobot_adapter.backend import LeRobotArm
 from policyloop.robot.errors import BackendFault, ConfigError
@@ -103,6 +106,18 @@ def test_bad_input_is_refused_without_a_prompt_or_torque(twin, keys, message):
         connect(twin, **keys)
     assert not twin.log
     with connect(twin), pytest.raises(ConfigError, match="in use by another"):
+        connect(twin)
+
+
+@pytest.mark.parametrize("powered", [False, True])
+def test_a_second_process_is_kept_out_until_the_arm_is_closed(twin, powered):
+    other = [sys.executable, "-c", f"import serial; serial.Serial({twin.port!r}, exclusive=True)"]
+    with connect(twin) as arm:
+        if powered:
+            arm.engage()
+        assert subprocess.run(other, capture_output=True).returncode
+    subprocess.run(other, check=True)
+    with serial.Serial(twin.port, exclusive=True), pytest.raises(ConfigError, match="in use by another"):
         connect(twin)
 
 
