@@ -13,4 +13,5 @@ generation: n1.7  # For groot: whose modality config to send, n1.5, n1.6 or n1.7
 robot:  # For openpi and groot: the client's robot, if the policy does not know its own joints
   joints: [shoulder_pan, shoulder_lift, elbow_flex, wrist_flex, wrist_roll, gripper]
   cameras: [front, wrist]
+  sensors: []  # Such as [{name: wrist, kind: force, shape: [3]}]
   rate_hz: 30

@@ -1,20 +1,23 @@
 """A policy behind an openpi server, and the presets: the layouts and robots of openpi's models."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
+from policyloop.policies.remote.extras import with_extras
 from policyloop.robot.errors import ConfigError, PolicyFault, for_caller, setting, unknown_name
-from policyloop.robot.policy import AdaptivePolicy, Request
+from policyloop.robot.policy import AdaptivePolicy, Prediction, Request
 from policyloop.robot.spec import ActionKind, Array, Camera, PolicySpec, RobotSpec, names, require_positive
-from policyloop.robot.transport.foreign.host import EXTRAS
+from policyloop.robot.transport.foreign.host import EXTRAS, sensor_key
 from policyloop.robot.transport.foreign.openpi import WebSocketPeer
 from policyloop.robot.transport.foreign.packing import as_chunk, entry
 from policyloop.robot.transport.foreign.peer import Timeouts
 
 _SIDE = 224
+_NOT_EXTRAS = ("actions", "policy_timing", "server_timing")
+"""Every server sends its timings, which would make two equal runs differ."""
 _DROID_NEAR_RAD = 0.7
 """DROID's position targets lead the measured joints by about 0.2 rad at most. This leaves a wide margin."""
 _DROID_OVERSHOOT = 1.2
@@ -23,6 +26,8 @@ _DROID_IMPLAUSIBLE_SPEED = 2.0
 
 
 class OpenPiPolicy(AdaptivePolicy):
+    """`sensors` names those to send, as the mapping shows them. Our own server names its policy's too."""
+
     name = "openpi"
 
     def __init__(
@@ -31,20 +36,35 @@ class OpenPiPolicy(AdaptivePolicy):
         preset: str = "plain",
         rate_hz: float | None = None,
         timeouts: Timeouts | None = None,
+        sensors: Collection[str] | None = None,
     ) -> None:
         if preset.lower() not in PRESETS:
             raise unknown_name(setting("policy.preset"), preset, PRESETS)
         if rate_hz is not None:
             require_positive(setting("policy.rate_hz"), rate_hz)
         self._preset, self._rate_hz = PRESETS[preset.lower()], rate_hz
+        self._sensors = [sensors] if isinstance(sensors, str) else list(sensors or ())
+        if self._sensors and type(self._preset) not in (Plain, Flat):
+            raise ConfigError(
+                f"{setting('policy.preset', preset)} has no place for the sensors {self._sensors}. "
+                f"Use {setting('policy.preset', 'plain')} or flat."
+            )
         self.server = WebSocketPeer("openpi", address, timeouts)
 
     def declare(self, robot: RobotSpec) -> PolicySpec:
         spec = self._preset.declare(super().declare(robot))
-        return replace(spec, rate_hz=self._rate_hz or spec.rate_hz)
+        offered = {sensor.name: sensor for sensor in robot.sensors}
+        for name in self._sensors:
+            if name not in offered:
+                raise unknown_name(f"sensor in {setting('policy.sensors')}", name, offered)
+        wanted = {*self._sensors, *_declared_sensors(self.server.metadata)}
+        sensors = tuple(sensor for sensor in robot.sensors if sensor.name in wanted)
+        return replace(spec, rate_hz=self._rate_hz or spec.rate_hz, sensors=sensors)
 
-    def plan(self, request: Request) -> Array:
+    def plan(self, request: Request) -> Prediction:
         observation = self._preset.observation(request)
+        if self.spec.sensors:
+            observation |= self._preset.sensors(self.spec, request.sensors)
         if request.instruction.strip():  # The server's default prompt applies only if the key is absent.
             observation["prompt"] = request.instruction
         if EXTRAS in self.server.metadata:
@@ -59,7 +79,18 @@ class OpenPiPolicy(AdaptivePolicy):
                     f"{fault}\nNo prompt was sent. Set instruction, or give the server a default prompt."
                 ) from fault
             chunk = as_chunk(entry(reply, "actions"), "actions", len(self.spec.action))
-        return self._preset.actions(chunk, request.state)
+        others = {name: value for name, value in reply.items() if name not in _NOT_EXTRAS}
+        return with_extras(self._preset.actions(chunk, request.state), others, self.server.title)
+
+
+def _declared_sensors(metadata: Mapping[Any, Any]) -> list[str]:
+    spec = metadata.get(EXTRAS)
+    sensors = spec.get("sensors") if isinstance(spec, dict) else None
+    return (
+        [str(each.get("name")) for each in sensors if isinstance(each, dict)]
+        if isinstance(sensors, list)
+        else []
+    )
 
 
 class Plain:
@@ -72,6 +103,9 @@ class Plain:
         images = {name: image.transpose(2, 0, 1) for name, image in request.images.items()}
         return {"state": request.state, "images": images}
 
+    def sensors(self, spec: PolicySpec, readings: Mapping[str, Array]) -> dict[str, Any]:
+        return {"sensors": dict(readings)}
+
     def actions(self, chunk: Array, state: Array) -> Array:
         """The server's `chunk` as the robot's actions. `state` is the one that it was predicted from."""
         return chunk
@@ -82,6 +116,10 @@ class Flat(Plain):
 
     def observation(self, request: Request) -> dict[str, Any]:
         return _flat({"state": request.state, **request.images})
+
+    def sensors(self, spec: PolicySpec, readings: Mapping[str, Array]) -> dict[str, Any]:
+        taken = ["state", *names(spec.cameras)]
+        return _flat({sensor_key(sensor, taken): readings[sensor.name] for sensor in spec.sensors})
 
 
 class Aloha(Plain):

@@ -82,7 +82,7 @@ class StarVlaPolicy(AdaptivePolicy):
         self._options = {**(options or {}), **({"unnorm_key": unnorm_key} if unnorm_key else {})}
 
     def declare(self, robot: RobotSpec) -> PolicySpec:
-        spec = super().declare(robot)
+        spec = replace(super().declare(robot), sensors=())
         if self._action_keys:
             spec = replace(spec, action=self._ordered("action", self._action_keys, robot))
         if self._send_state:

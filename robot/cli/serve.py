@@ -17,7 +17,7 @@ from policyloop.robot.config.compose import build, settings
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.policy import name_of
 from policyloop.robot.serving import Protocol, serve
-from policyloop.robot.spec import OPENING, Camera, Channel, RobotSpec
+from policyloop.robot.spec import OPENING, Camera, Channel, RobotSpec, Sensor
 from policyloop.robot.transport.foreign.groot import Generation
 
 _UNSEEN_SIDE = 224
@@ -28,11 +28,19 @@ class _Robot(Struct):
     joints: list[str]
     cameras: list[str]
     rate_hz: float
+    sensors: tuple[Sensor, ...] = ()
 
     def spec(self) -> RobotSpec:
         joints = tuple(Channel(name, OPENING if "gripper" in name else "rad") for name in self.joints)
         cameras = tuple(Camera(name, _UNSEEN_SIDE, _UNSEEN_SIDE) for name in self.cameras)
-        return RobotSpec(name="robot", rate_hz=self.rate_hz, state=joints, action=joints, cameras=cameras)
+        return RobotSpec(
+            name="robot",
+            rate_hz=self.rate_hz,
+            state=joints,
+            action=joints,
+            cameras=cameras,
+            sensors=self.sensors,
+        )
 
 
 class _Keys(Struct):

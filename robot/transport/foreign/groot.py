@@ -1,5 +1,6 @@
 """GR00T's ZeroMQ protocol in its three generations: the modality config, a client and a server."""
 
+import logging
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,12 +13,14 @@ import zmq
 from msgspec import Meta, Struct
 
 from policyloop.robot.spec import Array, Channel
-from policyloop.robot.transport.foreign.host import EXTRAS, ClientState, Host, explain
+from policyloop.robot.transport.foreign.host import EXTRAS, ClientState, Host, explain, sensor_key
 from policyloop.robot.transport.foreign.packing import Form, entry, numbers, pack, unpack
 from policyloop.robot.transport.foreign.peer import Peer, Timeouts
 from policyloop.robot.transport.keys import api_key, matches
 from policyloop.robot.transport.messages import MAX_MESSAGE_BYTES, WireError
 from policyloop.robot.transport.sockets import bind_endpoint, connect_endpoint, listen
+
+log = logging.getLogger(__name__)
 
 _MODALITIES = ("video", "state", "action", "language")
 
@@ -163,6 +166,9 @@ class GrootServer:
     ) -> None:
         self._host, self._generation, self._key = host, generation, api_key()
         self._state, self._action = groups(host.spec.state), groups(host.spec.action)
+        # The protocol has no other modality that holds numbers, so a sensor is one more key of the state.
+        self._sensors = {sensor.name: sensor_key(sensor, self._state) for sensor in host.spec.sensors}
+        self._has_warned = False
         self._clients: defaultdict[int, ClientState] = defaultdict(ClientState)
         self._socket = listen(bind_endpoint(bind, insecure=insecure), zmq.REP)
         self.address = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
@@ -210,7 +216,7 @@ class GrootServer:
         length = _USUAL_CHUNK_LENGTH if spec.rows_vary else spec.chunk_rows
         return {
             "video": Modality(list(spec.history), list(self._host.cameras.values())),
-            "state": Modality(list(spec.history), list(self._state)),
+            "state": Modality(list(spec.history), [*self._state, *self._sensors.values()]),
             "action": Modality(list(range(length)), list(self._action)),
             "language": Modality([0], [_LANGUAGE]),
         }
@@ -233,17 +239,30 @@ class GrootServer:
         videos = {name: find("video", theirs) for name, theirs in self._host.cameras.items()}
         if any(len(video) != len(states) for video in videos.values()):
             raise WireError("the video and the state differ in batch size")
-        chunks = []
+        sent = [*observation["state"]] if nested and self._sensors else list(observation)
+        readings = {
+            n: find("state", key) for n, key in self._sensors.items() if {key, f"state.{key}"} & {*sent}
+        }
+        if any(len(reading) != len(states) for reading in readings.values()):
+            raise WireError("a sensor and the state differ in batch size")
+        replies = []
         for place, state in enumerate(states):
             self._clients[place].advance(data.get("options"))
             images = {name: list(video[place]) for name, video in videos.items()}
-            chunks.append(
-                self._host.plan(self._clients[place], list(state), images, _text(observation, place))
-            )
+            sensors = {name: list(reading[place]) for name, reading in readings.items()}
+            text = _text(observation, place)
+            replies.append(self._host.plan(self._clients[place], list(state), images, text, sensors))
+        chunks, extras = zip(*replies, strict=True)
         stacked = np.stack([chunk[: min(map(len, chunks))] for chunk in chunks]) if batched else chunks[0]
         prefix = "" if nested else "action."
         actions = {prefix + group: stacked[..., columns] for group, columns in self._action.items()}
-        return [actions, {}] if batched else actions
+        info = {name: [each.get(name) for each in extras] for place in extras for name in place}
+        if info and not batched and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "GR00T N1.5's replies hold only actions, so the policy's %s are not sent.", list(info)
+            )
+        return [actions, info] if batched else actions
 
     def _joined(self, parts: dict[str, Array]) -> Array:
         batch, steps = next(iter(parts.values())).shape[:2] if parts else (1, 1)

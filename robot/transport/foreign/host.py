@@ -1,8 +1,9 @@
 """One of our policies, asked by a client that declares nothing and counts no ticks."""
 
 import logging
+import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,9 +11,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from policyloop.robot.errors import ConfigError, PolicyLoopError, unknown_name
-from policyloop.robot.images import fit
-from policyloop.robot.policy import AdaptivePolicy, Frame, Policy, Request, split_prediction
-from policyloop.robot.spec import Array, Camera, Image, RobotSpec, names
+from policyloop.robot.images import fit, fit_depth
+from policyloop.robot.policy import AdaptivePolicy, Frame, Option, Policy, Request, split_prediction
+from policyloop.robot.spec import Array, Camera, Image, RobotSpec, Sensor, names
 from policyloop.robot.transport.foreign.packing import numbers
 from policyloop.robot.transport.messages import WireError, check_chunk
 
@@ -56,7 +57,7 @@ class Host:
     ) -> None:
         self._instruction = instruction
         self._policy, self._robot, self._busy = policy, robot, threading.Lock()
-        self.spec = self._adapted({}).spec
+        self.spec = self._adapted({}, names(robot.sensors) if robot else ()).spec
         if self.spec.privileged:
             raise ConfigError(
                 f"The policy '{self.spec.name}' reads a simulator's true state, which this protocol cannot "
@@ -74,17 +75,29 @@ class Host:
         states: Sequence[Any],
         images: Mapping[str, Sequence[Any]],
         instruction: object,
-    ) -> Array:
-        """Absolute actions. Each sequence has an item for each entry of the policy's history, or only one."""
+        sensors: Mapping[str, Sequence[Any]],
+    ) -> tuple[Array, dict[str, Option]]:
+        """Absolute actions, and the policy's extra values.
+
+        Each sequence has an item for each entry of the policy's history, or only one.
+        """
         if not isinstance(instruction, str | None):
             raise WireError(f"the instruction is a {type(instruction).__name__}, not text")
         joints = [self._state(state) for state in self._history("state", states)]
         seen = {name: [_image(name, each) for each in self._history(name, images[name])] for name in images}
         with self._busy:
-            policy = self._adapted({name: frames[-1] for name, frames in seen.items()})
+            policy = self._adapted({name: frames[-1] for name, frames in seen.items()}, sensors)
             spec = policy.spec
+            if missing := [name for name in names(spec.sensors) if name not in sensors]:
+                raise WireError(f"the policy reads the sensors {missing}, which were not sent")
+            read = {s.name: self._history(s.name, sensors[s.name]) for s in spec.sensors}
             history = tuple(
-                Frame(client.tick + age, joints[i], {c.name: fit(seen[c.name][i], c) for c in spec.cameras})
+                Frame(
+                    client.tick + age,
+                    joints[i],
+                    {c.name: fit(seen[c.name][i], c) for c in spec.cameras},
+                    {s.name: _reading(s, read[s.name][i]) for s in spec.sensors},
+                )
                 for i, age in enumerate(spec.history)
             )
             request = Request(
@@ -95,15 +108,15 @@ class Host:
                 instruction=instruction if instruction and instruction.strip() else self._instruction,
                 memory=client.memory,
             )
-            chunk = np.array(split_prediction(policy.plan(request))[0])
-        check_chunk(chunk, spec)
+            predicted, extras = split_prediction(policy.plan(request))
+        check_chunk(chunk := np.array(predicted), spec)
         # These clients have no safety stage of ours to catch a NaN.
         actions = numbers(chunk, "actions")
         for name in spec.relative:
             actions[:, names(spec.action).index(name)] += joints[-1][names(spec.state).index(name)]
-        return actions.astype(np.float32)
+        return actions.astype(np.float32), extras
 
-    def _adapted(self, images: Mapping[str, Image]) -> Policy:
+    def _adapted(self, images: Mapping[str, Image], sensors: Collection[str]) -> Policy:
         if not isinstance(self._policy, AdaptivePolicy):
             return self._policy
         if self._robot is None:
@@ -112,7 +125,8 @@ class Host:
             Camera(each.name, *images[each.name].shape[:2]) if each.name in images else each
             for each in self._robot.cameras
         )
-        return self._policy.adapted_to(replace(self._robot, cameras=cameras))
+        sent = tuple(sensor for sensor in self._robot.sensors if sensor.name in sensors)
+        return self._policy.adapted_to(replace(self._robot, cameras=cameras, sensors=sent))
 
     def _history(self, what: str, items: Sequence[Any]) -> list[Any]:
         wanted = len(self.spec.history)
@@ -134,6 +148,25 @@ def explain(error: Exception) -> str:
         return str(error)
     log.error("The policy failed", exc_info=error)
     return f"{type(error).__name__}: {error}"
+
+
+def sensor_key(sensor: Sensor, taken: Collection[str]) -> str:
+    """Its name among others. Depth that shares its camera's name is NAME_depth, as in LeRobot."""
+    return f"{sensor.name}_{sensor.kind}" if sensor.name in taken else sensor.name
+
+
+def _reading(sensor: Sensor, value: object) -> Array:
+    is_flags = isinstance(value, np.ndarray) and value.dtype == bool
+    reading = np.asarray(value) if is_flags else numbers(value, sensor.name)
+    if sensor.kind == "depth":
+        if sensor.unit in ("", "m") and np.asarray(value).dtype.kind != "f":
+            raise WireError(f"the depth '{sensor.name}' is whole numbers, and must be floats in metres")
+        if reading.ndim >= 2 and reading.shape[2:] in ((), (1,)) and reading.size:
+            reading = fit_depth(reading.reshape(reading.shape[:2]), sensor.shape[0], sensor.shape[1])
+    sides = [side for side in sensor.shape if side > 1]
+    if list(reading.squeeze().shape) not in (sides, [math.prod(sides)]):
+        raise WireError(f"the sensor '{sensor.name}' has the shape {reading.shape}, not {sensor.shape}")
+    return reading.reshape(sensor.shape).astype(sensor.dtype)
 
 
 def _image(name: str, value: object) -> Image:

@@ -20,7 +20,7 @@ from websockets.sync.server import ServerConnection, serve
 from websockets.uri import WebSocketURI, parse_uri
 
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.transport.foreign.host import EXTRAS, ClientState, Host, explain
+from policyloop.robot.transport.foreign.host import EXTRAS, ClientState, Host, explain, sensor_key
 from policyloop.robot.transport.foreign.packing import Form, entry, numbers, pack, unpack
 from policyloop.robot.transport.foreign.peer import Peer, Timeouts
 from policyloop.robot.transport.keys import API_KEY_VARIABLE, api_key, matches
@@ -195,9 +195,26 @@ class OpenPiServer:
         state = _state(observation)
         images = {name: [_picture(observation, theirs)] for name, theirs in self._host.cameras.items()}
         client.advance(observation)
-        actions = self._host.plan(client, [state], images, observation.get("prompt"))
+        sensors = self._sensors(observation)
+        actions, extras = self._host.plan(client, [state], images, observation.get("prompt"), sensors)
+        # openpi's broker takes every array in a reply to have a row for each action.
+        reply = {
+            name: each.tolist() if isinstance(each, np.ndarray) else each for name, each in extras.items()
+        }
         timing = {"infer_ms": (time.monotonic() - started) * 1000}
-        return pack({"actions": actions, "policy_timing": timing, "server_timing": timing}, Form.PI)
+        return pack({**reply, "actions": actions, "policy_timing": timing, "server_timing": timing}, Form.PI)
+
+    def _sensors(self, observation: dict[Any, Any]) -> dict[str, list[Any]]:
+        """Those of the policy's that are under `sensors`, or flat as `observation/NAME`."""
+        nested = observation.get("sensors")
+        found = {}
+        for sensor in self._host.spec.sensors:
+            flat = f"observation/{sensor_key(sensor, ['state', *self._host.cameras.values()])}"
+            if isinstance(nested, dict) and sensor.name in nested:
+                found[sensor.name] = [nested[sensor.name]]
+            elif flat in observation:
+                found[sensor.name] = [observation[flat]]
+        return found
 
 
 def _state(observation: object) -> Any:

@@ -82,14 +82,14 @@ def _written(array: Array, form: Form) -> dict[Any, Any]:
 
 def _read(value: dict[Any, Any]) -> tuple[Form, Array] | None:
     if b"__ndarray__" in value:
-        return Form.PI, _array(value.get(b"dtype"), value.get(b"shape"), value.get(b"data"))
+        return Form.PI, plain_array(value.get(b"dtype"), value.get(b"shape"), value.get(b"data"))
     if "__ndarray_class__" in value:
         return Form.NPY, _npy(value.get("as_npy"))
     if b"nd" not in value:
         return None
     if value.get(b"kind"):
         raise WireError("an array holds objects or records, and only plain numbers are read")
-    return Form.ND, _array(value.get(b"type"), value.get(b"shape", []), value.get(b"data"))
+    return Form.ND, plain_array(value.get(b"type"), value.get(b"shape", []), value.get(b"data"))
 
 
 def _npy(file: object) -> Array:
@@ -102,11 +102,11 @@ def _npy(file: object) -> Array:
         raise WireError("as_npy does not hold an array of plain numbers")
     dtype, shape = header[1].decode(), [int(side) for side in re.findall(rb"[0-9]+", header[3])]
     if header[2] == b"True":
-        return _array(dtype, shape[::-1], file[end:]).T
-    return _array(dtype, shape, file[end:])
+        return plain_array(dtype, shape[::-1], file[end:]).T
+    return plain_array(dtype, shape, file[end:])
 
 
-def _array(dtype: object, shape: object, data: object) -> Array:
+def plain_array(dtype: object, shape: object, data: object) -> Array:
     if not isinstance(dtype, str) or not _PLAIN_DTYPE.fullmatch(dtype):
         raise WireError(f"the dtype {dtype!r:.40} is not one of plain numbers")
     if (
@@ -135,7 +135,7 @@ def entry(message: object, *keys: str) -> Any:
 def numbers(value: object, what: str) -> Array:
     """An array or nested lists, as finite float64."""
     try:
-        array = np.asarray(value) if _only_numbers(value) else None
+        array = np.asarray(value) if is_numbers(value) else None
     except ValueError:  # The lists are ragged.
         array = None
     if array is None or array.dtype.kind not in "iuf":
@@ -155,8 +155,8 @@ def as_chunk(value: object, what: str, width: int) -> Array:
     return chunk
 
 
-def _only_numbers(value: object) -> bool:
+def is_numbers(value: object) -> bool:
     """Among text, NumPy would widen every item to the longest."""
     if isinstance(value, list):
-        return all(map(_only_numbers, value))
+        return all(map(is_numbers, value))
     return isinstance(value, int | float | np.ndarray)
