@@ -16,6 +16,7 @@ _EXTRAS = {
     "safetensors": "train",
     "onnx": "train",
     "ray": "ray",
+    "zenoh": "zenoh",
     "transformers": "pretrained",
     "plotly": "console",
     "aiohttp": "console",

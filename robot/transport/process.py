@@ -17,6 +17,7 @@ from policyloop.robot.loading import policy_node
 from policyloop.robot.policy import Policy
 from policyloop.robot.portable import Portable, is_factory
 from policyloop.robot.processes import ChildProcess, ParentProcess
+from policyloop.robot.transport.foreign.peer import end_sessions
 from policyloop.robot.transport.server import PolicyServer
 
 POLICY_REMEDY = (
@@ -145,7 +146,7 @@ def _serve(parent: ParentProcess) -> None:
         parent.send(b"muted")
 
     recipe = pickle.loads(parent.receive())
-    parent.watch(on_message=mute)
+    parent.watch(on_message=mute, on_exit=end_sessions)
     try:
         policy = recipe.load() if isinstance(recipe, Portable) else recipe
         if not isinstance(policy, Policy):

@@ -25,6 +25,7 @@ NOT_RUN = {
     "~/lerobot-env/bin/policyloop serve policy=lerobot policy.path=runs/lerobot/act": _LEROBOT,
     "policyloop eval policy=remote policy.address=localhost:5555": _LEROBOT,
     "policyloop check --config lerobot_arm.yaml": _LEROBOT,
+    "policyloop eval policy=lerobot_server ...": _LEROBOT,
     "policyloop eval backend=fetch policy=python policy.target=examples/gym_policy.py:fetch "
     "episodes=20": _GYM,
     "policyloop eval backend=aloha policy=python policy.target=examples/function_policy.py:wave "

@@ -1,5 +1,6 @@
 """A client's connection to another project's server, whatever carries it."""
 
+import atexit
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,15 @@ from policyloop.robot.transport.messages import WireError
 _MAX_ERROR_CHARACTERS = 4000
 _SHARE = 0.9
 """Of a timeout. The loop waits for the whole of it, and must hear the cause before it gives up."""
+
+SESSIONS: set["Peer"] = set()
+"""The peers whose server stays closed to other clients until they say that they are leaving."""
+
+
+@atexit.register
+def end_sessions() -> None:
+    for peer in list(SESSIONS):
+        peer.close()
 
 
 @dataclass(frozen=True)
