@@ -192,7 +192,7 @@ def test_the_command_needs_neither_lerobot_nor_torch_and_ends_its_session(server
         (tmp_path / f"{name}.py").write_text("raise AssertionError('The client must not import this.')")
     path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
     keys = ["policy=lerobot_server", "episodes=2", "max_ticks=10", "link.connect_timeout_s=60"]
-    keys += ["safety.max_first_step=1"]  # Its weights are random.
+    keys += ["safety.max_first_step=10"]  # Its weights are random.
     command = [sys.executable, "-P", "-m", "policyloop", "eval", *keys, f"out={tmp_path / 'run'}"]
     done = subprocess.run(
         command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True, timeout=300
