@@ -76,7 +76,8 @@ class SimBackend(Backend):
         self.spec = replace(self.world.spec, cameras=chosen, sensors=self._sensors.specs)
         self.details = _interpretations(self.world)
         for topic, text in self.details.items():
-            log.info(f"The scene's {topic}: {text}.")
+            key = setting("backend.grippers" if topic == "grippers" else "backend.kp")
+            log.info(f"The scene's {topic}: {text}. {key} changes that.")
         self.instruction = task.instruction
         self.max_ticks = task.max_ticks
         self._task = task

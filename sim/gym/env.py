@@ -13,7 +13,7 @@ from policyloop.robot.spec import Array, RobotSpec
 from policyloop.sim.backend import SimBackend
 from policyloop.sim.disturbances import Disturbance
 from policyloop.sim.tasks import Task
-from policyloop.sim.world import RATE_HZ
+from policyloop.sim.world import RATE_HZ, bounds
 
 Readings = dict[str, Any]
 _RENDER_SIZE = (480, 360)
@@ -22,7 +22,7 @@ _RENDER_SIZE = (480, 360)
 class TaskEnv(gymnasium.Env[Readings, Array]):
     """A seed gives the scene that `policyloop eval` has for it, and actions pass the same safety stage.
 
-    The reward is 1 on success, and otherwise 0.
+    The reward is the task's own if it has one. Otherwise it is 1 on success, and 0 before.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": RATE_HZ}  # noqa: RUF012
@@ -42,8 +42,9 @@ class TaskEnv(gymnasium.Env[Readings, Array]):
         robot = self.backend.spec
         self.metadata = {**self.metadata, "policyloop": _description(robot, task.instruction)}
         self._limiter = Limiter(robot)
-        low, high = np.array([(channel.low, channel.high) for channel in robot.action]).T
+        low, high = bounds(robot.action)
         self.action_space = spaces.Box(low, high, dtype=np.float64)
+        low, high = bounds(robot.state)
         slack = (high - low) / 2  # MuJoCo's limits are soft, so a joint can be pushed past them.
         entries: Readings = {"agent_pos": spaces.Box(low - slack, high + slack, dtype=np.float64)}
         if robot.cameras:
@@ -78,7 +79,8 @@ class TaskEnv(gymnasium.Env[Readings, Array]):
         seen = self.backend.observe()
         readings = {"agent_pos": seen.state, **({"pixels": dict(seen.images)} if seen.images else {})}
         success = seen.success is True
-        return readings, float(success), seen.success is not None, False, {"is_success": success}
+        reward = float(success) if seen.reward is None else seen.reward
+        return readings, reward, seen.success is not None, False, {"is_success": success}
 
 
 def _description(robot: RobotSpec, instruction: str) -> dict[str, Any]:

@@ -8,7 +8,9 @@ from policyloop.robot.control.spaces.end_effector import EeDelta
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.spec import ActionKind, names
 from policyloop.sim.backend import SimBackend
+from policyloop.sim.gym.env import TaskEnv
 from policyloop.sim.kinematics import MujocoModels
+from policyloop.sim.tasks import Task
 from tests.commands import policyloop, results
 
 SCENE = """<mujoco>
@@ -213,6 +215,21 @@ def test_end_effector_poses_are_relative_to_a_mobile_base(scene):
     assert names(space.attach(backend.spec).action) == ["ee_dx", "ee_dy", "ee_dz", "drive"]
     run(backend, [0, 0, 0.001, 0.3], action_space=space)
     assert space.view(backend.observe()).state[1:] == pytest.approx([0.3, 0.3, 0, 0.53], abs=0.02)
+
+
+def test_a_task_as_an_environment_has_its_own_reward_and_no_false_stops(scene):
+    class Turn(Task):
+        def outcome(self, world):
+            return None
+
+        def reward(self, world):
+            return -2
+
+    Turn.scene = scene(stops="")
+    env = TaskEnv(Turn(), cameras=[])
+    assert env.reset(seed=0)[0] in env.observation_space
+    assert np.array([50.0]) in env.action_space
+    assert env.step(np.array([1.0]))[1] == -2
 
 
 TASK = """

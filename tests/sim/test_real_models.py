@@ -1,6 +1,7 @@
-"""Menagerie's FR3, UR5e and Robotiq 2F-85, whose files are not edited."""
+"""Menagerie's FR3, UR5e and Robotiq 2F-85, and Trossen's WidowX AI, whose files are not edited."""
 
 import math
+from importlib.metadata import distribution
 
 import mujoco
 import numpy as np
@@ -75,6 +76,15 @@ def test_the_robotiq_opens_as_its_control_falls():
         assert backend.observe().state[0] == pytest.approx(opening, abs=0.03)
         pads = math.dist(data.geom("left_pad1").xpos, data.geom("right_pad1").xpos) - 0.008
         assert pads == pytest.approx(gap, abs=0.004)
+
+
+def test_a_widowx_has_one_opening_for_its_two_carriages():
+    scene = distribution("trossen-arm-sim").locate_file("trossen_arm_sim/assets/wxai_follower.xml")
+    backend, space = SimBackend(model=scene, cameras=[]), EeDelta(MujocoModels(scene=scene))
+    space.attach(backend.spec)
+    assert space.view(backend.observe()).state[7:10] == pytest.approx(backend.world.data.site("ee_site").xpos)
+    follow(backend, space, [0, 0, 0, 0, 0, 0, 0.5], 1)
+    assert backend.world.data.qpos[6:] == pytest.approx([0.022, 0.022], abs=0.002)
 
 
 def test_a_ur5e_with_a_robotiq_is_moved_by_the_point_between_its_fingers(tmp_path):
