@@ -14,6 +14,7 @@ from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import write_atomically
 from policyloop.robot.images import fit
+from policyloop.robot.readings import colourise, depth_caption, depth_range
 from policyloop.robot.spec import Array, Camera, Image, Sensor, names
 
 _PANEL_WIDTH = 384
@@ -60,31 +61,21 @@ def save_snapshots(
 
 
 def save_depth_snapshots(observation: Observation, sensors: Sequence[Sensor], folder: Path) -> list[str]:
-    """Write `NAME_depth.png` for each depth sensor, and return a line about each.
-
-    Near is red, far is blue, and black is no reading.
-    """
+    """Write `NAME_depth.png` in false colour for each depth sensor, and return a line about each."""
     lines = []
     for sensor in sensors:
         if sensor.kind != "depth":
             continue
         metres = np.asarray(observation.sensors[sensor.name], np.float32).reshape(sensor.shape[:2])
         metres = metres / 1000 if is_in_millimetres(sensor) else metres
-        is_read, picture = np.isfinite(metres) & (metres > 0), np.zeros((*metres.shape, 3), np.uint8)
-        if is_read.any():
-            # By inverse depth, so that a far wall does not take all colours from the table.
-            near, far = metres[is_read].min(), metres[is_read].max()
-            nearness = (1 / metres[is_read] - 1 / far) / max(1 / near - 1 / far, 1e-9)
-            levels = np.rint(20 + 215 * nearness).astype(np.uint8)  # The map's own ends are almost black.
-            picture[is_read] = cv2.applyColorMap(levels[:, None], cv2.COLORMAP_TURBO)[:, 0, ::-1]
-            span = f"{near:.2f} to {far:.2f} m"
-            lines.append(f"Depth '{sensor.name}' reads {span}, in {is_read.mean():.0%} of its pixels.")
+        readings, span = metres[np.isfinite(metres) & (metres > 0)], depth_range([metres])
+        label = f"{sensor.name}  {depth_caption(span, 'm')}"
+        _save(folder / f"{_stem(sensor.name)}_depth.png", [_panel(colourise(metres, span), label)])
+        if readings.size:
+            extent, share = f"{readings.min():.2f} to {readings.max():.2f} m", readings.size / metres.size
+            lines.append(f"Depth '{sensor.name}' reads {extent}, in {share:.0%} of its pixels.")
         else:
-            span = "no reading"
-            lines.append(
-                f"Depth '{sensor.name}' has no reading. Is it covered, or is everything out of range?"
-            )
-        _save(folder / f"{_stem(sensor.name)}_depth.png", [_panel(picture, f"{sensor.name}  {span}")])
+            lines.append(f"Depth '{sensor.name}' has no reading. Is it covered, or is all out of its range?")
     return lines
 
 
