@@ -43,7 +43,7 @@ class Quantizer:
         low, high = self._warp(self.depth_min), self._warp(self.depth_max)
         shares = (self._warp(known.clip(self.depth_min, self.depth_max)) - low) / (high - low)
         codes = np.rint(shares * (LEVELS - 1)).astype(np.uint16)
-        return np.maximum(codes, known > self.depth_min)  # However near, a reading stays one.
+        return np.asarray(np.maximum(codes, known > self.depth_min))  # However near, a reading stays one.
 
     def to_metres(self, codes: Array) -> Array:
         return self.levels()[codes]

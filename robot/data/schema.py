@@ -1,10 +1,14 @@
-"""The features of one recording: how they are declared, put into a table and summed up."""
+"""A recording's features: how they are declared, stored and summed up, and which robots may add to them."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeGuard
 
+import msgspec
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from policyloop.robot.data import depth, layout, stats, video
 from policyloop.robot.data.columns import (
@@ -16,7 +20,8 @@ from policyloop.robot.data.columns import (
     Source,
     video_sources,
 )
-from policyloop.robot.spec import Array, Camera, RobotSpec
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Array, Camera, RobotSpec, names
 
 _LARGE_CELL = 1024
 """A column with more numbers than this in a row, such as a tactile image, is never loaded whole."""
@@ -109,3 +114,36 @@ def _to_arrow(values: Array) -> pa.Array:
     for size in reversed(values.shape[1:]) if values.ndim > 2 else ():
         column = pa.ListArray.from_arrays(pa.array(np.arange(0, len(column) + 1, size), pa.int32()), column)
     return column
+
+
+def require_same_robot(root: Path, spec: RobotSpec) -> None:
+    if not (root / layout.SIDECAR).exists():
+        raise ConfigError(
+            f"Cannot resume {root}: it has no {layout.SIDECAR}, so policyloop did not record it. "
+            "Choose another folder."
+        )
+    before, sensors = layout.read_sidecar(root), {sensor.name: sensor for sensor in spec.sensors}
+    # A robot may have gained sensors, which the writer then leaves out.
+    now = replace(spec, sensors=tuple(sensors[name] for name in names(before.sensors) if name in sensors))
+    recorded, wanted = msgspec.to_builtins(before), msgspec.to_builtins(now)
+    if difference := next(_differences("robot", recorded, wanted), None):
+        raise ConfigError(f"Cannot resume {root}: {difference}. Use the same robot, or another folder.")
+
+
+def _differences(where: str, recorded: object, wanted: object) -> Iterator[str]:
+    if isinstance(recorded, dict) and isinstance(wanted, dict):
+        for key in (key for key in recorded if key != "unmeasured"):  # It changes nothing that is stored.
+            yield from _differences(f"{where}.{key}", recorded[key], wanted[key])
+    elif _has_named_items(recorded) and _has_named_items(wanted):
+        old_names, new_names = [item["name"] for item in recorded], [item["name"] for item in wanted]
+        if old_names != new_names:
+            yield f"{where} was {old_names} and is now {new_names}"
+        else:
+            for name, old, new in zip(old_names, recorded, wanted, strict=True):
+                yield from _differences(f"{where}.{name}", old, new)
+    elif recorded != wanted:
+        yield f"{where} was {recorded} and is now {wanted}"
+
+
+def _has_named_items(node: object) -> TypeGuard[Sequence[dict[str, Any]]]:
+    return isinstance(node, list | tuple) and all(isinstance(item, dict) for item in node)

@@ -221,6 +221,14 @@ def decode_depth(clip: Clip, info: Mapping[str, Any] | None) -> Iterator[Array]:
         yield quantizer.to_metres(frame.to_ndarray(format=depth.PIXEL_FORMAT))
 
 
+def count_codes(clip: Clip) -> Array:
+    """The histogram that an `Encoder` made of a depth clip."""
+    histogram = np.zeros((1, depth.LEVELS), np.int64)
+    for frame in raw_frames(clip):
+        histogram += np.bincount(frame.to_ndarray(format=depth.PIXEL_FORMAT).ravel(), minlength=depth.LEVELS)
+    return histogram
+
+
 def count_frames(path: Path) -> int:
     with opened(path) as (container, stream):
         return sum(packet.pts is not None for packet in container.demux(stream))

@@ -13,28 +13,28 @@ from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from policyloop.robot.data import depth, layout, stats, tables
 from policyloop.robot.data.columns import DONE, REPEATED, SUCCESS, TERMINATED, TRUNCATED, Texts, feature_keys
-from policyloop.robot.data.schema import Features, Summary, episode_stats
+from policyloop.robot.data.schema import Features, Summary, episode_stats, require_same_robot
 from policyloop.robot.data.video import (
     Clip,
     Encoded,
     EncodedDraft,
     GrowingVideo,
     VideoDraft,
+    count_codes,
     cut,
     empty_histogram,
 )
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import DRAFT_SUFFIX, draft_of, make_folder
 from policyloop.robot.lock import lock_folder
-from policyloop.robot.spec import Array, Camera, RobotSpec, Sensor, names
+from policyloop.robot.spec import Array, Camera, RobotSpec, Sensor
 
 SAMPLE_ROWS = 2048
 """Between opening and closing, quantiles come from this many rows, so that every commit costs the same."""
@@ -265,6 +265,11 @@ class Writer:
                 length = records[0]["length"]
             if len(self.results) == left_open:
                 self._close_left_open(length)
+            for key, source in self._features.videos.items():
+                # A filtered or merged copy keeps no histogram of depth.
+                if isinstance(source, Sensor) and not records[0].get(column := layout.HISTOGRAM_PREFIX + key):
+                    with tables.reading(video := self._path(layout.VIDEO_PATH, key)):
+                        records[0][column] = count_codes(Clip(video, 0.0, length, self._fps))
             with tables.reading(path):
                 self._count(records[0])
 
@@ -392,7 +397,7 @@ def claim(root: Path, spec: RobotSpec, *, resume: bool, wait_s: float = LOCK_WAI
         if _is_empty(root):
             layout.write_sidecar(root, spec)
         elif resume:
-            _require_same_robot(root, spec)
+            require_same_robot(root, spec)
         else:
             raise ConfigError(
                 f"{root} is not empty, and a dataset is never overwritten. "
@@ -426,36 +431,3 @@ def _is_empty(root: Path) -> bool:
     """Whether it holds at most what a crash during the very first write leaves."""
     harmless = (root / "meta", draft_of(root / layout.SIDECAR))
     return all(path in harmless and not path.is_symlink() for path in root.rglob("*"))
-
-
-def _require_same_robot(root: Path, spec: RobotSpec) -> None:
-    if not (root / layout.SIDECAR).exists():
-        raise ConfigError(
-            f"Cannot resume {root}: it has no {layout.SIDECAR}, so policyloop did not record it. "
-            "Choose another folder."
-        )
-    before, sensors = layout.read_sidecar(root), {sensor.name: sensor for sensor in spec.sensors}
-    # A robot may have gained sensors, which the writer then leaves out.
-    now = replace(spec, sensors=tuple(sensors[name] for name in names(before.sensors) if name in sensors))
-    recorded, wanted = msgspec.to_builtins(before), msgspec.to_builtins(now)
-    if difference := next(_differences("robot", recorded, wanted), None):
-        raise ConfigError(f"Cannot resume {root}: {difference}. Use the same robot, or another folder.")
-
-
-def _differences(where: str, recorded: object, wanted: object) -> Iterator[str]:
-    if isinstance(recorded, dict) and isinstance(wanted, dict):
-        for key in (key for key in recorded if key != "unmeasured"):  # It changes nothing that is stored.
-            yield from _differences(f"{where}.{key}", recorded[key], wanted[key])
-    elif _has_named_items(recorded) and _has_named_items(wanted):
-        old_names, new_names = [item["name"] for item in recorded], [item["name"] for item in wanted]
-        if old_names != new_names:
-            yield f"{where} was {old_names} and is now {new_names}"
-        else:
-            for name, old, new in zip(old_names, recorded, wanted, strict=True):
-                yield from _differences(f"{where}.{name}", old, new)
-    elif recorded != wanted:
-        yield f"{where} was {recorded} and is now {wanted}"
-
-
-def _has_named_items(node: object) -> TypeGuard[Sequence[dict[str, Any]]]:
-    return isinstance(node, list | tuple) and all(isinstance(item, dict) for item in node)

@@ -66,7 +66,7 @@ def save_depth_snapshots(observation: Observation, sensors: Sequence[Sensor], fo
     for sensor in sensors:
         if sensor.kind != "depth":
             continue
-        metres = np.asarray(observation.sensors[sensor.name], np.float32).reshape(sensor.shape[:2])
+        metres: Array = np.asarray(observation.sensors[sensor.name], np.float32).reshape(sensor.shape[:2])
         metres = metres / 1000 if is_in_millimetres(sensor) else metres
         readings, span = metres[np.isfinite(metres) & (metres > 0)], depth_range([metres])
         label = f"{sensor.name}  {depth_caption(span, 'm')}"

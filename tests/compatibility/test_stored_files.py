@@ -9,6 +9,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -25,7 +26,9 @@ from policyloop.robot.evaluation.runs import stored_config
 from policyloop.robot.evaluation.studies.errors import _begin
 from policyloop.robot.evaluation.sweep import read_sweep
 from policyloop.robot.transport.keys import read_client_keys, read_server_keys
+from tests.robot.data import sensing
 from tests.robot.data.test_durable import kept_ticks
+from tests.robot.data.test_sensors import assert_whole
 from tests.robot.transport.support import Probe, plan
 
 STORED = Path(__file__).with_name("format_1")
@@ -65,6 +68,24 @@ def test_a_dataset_with_an_open_episode_opens_and_resumes(tmp_path):
         assert recorder.stored == [{"ticks": 9}]
     assert kept_ticks(root, 0) == 9
     assert Dataset(root).open_episode is None
+
+
+def test_a_dataset_with_sensors_resumes(tmp_path, caplog):
+    root = shutil.copytree(STORED.with_name("format_2") / "sensors", tmp_path / "dataset")
+    sensing.write(root, [1])
+    assert not caplog.messages
+    for episode in range(2):
+        assert_whole(root, episode)
+
+
+def test_a_dataset_resumes_although_its_robot_has_gained_sensors(copied, caplog):
+    before = Dataset("run")
+    spec = msgspec.structs.replace(before.spec, sensors=sensing.SENSORS)
+    sensing.write(before.root, [2], spec)
+    assert "observation.skin" in caplog.text and "next.reward" in caplog.text
+    after = Dataset("run")
+    assert (len(after), after.spec, after.info.features) == (3, before.spec, before.info.features)
+    assert main(["dataset", "check", "run"]) == 0
 
 
 def forget_some_keys(path):

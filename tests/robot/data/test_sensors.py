@@ -19,6 +19,7 @@ from policyloop.robot.data.writer import Writer, claim
 from policyloop.robot.errors import StopReason
 from policyloop.robot.evaluation.results import summarise
 from policyloop.robot.evaluation.snapshots import save_depth_snapshots
+from tests.commands import in_process
 from tests.robot.data import sensing
 from tests.robot.data.sensing import DEPTH, SPEC, TICKS, TOP
 
@@ -224,3 +225,46 @@ def test_a_snapshot_shows_near_as_red_far_as_blue_and_no_reading_as_black(tmp_pa
     assert "no reading" in lines[2] and (tmp_path / "left_hand_depth.png").exists()
     none, near, _, far = cv2.imread(str(tmp_path / "top_depth.png"))[40:110:20, 100]
     assert (none.max(), near.argmax(), far.argmax()) == (0, 2, 0)
+
+
+SCENE = """<mujoco><worldbody><light pos="0 0 2"/><geom type="plane" size="1 1 0.1"/>
+  <camera name="arm/top" pos="0 0 1" output="rgb depth"/>
+  <body pos="0 0 0.2"><joint name="arm/j" range="-60 60"/><site name="s"/>
+    <geom type="capsule" fromto="0 0 0 0.2 0 0" size="0.02"/></body></worldbody>
+  <actuator><position joint="arm/j" kp="20" kv="1" ctrlrange="-1 1"/></actuator>
+  <sensor><force name="arm/force" site="s"/></sensor></mujoco>"""
+POLICY = "def turn(request):\n    return {'actions': [[0.8]] * 4, 'at': request.tick}\n"
+
+
+@pytest.fixture
+def scene_keys(tmp_path):
+    (tmp_path / "scene.xml").write_text(SCENE)
+    (tmp_path / "policy.py").write_text(POLICY)
+    return [
+        f"backend.model={tmp_path}/scene.xml",
+        "policy=python",
+        f"policy.target={tmp_path}/policy.py:turn",
+    ]
+
+
+@pytest.mark.slow
+def test_workers_record_the_sensors_and_extras_of_a_serial_run(tmp_path, scene_keys):
+    found = []
+    for workers in (1, 2):
+        out = tmp_path / str(workers)
+        in_process("eval", *scene_keys, "episodes=2", "max_ticks=8", f"workers={workers}", f"out={out}")
+        columns, key = table(out / "dataset", 1), "observation.images.arm_top_depth"
+        found.append(
+            [depth(out / "dataset", 1, key, 8), columns["observation.arm_force"], columns["trace.extras"]]
+        )
+    np.testing.assert_equal(*found)
+    metres, force, extras = found[0]
+    assert np.abs(metres[-1] - metres[0]).max() > 0.15 and np.ptp(force, axis=0).max() > 0.1
+    assert (extras[0], extras[-1]) == ('{"at":0}', '{"at":6}')
+
+
+@pytest.mark.slow
+def test_check_shows_depth_and_lists_the_sensors(tmp_path, scene_keys):
+    shown = in_process("check", *scene_keys, f"out={tmp_path / 'check'}").stdout
+    assert "Depth 'arm/top' reads 0.78 to 1.00 m" in shown and "sensor arm/force: force in N" in shown
+    assert sorted(path.name for path in tmp_path.glob("check/*.png")) == ["arm_top.png", "arm_top_depth.png"]
