@@ -163,9 +163,9 @@ class RowFormat:
     def __init__(self, spec: RobotSpec) -> None:
         suffixes = [_ACTION_SUFFIXES.get(kind, "pos") for kind in spec.action_kinds]
         labels: dict[str | None, list[str] | None] = {
-            STATE: [f"{channel.name}.pos" for channel in spec.state],
-            ACTION: [f"{name}.{suffix}" for name, suffix in zip(names(spec.action), suffixes, strict=True)],
-            COMMAND: [f"{channel.name}.{_command_suffix(channel)}" for channel in spec.command],
+            STATE: [_label(channel, _own_suffix(channel)) for channel in spec.state],
+            ACTION: [_label(channel, suffix) for channel, suffix in zip(spec.action, suffixes, strict=True)],
+            COMMAND: [_label(channel, _own_suffix(channel)) for channel in spec.command],
             None: None,
         }
         # Parquet cannot hold a vector of no numbers, so a robot that senses no joints has no state column.
@@ -195,7 +195,13 @@ class RowFormat:
         return column.key, column.dtype, (len(labels),) if labels else ()
 
 
-def _command_suffix(channel: Channel) -> str:
+def _label(channel: Channel, suffix: str) -> str:
+    """A base's channel may have its suffix already, as LeKiwi's `x.vel` does."""
+    name = channel.name.removesuffix(f".{suffix}") if channel.action_kind else channel.name
+    return f"{name}.{suffix}"
+
+
+def _own_suffix(channel: Channel) -> str:
     return "pos" if channel.action_kind is None else _ACTION_SUFFIXES.get(channel.action_kind, "pos")
 
 

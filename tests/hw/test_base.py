@@ -12,6 +12,7 @@ from policyloop.hw.combined import Combined
 from policyloop.hw.keyboard import Keyboard
 from policyloop.hw.leaders import Leaders
 from policyloop.hw.servos.leader import LeaderArm
+from policyloop.robot.data.columns import RowFormat
 from tests.arms import SO101, with_channels
 from tests.hw.test_combined import Stub
 from tests.twins import running_twin
@@ -68,6 +69,11 @@ def test_sensors_rewards_and_instructions_are_forwarded():
 def test_an_arm_that_has_succeeded_waits_for_the_other(left, right, ends):
     seen = Combined({"left": stub(**left), "right": stub(**right)}).observe()
     assert (seen.terminated, seen.truncated) == ends
+
+
+def test_a_base_is_recorded_under_lerobots_names():
+    labels = RowFormat(KIWI).names
+    assert labels["observation.state"][:2] == labels["action"][:2] == ["x.vel", "arm_shoulder_pan.pos"]
 
 
 def test_a_key_drives_the_base_only_while_it_is_held():
