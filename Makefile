@@ -8,6 +8,7 @@ INTEROP_PYTHON ?= $(shell for python in python3.12 "$$(PYENV_VERSION=3.12 pyenv 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 INTEROP_INSTALLED := .venv-interop/.installed
+NEWEST_LEROBOT_INSTALLED := .venv-interop-0.7/.installed
 PEERS_INSTALLED := .venv-interop/.peers
 GYM_INSTALLED := .venv-gym/.installed
 GYM_TESTS := tests/interop/test_gym_benchmarks.py
@@ -78,8 +79,9 @@ versions: $(INSTALLED)
 	$(BIN)/uv pip install --python .venv-newest -e '.[console,hw,sim]' pytest hypothesis
 	.venv-newest/bin/pytest $(VERSION_TESTS)
 
-# The tests against real LeRobot, which has an environment of its own.
-interop: $(INTEROP_INSTALLED) $(GYM_INSTALLED)
+# The tests against real LeRobot 0.7.1 and 0.6.1, each in an environment of its own.
+interop: $(NEWEST_LEROBOT_INSTALLED) $(INTEROP_INSTALLED) $(GYM_INSTALLED)
+	.venv-interop-0.7/bin/pytest tests/interop --ignore=$(GYM_TESTS)
 	.venv-interop/bin/pytest tests/interop --ignore=$(GYM_TESTS)
 	.venv-gym/bin/pytest $(GYM_TESTS)
 
@@ -94,16 +96,21 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --disable-pip-version-check $(ROBOT_MODELS)
 	touch $@
 
-.venv-interop/bin/pip:
+.venv-interop/bin/pip .venv-interop-0.7/bin/pip:
 	@test -n "$(INTEROP_PYTHON)" || { \
 		echo "These tests need Python 3.12. Name it: make interop INTEROP_PYTHON=/path/to/python3.12" >&2; exit 1; }
-	"$(INTEROP_PYTHON)" -m venv .venv-interop
+	"$(INTEROP_PYTHON)" -m venv $(@:/bin/pip=)
 
-$(INTEROP_INSTALLED): pyproject.toml | .venv-interop/bin/pip
-	.venv-interop/bin/pip install --disable-pip-version-check \
-		'lerobot[dataset,training,feetech,dynamixel,diffusion,smolvla]==0.6.1' -e '.[console,sim,train,pretrained]' pytest hypothesis
+# The benchmarks' peers join 0.6.1, the last LeRobot with `async_inference`.
+LEROBOT_EXTRAS := dataset,training,feetech,dynamixel,diffusion,smolvla,pi,peft
+$(INTEROP_INSTALLED): LEROBOT := lerobot[$(LEROBOT_EXTRAS)]==0.6.1
+$(INTEROP_INSTALLED): | .venv-interop/bin/pip
+$(NEWEST_LEROBOT_INSTALLED): LEROBOT := lerobot[$(LEROBOT_EXTRAS),remote]==0.7.1
+$(NEWEST_LEROBOT_INSTALLED): | .venv-interop-0.7/bin/pip
+$(INTEROP_INSTALLED) $(NEWEST_LEROBOT_INSTALLED): pyproject.toml
+	$(@D)/bin/pip install --disable-pip-version-check '$(LEROBOT)' -e '.[console,sim,train,pretrained]' pytest hypothesis
 # openpi-client asks for NumPy 1, which it does not need and LeRobot cannot use.
-	.venv-interop/bin/pip install --disable-pip-version-check --no-deps openpi-client==0.1.2 msgpack msgpack-numpy==0.4.8
+	$(@D)/bin/pip install --disable-pip-version-check --no-deps openpi-client==0.1.2 msgpack msgpack-numpy==0.4.8
 	touch $@
 
 # physicalai's runtime needs none of its model back ends, whose Transformers LeRobot cannot use.
@@ -113,7 +120,7 @@ $(PEERS_INSTALLED): $(INTEROP_INSTALLED)
 	.venv-interop/bin/pip install --disable-pip-version-check --no-deps physicalai==0.3.0
 	touch $@
 
-# gym-aloha needs an older MuJoCo than the other two environments have, and labmaze, with no wheels past Python 3.12.
+# gym-aloha needs an older MuJoCo than the other environments have, and labmaze, with no wheels past Python 3.12.
 .venv-gym/bin/pip: | .venv-interop/bin/pip
 	.venv-interop/bin/python -m venv .venv-gym
 

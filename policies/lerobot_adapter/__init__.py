@@ -1,4 +1,4 @@
-"""LeRobot's checkpoints as policies. Only `model` needs LeRobot and PyTorch to be imported."""
+"""LeRobot's checkpoints as policies. Only `model` and `network` need LeRobot and PyTorch to be imported."""
 
 import os
 

@@ -1,15 +1,20 @@
 """Finding a checkpoint's files, and what they say about its training."""
 
+import glob
 import hashlib
 import logging
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
+from policyloop.policies.lerobot_adapter.processors import declared_artifacts
+from policyloop.policies.lerobot_adapter.trust import refusal
 from policyloop.robot.data.layout import INFO, SIDECAR, Info, read_sidecar, spec_from_info
-from policyloop.robot.errors import ConfigError, for_caller, setting
+from policyloop.robot.errors import ConfigError, setting
 from policyloop.robot.files import read_json
 from policyloop.robot.spec import RobotSpec
 
@@ -17,35 +22,91 @@ log = logging.getLogger(__name__)
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
-TYPES = ("act", "diffusion", "smolvla", "pi0", "pi05")
-"""Several of LeRobot's other types download and run code from a repository that the checkpoint names."""
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+_ADAPTER = "adapter_config.json"
+_SHARDS = "model.safetensors.index.json"
 _TRAINING = "train_config.json"
 _HUB = "hf://"
-_MODEL_FILES = (CONFIG, WEIGHTS, "policy_preprocessor*", "policy_postprocessor*")
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_WEIGHT_FILES = (WEIGHTS, "model-*.safetensors")
+_MODEL_FILES = (CONFIG, *_WEIGHT_FILES, "adapter_*", "policy_preprocessor*", "policy_postprocessor*")
+_UNITS_PER_METRE = {"m": 1.0, "mm": 1000.0}
+
+_EVERY_TICK = "keeps a cache between calls that must see every executed action and the frames that followed"
+NOT_SERVED = {
+    "gaussian_actor": "predicts one action at a time, and no chunks",
+    "lingbot_va": _EVERY_TICK,
+    "praxis": _EVERY_TICK,
+}
+"""Why each of these types is refused. Every other type takes the same path."""
 
 
 class _Dataset(Struct):
     repo_id: str
     root: str | None = None
+    depth_output_unit: Literal["m", "mm"] = "mm"
 
 
 class _Training(Struct):
     dataset: _Dataset
 
 
+class _Adapter(Struct):
+    base_model_name_or_path: str | None = None
+    revision: str | None = None
+    megatron_config: Any = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    config: dict[str, Any]
+    base: Path
+    """The folder with the whole network's weights: `folder`, or for an adapter its base model's."""
+
+    @classmethod
+    def open(cls, folder: Path, trusted: bool = False) -> "Checkpoint":
+        config = read_json(folder / CONFIG, dict[str, Any])
+        _require_servable(folder, config)
+        is_adapter = (folder / _ADAPTER).is_file() and not _has_weights(folder)
+        base = _base_of(folder, trusted) if is_adapter else folder
+        if not _has_weights(base):
+            raise ConfigError(f"{base} has no {WEIGHTS}. Pickled weights are never read.")
+        return cls(folder, config, base)
+
+    def fingerprint(self, artifacts: Sequence[Path]) -> str:
+        """Covers statistics, settings and tokenizers too, which change the actions as much as weights do."""
+        files = sorted(path for pattern in _MODEL_FILES for path in self.folder.glob(pattern))
+        files += sorted(path for each in artifacts for path in (each, *each.rglob("*")))
+        if self.base != self.folder:
+            files += sorted(path for pattern in _WEIGHT_FILES for path in self.base.glob(pattern))
+        total = hashlib.sha256()
+        for path in filter(Path.is_file, files):
+            with path.open("rb") as file:
+                total.update(hashlib.file_digest(file, "sha256").digest())
+        return total.hexdigest()[:16]
+
+    def depth_scale(self) -> float:
+        """What turns metres into the unit in which training read depth."""
+        if not (self.folder / _TRAINING).exists():
+            log.warning(f"{self.folder} has no {_TRAINING}, so it gets depth in LeRobot's default unit, mm.")
+            return _UNITS_PER_METRE["mm"]
+        return _UNITS_PER_METRE[read_json(self.folder / _TRAINING, _Training).dataset.depth_output_unit]
+
+
 def locate(path: str) -> Path:
     """The folder with the weights, from it or a training run's folder above it, or from a Hub id."""
     given = Path(path).expanduser()
     if path.startswith(_HUB):
-        given = _download(path.removeprefix(_HUB))
+        given = _download(path.removeprefix(_HUB), setting("policy.path", path))
     elif not given.exists():
         # A mistyped `runs/act` must not fetch a stranger's policy.
-        if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path, re.ASCII) or given.parent.exists():
+        if not _HUB_ID.fullmatch(path) or given.parent.exists():
             raise ConfigError(
                 f"{setting('policy.path', path)} does not exist. "
                 f"Give a folder, or a Hub id as {_HUB}OWNER/NAME."
             )
-        given = _download(path)
+        given = _download(path, setting("policy.path", path))
     for steps in (given / "checkpoints", given):
         # Copying a run often loses the link named `last`.
         numbered = [step for step in steps.glob("*") if step.name.isdecimal()]
@@ -60,33 +121,45 @@ def locate(path: str) -> Path:
     )
 
 
-def own_policy() -> str:
-    """How a user loads what this adapter refuses, for a message."""
-    return for_caller("in a Policy of your own", "with policy=python")
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    config = read_json(folder / CONFIG, dict[str, Any])
-    if config.get("type") not in TYPES:
-        raise ConfigError(
-            f"{folder / CONFIG} has the policy type {config.get('type')!r}. Valid choices: "
-            f"{', '.join(TYPES)}. Load another type yourself, {own_policy()}."
+def _require_servable(folder: Path, config: dict[str, Any]) -> None:
+    kind = config.get("type")
+    if not isinstance(kind, str):
+        raise ConfigError(f"{folder / CONFIG} names no policy type, so it is not a LeRobot policy's.")
+    reason = NOT_SERVED.get(kind)
+    if config.get("use_proprioceptive_memory") and config.get("use_relative_actions"):
+        reason = (
+            "has use_proprioceptive_memory with use_relative_actions. LeRobot trains those actions "
+            "relative to the oldest remembered state, and runs them relative to the newest"
         )
-    if not (folder / WEIGHTS).is_file():
-        raise ConfigError(
-            f"{folder} has no {WEIGHTS}. Pickled weights are never read, "
-            "and a LoRA adapter must first be merged into its base model."
+    if kind == "flux3" and (
+        config.get("condition_on_past_actions") or config.get("action_representation", "delta") == "delta"
+    ):
+        reason = (
+            "needs the commands of past ticks, for action_representation=delta or condition_on_past_actions"
         )
-    return config
+    if reason:
+        raise ConfigError(f"The {kind} policy in {folder} cannot be served, since it {reason}.")
 
 
-def fingerprint(folder: Path) -> str:
-    """Covers the statistics and the settings too, since they change the actions as much as weights do."""
-    total = hashlib.sha256()
-    for path in sorted(path for pattern in _MODEL_FILES for path in folder.glob(pattern)):
-        with path.open("rb") as file:
-            total.update(hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()[:16]
+def _has_weights(folder: Path) -> bool:
+    return (folder / WEIGHTS).is_file() or (folder / _SHARDS).is_file()
+
+
+def _base_of(folder: Path, trusted: bool) -> Path:
+    adapter = read_json(folder / _ADAPTER, _Adapter)
+    if not (folder / ADAPTER_WEIGHTS).is_file():
+        raise ConfigError(f"{folder} has no {ADAPTER_WEIGHTS}. Pickled weights are never read.")
+    if adapter.megatron_config and not trusted:
+        raise refusal(f"{folder / _ADAPTER} names a module for PEFT to import, and could run code.")
+    name = adapter.base_model_name_or_path or ""
+    if name and Path(name).expanduser().is_dir():
+        return Path(name).expanduser()
+    if _HUB_ID.fullmatch(name):
+        return _download(name, f"The adapter's base model '{name}'", adapter.revision)
+    raise ConfigError(
+        f"The adapter's base model '{name}' is not on this computer. "
+        f"Put its folder or Hub id under base_model_name_or_path in {folder / _ADAPTER}."
+    )
 
 
 def trained_on(folder: Path, datasets_home: Path) -> RobotSpec | None:
@@ -107,13 +180,23 @@ def trained_on(folder: Path, datasets_home: Path) -> RobotSpec | None:
     return None
 
 
-def _download(repository: str) -> Path:
+def _download(repository: str, what: str, revision: str | None = None) -> Path:
     from huggingface_hub import snapshot_download
 
-    try:
-        return Path(snapshot_download(repository, allow_patterns=[*_MODEL_FILES, _TRAINING]))
-    except Exception as error:  # The Hub's library passes on its HTTP client's exceptions too.
-        raise ConfigError(
-            f"{setting('policy.path', repository)} is no folder, and the Hugging Face Hub did not give it: "
-            f"{' '.join(str(error).split())}"
-        ) from error
+    def fetch(patterns: list[str]) -> Path:
+        others = ["checkpoints/*", "training_state/*"]
+        try:
+            return Path(
+                snapshot_download(
+                    repository, revision=revision, allow_patterns=patterns, ignore_patterns=others
+                )
+            )
+        except Exception as error:  # The Hub's library passes on its HTTP client's exceptions too.
+            raise ConfigError(
+                f"{what} is no folder, and the Hugging Face Hub did not give it: "
+                f"{' '.join(str(error).split())}"
+            ) from error
+
+    folder = fetch(["*.json", "*.safetensors"])
+    artifacts = [glob.escape(path) + ending for path in declared_artifacts(folder) for ending in ("", "/*")]
+    return fetch(artifacts) if artifacts else folder

@@ -1,119 +1,22 @@
-"""What a checkpoint reads and returns: its processors, its features, and how they match a robot."""
+"""What a checkpoint reads and returns, and how that matches a robot."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
-import safetensors.numpy
-from msgspec import Struct
-
-from policyloop.policies.lerobot_adapter.checkpoint import own_policy
-from policyloop.robot.data.columns import ACTION, STATE
+from policyloop.policies.lerobot_adapter.checkpoint import Checkpoint
+from policyloop.policies.lerobot_adapter.processors import Processors
+from policyloop.robot.data.columns import ACTION, STATE, feature_keys
 from policyloop.robot.data.layout import CAMERA_PREFIX, UNKNOWN_UNIT
 from policyloop.robot.errors import ConfigError, setting, unknown_name
-from policyloop.robot.files import read_json, write_json
-from policyloop.robot.spec import Array, Camera, Channel, PolicySpec, RobotSpec, names
+from policyloop.robot.spec import Camera, Channel, PolicySpec, RobotSpec, Sensor, names
 
 log = logging.getLogger(__name__)
 
-_BEFORE, _AFTER = "policy_preprocessor.json", "policy_postprocessor.json"
-_NORMALISER, _UNNORMALISER = "normalizer_processor", "unnormalizer_processor"
-_RENAMER, _MOVER = "rename_observations_processor", "device_processor"
-_STEPS = (
-    *(_NORMALISER, _UNNORMALISER, _RENAMER, _MOVER, "to_batch_processor", "tokenizer_processor"),
-    *("relative_actions_processor", "absolute_actions_processor"),
-    *("smolvla_new_line_processor", "pi0_new_line_processor", "pi05_prepare_state_tokenizer_processor_step"),
-)
-"""The supported policies' steps. LeRobot would import any class, and some of its other steps fetch code."""
-_STATISTICS = {
-    "MEAN_STD": ("mean", "std"),
-    "MIN_MAX": ("min", "max"),
-    "QUANTILES": ("q01", "q99"),
-    "QUANTILE10": ("q10", "q90"),
-}
-
-
-class _Step(Struct, omit_defaults=True):
-    registry_name: str = ""
-    config: dict[str, Any] = {}
-    state_file: str | None = None
-
-
-class _Pipeline(Struct):
-    steps: list[_Step]
-
-
-class Processors:
-    """A checkpoint's pre- and post-processor, checked before LeRobot sees them."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._pipelines = {name: _read(folder / name) for name in (_BEFORE, _AFTER)}
-        renames = self._step(_BEFORE, _RENAMER).config.get("rename_map") or {}
-        self.dataset_keys: dict[str, str] = {new: old for old, new in renames.items()}
-        """The training dataset's name for each of the model's inputs that was renamed."""
-        self.statistics = self._statistics(self._step(_BEFORE, _NORMALISER))
-        """By `FEATURE.STATISTIC`, for every feature of the training dataset."""
-
-    def require_statistics(self, kinds: Mapping[str, str], modes: Mapping[str, str]) -> None:
-        """`kinds` is each feature's type, and `modes` each type's normalisation in the model's config.
-
-        Without its statistics LeRobot passes a feature through unchanged, and the arm would get raw outputs.
-        """
-        undo = self._step(_AFTER, _UNNORMALISER)
-        sides = (
-            (self._step(_BEFORE, _NORMALISER), self.statistics, kinds),
-            (undo, self._statistics(undo), {"action": "ACTION"}),
-        )
-        for step, stored, features in sides:
-            for key, kind in features.items():
-                for name in _STATISTICS.get(step.config.get("norm_map", modes).get(kind), ()):
-                    if not np.isfinite(stored.get(f"{key}.{name}", np.nan)).all():
-                        raise ConfigError(
-                            f"{self._folder} lacks normalisation statistics: there is no usable '{name}' "
-                            f"for '{key}'. A base model gets them when you fine-tune it with lerobot-train."
-                        )
-
-    def save(self, folder: Path, device: str) -> None:
-        """Write only what was checked, for LeRobot to load. Inputs are to come under the model's names."""
-        self._step(_BEFORE, _RENAMER).config["rename_map"] = {}
-        self._step(_BEFORE, _MOVER).config["device"] = device
-        self._step(_AFTER, _MOVER).config["device"] = "cpu"
-        for name, pipeline in self._pipelines.items():
-            write_json(folder / name, pipeline)
-
-    def _step(self, file: str, name: str) -> _Step:
-        return next((step for step in self._pipelines[file].steps if step.registry_name == name), _Step())
-
-    def _statistics(self, step: _Step) -> dict[str, Array]:
-        try:
-            return safetensors.numpy.load_file(step.state_file) if step.state_file else {}
-        except (OSError, safetensors.SafetensorError) as error:
-            raise ConfigError(
-                f"The normalisation statistics in {step.state_file} are missing or damaged: {error}"
-            ) from error
-
-
-def _read(path: Path) -> _Pipeline:
-    if not path.exists():
-        raise ConfigError(
-            f"{path} is missing, and the normalisation statistics with it. Convert an older checkpoint with: "
-            "python -m lerobot.processor.migrate_policy_normalization --pretrained-path FOLDER"
-        )
-    pipeline = read_json(path, _Pipeline)
-    for number, step in enumerate(pipeline.steps, 1):
-        if step.registry_name not in _STEPS:
-            what = f"is '{step.registry_name}'" if step.registry_name else "has no registry_name"
-            raise ConfigError(
-                f"Step {number} of {path} {what}, and could run code of the checkpoint's choosing. "
-                f"Valid choices: {', '.join(_STEPS)}. If you trust it, load it yourself {own_policy()}."
-            )
-        if step.state_file is not None:
-            step.state_file = str(path.absolute().with_name(Path(step.state_file).name))
-    return pipeline
+_Input = TypeVar("_Input", Camera, Sensor)
+_WITHOUT_LANGUAGE = ("act", "diffusion", "tdmpc", "vqbet")
 
 
 @dataclass(frozen=True)
@@ -126,6 +29,18 @@ class ImageInput:
 
 
 @dataclass(frozen=True)
+class SensorInput:
+    """One of the model's inputs that is neither the joints nor a colour image."""
+
+    key: str
+    shape: tuple[int, ...]
+    """For depth it is (1, height, width)."""
+    is_depth: bool = False
+    scale: float = 1.0
+    """From the sensor's unit to the model's."""
+
+
+@dataclass(frozen=True)
 class Features:
     """The inputs and outputs of a checkpoint's model."""
 
@@ -134,29 +49,40 @@ class Features:
     action_width: int
     views: Mapping[str, ImageInput]
     """By the camera's name in the training dataset."""
-    is_vla: bool
-    """Whether it reads an instruction. Such a model can also do without some of its cameras."""
+    sensors: Mapping[str, SensorInput]
+    """By the sensor's name in the training dataset."""
+    reads_instruction: bool
+    masks_cameras: bool
+    """Whether it can do without some of its cameras."""
+
+    @property
+    def keys(self) -> list[str]:
+        """LeRobot's name of each input that the model is given."""
+        return [STATE, *(view.key for view in self.views.values()), *(s.key for s in self.sensors.values())]
 
     @classmethod
-    def of(cls, config: Any, processors: Processors, cameras: Sequence[str] | None) -> "Features":
+    def of(
+        cls, checkpoint: Checkpoint, config: Any, processors: Processors, cameras: Sequence[str] | None
+    ) -> "Features":
         """`config` is LeRobot's. `cameras` chooses among those of a model that can do without some."""
-        if others := set(config.input_features) - {STATE, *config.image_features}:
-            raise ConfigError(
-                f"This checkpoint reads {', '.join(sorted(others))}. A robot gives only {STATE} and cameras."
-            )
-        is_vla = config.type in ("smolvla", "pi0", "pi05")
-        views = _views(config, processors, is_vla, cameras)
+        masks_cameras = hasattr(config, "empty_cameras")
+        views = _views(config, processors, masks_cameras, cameras)
+        sensors = _sensors(checkpoint, config, processors)
         kinds = {ACTION: "ACTION"} | {view.key: "VISUAL" for view in views.values()}
+        kinds |= {each.key: config.input_features[each.key].type.value for each in sensors.values()}
         state_width = None
         if STATE in config.input_features:
             kinds[STATE] = "STATE"
             # A fine-tuned model keeps its base model's input shapes, so the statistics know better.
             stored = (processors.statistics.get(f"{STATE}.{name}") for name in ("mean", "min", "q01", "q10"))
             declared = config.input_features[STATE].shape[0]
-            state_width = next((values.size for values in stored if values is not None), declared)
+            sizes = [values.size for values in stored if values is not None and not processors.pads_state]
+            state_width = sizes[0] if sizes else declared
         modes = {kind: mode.value for kind, mode in config.normalization_mapping.items()}
         processors.require_statistics(kinds, modes)
-        return cls(f"lerobot {config.type}", state_width, config.action_feature.shape[0], views, is_vla)
+        name, action_width = f"lerobot {config.type}", config.action_feature.shape[0]
+        reads_instruction = config.type not in _WITHOUT_LANGUAGE
+        return cls(name, state_width, action_width, views, sensors, reads_instruction, masks_cameras)
 
     def spec(
         self, robot: RobotSpec, trained_on: RobotSpec | None, rate_hz: float | None, **model: Any
@@ -178,6 +104,7 @@ class Features:
             action=_ordered(exact.action, known.action),
             action_kind=exact.action_kind,
             cameras=self._cameras(robot),
+            sensors=tuple(self._sensor(robot, name) for name in self.sensors),
             **model,
         )
 
@@ -193,32 +120,81 @@ class Features:
                 )
 
     def _cameras(self, robot: RobotSpec) -> tuple[Camera, ...]:
-        offered = {camera.name: camera for camera in robot.cameras}
+        offered = _by_stored_name(robot, robot.cameras, self.views)
         if missing := [name for name in self.views if name not in offered]:
             fewer = f" To do without some, list the rest in {setting('policy.cameras')}."
             raise ConfigError(
                 f"'{self.name}' reads the cameras [{', '.join(self.views)}], but the robot has "
-                f"[{', '.join(offered)}]. Name each of them, as in mapping.cameras.{missing[0]}=YOURS."
-                + (fewer if self.is_vla else "")
+                f"[{', '.join(names(robot.cameras))}]. Name each of them, "
+                f"as in mapping.cameras.{missing[0]}=YOURS." + (fewer if self.masks_cameras else "")
             )
         return tuple(
-            Camera(name, *view.size) if view.size else offered[name] for name, view in self.views.items()
+            Camera(offered[name].name, *view.size) if view.size else offered[name]
+            for name, view in self.views.items()
         )
+
+    def _sensor(self, robot: RobotSpec, name: str) -> Sensor:
+        wanted = self.sensors[name]
+        offered = _by_stored_name(robot, robot.sensors, [name]).get(name)
+        if offered is None:
+            raise ConfigError(
+                f"'{self.name}' reads the sensor '{name}' ({wanted.key}), but the robot has "
+                f"[{', '.join(names(robot.sensors))}]. Name it, as in mapping.sensors.{name}=YOURS."
+            )
+        if wanted.is_depth and offered.kind == "depth":
+            return Sensor(offered.name, "depth", wanted.shape[1:], unit="m")  # The client resizes it.
+        if wanted.is_depth or wanted.shape not in (offered.shape, (math.prod(offered.shape),)):
+            raise ConfigError(
+                f"'{self.name}' reads the sensor '{name}' as {'depth of ' * wanted.is_depth}shape "
+                f"{wanted.shape}, but the robot's is {offered.kind} of shape {offered.shape}."
+            )
+        return offered
+
+
+def _by_stored_name(robot: RobotSpec, offered: Sequence[_Input], wanted: Iterable[str]) -> dict[str, _Input]:
+    """By their own names, and by those that a recording gives them, as `top_depth` for the depth of `top`."""
+    found = {each.name: each for each in offered}
+    if offered and not set(wanted) <= set(found):
+        keys = feature_keys(robot)
+        stored = keys.cameras if isinstance(offered[0], Camera) else keys.sensors
+        found = {_short_name(stored[each.name]): each for each in offered} | found
+    return found
+
+
+def _is_depth(feature: Any) -> bool:
+    return feature.type.value == "VISUAL" and 1 in (feature.shape[0], feature.shape[-1])
+
+
+def _sensors(checkpoint: Checkpoint, config: Any, processors: Processors) -> dict[str, SensorInput]:
+    sensors = {}
+    for key, feature in config.input_features.items():
+        name = _short_name(processors.dataset_keys.get(key, key))
+        if _is_depth(feature):
+            size = feature.shape[1:] if feature.shape[0] == 1 else feature.shape[:2]
+            sensors[name] = SensorInput(key, (1, *size), is_depth=True, scale=checkpoint.depth_scale())
+        elif feature.type.value in ("STATE", "ENV") and key != STATE:
+            sensors[name] = SensorInput(key, tuple(feature.shape))
+    return sensors
+
+
+def _short_name(key: str) -> str:
+    return key.removeprefix(CAMERA_PREFIX).removeprefix("observation.")
 
 
 def _views(
-    config: Any, processors: Processors, is_vla: bool, chosen: Sequence[str] | None
+    config: Any, processors: Processors, masks_cameras: bool, chosen: Sequence[str] | None
 ) -> dict[str, ImageInput]:
-    resizes = is_vla and getattr(config, "resize_imgs_with_padding", True) is not None
+    sizes = (getattr(config, key, None) for key in ("resize_imgs_with_padding", "image_resolution"))
+    resizes = masks_cameras and any(sizes)
     described = {name.rpartition(".")[0] for name in processors.statistics}
     views, trained = {}, []
     for key, feature in config.image_features.items():
         source = processors.dataset_keys.get(key, key)
-        name = source.removeprefix(CAMERA_PREFIX).removeprefix("observation.")
-        if not (is_vla and name.startswith("empty_camera_")):
+        name = _short_name(source)
+        if not (_is_depth(feature) or (masks_cameras and name.startswith("empty_camera_"))):
             views[name] = ImageInput(key, None if resizes else (feature.shape[1], feature.shape[2]))
             trained += [name] if described & {key, source} else []
-    if not is_vla:
+    if not masks_cameras:
         if chosen is not None:
             raise ConfigError(
                 f"A {config.type} policy needs all its cameras. Leave {setting('policy.cameras')} out."

@@ -3,16 +3,17 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NoReturn
 
 from policyloop.policies.instruction import warn_without_instruction
 from policyloop.policies.lerobot_adapter import checkpoint
+from policyloop.policies.lerobot_adapter.features import Features
+from policyloop.policies.lerobot_adapter.processors import Processors
+from policyloop.policies.lerobot_adapter.trust import remote_code
 from policyloop.robot.errors import ConfigError, for_caller, setting
-from policyloop.robot.policy import AdaptivePolicy, Request
-from policyloop.robot.spec import Array, PolicySpec, RobotSpec, require_positive
+from policyloop.robot.policy import AdaptivePolicy, Prediction, Request
+from policyloop.robot.spec import PolicySpec, RobotSpec, require_positive
 
 
 class LeRobotPolicy(AdaptivePolicy):
@@ -25,26 +26,29 @@ class LeRobotPolicy(AdaptivePolicy):
         rate_hz: float | None = None,
         cameras: Sequence[str] | None = None,
         python: str | None = None,
+        trust_remote_code: bool = False,
     ) -> None:
+        if not isinstance(trust_remote_code, bool):  # The text "false" must not count as consent.
+            raise ConfigError(f"{setting('policy.trust_remote_code')} must be true or false.")
         if rate_hz is not None:
             require_positive(setting("policy.rate_hz"), rate_hz)
         _require_lerobot(python)
         folder = checkpoint.locate(path)
-        stored = checkpoint.read_config(folder)
+        stored = checkpoint.Checkpoint.open(folder, trust_remote_code)
+        processors = Processors(folder, trust_remote_code)
         with _loading(folder):
             # These take many seconds to import, and need LeRobot's environment.
             from lerobot.utils.constants import HF_LEROBOT_HOME
 
             from policyloop.policies.devices import pick_device
-            from policyloop.policies.lerobot_adapter.features import Features, Processors
-            from policyloop.policies.lerobot_adapter.model import Model, decode_config
+            from policyloop.policies.lerobot_adapter.model import ONE_AT_A_TIME, Model
+            from policyloop.policies.lerobot_adapter.network import decode_config
 
-            _never_offer_remote_code()
-            processors = Processors(folder)
-            config = decode_config(stored, str(pick_device(device)))
-            self._features = Features.of(config, processors, cameras)
-            self._model = Model(folder, config, stored, processors)
-            self._fingerprint = checkpoint.fingerprint(folder)
+            with ONE_AT_A_TIME, remote_code(trust_remote_code):
+                config = decode_config(stored, str(pick_device(device)), trust_remote_code)
+                self._features = Features.of(stored, config, processors, cameras)
+                self._model = Model(stored, config, processors, self._features, trust_remote_code)
+            self._fingerprint = stored.fingerprint(processors.artifacts)
         self._trained_on = checkpoint.trained_on(folder, HF_LEROBOT_HOME)
         self._rate_hz = rate_hz
         self.name = self._features.name
@@ -55,15 +59,16 @@ class LeRobotPolicy(AdaptivePolicy):
             self._trained_on,
             self._rate_hz,
             chunk_rows=self._model.chunk_rows,
+            rows_vary=self._model.rows_vary,
             history=self._model.history,
             methods=self._model.methods,
             fingerprint=self._fingerprint,
         )
 
-    def plan(self, request: Request) -> Array:
-        if self._features.is_vla:
+    def plan(self, request: Request) -> Prediction:
+        if self._features.reads_instruction:
             warn_without_instruction(request, f"The policy '{self.name}'")
-        return self._model.infer(request, self._features.views)
+        return self._model.infer(request, self.spec)
 
 
 def _require_lerobot(python: str | None) -> None:
@@ -79,24 +84,6 @@ def _require_lerobot(python: str | None) -> None:
             f"This policy needs LeRobot, and {sys.executable} has none. Install policyloop in LeRobot's "
             f"environment. Then {first}, or run `policyloop serve policy=lerobot` there and {connect} here."
         )
-
-
-def _never_offer_remote_code() -> None:
-    """A tokenizer or backbone that the checkpoint names may bring code, which transformers offers to run.
-
-    A backbone's config may also name a kernel on the Hub, which transformers imports without asking.
-    """
-    if find_spec("transformers") is not None:
-        vars(import_module("transformers.dynamic_module_utils"))["TIME_OUT_REMOTE_CODE"] = 0
-        kernels = vars(import_module("transformers.integrations.hub_kernels"))
-        kernels["get_kernel"] = kernels["load_and_register_attn_kernel"] = _refuse_kernel
-
-
-def _refuse_kernel(name: str, *_: object, **__: object) -> NoReturn:
-    raise ConfigError(
-        f"The checkpoint's backbone asks for the kernel '{name}', which is code from the Hugging Face Hub. "
-        f"If you trust it, load the checkpoint yourself {checkpoint.own_policy()}."
-    )
 
 
 @contextmanager

@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 
-os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_MODE": "disabled"}
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+from importlib.metadata import version
 
 import numpy as np
 import tokenizers
@@ -14,6 +16,8 @@ from lerobot.configs import PreTrainedConfig
 from lerobot.datasets.lerobot_dataset import LeRobotDatasetMetadata
 from lerobot.policies import get_policy_class, make_policy, make_pre_post_processors
 from lerobot.policies.utils import prepare_observation_for_inference
+
+IS_0_6 = version("lerobot").startswith("0.6.")
 
 ACT = {"type": "act", "chunk_size": 12, "n_action_steps": 12, "dim_model": 32, "dim_feedforward": 32}
 ACT |= {"n_heads": 2, "n_encoder_layers": 1, "n_vae_encoder_layers": 1}
@@ -41,7 +45,6 @@ def train(settings, dataset, out, *more):
         "--steps=3",
         "--batch_size=2",
         "--num_workers=0",
-        "--wandb.enable=false",
         f"--output_dir={out}",
     ]
     cache = {"HF_HOME": str(out.parent / "cache")}

@@ -9,8 +9,8 @@ import pytest
 import safetensors.numpy
 
 from policyloop.policies.lerobot_adapter import checkpoint
-from policyloop.policies.lerobot_adapter.features import Processors
 from policyloop.policies.lerobot_adapter.policy import LeRobotPolicy
+from policyloop.policies.lerobot_adapter.processors import Processors
 from policyloop.robot.errors import ConfigError, command_wording
 from policyloop.robot.transport.process import PolicyProcess
 
@@ -71,12 +71,65 @@ def test_a_mistyped_folder_is_not_taken_for_a_hub_id(tmp_path, monkeypatch):
         checkpoint.locate("runs")
 
 
-def test_other_types_and_pickled_weights_are_refused(tmp_path):
-    with pytest.raises(ConfigError, match="Valid choices: act"):
-        checkpoint.read_config(make_checkpoint(tmp_path, "groot"))
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [
+        ({"type": "gaussian_actor"}, "no chunks"),
+        ({"type": "praxis"}, "keeps a cache"),
+        ({"type": "flux3", "action_representation": "delta"}, "commands of past ticks"),
+        ({"type": "pi05", "use_proprioceptive_memory": True, "use_relative_actions": True}, "oldest"),
+        ({"model_type": "llama"}, "names no policy type"),
+    ],
+)
+def test_what_cannot_be_served_is_refused_with_the_reason(tmp_path, config, reason):
+    (make_checkpoint(tmp_path) / "config.json").write_text(json.dumps(config))
+    with pytest.raises(ConfigError, match=reason):
+        checkpoint.Checkpoint.open(tmp_path)
+
+
+def test_pickled_weights_are_refused_even_with_trust(tmp_path):
     (make_checkpoint(tmp_path) / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
     with pytest.raises(ConfigError, match="Pickled weights are never read"):
-        checkpoint.read_config(tmp_path)
+        checkpoint.Checkpoint.open(tmp_path, trusted=True)
+
+
+def test_an_adapter_needs_its_base_and_names_no_module(tmp_path):
+    base, folder = make_checkpoint(tmp_path / "base"), make_checkpoint(tmp_path / "adapter")
+    (folder / "model.safetensors").rename(folder / "adapter_model.safetensors")
+
+    def opened(**adapter):
+        (folder / "adapter_config.json").write_text(json.dumps(adapter))
+        return checkpoint.Checkpoint.open(folder)
+
+    adapted = opened(base_model_name_or_path=str(base))
+    before = adapted.fingerprint([])
+    (base / "model.safetensors").write_bytes(b"other weights")
+    assert adapted.base == base
+    assert adapted.fingerprint([]) != before
+    with pytest.raises(ConfigError, match="is not on this computer"):
+        opened(base_model_name_or_path=str(tmp_path / "moved"))
+    with pytest.raises(ConfigError, match="trust_remote_code=True"):
+        opened(base_model_name_or_path=str(base), megatron_config={"a": 1}, megatron_core="own")
+
+
+def test_a_steps_files_are_kept_and_its_consent_is_the_users(tmp_path):
+    folder = make_checkpoint(tmp_path / "model")
+
+    def saved(path, trusted=False):
+        step = {"registry_name": "words", "config": {"trust_remote_code": True}, "artifacts": {"name": path}}
+        (folder / "policy_preprocessor.json").write_text(json.dumps({"steps": [step]}))
+        Processors(folder, trusted).save(tmp_path, "cpu")
+        return json.loads((tmp_path / "policy_preprocessor.json").read_text())["steps"][0]["config"]
+
+    with pytest.raises(ConfigError, match="Copy the checkpoint whole"):
+        saved("tokenizer")
+    with pytest.raises(ConfigError, match="outside the checkpoint"):
+        saved("../model")
+    (folder / "tokenizer").mkdir()
+    assert saved("tokenizer") == {"trust_remote_code": False, "name": str(folder / "tokenizer")}
+    assert saved("tokenizer", trusted=True)["trust_remote_code"] is True
+    with pytest.raises(ConfigError, match="must be true or false"):
+        LeRobotPolicy(str(folder), trust_remote_code="false")
 
 
 def test_lerobot_is_never_shown_a_class_to_import(tmp_path):
