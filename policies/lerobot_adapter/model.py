@@ -63,7 +63,7 @@ class Model:
         guidable = config.type in _GUIDABLE and not getattr(config, "adapt_to_pi_aloha", False)
         self.methods = ("rtc",) if guidable else ()
 
-    def infer(self, request: Request, spec: PolicySpec) -> Prediction:
+    def infer(self, request: Request, spec: PolicySpec | None) -> Prediction:
         frames = [self._observation(frame, spec, request.instruction) for frame in request.history]
         if not (self._reads_queues or self._observes):
             frames = [self._stack(frames, request.history)]
@@ -92,13 +92,16 @@ class Model:
         texts = output.get("prediction", {}).get("language") if isinstance(output, Mapping) else None
         return {name: each[0] for name, each in texts.items()} | {"actions": chunk} if texts else chunk
 
-    def _observation(self, frame: Frame, spec: PolicySpec, task: str) -> Batch:
+    def _observation(self, frame: Frame, spec: PolicySpec | None, task: str) -> Batch:
         """`spec` has the robot's names for the model's cameras and sensors, in the same order."""
-        views = zip(names(spec.cameras), self._features.views.values(), strict=True)
-        arrays = {view.key: np.array(frame.images[name]) for name, view in views}
+        views, sensors = self._features.views, self._features.sensors
+        if spec is not None:
+            views = dict(zip(names(spec.cameras), views.values(), strict=True))
+            sensors = dict(zip(names(spec.sensors), sensors.values(), strict=True))
+        arrays = {view.key: np.array(frame.images[name]) for name, view in views.items()}
         arrays[STATE] = np.array(frame.state, np.float32)
         batch: Batch = prepare_observation_for_inference(arrays, self._device, task)
-        for name, sensor in zip(names(spec.sensors), self._features.sensors.values(), strict=True):
+        for name, sensor in sensors.items():
             reading = torch.tensor(frame.sensors[name], dtype=torch.float32, device=self._device)
             batch[sensor.key] = reading.reshape(1, *sensor.shape) * sensor.scale
         return batch

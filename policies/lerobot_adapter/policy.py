@@ -68,7 +68,7 @@ class LeRobotPolicy(AdaptivePolicy):
     def plan(self, request: Request) -> Prediction:
         if self._features.reads_instruction:
             warn_without_instruction(request, f"The policy '{self.name}'")
-        return self._model.infer(request, self.spec)
+        return self._model.infer(request, getattr(self, "spec", None))
 
 
 def _require_lerobot(python: str | None) -> None:
