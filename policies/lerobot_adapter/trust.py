@@ -48,13 +48,11 @@ def remote_code(trusted: bool) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if isinstance(error, ConfigError):
+            is_asked = not trusted and "trust_remote_code" in str(error)
+            if isinstance(error, ConfigError) or not (refused or is_asked):
                 raise
-            if not trusted and "trust_remote_code" in str(error):
-                refused.append("The checkpoint's tokenizer, backbone or processor needs custom code.")
-            if refused:
-                raise refusal(refused[0]) from error
-            raise
+            what = "The checkpoint's tokenizer, backbone or processor needs custom code."
+            raise refusal(refused[0] if refused else what) from error
     if refused:  # LeRobot caught the refusal and went on without that part.
         raise refusal(refused[0])
 
