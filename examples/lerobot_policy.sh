@@ -10,6 +10,13 @@ environment=${1:?Give the folder of the environment that has LeRobot, such as .v
 out=${2:-runs/lerobot}
 device=${DEVICE:-cpu}
 
+# LeRobot 0.7 tracks a run with Trackio, on the Hub if you are logged in. 0.6 has wandb in its place.
+version=$("$environment/bin/python" -c 'from importlib.metadata import version; print(version("lerobot"))')
+case $version in
+    0.6.*) tracker=wandb ;;
+    *) tracker=trackio ;;
+esac
+
 policyloop collect episodes="${EPISODES:-3}" out="$out/demos"
 
 "$environment/bin/lerobot-train" \
@@ -17,7 +24,7 @@ policyloop collect episodes="${EPISODES:-3}" out="$out/demos"
     --policy.type=act --policy.device="$device" --policy.push_to_hub=false \
     --policy.pretrained_backbone_weights=null --policy.chunk_size=24 --policy.n_action_steps=24 \
     --policy.dim_model=64 --policy.dim_feedforward=256 --policy.optimizer_lr=3e-4 \
-    --steps="${STEPS:-60}" --batch_size=4 --num_workers=0 --output_dir="$out/act"
+    --steps="${STEPS:-60}" --batch_size=4 --num_workers=0 --"$tracker".enable=false --output_dir="$out/act"
 
 policyloop eval policy=lerobot policy.path="$out/act" policy.python="$environment" policy.device="$device" \
     episodes=1 max_ticks=60 latency_ms=100 out="$out/eval"

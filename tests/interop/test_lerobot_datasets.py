@@ -18,6 +18,7 @@ from policyloop import Channel
 from policyloop.robot.cli.main import main
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.data.writer import Writer
+from tests.interop.tiny_lerobot import NO_TRACKING
 from tests.robot.data import recordings, test_durable
 from tests.robot.data.recordings import SPEC, assert_same_image, make_spec, record_dataset, write_dataset
 
@@ -100,7 +101,7 @@ def test_lerobot_trains_on_it(tmp_path):
     command = [sys.executable, "-P", "-m", "lerobot.scripts.lerobot_train"]
     command += [f"--policy.{key}={value}" for key, value in tiny_act.items()]
     command += ["--dataset.repo_id=local/recorded", f"--dataset.root={root}", "--dataset.video_backend=pyav"]
-    command += ["--steps=3", "--batch_size=2", "--num_workers=0", "--log_freq=1", "--wandb.enable=false"]
+    command += ["--steps=3", "--batch_size=2", "--num_workers=0", "--log_freq=1", NO_TRACKING]
     command += [f"--output_dir={tmp_path / 'trained'}"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
     log = done.stdout + done.stderr

@@ -18,6 +18,7 @@ from lerobot.policies import get_policy_class, make_policy, make_pre_post_proces
 from lerobot.policies.utils import prepare_observation_for_inference
 
 IS_0_6 = version("lerobot").startswith("0.6.")
+NO_TRACKING = "--wandb.enable=false" if IS_0_6 else "--trackio.enable=false"
 
 ACT = {"type": "act", "chunk_size": 12, "n_action_steps": 12, "dim_model": 32, "dim_feedforward": 32}
 ACT |= {"n_heads": 2, "n_encoder_layers": 1, "n_vae_encoder_layers": 1}
@@ -45,6 +46,7 @@ def train(settings, dataset, out, *more):
         "--steps=3",
         "--batch_size=2",
         "--num_workers=0",
+        NO_TRACKING,
         f"--output_dir={out}",
     ]
     cache = {"HF_HOME": str(out.parent / "cache")}
