@@ -112,6 +112,7 @@ $(INTEROP_INSTALLED) $(NEWEST_LEROBOT_INSTALLED): pyproject.toml
 		pytest hypothesis dm-tree
 # openpi-client asks for NumPy 1, which it does not need and LeRobot cannot use.
 	$(@D)/bin/pip install --disable-pip-version-check --no-deps openpi-client==0.1.2 msgpack msgpack-numpy==0.4.8
+	$(@D)/bin/pip install --disable-pip-version-check $(ROBOT_MODELS)
 	touch $@
 
 # physicalai's runtime needs none of its model back ends, whose Transformers LeRobot cannot use.
