@@ -133,11 +133,10 @@ class MujocoModels:
         if not path.is_file():
             raise ConfigError(f"{key}.model must be {', '.join(_MODELS)} or an MJCF file, not '{model}'.")
         source, compiled = _load(path)
-        channels = [
-            c.name
-            for c, is_increment in zip(robot.action, robot.increment_mask, strict=True)
-            if not c.is_gripper and not is_increment
-        ]
+        moving = [channel for channel in robot.action if not channel.is_gripper]
+        # A base's channels name their own kind, whatever the action space makes of the arm's.
+        on_arm = [c for c in moving if c.action_kind is None or not c.action_kind.is_incremental]
+        channels = names(on_arm or moving)
         joints = [compiled.joint(index).name for index in range(compiled.njnt)]
         driven = [joint for joint in joints if joint in channels]
         is_whole = len(driven) == len(
