@@ -51,6 +51,12 @@ class Actuator:
     def span(self) -> float:
         return self.high - self.low
 
+    @property
+    def is_plain_servo(self) -> bool:
+        """Whether its ctrl is simply the position of one joint with a range."""
+        on_joint = self.mode == "position" and self.joint is not None and math.isfinite(self.span)
+        return on_joint and (self.scale, self.offset) == (1, 0)
+
     def position(self, model: mujoco.MjModel, data: mujoco.MjData) -> float:
         if self.joint is None:
             return float(data.ten_length[self.tendon])

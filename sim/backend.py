@@ -174,6 +174,10 @@ def _interpretations(world: World) -> dict[str, str]:
         for part, (closed, opened) in parts.items()
         if not (part == name and name.endswith("gripper") and closed < opened)
     ]
+    if world.other_fingers:
+        ends.append(
+            f"{' and '.join(world.other_fingers)} would be an opening from closed to open with 'auto'"
+        )
     law = gains and f"kp (target - q) - kd dq/dt + gravity, with {', '.join(gains)}"
     return {topic: text for topic, text in (("grippers", ", ".join(ends)), ("torque motors", law)) if text}
 

@@ -19,7 +19,8 @@ from policyloop.robot.spec import Array
 from policyloop.sim.actuators import Actuator
 
 Chosen = Sequence[str] | Mapping[str, Sequence[float] | None] | None
-"""The grippers by name, each with its positions [closed, open] if given. None finds them."""
+"""The grippers by name, each with its positions [closed, open] if given. "auto" finds them, and so does None
+unless the scene has only plain servos."""
 
 _FINGER = re.compile("finger|grip|jaw", re.IGNORECASE)
 _TRAVEL_S = 1.0
@@ -80,7 +81,11 @@ def find_grippers(
         ends = _closed_and_open(model, home, each, linkages.get(each.index)) if each in last else None
         if each.index not in paired and (ends or each.name.endswith("gripper")):
             found.append(Gripper(each.name, {each.index: ends or (each.low, each.high)}))
-    return found if chosen is None else _choose(chosen, found, usable)
+    if chosen is None and all(each.is_plain_servo for each in actuators):
+        # Policies and recordings of such a scene have its fingers in metres or radians.
+        named = [each for each in usable if each.name.endswith("gripper")]
+        return [Gripper(each.name, {each.index: (each.low, each.high)}) for each in named]
+    return found if chosen in (None, "auto") else _choose(chosen, found, usable)
 
 
 def is_below(model: mujoco.MjModel, body: int, ancestor: int) -> bool:
@@ -111,7 +116,7 @@ def fingertips(model: mujoco.MjModel, data: mujoco.MjData, finger: int) -> list[
 def _choose(chosen: Chosen, found: Sequence[Gripper], usable: Sequence[Actuator]) -> list[Gripper]:
     key = setting("backend.grippers")
     if isinstance(chosen, str) or not isinstance(chosen, Sequence | Mapping):
-        raise ConfigError(f"{key} must be a list of names, or {{NAME: [CLOSED, OPEN]}}, not {chosen}.")
+        raise ConfigError(f"{key} must be a list of names, {{NAME: [CLOSED, OPEN]}} or auto, not {chosen}.")
     single = {each.name: each for each in usable}
     known = {name: Gripper(name, {each.index: (each.low, each.high)}) for name, each in single.items()}
     known |= {gripper.name: gripper for gripper in found}

@@ -59,6 +59,11 @@ class World:
             for gripper in found
         }
         """For each gripper, the positions at which its joints or its tendon are closed and open."""
+        seeming = (
+            [] if grippers is not None else find_grippers(model, self.data, actuators, self._linkages, "auto")
+        )
+        self.other_fingers = [actuators[i].name for each in seeming if each not in found for i in each.ends]
+        """The joints that `grippers="auto"` would read differently."""
 
         # These arrays have an entry for each actuator. Two fingers may share a channel.
         openings = {index: gripper.name for gripper in found for index in gripper.ends}

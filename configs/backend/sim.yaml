@@ -12,4 +12,4 @@ max_speed: null  # For every joint but the grippers, or by name as {elbow: 2}; n
 max_acceleration: null  # Likewise; null is 90 rad/s^2 or 20 m/s^2
 kp: null  # The stiffness of torque motors, for all or by name; null suits each joint's inertia
 kd: null  # Their damping; null is critical
-grippers: null  # Such as [Jaw], or {Jaw: [CLOSED, OPEN]}; null finds them
+grippers: null  # auto, [Jaw] or {Jaw: [CLOSED, OPEN]}; null is auto unless the scene has only plain servos

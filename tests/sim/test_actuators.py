@@ -89,7 +89,8 @@ def gap(backend):
 @pytest.mark.parametrize("kind", GRIPPERS)
 def test_two_fingers_are_one_opening_from_closed_to_open(scene, kind):
     fingers, hand, extra, name = GRIPPERS[kind]
-    backend = SimBackend(model=scene(fingers=fingers, hand=hand, extra=extra), cameras=[])
+    grippers = None if "tendon" in kind else "auto"
+    backend = SimBackend(model=scene(fingers=fingers, hand=hand, extra=extra), cameras=[], grippers=grippers)
     assert [(c.name, c.unit) for c in backend.spec.action] == [("lift", "rad"), (name, "opening")]
     for opening in (1, 0, 0.25):
         width = pytest.approx(0.02 + 0.08 * opening, abs=0.003)
@@ -98,6 +99,15 @@ def test_two_fingers_are_one_opening_from_closed_to_open(scene, kind):
         backend.reset(0)
         backend.world.pose_arm(np.array([0, opening]))
         assert gap(backend) == width
+
+
+@pytest.mark.parametrize("kind", ["coupled", "an actuator on each finger"])
+def test_a_scene_of_plain_servos_keeps_its_fingers_in_metres_and_says_so(scene, kind):
+    fingers, hand, extra, _ = GRIPPERS[kind]
+    backend = SimBackend(model=scene(fingers=fingers, hand=hand, extra=extra), cameras=[])
+    assert (backend.spec.action[1].name, backend.spec.action[1].unit) == ("finger_a", "m")
+    assert hold(backend, [0, 0.03, -0.03][: len(backend.spec.action)])[1] == pytest.approx(0.03, abs=1e-3)
+    assert "finger_a" in backend.details["grippers"] and "auto" in backend.details["grippers"]
 
 
 def test_parts_that_move_together_without_closing_are_no_gripper(scene):

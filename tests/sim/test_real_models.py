@@ -80,7 +80,8 @@ def test_the_robotiq_opens_as_its_control_falls():
 
 def test_a_widowx_has_one_opening_for_its_two_carriages():
     scene = distribution("trossen-arm-sim").locate_file("trossen_arm_sim/assets/wxai_follower.xml")
-    backend, space = SimBackend(model=scene, cameras=[]), EeDelta(MujocoModels(scene=scene))
+    backend = SimBackend(model=scene, cameras=[], grippers="auto")
+    space = EeDelta(MujocoModels(scene=scene))
     space.attach(backend.spec)
     assert space.view(backend.observe()).state[7:10] == pytest.approx(backend.world.data.site("ee_site").xpos)
     follow(backend, space, [0, 0, 0, 0, 0, 0, 0.5], 1)
