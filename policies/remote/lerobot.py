@@ -48,7 +48,8 @@ class LeRobotServerPolicy(AdaptivePolicy):
     def declare(self, robot: RobotSpec) -> PolicySpec:
         """What the robot lacks is declared too, so that matching reports it with the way to rename it."""
         state: tuple[Channel, ...] = ()
-        cameras, sensors = [], {}
+        cameras: list[Camera] = []
+        sensors: dict[str, Sensor] = {}
         offered = {sensor.name: sensor for sensor in robot.sensors}
         for feature in self._offered.features:
             name = _short(feature.name)
