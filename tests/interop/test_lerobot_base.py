@@ -172,8 +172,10 @@ class Prober(Robot):
         return {"turn.pos": 90.0, "wrist.fx": -3.5, "eye": np.ones((2, 2, 3), np.uint8), "eye_depth": depth}
 
 
-def test_depth_and_forces_are_sensors(tmp_path):
-    keys = ("prober", {"calibration_dir": str(tmp_path)}, {"turn": {"unit": "deg", "range": [-90, 90]}})
+def test_depth_and_forces_are_sensors(tmp_path, monkeypatch):
+    config = ProberConfig(calibration_dir=tmp_path)
+    monkeypatch.setattr(backend, "make_robot", lambda *_: Prober(config))
+    keys = ("prober", {}, {"turn": {"unit": "deg", "range": [-90, 90]}})
     with closing(LeRobotArm(*keys)) as arm:
         seen = arm.observe()
     assert (names(arm.spec.state), list(seen.images)) == (["turn"], ["eye"])
