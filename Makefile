@@ -108,7 +108,7 @@ $(INTEROP_INSTALLED): | .venv-interop/bin/pip
 $(NEWEST_LEROBOT_INSTALLED): LEROBOT := lerobot[$(LEROBOT_EXTRAS),remote]==0.7.1
 $(NEWEST_LEROBOT_INSTALLED): | .venv-interop-0.7/bin/pip
 $(INTEROP_INSTALLED) $(NEWEST_LEROBOT_INSTALLED): pyproject.toml
-	$(@D)/bin/pip install --disable-pip-version-check '$(LEROBOT)' -e '.[console,sim,train,pretrained]' \
+	$(@D)/bin/pip install --disable-pip-version-check '$(LEROBOT)' -e '.[console,hw,sim,train,pretrained]' \
 		pytest hypothesis dm-tree
 # openpi-client asks for NumPy 1, which it does not need and LeRobot cannot use.
 	$(@D)/bin/pip install --disable-pip-version-check --no-deps openpi-client==0.1.2 msgpack msgpack-numpy==0.4.8
