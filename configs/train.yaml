@@ -1,5 +1,8 @@
 _target_: policyloop.policies.training.trainer.Trainer
-dataset: ???  # A LeRobot dataset or a run folder, or several as [a,b]
+dataset: ???  # A LeRobot dataset, a run folder or a Hub id, or several as [a,b]
+columns:
+  state: null  # The state's column, or several as [a,b], where a dataset has none of the usual names
+  action: null  # The action's, likewise
 out: null  # The folder to write; null makes a new one under runs/
 resume: false  # Carry on an interrupted run in that folder
 fit: all  # all (a policy and its monitor), policy, monitor or corrector

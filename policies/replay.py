@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from policyloop.robot.data.columns import ACTION, STATE
+from policyloop.robot.data.features import ColumnChoice
 from policyloop.robot.data.layout import UNKNOWN_UNIT
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError, setting
@@ -28,8 +29,8 @@ class ReplayPolicy(AdaptivePolicy):
 
     name = "replay"
 
-    def __init__(self, path: Path, episode: int | None = None) -> None:
-        dataset = Dataset(path)
+    def __init__(self, path: Path, episode: int | None = None, columns: ColumnChoice | None = None) -> None:
+        dataset = Dataset(path, columns)
         if not len(dataset) or not 0 <= (episode or 0) < len(dataset):
             raise ConfigError(
                 f"{path} has {len(dataset)} episodes, so {setting('policy.episode', episode)} is not one."
@@ -38,10 +39,10 @@ class ReplayPolicy(AdaptivePolicy):
         self._recorded = dataset.spec
         self._actions, starts = [], []
         for each in chosen:
-            columns = dataset.columns(each.index)
-            self._actions.append(columns[ACTION])
+            rows = dataset.columns(each.index)
+            self._actions.append(rows[ACTION])
             if self._recorded.state and each.length:
-                starts.append(columns[STATE][0].ravel())
+                starts.append(rows[STATE][0].ravel())
         self._start = _start_by_name(path, self._recorded, starts)
         self._by_seed = {each.result.get("seed"): at for at, each in enumerate(chosen) if each.result}
         self._guesses = episode is None
@@ -51,14 +52,13 @@ class ReplayPolicy(AdaptivePolicy):
     def declare(self, robot: RobotSpec) -> PolicySpec:
         recorded, action = self._recorded, self._recorded.action
         if action[0].unit == UNKNOWN_UNIT:
-            units = {channel.name: channel.unit for channel in robot.action}
-            action = tuple(replace(channel, unit=units.get(channel.name, channel.unit)) for channel in action)
+            action = tuple(_as_on(robot, channel) for channel in action)
             if names(action) == [f"joint_{index}" for index in range(len(robot.action))]:
                 action = robot.action  # The dataset names no joints, so the mapping's order is all there is.
             recorded = replace(recorded, action_kind=robot.action_kind)
         start = self._start_on(robot)
         return PolicySpec.for_robot(
-            replace(recorded, state=tuple(start), action=action, cameras=()),
+            replace(recorded, state=tuple(start), action=action, cameras=(), sensors=()),
             name=self.name,
             chunk_rows=max(1, round(_CHUNK_S * recorded.rate_hz)),
             fingerprint=self._fingerprint,
@@ -67,7 +67,7 @@ class ReplayPolicy(AdaptivePolicy):
 
     def plan(self, request: Request) -> Array:
         actions = self._actions[self._episode(request.seed, request.tick)]
-        still = np.where(self.spec.arm_mask & self.spec.action_kind.is_incremental, 0.0, actions[-1])
+        still = np.where(self.spec.increment_mask, 0.0, actions[-1])
         ticks = np.minimum(request.tick + np.arange(self.spec.chunk_rows), len(actions))
         return np.asarray(np.vstack([actions, still])[ticks])
 
@@ -79,7 +79,8 @@ class ReplayPolicy(AdaptivePolicy):
         # Without names, only a state that mirrors position targets can be taken for the same joints.
         if names(recorded.state) == names(recorded.action) == unnamed:
             positions = robot.action_kind is ActionKind.JOINT_POSITION
-            renamed = dict(zip(unnamed, names(robot.action), strict=True)) if positions else {}
+            mirrored = zip(unnamed, names(robot.action), robot.increment_mask, strict=True)
+            renamed = {old: new for old, new, is_increment in mirrored if positions and not is_increment}
         start = {}
         for channel in recorded.state:
             name = renamed.get(channel.name, channel.name) if channel.unit == UNKNOWN_UNIT else channel.name
@@ -96,6 +97,17 @@ class ReplayPolicy(AdaptivePolicy):
             self._warned.add(seed)
             log.warning(f"No episode was recorded with seed {seed}, so episode {episode} is replayed.")
         return episode
+
+
+def _as_on(robot: RobotSpec, recorded: Channel) -> Channel:
+    """A foreign dataset's channel, with the robot's unit and, unless its name tells, the robot's kind."""
+    offered = {channel.name: channel for channel in robot.action}
+    found = offered.get(recorded.name) or offered.get(recorded.name.removesuffix(".vel"))
+    if found is None:
+        return recorded
+    return replace(
+        recorded, name=found.name, unit=found.unit, action_kind=recorded.action_kind or found.action_kind
+    )
 
 
 def _start_by_name(path: Path, recorded: RobotSpec, starts: list[Array]) -> dict[str, float]:

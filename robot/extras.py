@@ -18,6 +18,7 @@ _EXTRAS = {
     "ray": "ray",
     "zenoh": "zenoh",
     "transformers": "pretrained",
+    "huggingface_hub": "hub",
     "plotly": "console",
     "aiohttp": "console",
 }

@@ -1,4 +1,8 @@
+import os
 import signal
+
+# A path that is missing can pass for a Hub id. Tests of the Hub bring a stand-in of their own.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 # A shell starts a background job with SIGINT ignored. Commands would inherit that, and survive Ctrl-C.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:

@@ -13,7 +13,8 @@ from msgspec import Struct
 
 from policyloop.policies.lerobot_adapter.processors import declared_artifacts
 from policyloop.policies.lerobot_adapter.trust import refusal
-from policyloop.robot.data.layout import INFO, SIDECAR, Info, read_sidecar, spec_from_info
+from policyloop.robot.data.features import spec_from_info
+from policyloop.robot.data.layout import INFO, SIDECAR, Info, read_sidecar
 from policyloop.robot.errors import ConfigError, setting
 from policyloop.robot.files import read_json
 from policyloop.robot.spec import RobotSpec

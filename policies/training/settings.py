@@ -27,8 +27,9 @@ class Bound(Struct, forbid_unknown_fields=True):
     gripper: Annotated[float, Meta(ge=0, le=1e3)]
 
 
-class Settings(Struct, forbid_unknown_fields=True):
+class Settings(Struct, forbid_unknown_fields=True, kw_only=True):
     dataset: str | Annotated[list[str], Meta(min_length=1)]
+    columns: dict[str, str | list[str] | None] = {}
     fit: Literal["all", "policy", "monitor", "corrector"]
     checkpoint: str | None
     cameras: list[str] | None

@@ -30,7 +30,7 @@ from policyloop.policies.training.monitor import MonitorJob
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.control.binding import Binding
 from policyloop.robot.data.layout import UNKNOWN_UNIT, with_units
-from policyloop.robot.data.reader import Dataset
+from policyloop.robot.data.reader import Dataset, open_datasets
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.spec import PolicySpec, RobotSpec, names
 from policyloop.robot.starts import typical_start
@@ -46,7 +46,7 @@ class Trainer:
             raise ConfigError(f"{error}. See `policyloop train --help`.") from error
         settings.check()
         self._device = pick_device(settings.device)
-        self._datasets = [Dataset(Path(path)) for path in settings.datasets]
+        self._datasets = open_datasets([Path(path) for path in settings.datasets], settings.columns)
         if len({dataset.root for dataset in self._datasets}) < len(self._datasets):
             raise ConfigError("One dataset is named twice, which would put training episodes in validation.")
         self._robot = _common_robot(self._datasets, settings)

@@ -1,12 +1,13 @@
-"""Describe, check, filter, merge or export LeRobot datasets, v3.0 or v2.1. A run's folder will do for one.
+"""Describe, check, filter, merge, export or push LeRobot datasets. A run's folder or a Hub id will do.
 
   info PATH                 What it holds, with each episode's outcome and quality flags
   check PATH                Read every row and frame, and exit with 1 if something is damaged
   filter PATH out=NEW       Copy the episodes that the keys below choose
   merge PATH... out=NEW     Copy several datasets into one
   export PATH out=NEW       Copy as LeRobot v2.1, for openpi and GR00T
+  push PATH OWNER/NAME      Upload to the Hugging Face Hub, as a private dataset
 
-The keys that choose episodes work with all but check. Sources are never changed.
+The keys that choose episodes work with all but check and push. Sources are never changed.
 
 Examples:
   policyloop dataset info runs/first
@@ -26,11 +27,12 @@ from rich.table import Table
 
 from policyloop.robot.cli.display import console, progress_bar
 from policyloop.robot.config.compose import settings
-from policyloop.robot.data import layout
+from policyloop.robot.data import features, hub, layout
 from policyloop.robot.data.audit import audit
+from policyloop.robot.data.columns import ACTION, STATE
 from policyloop.robot.data.copying import copy_episodes
 from policyloop.robot.data.quality import FLAGS
-from policyloop.robot.data.reader import Dataset, find_root
+from policyloop.robot.data.reader import Dataset, find_root, open_datasets
 from policyloop.robot.data.selection import Criteria, Traits, select, traits_of
 from policyloop.robot.errors import ConfigError, PolicyLoopError, unknown_name
 from policyloop.robot.spec import Channel
@@ -43,24 +45,34 @@ _USAGES = {
     "filter": "PATH out=NEW",
     "merge": "PATH PATH... out=NEW",
     "export": "PATH out=NEW",
+    "push": "PATH OWNER/NAME",
 }
 
 
 class _Keys(Struct):
     words: list[str]
     out: Path | None
+    columns: dict[str, str | list[str] | None]
+    private: bool
+    overwrite: bool
 
 
 def main(config: DictConfig) -> None:
     keys, criteria = settings(config, _Keys), settings(config, Criteria)
     job, paths = _read_words(keys)
+    if job in ("check", "push") and criteria != Criteria():
+        raise ConfigError(f"`dataset {job}` reads the whole dataset, and takes no keys that choose episodes.")
+    if job != "push" and (keys.overwrite or not keys.private):
+        raise ConfigError("private= and overwrite= are only for `dataset push`.")
     if job == "check":
-        _check(paths[0], criteria)
+        _check(paths[0], keys.columns)
+    elif job == "push":
+        _push(Dataset(paths[0]), keys)
     elif keys.out is None:
-        dataset = Dataset(paths[0])
+        dataset = Dataset(paths[0], keys.columns)
         describe(dataset, _choose(dataset, criteria))
     else:
-        _copy(paths, criteria, keys.out, layout.V21 if job == "export" else layout.LEROBOT_VERSION)
+        _copy(paths, keys, criteria, keys.out, layout.V21 if job == "export" else layout.LEROBOT_VERSION)
 
 
 def _read_words(keys: _Keys) -> tuple[str, list[Path]]:
@@ -69,15 +81,26 @@ def _read_words(keys: _Keys) -> tuple[str, list[Path]]:
     job, *paths = keys.words
     if job not in _USAGES:
         raise unknown_name("job", job, _USAGES)
-    has_its_paths = len(paths) > 1 if job == "merge" else len(paths) == 1
+    has_its_paths = len(paths) > 1 if job == "merge" else len(paths) == (2 if job == "push" else 1)
     if not has_its_paths or ("out=" in _USAGES[job]) != (keys.out is not None):
         raise ConfigError(f"Write it as: policyloop dataset {job} {_USAGES[job]}")
     return job, [Path(path) for path in paths]
 
 
-def _check(path: Path, criteria: Criteria) -> None:
-    if criteria != Criteria():
-        raise ConfigError("`dataset check` reads the whole dataset, and takes no keys that choose episodes.")
+def _push(dataset: Dataset, keys: _Keys) -> None:
+    if not len(dataset):
+        raise ConfigError(f"The dataset in {dataset.root} has no episodes.")
+    if dataset.open_episode is not None:
+        raise ConfigError(
+            f"Episode {dataset.open_episode} of {dataset.root} is still being recorded, or its recording "
+            "died. Push a copy made with `dataset filter`."
+        )
+    url = hub.push(dataset.root, keys.words[-1], private=keys.private, overwrite=keys.overwrite)
+    visibility = "private" if keys.private else "public"
+    console.print(f"Pushed {len(dataset)} episodes to {url}, which is {visibility}.")
+
+
+def _check(path: Path, columns: features.ColumnChoice) -> None:
     root = find_root(path)
     try:
         dataset = Dataset(root)
@@ -85,6 +108,8 @@ def _check(path: Path, criteria: Criteria) -> None:
         raise
     except ConfigError as error:
         raise PolicyLoopError(str(error)) from error
+    if any(columns.values()):  # Apart from the above, since a mistyped column is no damage.
+        dataset = Dataset(root, columns)
     with progress_bar(console.is_terminal) as progress:
         task = progress.add_task("checking", total=len(dataset))
         found = audit(dataset, lambda: progress.advance(task))
@@ -102,8 +127,8 @@ def _choose(dataset: Dataset, criteria: Criteria) -> list[int]:
     return kept
 
 
-def _copy(paths: list[Path], criteria: Criteria, out: Path, version: str) -> None:
-    datasets = [Dataset(path) for path in paths]
+def _copy(paths: list[Path], keys: _Keys, criteria: Criteria, out: Path, version: str) -> None:
+    datasets = open_datasets(paths, keys.columns)
     if len({dataset.root for dataset in datasets}) < len(datasets):
         raise ConfigError("One dataset is named twice, which would repeat its episodes.")
     chosen = {dataset: _choose(dataset, criteria) for dataset in datasets}
@@ -138,20 +163,39 @@ def ranges(numbers: Sequence[int]) -> str:
 
 
 def _contents(dataset: Dataset, indices: Sequence[int]) -> dict[str, str]:
-    spec, episodes = dataset.spec, [dataset.episodes[index] for index in indices]
+    info, episodes = dataset.info, [dataset.episodes[index] for index in indices]
     frames = sum(episode.length for episode in episodes)
     chosen = f"{len(episodes)} of " if len(episodes) < len(dataset) else ""
-    tasks = [f"{task} ({n})" for task, n in Counter(each.instruction for each in episodes).most_common()]
+    named = [task for index in indices for task in dict.fromkeys(dataset.tasks(index))]
+    tasks = [f"{task} ({n})" for task, n in Counter(named).most_common()]
     more = [f"and {len(tasks) - _MOST_TASKS} more"] if len(tasks) > _MOST_TASKS else []
-    kind = f", as {spec.action_kind}" if dataset.is_ours else ""
     return {
-        "dataset": f"{dataset.root}, LeRobot {dataset.info.codebase_version}",
-        "robot": f"{spec.name} at {spec.rate_hz:g} Hz",
-        "episodes": f"{chosen}{len(dataset)}, with {frames} frames ({frames / spec.rate_hz:.1f} s)",
-        "state": _channels(spec.state),
-        "action": _channels(spec.action) + kind,
-        "cameras": ", ".join(f"{each.name} {each.width} x {each.height}" for each in spec.cameras),
+        "dataset": f"{dataset.root}, LeRobot {info.codebase_version}",
+        "robot": f"{info.robot_type or 'unknown'} at {info.fps:g} Hz",
+        "episodes": f"{chosen}{len(dataset)}, with {frames} frames ({frames / info.fps:.1f} s)",
+        **_interface(dataset),
         "tasks": "\n".join(tasks[:_MOST_TASKS] + more),
+    }
+
+
+def _interface(dataset: Dataset) -> dict[str, str]:
+    if not dataset.vectors.action:
+        return {
+            "action": "none found. Name its column with columns.action=",
+            "features": ", ".join(dataset.info.features),
+        }
+
+    def origin(keys: Sequence[str], usual: str) -> str:
+        return f", from {' and '.join(keys)}" if set(keys) - {usual} else ""
+
+    spec = dataset.spec
+    kinds = dict.fromkeys(channel.action_kind or spec.action_kind for channel in spec.action)
+    kind = f", as {' and '.join(kinds)}" if dataset.is_ours else ""
+    return {
+        "state": _channels(spec.state) + origin(dataset.vectors.state, STATE),
+        "action": _channels(spec.action) + origin(dataset.vectors.action, ACTION) + kind,
+        "cameras": ", ".join(f"{each.name} {each.width} x {each.height}" for each in spec.cameras),
+        "sensors": ", ".join(f"{each.name} ({each.kind} {list(each.shape)})" for each in spec.sensors),
     }
 
 

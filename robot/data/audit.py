@@ -10,21 +10,20 @@ from typing import Any
 import numpy as np
 
 from policyloop.robot.data import layout, tables, video
-from policyloop.robot.data.columns import DONE
-from policyloop.robot.data.layout import camera_keys
+from policyloop.robot.data.columns import DONE, REWARD
+from policyloop.robot.data.features import frame_size
 from policyloop.robot.data.reader import Dataset
-from policyloop.robot.data.stats import QUANTILES, DatasetStats, Stats, histogram_of, numeric
+from policyloop.robot.data.stats import QUANTILES, Stats, numeric
+from policyloop.robot.data.summary import MOMENTS, Summary
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import read_json
-from policyloop.robot.spec import Array, Camera, Image
+from policyloop.robot.spec import Array
 
 TOLERANCE_S = 1e-4
 """How far from its timestamp LeRobot looks for a frame."""
 
 RANK_TOLERANCE = 0.06
 """A recording that was never closed has quantiles from a sample. This is five of its standard errors."""
-PIXEL_TOLERANCE = 0.05
-"""Stored image statistics come from before compression, and LeRobot's from some of the frames."""
 _NUMBERING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 """Nothing normalises these, and LeRobot's editing tools leave their statistics out of date."""
 
@@ -42,19 +41,39 @@ def audit(dataset: Dataset, on_episode: Callable[[], None] = lambda: None) -> Fi
 
 class _Audit:
     def __init__(self, dataset: Dataset) -> None:
-        self._dataset, self._found, self._stats = dataset, Findings(), DatasetStats()
+        self._dataset, self._found = dataset, Findings()
+        self._is_groot = not dataset.is_ours and (dataset.root / layout.MODALITY).exists()
         self._tasks: dict[int, str] | None = None
-        self._episode_stats: list[tables.Record] | None = None
+        self._episode_stats: dict[int, tables.Record] = {}
+        self._stored: tables.Record | None = None
+        self._needs_episode_stats = False
+        self._inputs = {*dataset.vectors.state, *dataset.vectors.action}
+        """What a model is given, and so must be finite and have statistics."""
+        self._inputs |= {key for key in dataset.info.features if key.startswith(("observation", "action"))}
+        self._read_metadata()
+        self._shapes = self._episode_stats.get(0, {}) | (self._stored or {})
+        self._stats = Summary(dataset.info, self._shapes)
         self._rows, self._frames = Counter[Path](), Counter[Path]()
         """How much the episodes claim of each table and each video."""
 
+    def _read_metadata(self) -> None:
+        root, info = self._dataset.root, self._dataset.info
+        with self._noting():
+            self._tasks = tables.read_tasks(root, info)
+        with self._noting():
+            self._episode_stats = tables.read_episode_stats(root, info)
+            # Readers of v2.1 add these up, and ignore stats.json. GR00T's does the opposite.
+            self._needs_episode_stats = info.codebase_version.lower() == layout.V21 and not self._is_groot
+            if self._needs_episode_stats and not (root / layout.V21_EPISODE_STATS).exists():
+                self._needs_episode_stats = False
+                raise ConfigError(f"The dataset is incomplete: {root / layout.V21_EPISODE_STATS} is missing.")
+        with self._noting():
+            path = layout.inside(root, layout.STATS)
+            if path.exists() or not info.is_v21:
+                self._stored = read_json(path, tables.Record)
+
     def run(self, on_episode: Callable[[], None]) -> Findings:
         dataset, start = self._dataset, 0
-        with self._noting():
-            self._tasks = tables.read_tasks(dataset.root, dataset.info)
-        if dataset.info.is_v21:
-            with self._noting():
-                self._episode_stats = tables.read_lines(layout.inside(dataset.root, layout.V21_EPISODE_STATS))
         for episode in dataset.episodes:
             with self._noting(f"Episode {episode.index}: "):
                 self._check_episode(episode.index, start)
@@ -78,34 +97,63 @@ class _Audit:
 
     def _check_episode(self, index: int, start: int) -> None:
         dataset, where = self._dataset, f"Episode {index}"
-        columns, cameras = dataset.columns(index), camera_keys(dataset.info)
+        columns, length = dataset.stored_columns(index), dataset.episodes[index].length
         with tables.reading(dataset.data_file(index)):
-            faults = [*_column_faults(dataset.info, columns), *self._numbering_faults(index, start, columns)]
+            faults = [*self._column_faults(columns), *self._numbering_faults(index, start, columns)]
         self._found.damage += [f"{where}: {fault}." for fault in faults]
-        histograms = {
-            cameras[camera.name]: histogram_of(_sized(dataset.frames(index, camera.name), camera))
-            for camera in dataset.spec.cameras
-            if camera.name in cameras
-        }
-        length = dataset.episodes[index].length
+        with tables.reading(dataset.root / layout.INFO):
+            pixels = {
+                key: self._stats.measure(key, _sized(dataset.pixels(index, key), key, feature), length)
+                for key, feature in dataset.info.features.items()
+                if feature.is_camera and length
+            }
         if index != dataset.open_episode:  # Its files may be a save ahead of it.
             self._rows[dataset.data_file(index)] += length
             self._frames.update(
                 {dataset.clip(index, key).path: length for key in dataset.info.keys_of("video")}
             )
-        self._stats.add(columns, histograms)
-        if self._episode_stats is not None:  # Readers of v2.1 add these up, and ignore stats.json.
-            (alone := DatasetStats()).add(columns, histograms)
-            stored = next((line for line in self._episode_stats if line.get("episode_index") == index), {})
-            where += f" in {layout.V21_EPISODE_STATS}"
-            _compare_stats(where, stored.get("stats", {}), alone, dataset.is_ours, self._found)
+        if not length:
+            return
+        self._stats.add(columns, pixels)
+        stored = self._episode_stats.get(index, {})
+        # LeRobot's editing tools rebuild the totals from these.
+        if (stored or self._needs_episode_stats) and index != dataset.open_episode:
+            (alone := Summary(dataset.info, self._shapes | stored)).add(columns, pixels)
+            where += f" in {layout.V21_EPISODE_STATS if dataset.info.is_v21 else 'meta/episodes'}"
+            self._compare(where, stored, alone, self._inputs if self._needs_episode_stats else set())
+
+    def _column_faults(self, columns: Mapping[str, Array]) -> Iterator[str]:
+        info = self._dataset.info
+        declared = {key for key, feature in info.features.items() if not feature.is_camera}
+        for key in sorted(declared ^ set(columns)):
+            fault = (
+                f"the column {key} is {'missing' if key in declared else f'not declared in {layout.INFO}'}"
+            )
+            yield from self._unless(self._is_groot and key not in self._inputs, fault)
+        for key, values in numeric(columns).items():
+            rows = values.reshape(len(values), -1)
+            if key in declared and rows.shape[1] != (width := np.prod(info.features[key].shape)):
+                raise ValueError(f"{key} has {rows.shape[1]} numbers a row, not {width}")
+            bad = np.flatnonzero(~np.isfinite(rows).all(axis=1))
+            if len(bad) and key in self._inputs:
+                yield f"{key} is not finite in {len(bad)} of {len(rows)} frames, first in frame {bad[0]}"
+            elif len(bad) and not key.startswith("trace.monitor_"):  # There, NaN says that no monitor ran.
+                is_normal = not self._dataset.is_ours or key == REWARD
+                yield from self._unless(is_normal, f"{key} is not finite in some frames")
+
+    def _unless(self, is_normal: bool, fault: str) -> Iterator[str]:
+        """The fault, or else one note for all the episodes that have it."""
+        if not is_normal:
+            yield fault
+        elif (note := f"In at least one episode, {fault}.") not in self._found.notes:
+            self._found.notes.append(note)
 
     def _numbering_faults(self, index: int, start: int, columns: Mapping[str, Array]) -> Iterator[str]:
         record, frames = self._dataset.records[index], np.arange(self._dataset.episodes[index].length)
         if not len(frames):
             yield "it has no frames"
         for key, first in [("frame_index", 0), ("index", start)]:
-            if len(wrong := np.flatnonzero(columns[key].ravel() != first + frames)):
+            if key in columns and len(wrong := np.flatnonzero(columns[key].ravel() != first + frames)):
                 yield f"{key} is {columns[key][wrong[0]]} where {first + wrong[0]} should be"
         span = record.get("dataset_from_index"), record.get("dataset_to_index")
         if not self._dataset.info.is_v21 and span != (start, start + len(frames)):
@@ -116,8 +164,11 @@ class _Audit:
                 yield f"meta/episodes gives it {spanned} frames of {key}, not {len(frames)}"
         times_s = frames / self._dataset.info.fps
         if not np.allclose(columns["timestamp"].ravel(), times_s, rtol=2e-7, atol=TOLERANCE_S):
-            yield "timestamp is not frame_index / fps"
-        if self._tasks is not None and (unlisted := set(columns["task_index"].tolist()) - set(self._tasks)):
+            # LeRobot uses timestamps only to find video frames, and GR00T takes the nearest frame.
+            is_unused = not self._dataset.is_ours and not self._dataset.info.keys_of("video")
+            yield from self._unless(is_unused or self._is_groot, "timestamp is not frame_index / fps")
+        used = set(np.ravel(columns.get("task_index", [])).tolist())
+        if self._tasks is not None and (unlisted := used - set(self._tasks)):
             yield f"task_index {min(unlisted)} is not among the dataset's tasks"
 
     def _check_totals(self) -> None:
@@ -126,19 +177,46 @@ class _Audit:
                 with self._noting(), tables.reading(path):
                     if (held := count(path)) != claimed:
                         raise ConfigError(f"{path} holds {held} frames, and its episodes have {claimed}.")
-        with self._noting():
-            path = layout.inside(self._dataset.root, layout.STATS)
-            if path.exists() or not self._dataset.info.is_v21:
-                stored = read_json(path, tables.Record)
-                if self._is_between_writes(stored):
-                    self._found.notes.append(
-                        f"The recording stopped while it was storing an episode, so {layout.STATS} covers "
-                        "other frames and was not checked. Resuming the run brings it up to date."
-                    )
-                else:
-                    if self._dataset.open_episode is not None:
-                        stored.pop(DONE, None)  # Closing an episode changes this before its statistics.
-                    _compare_stats(layout.STATS, stored, self._stats, self._dataset.is_ours, self._found)
+        if (stored := self._stored) is None:
+            return
+        if self._is_between_writes(stored):
+            self._found.notes.append(
+                f"The recording stopped while it was storing an episode, so {layout.STATS} covers "
+                "other frames and was not checked. Resuming the run brings it up to date."
+            )
+            return
+        if self._dataset.open_episode is not None:
+            stored.pop(DONE, None)  # Closing an episode changes this before its statistics.
+        needed = self._inputs
+        if self._is_groot or self._dataset.info.is_v21:  # GR00T normalises only these.
+            needed = {*self._dataset.vectors.state, *self._dataset.vectors.action}
+        self._compare(layout.STATS, stored, self._stats, needed)
+
+    def _compare(self, where: str, stored: tables.Record, measured: Summary, needed: set[str]) -> None:
+        """Compare stored statistics with those of the frames. Those of `needed` must be there."""
+        averaged, found = [], self._found
+        for key, actual in measured.stats().items():
+            if key in _NUMBERING or not (key in stored or key in needed):
+                continue
+            try:
+                wrong = _wrong_names(stored[key], actual, measured, key)
+                is_averaged = all(_may_be_average(name, stored[key], actual) for name in wrong)
+                shown = [(_shown(stored[key][name]), _shown(actual[name])) for name in wrong[:1]]
+            except (KeyError, TypeError, ValueError, AttributeError):
+                found.damage.append(f"{where} has no usable statistics of {key}.")
+                continue
+            if wrong and is_averaged and not self._dataset.is_ours:
+                averaged.append(key)
+            elif wrong:
+                found.damage.append(
+                    f"{where} has a wrong {', '.join(wrong)} of {key}: "
+                    f"{wrong[0]} is {shown[0][0]}, not {shown[0][1]}."
+                )
+        if averaged and measured is self._stats:
+            found.notes.append(
+                f"{where} has inexact quantiles of {', '.join(averaged)}, as when LeRobot combines those of "
+                "the episodes. A copy made with `dataset filter` has true ones."
+            )
 
     def _is_between_writes(self, stored: tables.Record) -> bool:
         """Whether the statistics count other frames than exist, and a write under way explains it."""
@@ -159,66 +237,27 @@ class _Audit:
             self._found.damage.append(where + str(error))
 
 
-def _column_faults(info: layout.Info, columns: Mapping[str, Array]) -> Iterator[str]:
-    declared = {key for key, feature in info.features.items() if not feature.is_camera}
-    for key in sorted(declared ^ set(columns)):
-        yield f"the column {key} is {'missing' if key in declared else f'not declared in {layout.INFO}'}"
-    for key, values in numeric(columns).items():
-        rows = values.reshape(len(values), -1)
-        if key in declared and rows.shape[1] != (width := np.prod(info.features[key].shape)):
-            raise ValueError(f"{key} has {rows.shape[1]} numbers a row, not {width}")
-        bad = np.flatnonzero(~np.isfinite(rows).all(axis=1))
-        if len(bad) and not key.startswith("trace.monitor_"):  # There, NaN says that no monitor ran.
-            yield f"{key} is not finite in {len(bad)} of {len(rows)} frames, first in frame {bad[0]}"
-
-
-def _sized(images: Iterator[Image], camera: Camera) -> Iterator[Image]:
+def _sized(images: Iterator[Array], key: str, feature: layout.Feature) -> Iterator[Array]:
+    height, width = frame_size(key, feature)
     for image in images:
-        if image.shape[:2] != (camera.height, camera.width):
-            sizes = f"{image.shape[1]} x {image.shape[0]}, not {camera.width} x {camera.height}"
-            raise ConfigError(f"The frames of camera '{camera.name}' are {sizes}.")
+        if image.shape[:2] != (height, width):
+            sizes = f"{image.shape[1]} x {image.shape[0]}, not {width} x {height}"
+            raise ConfigError(f"The frames of camera '{key.removeprefix(layout.CAMERA_PREFIX)}' are {sizes}.")
         yield image
 
 
-def _compare_stats(where: str, stored: Any, measured: DatasetStats, is_ours: bool, found: Findings) -> None:
-    """Compare stored statistics with those of the frames."""
-    averaged = []
-    for key, actual in measured.stats().items():
-        if key in _NUMBERING or not (key in stored or key.startswith(("observation", "action"))):
-            continue
-        try:
-            wrong = _wrong_names(stored[key], actual, measured, key)
-            is_averaged = not is_ours and all(_may_be_average(name, stored[key], actual) for name in wrong)
-        except (KeyError, TypeError, ValueError, AttributeError):
-            found.damage.append(f"{where} has no usable statistics of {key}.")
-            continue
-        if wrong and is_averaged:
-            averaged.append(key)
-        elif wrong:
-            pair = _shown(stored[key][wrong[0]]), _shown(actual[wrong[0]])
-            found.damage.append(
-                f"{where} has a wrong {', '.join(wrong)} of {key}: {wrong[0]} is {pair[0]}, not {pair[1]}."
-            )
-    if averaged:
-        found.notes.append(
-            f"{where} has inexact quantiles of {', '.join(averaged)}, as when LeRobot averages those of "
-            "the episodes. A copy made with `dataset filter` has true ones."
-        )
-
-
-def _wrong_names(stored: Stats, actual: Stats, measured: DatasetStats, key: str) -> list[str]:
+def _wrong_names(stored: Stats, actual: Stats, measured: Summary, key: str) -> list[str]:
     def within(name: str, low: Array, high: Array) -> bool:
-        values = np.array(stored[name], np.float64).reshape(low.shape)
-        return bool(((low <= values) & (values <= high)).all())
+        values = np.atleast_1d(np.array(stored[name], np.float64))
+        is_shaped = values.shape == np.shape(actual["mean"]) or values.size == len(low) == 1
+        return is_shaped and bool(((low <= values.ravel()) & (values.ravel() <= high)).all())
 
+    if key in measured.info.keys_of("video", "image"):
+        return measured.wrong_pixels(key, stored, actual)
     true = {name: np.ravel(values) for name, values in actual.items()}
-    if np.ndim(actual["mean"]) == 3:
-        return (
-            [] if within("mean", true["mean"] - PIXEL_TOLERANCE, true["mean"] + PIXEL_TOLERANCE) else ["mean"]
-        )
     # LeRobot sums squares in float32, whose error grows with the size of the values.
     slack = 0.01 * true["std"] + 2e-3 * np.maximum(abs(true["min"]), abs(true["max"])) + 1e-6
-    bounds = {name: (true[name], true[name]) for name in ("mean", "std", "min", "max")}
+    bounds = {name: (true[name], true[name]) for name in MOMENTS}
     rows = measured.finite_rows(key)
     for name in (name for name in QUANTILES if name in stored):
         low, high = np.quantile(
@@ -230,9 +269,11 @@ def _wrong_names(stored: Stats, actual: Stats, measured: DatasetStats, key: str)
 
 def _may_be_average(name: str, stored: Stats, actual: Stats) -> bool:
     """An average of the episodes' quantiles at least lies among the values."""
-    values = np.ravel(stored[name])
-    return name in QUANTILES and np.allclose(values, values.clip(actual["min"], actual["max"]), rtol=1e-3)
+    values, low, high = np.ravel(stored[name]), np.ravel(actual["min"]), np.ravel(actual["max"])
+    return name in QUANTILES and np.allclose(values, values.clip(low, high), rtol=1e-3)
 
 
 def _shown(values: Any) -> str:
-    return f"[{', '.join(f'{value:.4g}' for value in np.array(values, np.float64).ravel())}]"
+    array = np.array(values, np.float64)
+    shape = f" in the shape {array.shape}" if array.ndim > 1 else ""
+    return f"[{', '.join(f'{value:.4g}' for value in array.ravel())}]{shape}"

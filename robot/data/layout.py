@@ -1,7 +1,5 @@
-"""Where things lie in a LeRobot dataset, what its JSON files hold, and what they tell about the robot."""
+"""Where things lie in a LeRobot dataset, and what its JSON files hold."""
 
-import logging
-import math
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,12 +8,14 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from policyloop.robot.data.columns import ACTION, STATE, needs_format_2
+from policyloop.robot.data.columns import needs_format_2
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import read_json, write_atomically
-from policyloop.robot.spec import Camera, Channel, RobotSpec
+from policyloop.robot.spec import Channel, RobotSpec
 
 LEROBOT_VERSION, V21 = "v3.0", "v2.1"
+V20 = "v2.0"
+"""GR00T's. It is laid out as v2.1 is, without statistics of each episode."""
 FORMAT = 2
 """The version of what policyloop adds to LeRobot's layout: the sidecar and the extra columns.
 
@@ -26,6 +26,7 @@ name. A dataset without those is written as format 1, which every release reads.
 INFO = "meta/info.json"
 STATS = "meta/stats.json"
 TASKS = "meta/tasks.parquet"
+MODALITY = "meta/modality.json"
 SIDECAR = "meta/policyloop.json"
 EPISODES_PATH = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
@@ -45,10 +46,6 @@ HISTOGRAM_PREFIX = "policyloop/histogram/"
 Count = Annotated[int, Meta(ge=0)]
 
 UNKNOWN_UNIT = "unknown"
-_WHOLE_VECTOR = re.compile("action|state|joint|motor|qpos", re.IGNORECASE)
-"""One such name for several numbers, like openpi's ["actions"], labels the vector and names no joint."""
-
-log = logging.getLogger(__name__)
 
 
 class UnknownVersion(ConfigError):
@@ -61,6 +58,16 @@ class Feature(Struct):
     names: Any = None
     """Usually a list or null. Some datasets nest the list, or map each name to its index."""
     info: dict[str, Any] | msgspec.UnsetType | None = msgspec.UNSET
+    video_info: dict[str, Any] | msgspec.UnsetType | None = msgspec.UNSET
+    """Where older datasets have `info`."""
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return (self.video_info or {}) | (self.info or {})
+
+    @property
+    def is_depth(self) -> bool:
+        return self.is_camera and any(map(self.details.get, ("is_depth_map", "video.is_depth_map")))
 
     @property
     def is_camera(self) -> bool:
@@ -86,7 +93,7 @@ class Info(Struct, kw_only=True):
 
     @property
     def is_v21(self) -> bool:
-        return self.codebase_version.lower() == V21
+        return self.codebase_version.lower() in (V21, V20)
 
     def keys_of(self, *dtypes: str) -> list[str]:
         return [key for key, feature in self.features.items() if feature.dtype in dtypes]
@@ -102,15 +109,21 @@ class _Versions(Struct):
     """Read first, since nothing else in a file of another version need look as we expect."""
 
     codebase_version: str = "none"
+    storage_format: str | None = None
     format: int = FORMAT
 
 
 def read_info(root: Path) -> Info:
     path = inside(root, INFO)
-    version = read_json(path, _Versions).codebase_version
-    if version.lower() not in (LEROBOT_VERSION, V21):
+    found = read_json(path, _Versions)
+    if found.codebase_version.lower() not in (LEROBOT_VERSION, V21, V20):
         raise UnknownVersion(
-            f"{path} has codebase_version {version}, and only LeRobot {LEROBOT_VERSION} and {V21} are read."
+            f"{path} has codebase_version {found.codebase_version}, and only LeRobot {LEROBOT_VERSION}, "
+            f"{V21} and {V20} are read."
+        )
+    if found.storage_format not in (None, "lerobot"):
+        raise UnknownVersion(
+            f"{path} has storage_format {found.storage_format}, and only Parquet tables and MP4s are read."
         )
     return read_json(path, Info)
 
@@ -166,6 +179,8 @@ def inside(root: Path, relative: str | Path) -> Path:
     except (OSError, ValueError, RuntimeError) as error:
         raise ConfigError(f"The dataset in {root} names an unusable path {relative!r}: {error}.") from error
     if not path.is_relative_to(root.resolve()):
+        if (root / relative).parent.resolve().is_relative_to(root) and _is_cached_blob(root, path):
+            return root / relative
         raise ConfigError(
             f"The dataset in {root} points outside its folder, to {path}. "
             "If it is made of links, copy it with `cp -rL`."
@@ -173,91 +188,16 @@ def inside(root: Path, relative: str | Path) -> Path:
     return path
 
 
-def camera_keys(info: Info) -> dict[str, str]:
-    """The feature key of each camera, by the camera's name."""
-    keys = [key for key, feature in info.features.items() if feature.is_camera]
-    return {key.removeprefix(CAMERA_PREFIX).removeprefix("observation."): key for key in keys}
+def _is_cached_blob(root: Path, path: Path) -> bool:
+    """A snapshot in the Hub's cache is made of links, to files that the cache keeps under `blobs`."""
+    if root.parent.name != "snapshots" or not root.parent.parent.name.startswith("datasets--"):
+        return False
+    return any(path.is_relative_to(folder / "blobs") for folder in root.parents[1:3])
 
 
-def spec_from_info(info: Info) -> RobotSpec:
-    """LeRobot stores no units, limits or action kind. Actions are taken to be joint positions."""
-    if ACTION not in info.features:
-        raise ConfigError(f"There is no '{ACTION}' feature, only {', '.join(info.features) or 'none'}.")
-    return RobotSpec(
-        name=info.robot_type or "unknown",
-        rate_hz=float(info.fps),
-        state=_channels(STATE, info.features[STATE]) if STATE in info.features else (),
-        action=_channels(ACTION, info.features[ACTION]),
-        cameras=tuple(_camera(name, info.features[key]) for name, key in camera_keys(info).items()),
-    )
-
-
-def _channels(key: str, feature: Feature) -> tuple[Channel, ...]:
-    """Only a feature that names no joints gets `joint_0` and so on, which replay matches by order."""
-    width = math.prod(feature.shape)
-    try:
-        names = _column_names(feature.names, width) or [f"joint_{index}" for index in range(width)]
-    except ValueError as error:
-        # No robot has these joints, so nothing is driven by a guess, and the dataset can still be read.
-        names = [f"unreadable_name_{index}" for index in range(width)]
-        log.warning(
-            f"The names of '{key}' in {INFO} cannot be matched to its {width} columns: {error}. "
-            "No robot's joints will match them. Correct the file, with one name for each column."
-        )
-    return tuple(Channel(name, UNKNOWN_UNIT) for name in names)
-
-
-def _column_names(declared: object, width: int) -> list[str]:
-    """A name for each column, or none at all. Raises ValueError if `declared` says something else."""
-    entries = [] if declared is None else _entries(declared)
-    if not entries or (len(entries) == 1 < width and _WHOLE_VECTOR.search(entries[0][0])):
-        return []
-    if len(entries) != width:
-        raise ValueError(f"there are {len(entries)} names")
-    if (indices := {index for _, index in entries}) != {None}:
-        if indices != set(range(width)):
-            raise ValueError(f"their indices are not 0 to {width - 1}, each once")
-        entries.sort(key=lambda entry: entry[1] or 0)
-    names = [name.removesuffix(".pos") for name, _ in entries]
-    # LIBERO calls two columns "gripper". Neither may pass for the gripper, and the rest keep their names.
-    names = [f"{name}_{index}" if names.count(name) > 1 else name for index, name in enumerate(names)]
-    if len(set(names)) < width:
-        raise ValueError("some of them are repeated")
-    return names
-
-
-def _entries(node: object) -> list[tuple[str, int | None]]:
-    """Each name within lists, groups, {name: index} and {index: name}, with its index if it has one."""
-    if isinstance(node, str) and node:
-        return [(node, None)]
-    if isinstance(node, list):
-        return [entry for item in node for entry in _entries(item)]
-    if not isinstance(node, dict):
-        raise ValueError(f"{node!r} is not a name")
-    entries: list[tuple[str, int | None]] = []
-    for key, value in node.items():
-        if key and (index := _index(value)) is not None:
-            entries.append((key, index))
-        elif isinstance(value, str) and value and (index := _index(key)) is not None:
-            entries.append((value, index))
-        elif isinstance(value, list | dict):
-            entries += _entries(value)
-        elif value is not None or len(node) > 1:  # {"motors": null} names nothing.
-            raise ValueError(f"'{key}' has {value!r} for an index")
-    return entries
-
-
-def _index(value: object) -> int | None:
-    match = re.fullmatch(r"([0-9]+)(\.0)?", str(value))
-    return int(match[1]) if match else None
-
-
-def _camera(name: str, feature: Feature) -> Camera:
-    if len(feature.shape) != 3:
-        raise ConfigError(f"The shape of camera '{name}' must have 3 numbers, not {list(feature.shape)}.")
-    is_channels_first = feature.shape[0] in (1, 3) and feature.shape[2] not in (1, 3)
-    height, width = feature.shape[1:] if is_channels_first else feature.shape[:2]
-    return Camera(name, height, width)
+def documents(root: Path) -> list[Path]:
+    """The dataset's card and its licence, which go wherever it goes."""
+    return [path for name in ("README*", "LICEN[CS]E*") for path in sorted(root.glob(name)) if path.is_file()]
 
 
 def with_units(spec: RobotSpec, joints: str | None = None, gripper: str | None = None) -> RobotSpec:

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from policyloop.robot.backend import Backend, Observation
-from policyloop.robot.data.columns import ACTION, STATE
+from policyloop.robot.data.columns import ACTION, REWARD, STATE
+from policyloop.robot.data.features import ColumnChoice
 from policyloop.robot.data.layout import with_units
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError
@@ -15,12 +16,19 @@ from policyloop.robot.spec import Array, names
 
 
 class DatasetBackend(Backend):
-    """The seed is the number of the episode. `units` may declare the `joints` and the `gripper`."""
+    """The seed is the number of the episode. `units` may declare the `joints` and the `gripper`.
+
+    `columns` is as for `Dataset`.
+    """
 
     simulated = True
+    gives_tasks = True
+    """Whether each observation has its frame's task. Turn it off to try another instruction."""
 
-    def __init__(self, path: Path, units: Mapping[str, str | None] | None = None) -> None:
-        self.dataset = Dataset(path)
+    def __init__(
+        self, path: Path, units: Mapping[str, str | None] | None = None, columns: ColumnChoice | None = None
+    ) -> None:
+        self.dataset = Dataset(path, columns)
         if not len(self.dataset):
             raise ConfigError(f"The dataset in {path} has no episodes.")
         self.spec = with_units(self.dataset.spec, **(units or {}))
@@ -33,17 +41,33 @@ class DatasetBackend(Backend):
         self.recorded_actions: Array = columns[ACTION]
         self.recorded_states: Array = columns.get(STATE, np.zeros((episode.length, 0)))
         self._videos = {name: self.dataset.frames(episode.index, name) for name in names(self.spec.cameras)}
-        self._tick = -1
+        self._streams = {
+            name: self.dataset.readings(episode.index, name) for name in names(self.spec.sensors)
+        }
+        self._tasks = self.dataset.tasks(episode.index)
+        self._rewards = columns[REWARD].ravel() if REWARD in columns else None
+        self._tick, self._acted = -1, 0
         self._advance()
 
     def observe(self) -> Observation:
         state = self.recorded_states[self._tick].astype(np.float64)
-        return Observation(state, self._images, time.monotonic_ns())
+        # A row holds the reward of its own action, which the next observation reports.
+        reward = self._rewards[self._acted - 1] if self._rewards is not None and self._acted else np.nan
+        return Observation(
+            state,
+            self._images,
+            time.monotonic_ns(),
+            sensors=self._sensors,
+            reward=None if np.isnan(reward) else float(reward),
+            instruction=self._tasks[self._tick] if self.gives_tasks else None,
+        )
 
     def act(self, action: Array) -> None:
+        self._acted = self._tick + 1
         if self._tick + 1 < len(self.recorded_actions):
             self._advance()
 
     def _advance(self) -> None:
         self._tick += 1
         self._images = {name: next(frames) for name, frames in self._videos.items()}
+        self._sensors = {name: next(readings) for name, readings in self._streams.items()}

@@ -48,7 +48,7 @@ def traits_of(dataset: Dataset, index: int) -> Traits:
         result.get("stop_reason"),
         ever("intervention"),
         ever("trace.alarm"),
-        assess(columns, result, dataset.spec.rate_hz),
+        assess(columns, result, dataset.info.fps),
     )
 
 

@@ -1,7 +1,6 @@
 """The statistics that LeRobot normalises with, gathered an episode at a time."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -96,32 +95,6 @@ def image_stats(histogram: Array, frames: int) -> Stats:
 
 def _named(values: Array, count: int) -> Stats:
     return {**dict(zip(NAMES, values.tolist(), strict=True)), "count": [count]}
-
-
-class DatasetStats:
-    """Statistics over every frame of a dataset. Numbers are kept, and images are only counted by level."""
-
-    def __init__(self) -> None:
-        self.frames = 0
-        self._columns: dict[str, list[Array]] = defaultdict(list)
-        self._histograms: dict[str, Array] = defaultdict(no_pixels)
-
-    def add(self, columns: Mapping[str, Array], histograms: Mapping[str, Array]) -> None:
-        self.frames += len(columns["episode_index"])
-        for key, values in numeric(columns).items():
-            self._columns[key].append(values.reshape(len(values), -1))
-        for key, histogram in histograms.items():
-            self._histograms[key] += histogram
-
-    def finite_rows(self, key: str) -> Array:
-        rows = np.concatenate(self._columns[key]).astype(np.float64)
-        return rows[np.isfinite(rows).all(axis=1)].clip(-LARGEST, LARGEST)
-
-    def stats(self) -> dict[str, Stats]:
-        """What `meta/stats.json` should hold. A column without a finite row is left out."""
-        found = {key: ColumnSummary(self.finite_rows(key)).stats() for key in self._columns}
-        found |= {key: image_stats(pixels, self.frames) for key, pixels in self._histograms.items()}
-        return {key: values for key, values in found.items() if values}
 
 
 def numeric(columns: Mapping[str, Array]) -> dict[str, Array]:

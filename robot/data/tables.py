@@ -80,7 +80,7 @@ def read_table(path: Path, episode: int, *, skip: Sequence[str] = ()) -> pa.Tabl
     with reading(path), pq.ParquetFile(path) as file:
         keys = [key for key in file.schema_arrow.names if key not in skip]
         table = file.read_row_groups(_row_groups(file, episode), keys, use_threads=False)
-        is_wanted = table["episode_index"].to_numpy() == episode
+        is_wanted = _to_numpy(table["episode_index"].combine_chunks()).ravel() == episode
         return table if is_wanted.all() else table.filter(is_wanted)
 
 
@@ -130,6 +130,8 @@ def _to_numpy(column: pa.Array) -> Array:
         return _to_numpy(column.storage)
     if not isinstance(column, pa.FixedSizeListArray | pa.ListArray | pa.LargeListArray):
         return np.array(column.to_numpy(zero_copy_only=False))
+    if pa.types.is_struct(column.type.value_type):  # Such as LeRobot's language columns.
+        return np.fromiter(column.to_pylist(), object, len(column))
     cells = _to_numpy(column.flatten())
     widths = set(column.value_lengths().to_pylist())
     if len(widths) == 1 and None not in widths:
@@ -139,7 +141,8 @@ def _to_numpy(column: pa.Array) -> Array:
 
 def read_records(root: Path, info: layout.Info, *, pixels: bool = False) -> list[tuple[Path, Record]]:
     """Each counted episode's row and the file that it is from. `pixels` includes stored histograms."""
-    found = _v21_records(root, info) if info.is_v21 else _v30_records(root, pixels)
+    skip = ("stats/",) if pixels else ("stats/", layout.HISTOGRAM_PREFIX)
+    found = _v21_records(root, info) if info.is_v21 else _v30_records(root, skip)
     records = list(islice(found, info.total_episodes))
     if len(records) < info.total_episodes:
         raise ConfigError(
@@ -153,13 +156,40 @@ def read_tasks(root: Path, info: layout.Info) -> dict[int, str]:
     """Each task's text, by `task_index`."""
     if not info.is_v21:
         with reading(path := layout.inside(root, layout.TASKS)):
-            # Older releases of LeRobot leave the column of texts unnamed.
-            return {
-                int(row["task_index"]): str(row["task"] if "task" in row else row["__index_level_0__"])
-                for row in read_rows(path)
-            }
+            return {int(row.pop("task_index")): str(_task_text(row)) for row in read_rows(path)}
     with reading(path := layout.inside(root, layout.V21_TASKS)):
         return {int(line["task_index"]): str(line["task"]) for line in read_lines(path)}
+
+
+def _task_text(row: Record) -> object:
+    """LeRobot takes it from pandas' index, whatever that is called. Older releases leave it unnamed."""
+    return row["task"] if "task" in row or len(row) != 1 else next(iter(row.values()))
+
+
+def read_first_tasks(path: Path, key: str) -> dict[int, int]:
+    """The number of the task that each episode in a table begins with."""
+    with reading(path), pq.ParquetFile(path) as file:
+        columns = to_columns(file.read(["episode_index", key], use_threads=False))
+        episodes, starts = np.unique(columns["episode_index"], return_index=True)
+        return dict(zip(episodes.tolist(), columns[key].ravel()[starts].tolist(), strict=True))
+
+
+def read_episode_stats(root: Path, info: layout.Info) -> dict[int, Record]:
+    """The stored statistics of each episode that has some, by feature."""
+    if info.is_v21:
+        path = layout.inside(root, layout.V21_EPISODE_STATS)
+        with reading(path):
+            lines = read_lines(path) if path.exists() else []
+            return {int(line["episode_index"]): dict(line["stats"]) for line in lines}
+    found: dict[int, Record] = {}
+    for path, row in islice(_v30_records(root, (layout.HISTOGRAM_PREFIX,)), info.total_episodes):
+        with reading(path):
+            stats = found[row["episode_index"]] = {}
+        for column, value in row.items():
+            if column.startswith("stats/") and value is not None:
+                key, _, name = column.removeprefix("stats/").rpartition("/")
+                stats.setdefault(key, {})[name] = value
+    return found
 
 
 def read_lines(path: Path) -> list[Record]:
@@ -173,8 +203,7 @@ def write_lines(path: Path, lines: Iterable[Record]) -> None:
     write_atomically(path, "".join(json.dumps(line, default=str) + "\n" for line in lines).encode())
 
 
-def _v30_records(root: Path, pixels: bool) -> Iterator[tuple[Path, Record]]:
-    skip = ("stats/",) if pixels else ("stats/", layout.HISTOGRAM_PREFIX)
+def _v30_records(root: Path, skip: tuple[str, ...]) -> Iterator[tuple[Path, Record]]:
     # Sorting by length first keeps chunk-1000 after chunk-999.
     for path in sorted(root.glob("meta/episodes/*/*.parquet"), key=lambda p: (len(str(p.parent)), p)):
         for row in read_rows(layout.inside(root, path), skip=skip):

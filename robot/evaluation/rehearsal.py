@@ -62,6 +62,7 @@ def rehearse(config: DictConfig, loop: ControlLoop, out: Path, frontend: Fronten
     if loop.spec.command:
         raise ConfigError("A dataset's actions are compared as they were recorded. Use action_space=native.")
     traces = []
+    backend.gives_tasks = config.instruction is None
     with claim(out, stored_config(config, out), resume=False), frontend.progress_bar() as progress:
         for episode in progress.track(episodes, description=out.name):
             loop.instruction = episode.instruction if config.instruction is None else config.instruction

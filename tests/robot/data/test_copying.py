@@ -9,7 +9,8 @@ from msgspec.structs import replace as replace_field
 from policyloop import ActionKind, Channel, ConfigError, Dataset, RecordingFault
 from policyloop.robot.data import copying
 from policyloop.robot.data.audit import audit
-from policyloop.robot.data.copying import copy_episodes, modality
+from policyloop.robot.data.copying import copy_episodes
+from policyloop.robot.data.modality import modality
 from policyloop.robot.data.selection import Criteria, select
 from tests.robot.data import shared_files
 from tests.robot.data.recordings import SPEC, check_dataset, contents, make_spec, steps, write_dataset
@@ -72,7 +73,10 @@ def test_episodes_are_cut_out_of_shared_files(tmp_path, caplog, codec, keyframes
     ("changes", "cause"),
     [
         ({"rate_hz": 10}, "rate: 30 Hz against 10 Hz"),
-        ({"action": BLIND.action[::-1]}, r"action channels: \['shoulder_pan'.* against \['gripper'"),
+        (
+            {"action": (Channel("hip"), *BLIND.action[1:])},
+            r"action channels: .*'shoulder_pan'.* against .*'hip'",
+        ),
         ({"state": (Channel("shoulder_pan", "m"), *BLIND.state[1:])}, r"state units: .* against \['m'"),
         ({"action_kind": ActionKind.JOINT_DELTA}, "joint_position against joint_delta"),
         ({"cameras": [("top", 16, 16)]}, "only the second has observation.images.top"),

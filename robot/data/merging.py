@@ -1,0 +1,159 @@
+"""Whether datasets can be merged, and how the columns of each map onto those of the first."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from policyloop.robot.data.columns import ACTION, COMMAND, STATE
+from policyloop.robot.data.features import column_names, frame_size
+from policyloop.robot.data.layout import Feature
+from policyloop.robot.data.reader import Dataset
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import Channel, RobotSpec, names
+
+_CHANNEL_KINDS = {"state": STATE, "action": ACTION, "command": COMMAND}
+_VIDEO_FORMAT = ("video.codec", "video.pix_fmt")
+"""LeRobot joins episodes' videos without decoding them, so that one dataset needs one format."""
+_DEPTH_FORMAT = ("depth_unit", "video.depth_min", "video.depth_max", "video.shift", "video.use_log")
+_MOST_NAMED = 6
+
+log = logging.getLogger(__name__)
+
+
+class Alignment:
+    """How `other` is written as a part of a dataset like `first`. Raises ConfigError if it cannot be."""
+
+    def __init__(self, first: Dataset, other: Dataset) -> None:
+        self._renamed = _renamed(first, other)
+        self.sources = {self.key(key): key for key in other.info.features}
+        """The other's key for each feature."""
+        self._orders: dict[str, list[int]] = {}
+        if other is first:
+            return
+        _require_fit(first, other, self.sources)
+        for key, source in self.sources.items():
+            wanted, found = _labels(first.info.features[key]), _labels(other.info.features[source])
+            if wanted != found:
+                self._orders[key] = [found.index(name) for name in wanted]
+        if first.info.robot_type != other.info.robot_type:
+            log.warning(
+                f"{other.root} calls its robot {other.info.robot_type}. Its columns fit, so it is merged "
+                f"under the first dataset's name, {first.info.robot_type}."
+            )
+
+    def key(self, source: str) -> str:
+        return self._renamed.get(source, source)
+
+    def is_reordered(self, key: str) -> bool:
+        return key in self._orders
+
+    def apply(self, table: pa.Table) -> pa.Table:
+        if self._renamed:
+            table = table.rename_columns([self.key(key) for key in table.column_names])
+        for key, order in self._orders.items():
+            cells = table[key].combine_chunks().flatten()
+            places = np.arange(len(table))[:, None] * len(order) + order
+            column = pa.FixedSizeListArray.from_arrays(cells.take(places.ravel()), len(order))
+            table = table.set_column(table.column_names.index(key), key, column)
+        return table
+
+
+def common_spec(datasets: Sequence[Dataset]) -> RobotSpec:
+    """The robot of datasets that fit. Their limits may differ, and the widest are kept."""
+    channels: dict[str, Any] = {}
+    for kind in _CHANNEL_KINDS:
+        by_name = [{channel.name: channel for channel in getattr(each.spec, kind)} for each in datasets]
+        channels[kind] = tuple(_widest([each[name] for each in by_name]) for name in by_name[0])
+    return replace(datasets[0].spec, **channels)
+
+
+def _renamed(first: Dataset, other: Dataset) -> dict[str, str]:
+    """The first's key for each feature that the other has under another, such as `actions` for `action`."""
+    pairs = [
+        (theirs[0], ours[0])
+        for ours, theirs in zip(first.vectors, other.vectors, strict=True)
+        if len(ours) == len(theirs) == 1
+    ]
+    for named, others in zip(first.keys, other.keys, strict=True):
+        pairs += [(others[name], key) for name, key in named.items() if name in others]
+    return {
+        old: new for old, new in pairs if old not in first.info.features and new not in other.info.features
+    }
+
+
+def _labels(feature: Feature) -> list[str]:
+    """The name of each number in a vector, if they all have one."""
+    if feature.is_camera or len(feature.shape) != 1 or feature.shape == (1,):
+        return []
+    try:
+        return column_names(feature)
+    except ValueError:
+        return [str(feature.names)]  # These fit only the very same names.
+
+
+def _require_fit(first: Dataset, other: Dataset, sources: dict[str, str]) -> None:
+    ours = _traits(first, first.info.features, first)
+    theirs = _traits(other, {key: other.info.features[source] for key, source in sources.items()}, first)
+    found = [
+        f"{name}: {ours[name]} against {theirs[name]}"
+        for name in ours
+        if theirs.get(name, ours[name]) != ours[name]
+    ]
+    for label, one, two in [
+        ("first", first.info.features, sources),
+        ("second", sources, first.info.features),
+    ]:
+        if extra := [key for key in one if key not in two]:
+            found.append(f"only the {label} has {', '.join(extra)}")
+    if found:
+        rest = [f"and {len(found) - _MOST_NAMED} more"] if len(found) > _MOST_NAMED else []
+        lines = "\n  ".join(found[:_MOST_NAMED] + rest)
+        raise ConfigError(f"Cannot merge {first.root} and {other.root}, which differ:\n  {lines}")
+
+
+def _traits(dataset: Dataset, features: dict[str, Feature], first: Dataset) -> dict[str, object]:
+    """What must agree. Whatever has names is put in one order, since the datasets' orders may differ."""
+    traits: dict[str, object] = {"rate": f"{dataset.info.fps:g} Hz"}
+    traits["units"] = "known" if dataset.is_ours else "unknown"
+    if dataset.is_ours:
+        spec = dataset.spec
+        traits["action kind"] = spec.action_kind
+        for kind in _CHANNEL_KINDS:
+            order = names(getattr(first.spec, kind)) + names(getattr(spec, kind))
+            channels = sorted(getattr(spec, kind), key=lambda channel: order.index(channel.name))
+            traits[f"{kind} channels"] = names(channels)
+            traits[f"{kind} units"] = [channel.unit for channel in channels]
+        traits |= {f"unit of {sensor.name}": sensor.unit for sensor in spec.sensors}
+    for key, feature in features.items():
+        shape = frame_size(key, feature) if feature.is_camera else feature.shape
+        traits[key] = f"{'depth ' if feature.is_depth else ''}{feature.dtype} {list(shape)}"
+        is_single = feature.shape == (1,) and key in (*dataset.vectors.state, *dataset.vectors.action)
+        if is_single or (len(feature.shape) > 1 and not feature.is_camera):
+            traits[f"names in {key}"] = feature.names
+        else:
+            traits[f"names in {key}"] = sorted(_labels(feature))
+        for name in _VIDEO_FORMAT:
+            if feature.details.get(name) is not None:
+                traits[f"{name} of {key}"] = feature.details[name]
+        if feature.is_depth:
+            traits |= {f"{name} of {key}": feature.details.get(name) for name in _DEPTH_FORMAT}
+    return traits
+
+
+def _widest(same: Sequence[Channel]) -> Channel:
+    def bound(name: str, pick: Callable[[Iterable[float]], float]) -> float | None:
+        values = [getattr(channel, name) for channel in same]
+        return None if None in values else pick(values)
+
+    return replace(
+        same[0],
+        low=bound("low", min),
+        high=bound("high", max),
+        max_speed=bound("max_speed", max),
+        max_acceleration=bound("max_acceleration", max),
+        sweep=same[0].sweep if len({channel.sweep for channel in same}) == 1 else None,
+    )
