@@ -9,7 +9,7 @@ from tests.manual.pages import PAGES, ROOT
 _PINS = [line.split() for line in (ROOT / "tests/compatibility/pins.txt").read_text().splitlines()]
 _CHOICES = {pin[1] for pin in _PINS if pin[0] == "choice"}
 _GROUPS = {choice.partition("=")[0] for choice in _CHOICES}
-_FILE = re.compile(r".*\.(json|csv|png|yaml|safetensors|onnx)")
+_FILE = re.compile(r".*\.(json|csv|png|yaml|safetensors|onnx|py)")
 
 
 def _in_full(owner, key):
