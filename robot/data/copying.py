@@ -21,7 +21,7 @@ from av import FFmpegError
 
 from policyloop.robot.data import layout, tables
 from policyloop.robot.data.layout import Info
-from policyloop.robot.data.merging import Alignment, common_spec
+from policyloop.robot.data.merging import Alignment, common_spec, declare_later_columns, fill_later_columns
 from policyloop.robot.data.modality import modality_of
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.data.stats import Stats, image_stats, numeric
@@ -74,6 +74,7 @@ def copy_episodes(
     on_episode: Callable[[], None] = lambda: None,
 ) -> None:
     """Write the `chosen` episodes of each dataset to the new folder `out`, in order and numbered from 0."""
+    chosen = {declare_later_columns(dataset, chosen): indices for dataset, indices in chosen.items()}
     first = next(iter(chosen))
     sources = [_Source(dataset, first) for dataset in chosen]
     if not any(chosen.values()):
@@ -116,6 +117,7 @@ class _Copy:
                 table = tables.ended(tables.read_parts(path, index, length))
             else:
                 table = tables.read_table(path, index)
+            table = fill_later_columns(table, dataset, index)
             table = source.alignment.apply(_with_images(self._renumbered(table, source, tasks), dataset))
             table = self._conformed(table)
             columns = numeric(tables.to_columns(table.drop_columns(self._info.keys_of("image"))))

@@ -1,5 +1,6 @@
 """Whether datasets can be merged, and how the columns of each map onto those of the first."""
 
+import copy
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -8,11 +9,22 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from policyloop.robot.data.columns import ACTION, COMMAND, STATE
+from policyloop.robot.data.columns import (
+    ACTION,
+    COMMAND,
+    DONE,
+    EXTRAS,
+    LATER_COLUMNS,
+    REWARD,
+    STATE,
+    SUCCESS,
+    TERMINATED,
+    TRUNCATED,
+)
 from policyloop.robot.data.features import column_names, frame_size
 from policyloop.robot.data.layout import Feature
 from policyloop.robot.data.reader import Dataset
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, StopReason
 from policyloop.robot.spec import Channel, RobotSpec, names
 
 _CHANNEL_KINDS = {"state": STATE, "action": ACTION, "command": COMMAND}
@@ -60,6 +72,46 @@ class Alignment:
             column = pa.FixedSizeListArray.from_arrays(cells.take(places.ravel()), len(order))
             table = table.set_column(table.column_names.index(key), key, column)
         return table
+
+
+def declare_later_columns(dataset: Dataset, among: Iterable[Dataset]) -> Dataset:
+    """A recording from an earlier release, as if it had the columns of the newer ones that it is `among`."""
+    lacking = {
+        key: other.info.features[key]
+        for other in among
+        for key in LATER_COLUMNS
+        if dataset.is_ours
+        and other.is_ours
+        and key in other.info.features
+        and key not in dataset.info.features
+    }
+    if not lacking:
+        return dataset
+    log.warning(
+        f"{dataset.root} was recorded without {', '.join(lacking)}. In the copy its rewards are 0, it has no "
+        "extras, and an episode's outcome says whether it terminated."
+    )
+    widened = copy.copy(dataset)
+    widened.info = replace(dataset.info, features=dataset.info.features | lacking)
+    return widened
+
+
+def fill_later_columns(table: pa.Table, dataset: Dataset, index: int) -> pa.Table:
+    """An episode's table, with the columns that `declare_later_columns` added."""
+    lacking = [key for key in LATER_COLUMNS if key in dataset.info.features and key not in table.column_names]
+    if not dataset.is_ours or not lacking:
+        return table
+    is_last, result = table[DONE].to_numpy(), dataset.episodes[index].result or {}
+    is_decided = table[SUCCESS][-1].as_py() or result.get("stop_reason") == StopReason.FAILURE
+    values = {
+        REWARD: np.zeros(len(table), np.float32),
+        TERMINATED: is_last & is_decided,
+        TRUNCATED: is_last & (not is_decided),
+        EXTRAS: ["{}"] * len(table),
+    }
+    for key in lacking:
+        table = table.append_column(key, pa.array(values[key]))
+    return table
 
 
 def common_spec(datasets: Sequence[Dataset]) -> RobotSpec:

@@ -38,11 +38,6 @@ _TASKS_AS_PANDAS = {
 Record = dict[str, Any]
 
 
-def write_frames(path: Path, rows: Array) -> None:
-    """Write a NumPy record array, a column for each field."""
-    write_table(path, pa.table({key: _to_arrow(rows[key]) for key in rows.dtype.names or ()}))
-
-
 def write_tasks(path: Path, tasks: Sequence[str]) -> None:
     columns = {"task_index": pa.array(range(len(tasks)), pa.int64()), "task": pa.array(tasks, pa.string())}
     write_table(path, pa.table(columns, metadata={"pandas": json.dumps(_TASKS_AS_PANDAS)}))
@@ -117,12 +112,6 @@ def write_table(path: Path, table: pa.Table) -> None:
     buffer = pa.BufferOutputStream()
     pq.write_table(table, buffer, use_dictionary=False, write_statistics=False)
     write_atomically(path, buffer.getvalue().to_pybytes())
-
-
-def _to_arrow(values: Array) -> pa.Array:
-    """LeRobot stores a vector of one number as a plain scalar."""
-    flat = pa.array(values.flatten())
-    return flat if len(flat) == len(values) else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
 
 
 def _to_numpy(column: pa.Array) -> Array:

@@ -88,6 +88,15 @@ def test_a_dataset_resumes_although_its_robot_has_gained_sensors(copied, caplog)
     assert main(["dataset", "check", "run"]) == 0
 
 
+@pytest.mark.parametrize("order", [("run", "new"), ("new", "run")])
+def test_a_dataset_merges_with_one_that_is_recorded_today(copied, order):
+    sensing.write(Path("new").resolve(), [0], Dataset("run").spec)
+    assert main(["dataset", "merge", *order, "out=both"]) == main(["dataset", "check", "both"]) == 0
+    old, new = (Dataset("both").columns(index) for index in ((0, 2) if order[0] == "run" else (1, 0)))
+    assert old["next.truncated"].tolist() == [False] * 5 + [True] and not old["next.terminated"].any()
+    assert (old["next.reward"].max(), new["next.reward"].max(), new["next.terminated"][-1]) == (0, 6, True)
+
+
 def forget_some_keys(path):
     """As if the run were older than they are."""
     path.write_text(

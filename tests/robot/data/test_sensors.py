@@ -1,4 +1,4 @@
-"""Recording sensors, changing tasks, rewards and extras. The files are read without `Dataset`."""
+"""Recording sensors, changing tasks, rewards and extras."""
 
 import json
 import logging
@@ -12,8 +12,11 @@ from msgspec import structs
 
 from policyloop import ConfigError, EpisodeResult, RecordingFault, Sensor
 from policyloop.robot.data import layout, tables, video
+from policyloop.robot.data.audit import audit
 from policyloop.robot.data.columns import RowFormat
+from policyloop.robot.data.copying import copy_episodes
 from policyloop.robot.data.encoded import EncodedStore, EpisodeEncoder
+from policyloop.robot.data.reader import Dataset
 from policyloop.robot.data.recorder import Recorder
 from policyloop.robot.data.writer import Writer, claim
 from policyloop.robot.errors import StopReason
@@ -116,6 +119,19 @@ def test_every_route_records_all_of_a_step(tmp_path, route):
     gel = np.array([sensing.readings(*each)["gel_image"] for each in ticks])
     np.testing.assert_allclose(stats["observation.gel_img"]["mean"], gel.mean(axis=(0, 1, 2)))
     assert stats["observation.gel_img"]["count"] == stats[DEPTH]["count"] == [2 * TICKS]
+
+
+def test_a_recording_reads_back_by_its_true_names_and_its_copy_is_whole(tmp_path):
+    by_writer(root := tmp_path / "recorded")
+    dataset = Dataset(root)
+    assert next(dataset.frames(0, "left/hand")).shape == (24, 32, 3)
+    assert audit(dataset).damage == []
+    copy_episodes({dataset: [0]}, copy := tmp_path / "copy")
+    assert audit(Dataset(copy)).damage == []
+    sensing.write(copy, [1])
+    for episode in range(2):
+        assert_whole(copy, episode)
+    assert audit(Dataset(copy)).damage == []
 
 
 def test_a_long_episode_keeps_it_all_up_to_its_last_save(tmp_path):
