@@ -82,7 +82,7 @@ def copy_episodes(
     with _drafting(out, [dataset.root for dataset in chosen]) as root:
         is_whole = len(chosen) == 1 and list(chosen[first]) == list(range(len(first)))
         _copy_other_files(list(chosen), root, is_whole)
-        copy = _Copy(root, version, sources)
+        copy = _Copy(root, version, sources, is_whole)
         for source in sources:
             for index in chosen[source.dataset]:
                 copy.add(source, index)
@@ -95,13 +95,13 @@ def copy_episodes(
 
 
 class _Copy:
-    def __init__(self, root: Path, version: str, sources: Sequence[_Source]) -> None:
+    def __init__(self, root: Path, version: str, sources: Sequence[_Source], is_whole: bool) -> None:
         self._root, self._version, self._sources = root, version, sources
         first = sources[0]
         self._info = first.dataset.info
         self._summary = Summary(self._info, first.episode_stats.get(0, {}) | first.stats)
         self._tasks: dict[str, int] = {}
-        if first.annotations:  # Keeping their numbers leaves the annotations as they are.
+        if is_whole or first.annotations:  # Keeping their numbers leaves those columns as they are.
             for _, task in sorted(first.tasks.items()):
                 self._tasks.setdefault(task, len(self._tasks))
         self._entries: list[_Entry] = []
