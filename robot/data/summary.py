@@ -107,7 +107,7 @@ class Summary:
 
     def finite_rows(self, key: str) -> Array:
         """A column for each number in the feature's statistics, and a row for each sample of them."""
-        rows = np.concatenate([self._rows(key, values)[0] for values in self._columns[key]])
+        rows: Array = np.concatenate([self._rows(key, values)[0] for values in self._columns[key]])
         rows = rows.astype(np.float64)
         return rows[np.isfinite(rows).all(axis=1)].clip(-LARGEST, LARGEST)
 
