@@ -19,7 +19,7 @@ NOT_RUN = {
     "sudo usermod -aG dialout $USER": "It needs root",
     "source .venv/bin/activate": "The tests' own environment is on PATH instead",
     "python3.12 -m venv ~/lerobot-env": _LEROBOT,
-    "~/lerobot-env/bin/pip install 'lerobot[dataset,training,diffusion,smolvla]==0.6.1' .": _LEROBOT,
+    "~/lerobot-env/bin/pip install 'lerobot[dataset,training,diffusion,smolvla]==0.7.1' .": _LEROBOT,
     "sh examples/lerobot_policy.sh ~/lerobot-env": _LEROBOT,
     "policyloop eval policy=lerobot policy.path=runs/lerobot/act policy.python=~/lerobot-env": _LEROBOT,
     "~/lerobot-env/bin/policyloop serve policy=lerobot policy.path=runs/lerobot/act": _LEROBOT,
