@@ -233,7 +233,7 @@ def test_a_robot_that_does_not_fit_is_refused(act, recorded):
     for change, message in [
         ({"cameras": robot.cameras[:1]}, "mapping.cameras.wrist=YOURS"),
         ({"rate_hz": robot.rate_hz * 2}, f"made for {robot.rate_hz:g} Hz"),
-        ({"action_kind": ActionKind.JOINT_DELTA}, "action_space=native"),
+        ({"action_kind": ActionKind.JOINT_DELTA}, "the robot takes joint_delta"),
     ]:
         other = msgspec.structs.replace(robot, **change)
         with pytest.raises(ConfigError, match=message):
@@ -296,6 +296,8 @@ def test_code_that_comes_with_a_backbone_is_not_run_even_on_a_yes(smolvla, tmp_p
     )
     if through == "backbone":
         edit(folder / "config.json", lambda config: config.update(vlm_model_name=str(custom)))
+    elif (folder / "tokenizer").exists():  # LeRobot 0.7 bundles it.
+        shutil.copytree(custom, folder / "tokenizer", dirs_exist_ok=True)
     else:
         edit(
             folder / "policy_preprocessor.json",
