@@ -59,6 +59,8 @@ def load(root):
 )
 def test_a_copy_equals_its_source_and_merges_with_it(tmp_path_factory, extras, vectors, width, lengths):
     folder, rng = tmp_path_factory.mktemp("shapes"), np.random.default_rng(width)
+    if "observation.tactile" in extras:  # LeRobot 0.6.1 merges a 2-D column only beside an image column.
+        extras = extras | {"wrist_image"}
     features = {key: {"dtype": "float32", "shape": (width,), "names": None} for key in vectors}
     features |= {key: dict(EXTRAS[key]) for key in sorted(extras)}
     with pytest.MonkeyPatch.context() as patch:
