@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 def with_extras(chunk: Array, values: Mapping[Any, Any], server: str) -> Prediction:
     """Nested maps get dotted names. A value that cannot be recorded is no reason to stop the robot."""
-    extras = {}
+    extras: dict[str, Any] = {}
     for name, value in _flattened(values):
         try:
             is_plain = isinstance(value, str) or is_numbers(value)

@@ -155,10 +155,8 @@ def _require_fit(first: Dataset, other: Dataset, sources: dict[str, str]) -> Non
         for name in ours
         if theirs.get(name, ours[name]) != ours[name]
     ]
-    for label, one, two in [
-        ("first", first.info.features, sources),
-        ("second", sources, first.info.features),
-    ]:
+    keys = list(first.info.features), list(sources)
+    for label, (one, two) in (("first", keys), ("second", keys[::-1])):
         if extra := [key for key in one if key not in two]:
             found.append(f"only the {label} has {', '.join(extra)}")
     if found:

@@ -270,4 +270,4 @@ def _decode_depth(encoded: bytes, unit: str | None) -> Array:
         raise ValueError(f"a depth image has the shape {values.shape}")
     is_mm = unit == "mm" if unit else values.dtype.kind != "f"
     metres = values.astype(np.float32) / np.float32(1000 if is_mm else 1)
-    return np.nan_to_num(metres, nan=0, posinf=0, neginf=0)
+    return np.where(np.isfinite(metres), metres, np.float32(0))

@@ -189,7 +189,9 @@ class LeRobotPeer(Peer):
 
     def _describe(self, deployment: str | None, timeout_s: float) -> Descriptor:
         replies = self._query(f"{_ROOT}/*/describe", self._envelope("describe", {}), timeout_s)
-        found = [_converted(self._checked(reply, "descriptor").body, Descriptor) for reply in replies]
+        found: list[Descriptor] = [
+            _converted(self._checked(each, "descriptor").body, Descriptor) for each in replies
+        ]
         chosen = {each.instance_id: each for each in found if deployment in (None, each.deployment)}
         if not chosen:
             raise unknown_name("deployment", str(deployment), [each.deployment for each in found])
