@@ -93,6 +93,9 @@ def content(run):
     def timeless(record):
         return {key: value for key, value in record.items() if key not in ("timing", "trace.capture_ns")}
 
+    def exactly(column):
+        return column.tolist() if column.dtype == object else column.tobytes()
+
     results, dataset = json.loads((run / "results.json").read_text()), Dataset(run)
     return {
         **results,
@@ -100,7 +103,7 @@ def content(run):
         "episodes": [timeless(episode) for episode in results["episodes"]],
         "stored": [timeless(episode.result) for episode in dataset.episodes],
         "columns": [
-            {key: column.tobytes() for key, column in timeless(dataset.columns(index)).items()}
+            {key: exactly(column) for key, column in timeless(dataset.columns(index)).items()}
             for index in range(len(dataset))
         ],
         "videos": {str(path.relative_to(run)): path.read_bytes() for path in run.rglob("*.mp4")},

@@ -232,7 +232,7 @@ def _start(catalog: Catalog, file: userfile.UserFile, chosen: dict[str, str]) ->
         if key in chosen and (whole or choices.get(key, chosen[key]) != chosen[key]):
             continue
         if is_saved and key in draft.tree:
-            draft.tree[key] = value if key in catalog.groups else with_later_keys(value, draft.tree[key])
+            draft.tree[key] = with_later_keys(value, draft.tree[key], only_unset=key in catalog.groups)
         else:
             draft.set(key, value)
     return draft, choices | chosen

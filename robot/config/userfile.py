@@ -92,15 +92,25 @@ def reconnect(catalog: Catalog, file: UserFile) -> tuple[dict[str, str], Tree]:
     }
 
 
-def with_later_keys(saved: Any, defaults: Any) -> Any:
-    """A saved node, and the keys that releases since have added to it."""
+def with_later_keys(saved: Any, defaults: Any, only_unset: bool = False) -> Any:
+    """A saved node, and the keys that releases since have added to it.
+
+    A group's node may be the user's own and leave keys out on purpose, so it takes `only_unset` ones.
+    """
     if (
         not isinstance(saved, dict)
         or not isinstance(defaults, dict)
         or target_of(saved) != target_of(defaults)
     ):
         return saved
-    return defaults | {key: with_later_keys(value, defaults.get(key)) for key, value in saved.items()}
+    later = {
+        key: value
+        for key, value in defaults.items()
+        if not only_unset or value in (None, {}, []) or str(value).startswith("${oc.select:")
+    }
+    return later | {
+        key: with_later_keys(value, defaults.get(key), only_unset) for key, value in saved.items()
+    }
 
 
 def target_of(node: Any) -> str | None:
