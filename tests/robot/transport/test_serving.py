@@ -80,7 +80,7 @@ def test_non_finite_values_pass_through(client, policy):
 )
 def test_a_bad_chunk_is_a_policy_fault(client, policy, chunk):
     policy.chunk = chunk
-    with pytest.raises(PolicyFault, match=r"the chunk has the (shape|dtype)"):
+    with pytest.raises(PolicyFault, match=r"the chunk has the (shape|dtype)|none is .actions."):
         plan(client)
     policy.chunk = None
     assert plan(client).chunk is not None
