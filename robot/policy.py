@@ -1,15 +1,19 @@
 """The interface of a policy: one method, from a request to a chunk of actions."""
 
 import copy
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
 
 from policyloop.robot.errors import PolicyFault
 from policyloop.robot.spec import Array, Image, PolicySpec, RobotSpec
+
+log = logging.getLogger(__name__)
 
 Option = bool | int | float | str | Array
 Prediction = Array | Mapping[str, Any]
@@ -108,24 +112,47 @@ class AdaptivePolicy(Policy):
         return adapted
 
 
-def split_prediction(prediction: Prediction) -> tuple[Any, dict[str, Option]]:
-    """The chunk, and the extra values that came with it."""
+def split_prediction(prediction: Prediction, sender: str = "The policy") -> tuple[Any, dict[str, Option]]:
+    """The chunk, and the extra values that came with it. Nested maps get dotted names."""
     if not isinstance(prediction, Mapping):
         return prediction, {}
     if "actions" not in prediction:
         raise PolicyFault(f"It returned a mapping with the keys {list(prediction)}, and none is 'actions'.")
-    extras = {str(name): _extra(name, value) for name, value in prediction.items() if value is not None}
-    del extras["actions"]
+    extras = {}
+    for name, value in _flattened({key: value for key, value in prediction.items() if key != "actions"}):
+        try:
+            extras[name] = _extra(value)
+        except ValueError:  # A value that cannot be recorded is no reason to stop the robot.
+            _warn_once(sender, name[:80])
     return prediction["actions"], extras
 
 
-def _extra(name: str, value: Any) -> Option:
-    if name == "actions" or isinstance(value, bool | int | float | str):
-        return value  # type: ignore[no-any-return]
+def _flattened(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield f"{prefix}{name}", value
+
+
+def _extra(value: Any) -> Option:
+    if isinstance(value, bool | int | float | str):
+        return value
+    if _holds_text(value):  # NumPy would pad every item to the longest.
+        raise ValueError
     array = np.array(value.detach().cpu().double() if hasattr(value, "detach") else value)
     if array.dtype.kind not in "biuf" or array.size > _MAX_EXTRA_SIZE:
-        raise PolicyFault(f"Its extra value '{name}' must be a text, or up to {_MAX_EXTRA_SIZE} numbers.")
+        raise ValueError
     return array if array.ndim else array.item()
+
+
+def _holds_text(value: Any) -> bool:
+    return any(map(_holds_text, value)) if isinstance(value, list | tuple) else isinstance(value, str | bytes)
+
+
+@cache
+def _warn_once(sender: str, name: str) -> None:
+    log.warning("%s sends %r, which is not recorded: it is no text, number or small array.", sender, name)
 
 
 def name_of(policy: Policy) -> str:

@@ -150,7 +150,9 @@ class Episode:
         self._operator = OperatorInput(loop, should_stop, loop.teleoperator if actions is None else None)
         self._tally = Tally(self.result, loop.spec)
         self._last_step: Step | None = None
-        self._is_cut_off, self._instruction_in_file = False, ""
+        self._is_cut_off = False
+        if loop.instruction_file is not None and not self.result.instruction:
+            loop.instruction_file.last_read = None  # With no instruction of its own, it takes the file's.
         self._interrupt: KeyboardInterrupt | None = None
 
     def run(self, in_place: bool = False) -> EpisodeResult:
@@ -216,11 +218,8 @@ class Episode:
         if self._last_step is not None:
             self._last_step.reward = observation.reward
         self._is_cut_off = observation.truncated and not (observation.terminated or observation.success)
-        if self._loop.instruction_file is not None:
-            text = self._loop.instruction_file.read()
-            if text and text != self._instruction_in_file:
-                self._instruction_in_file = text
-                self._controller.set_instruction(text)
+        if self._loop.instruction_file is not None and (text := self._loop.instruction_file.read_news()):
+            self._controller.set_instruction(text)
 
     def _reason_to_stop(self, observation: Observation) -> StopReason | None:
         if (last := self._last_step) is None:

@@ -125,7 +125,7 @@ def feature_keys(spec: RobotSpec, stored: Container[str] = ()) -> FeatureKeys:
             if key in owners:
                 raise ConfigError(
                     f"A dataset would store both {owners[key]} and the {kind} '{name}' as '{key}'. "
-                    f"Rename the {kind}."
+                    f"Rename the {kind}, or leave it out of the backend's {kind}s."
                 )
             owners[key] = f"the {kind} '{name}'"
     return keys

@@ -16,7 +16,7 @@ import numpy as np
 from policyloop.robot.backend import SEED_IGNORED, Backend, Observation
 from policyloop.robot.errors import BackendFault, ConfigError, PolicyLoopError, setting, unknown_name
 from policyloop.robot.spec import Array, Camera, Image, RobotSpec
-from policyloop.sim.gym.observations import RENDER, ObservationReader, as_rgb
+from policyloop.sim.gym.observations import RENDER, ObservationReader, as_rgb, instruction_in
 from policyloop.sim.gym.spaces import Channels
 
 log = logging.getLogger(__name__)
@@ -102,6 +102,7 @@ class GymBackend(Backend):
             reward=self._reward,
             terminated=self._terminated,
             truncated=self._truncated,
+            instruction=self._narrated,
         )
 
     def act(self, action: Array) -> None:
@@ -138,7 +139,7 @@ class GymBackend(Backend):
         return all(all(map(_is_alike, starts[0], other)) for other in starts[1:])
 
     def _read(self, observation: Any, info: Mapping[str, Any], last_action: Array) -> None:
-        self._sensors = self._reader.readings(observation)
+        self._sensors, self._narrated = self._reader.readings(observation), instruction_in(observation)
         self._privileged = self._reader.privileged(observation, info or {})
         self._state = self._channels.to_state(self._reader.state(observation), last_action)
         self._images = self._reader.images(observation)

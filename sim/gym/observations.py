@@ -26,6 +26,7 @@ _KINDS = {
     "torque": "torque",
 }
 """A word in an entry's name, and the kind of sensor that it stands for."""
+_INSTRUCTIONS = ("instruction", "language_instruction", "prompt", "task", "task_description")
 _SPAN = re.compile(r"(.+)_(\d+)(?:\.\.(\d+))?")
 
 
@@ -159,6 +160,11 @@ class ObservationReader:
             if isinstance(value, int | float) or (is_numbers and value.ndim <= 2):
                 found[f"info.{key}"] = np.array(value, float)
         return found
+
+
+def instruction_in(observation: Any) -> str | None:
+    entries = observation if isinstance(observation, Mapping) else {}
+    return next((text for name in _INSTRUCTIONS if isinstance(text := entries.get(name), str)), None)
 
 
 def as_rgb(pixels: Any) -> Image:

@@ -1,5 +1,6 @@
 """Sensors, changing instructions, extras, rewards and mixed kinds of action, through the real protocol."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -19,11 +20,13 @@ from policyloop import (
     RobotSpec,
     Sensor,
     StopReason,
+    evaluate,
     run_episode,
 )
 from policyloop.robot.control.monitors.rules import TrackingError
 from policyloop.robot.control.monitors.supervisor import Recovery, Supervisor
 from policyloop.robot.control.spaces.joint import JointDelta
+from policyloop.robot.policy import split_prediction
 from policyloop.robot.transport import messages
 from policyloop.robot.transport.client import PolicyClient
 from policyloop.robot.transport.server import serving
@@ -134,6 +137,27 @@ def test_a_planner_changes_the_instruction_through_a_file(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("own", "second"), [("reach", ["reach", "lift"]), ("", ["lift"])])
+def test_a_later_episode_starts_from_its_own_instruction_if_it_has_one(tmp_path, own, second):
+    file, heard = tmp_path / "task.txt", []
+
+    def plan(step):
+        heard.append(step.instruction)
+        if step.tick == 3:
+            file.write_text("lift")
+            os.utime(file, ns=(len(heard), len(heard)))
+
+    options = {"instruction": own, "instruction_file": file, "subscribers": [plan]}
+    evaluate(PointRobot(), creeping(), episodes=2, max_ticks=8, **options)
+    assert list(dict.fromkeys(heard[8:])) == second
+
+
+def test_nested_extras_get_dotted_names_and_others_are_left_out(caplog):
+    reply = {"actions": [[0]], "timing": {"infer_ms": 3.0}, "steps": ["a", "b"], "ragged": [[1], [1, 2]]}
+    assert split_prediction(reply) == ([[0]], {"timing.infer_ms": 3.0})
+    assert "'steps', which is not recorded" in caplog.text
+
+
 @pytest.mark.parametrize(("given", "heard"), [(None, ["step 0", "step 1", "step 2"]), ("mine", ["mine"] * 3)])
 def test_a_backend_changes_the_instruction_unless_the_user_gave_one(given, heard):
     class Narrating(PointRobot):
@@ -154,12 +178,9 @@ def test_extra_values_come_with_each_action_of_their_chunk():
     assert (steps[5].extras["subtask"], steps[5].extras["goal"].tolist()) == ("lift", [1, 2])
 
 
-@pytest.mark.parametrize(
-    ("answer", "words"), [({"action": 0}, "none is 'actions'"), ({"actions": 0, "x": {}}, "'x'")]
-)
-def test_a_bad_mapping_is_a_fault_that_names_the_key(answer, words):
-    with pytest.raises(PolicyFault, match=words):
-        roll_out(PointRobot(), Planned(lambda request: answer))
+def test_a_mapping_with_no_actions_is_a_fault_that_names_the_key():
+    with pytest.raises(PolicyFault, match="none is 'actions'"):
+        roll_out(PointRobot(), Planned(lambda request: {"action": 0}))
 
 
 @pytest.mark.parametrize(

@@ -290,3 +290,17 @@ def test_the_example_policy_climbs_the_mountain(tmp_path):
     arguments = usage.split("policyloop ")[1].split()
     policyloop(*arguments, f"out={tmp_path}", cwd=EXAMPLES.parent)
     assert results(tmp_path)["summary"]["successes"] == 2
+
+
+def test_a_text_in_the_observation_is_the_instruction():
+    class Narrated(Slide):
+        observation_space = spaces.Dict({**Slide.observation_space.spaces, "instruction": spaces.Text(9)})
+
+        def readings(self):
+            return super().readings() | {"instruction": "close" if self.joints[1] == 4 else "open"}
+
+    gymnasium.register("Narrated-v0", entry_point=Narrated, max_episode_steps=5)
+    with GymBackend("Narrated-v0", action_kind="joint_delta") as backend:
+        assert backend.observe().instruction == "close"
+        backend.act(np.array([0.0, 1.0]))
+        assert backend.observe().instruction == "open"
