@@ -23,6 +23,7 @@ corrector_bound:
 units:
   joints: null  # rad, deg, m or mm, for a dataset that policyloop did not record
   gripper: null  # opening (0 to 1) or percent, likewise
+action_kind: null  # joint_position, joint_delta, joint_velocity, ee_pose or ee_delta, for a dataset that does not say
 steps:
   encoder: 2500
   flow: 12000

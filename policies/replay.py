@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from policyloop.robot.data.columns import ACTION, STATE
 from policyloop.robot.data.features import ColumnChoice
+from policyloop.robot.data.kinds import with_action_kind
 from policyloop.robot.data.layout import UNKNOWN_UNIT
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError, setting
@@ -29,14 +30,21 @@ class ReplayPolicy(AdaptivePolicy):
 
     name = "replay"
 
-    def __init__(self, path: Path, episode: int | None = None, columns: ColumnChoice | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        episode: int | None = None,
+        columns: ColumnChoice | None = None,
+        action_kind: str | None = None,
+    ) -> None:
         dataset = Dataset(path, columns)
         if not len(dataset) or not 0 <= (episode or 0) < len(dataset):
             raise ConfigError(
                 f"{path} has {len(dataset)} episodes, so {setting('policy.episode', episode)} is not one."
             )
         chosen = dataset.episodes if episode is None else [dataset.episodes[episode]]
-        self._recorded = dataset.spec
+        self._recorded = with_action_kind(dataset.spec, action_kind, dataset.is_ours)
+        self._is_kind_declared = action_kind is not None
         self._actions, starts = [], []
         for each in chosen:
             rows = dataset.columns(each.index)
@@ -55,7 +63,15 @@ class ReplayPolicy(AdaptivePolicy):
             action = tuple(_as_on(robot, channel) for channel in action)
             if names(action) == [f"joint_{index}" for index in range(len(robot.action))]:
                 action = robot.action  # The dataset names no joints, so the mapping's order is all there is.
-            recorded = replace(recorded, action_kind=robot.action_kind)
+            # The robot's kinds fill in only what neither the dataset nor the user has said.
+            action = tuple(
+                replace(channel, action_kind=own.action_kind)
+                if own.action_kind or self._is_kind_declared
+                else channel
+                for channel, own in zip(action, recorded.action, strict=True)
+            )
+            if not self._is_kind_declared:
+                recorded = replace(recorded, action_kind=robot.action_kind)
         start = self._start_on(robot)
         return PolicySpec.for_robot(
             replace(recorded, state=tuple(start), action=action, cameras=(), sensors=()),

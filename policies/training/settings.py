@@ -40,6 +40,7 @@ class Settings(Struct, forbid_unknown_fields=True, kw_only=True):
     monitor_gap: Count
     corrector_bound: Bound
     units: Units
+    action_kind: str | None = None
     steps: Steps
     validation_fraction: Annotated[float, Meta(gt=0, lt=1)]
     seed: Annotated[int, Meta(ge=0)]

@@ -29,6 +29,7 @@ from policyloop.policies.training.flow import encode_all, fit_encoder, fit_head,
 from policyloop.policies.training.monitor import MonitorJob
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.control.binding import Binding
+from policyloop.robot.data.kinds import with_action_kind
 from policyloop.robot.data.layout import UNKNOWN_UNIT, with_units
 from policyloop.robot.data.reader import Dataset, open_datasets
 from policyloop.robot.errors import ConfigError
@@ -70,7 +71,7 @@ class Trainer:
         )
         run.folder.mkdir(exist_ok=True)
         for warning in self._warnings():
-            progress.console.print(f"Warning: {warning}")
+            progress.console.print(f"Warning: {warning}", markup=False)
         for dataset in self._datasets:
             used = sum(episode.dataset is dataset for episode in self._episodes)
             progress.console.print(f"{dataset.root}: using {used} of {len(dataset.episodes)} episodes")
@@ -106,7 +107,8 @@ class Trainer:
 
     def _warnings(self) -> Iterator[str]:
         if self._robot.sensors:
-            yield f"these models do not read the sensors {', '.join(names(self._robot.sensors))}."
+            unread = ", ".join(names(self._robot.sensors))
+            yield f"these models do not read the sensors {unread}.{_state_advice(self._datasets[0])}"
         if any(len(np.unique(episode.table.get("task_index", 0))) > 1 for episode in self._episodes):
             yield "the task changes within episodes. They are learned whole, and the instruction is not read."
         if any(channel.unit == UNKNOWN_UNIT for channel in self._spec.action):
@@ -179,9 +181,19 @@ class Trainer:
         return network
 
 
+def _state_advice(dataset: Dataset) -> str:
+    """How to have the numeric sensors read, where the dataset's columns can be chosen."""
+    keys = [key for key in dataset.keys.sensors.values() if not dataset.info.features[key].is_camera]
+    if dataset.is_ours or not keys:
+        return ""
+    joined = ",".join([*dataset.vectors.state, *keys])
+    return f" To read columns as a part of the state, add 'columns.state=[{joined}]'."
+
+
 def _common_robot(datasets: list[Dataset], settings: Settings) -> RobotSpec:
     """The first dataset's robot, which the others must match. Their cameras may differ in size."""
-    robots = [with_units(dataset.spec, settings.units.joints, settings.units.gripper) for dataset in datasets]
+    robots = [with_action_kind(dataset.spec, settings.action_kind, dataset.is_ours) for dataset in datasets]
+    robots = [with_units(robot, settings.units.joints, settings.units.gripper) for robot in robots]
     wanted = _traits(robots[0], settings.cameras)
     for dataset, robot in zip(datasets, robots, strict=True):
         for key, trait in _traits(robot, settings.cameras).items():

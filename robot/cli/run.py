@@ -7,6 +7,7 @@ Examples:
   policyloop run policy=remote policy.address=localhost:5555 monitor=latent
 """
 
+import logging
 from pathlib import Path
 
 from omegaconf import DictConfig
@@ -14,10 +15,13 @@ from rich.table import Table
 
 from policyloop.robot.cli.display import console
 from policyloop.robot.cli.terminal import Terminal
+from policyloop.robot.config.compose import is_given
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.data.playback import DatasetBackend
 from policyloop.robot.evaluation.runs import ConfiguredRun, choose_out, roll_out_attended
 from policyloop.robot.evaluation.workers.executors import execute
+
+log = logging.getLogger(__name__)
 
 
 def main(config: DictConfig) -> None:
@@ -42,6 +46,8 @@ def run_command(config: DictConfig, command: str, scored: bool) -> None:
 def _rehearse(config: DictConfig, loop: ControlLoop, out: Path, terminal: Terminal) -> None:
     from policyloop.robot.evaluation.rehearsal import rehearse  # Matplotlib is slow to import.
 
+    if config.record and is_given(config, "record"):
+        log.warning("record=true does nothing with backend=dataset. To copy episodes, use `dataset filter`.")
     found = rehearse(config, loop, out, terminal)
     title = f"Predicted against recorded, over {found.ticks} ticks of {len(found.episodes)} episodes"
     table = Table("joint", "unit", "mean error", "largest", "bias", "standing still", title=title)

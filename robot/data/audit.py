@@ -129,7 +129,8 @@ class _Audit:
             fault = (
                 f"the column {key} is {'missing' if key in declared else f'not declared in {layout.INFO}'}"
             )
-            yield from self._unless(self._is_groot and key not in self._inputs, fault)
+            # GR00T's loader passes over such a column. LeRobot's, which reads v3.0, fails on it.
+            yield from self._unless(self._is_groot and info.is_v21 and key not in self._inputs, fault)
         for key, values in numeric(columns).items():
             rows = values.reshape(len(values), -1)
             if key in declared and rows.shape[1] != (width := np.prod(info.features[key].shape)):

@@ -106,6 +106,7 @@ class _Copy:
                 self._tasks.setdefault(task, len(self._tasks))
         self._entries: list[_Entry] = []
         self._schema: pa.Schema | None = None
+        self._undeclared: dict[str, Record] = {}
 
     def add(self, source: _Source, index: int) -> None:
         dataset, number = source.dataset, len(self._entries)
@@ -119,7 +120,7 @@ class _Copy:
                 table = tables.read_table(path, index)
             table = fill_later_columns(table, dataset, index)
             table = source.alignment.apply(_with_images(self._renumbered(table, source, tasks), dataset))
-            table = self._conformed(table)
+            table = self._conformed(self._declared(table))
             columns = numeric(tables.to_columns(table.drop_columns(self._info.keys_of("image"))))
         tables.write_table(self._root / _episode_file(self._version, number), table)
         for key in self._info.keys_of("video"):
@@ -147,8 +148,11 @@ class _Copy:
         for source in self._sources[1:]:
             info = _info_as_written(source.dataset) | info
         assert self._schema is not None
-        for key in {"frame_index", "task_index", "index"} & set(self._schema.names):
-            info["features"].setdefault(key, {"dtype": "int64", "shape": [1], "names": None})
+        # LeRobot opens only tables that have the very columns that are declared.
+        held = {*self._schema.names, *self._info.keys_of("video")}
+        info["features"] = {
+            key: each for key, each in info["features"].items() if key in held
+        } | self._undeclared
         info |= {
             "fps": int(self._info.fps) if self._info.fps == int(self._info.fps) else self._info.fps,
             "total_episodes": len(self._entries),
@@ -204,6 +208,23 @@ class _Copy:
                 table = table.set_column(table.column_names.index(key), key, column)
             else:
                 table = table.append_column(key, column)
+        return table
+
+    def _declared(self, table: pa.Table) -> pa.Table:
+        """Work out a feature for each column that the source does not declare."""
+        keys = [key for key in table.column_names if key not in self._info.features]
+        for key, values in tables.to_columns(table.select(keys)).items():
+            is_text = table[key].type in (pa.string(), pa.large_string())
+            if not is_text and values.dtype.kind not in "biuf":
+                raise ValueError(
+                    f"{layout.INFO} does not declare {key}, which is not text or numbers of one shape"
+                )
+            dtype, shape = "string" if is_text else values.dtype.name, list(values.shape[1:]) or [1]
+            feature = {"dtype": dtype, "shape": shape, "names": None}
+            if self._undeclared.setdefault(key, feature)["shape"] != shape:
+                raise ValueError(f"{key} has another shape than in the first episode")
+            if values.shape[1:] == (1,):  # LeRobot stores a vector of one number as a scalar.
+                table = table.set_column(table.column_names.index(key), key, pa.array(values.ravel()))
         return table
 
     def _conformed(self, table: pa.Table) -> pa.Table:

@@ -22,8 +22,9 @@ from policyloop.robot.data.columns import (
     TRUNCATED,
 )
 from policyloop.robot.data.features import column_names, frame_size
-from policyloop.robot.data.layout import Feature
+from policyloop.robot.data.layout import MODALITY, Feature
 from policyloop.robot.data.reader import Dataset
+from policyloop.robot.data.slices import Part, read_parts
 from policyloop.robot.errors import ConfigError, StopReason
 from policyloop.robot.spec import Channel, RobotSpec, names
 
@@ -51,6 +52,7 @@ class Alignment:
             wanted, found = _labels(first.info.features[key]), _labels(other.info.features[source])
             if wanted != found:
                 self._orders[key] = [found.index(name) for name in wanted]
+        self._require_same_parts(first, other)
         if first.info.robot_type != other.info.robot_type:
             log.warning(
                 f"{other.root} calls its robot {other.info.robot_type}. Its columns fit, so it is merged "
@@ -72,6 +74,47 @@ class Alignment:
             column = pa.FixedSizeListArray.from_arrays(cells.take(places.ravel()), len(order))
             table = table.set_column(table.column_names.index(key), key, column)
         return table
+
+    def _require_same_parts(self, first: Dataset, other: Dataset) -> None:
+        """The copy has one `meta/modality.json`, which must be true of every episode."""
+        if not any((each.root / MODALITY).exists() for each in (first, other)):
+            return
+        ours, theirs = read_parts(first.root, first.info), read_parts(other.root, other.info)
+        found = []
+        for role in ours:
+            one = {name: _described(first, part, part.key) for name, part in ours[role].items()}
+            two = {name: _described(other, part, self.key(part.key)) for name, part in theirs[role].items()}
+            if not (one and two):  # Silence contradicts only a part that is not absolute.
+                parts = ours[role] | theirs[role]
+                names_at_stake = [name for name, part in parts.items() if not part.is_absolute]
+                if any(self.is_reordered(self.key(part.key)) for part in theirs[role].values()):
+                    found.append(
+                        f"{role}: only the second has parts, in another order of columns. Name it first"
+                    )
+            else:
+                names_at_stake = list(one | two)
+            found += [
+                f"{role}.{name}: {one.get(name, 'not stated')} against {two.get(name, 'not stated')}"
+                for name in names_at_stake
+                if one.get(name) != two.get(name)
+            ]
+        if found:
+            lines = "\n  ".join(found)
+            raise ConfigError(
+                f"Cannot merge {first.root} and {other.root}, whose {MODALITY} differ:\n  {lines}"
+            )
+
+
+def _described(dataset: Dataset, part: Part, key: str) -> str:
+    """A part by the names of its columns, if they have names, since a merge matches them so."""
+    feature = dataset.info.features.get(part.key)
+    labels = _labels(feature) if feature else []
+    named = sorted(label for place, label in enumerate(labels) if place in part.places)
+    columns = (
+        ", ".join(named) if len(named) == len(part.places) else f"{part.places.start}:{part.places.stop}"
+    )
+    rotation = f", {part.rotation}" if part.rotation else ""
+    return f"{key}[{columns}] ({'absolute' if part.is_absolute else 'not absolute'}{rotation})"
 
 
 def declare_later_columns(dataset: Dataset, among: Iterable[Dataset]) -> Dataset:

@@ -9,6 +9,7 @@ import numpy as np
 from policyloop.robot.backend import Backend, Observation
 from policyloop.robot.data.columns import ACTION, REWARD, STATE
 from policyloop.robot.data.features import ColumnChoice
+from policyloop.robot.data.kinds import with_action_kind
 from policyloop.robot.data.layout import with_units
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError
@@ -18,7 +19,7 @@ from policyloop.robot.spec import Array, names
 class DatasetBackend(Backend):
     """The seed is the number of the episode. `units` may declare the `joints` and the `gripper`.
 
-    `columns` is as for `Dataset`.
+    `columns` is as for `Dataset`. `action_kind` is for a dataset that does not state its own.
     """
 
     simulated = True
@@ -26,12 +27,17 @@ class DatasetBackend(Backend):
     """Whether each observation has its frame's task. Turn it off to try another instruction."""
 
     def __init__(
-        self, path: Path, units: Mapping[str, str | None] | None = None, columns: ColumnChoice | None = None
+        self,
+        path: Path,
+        units: Mapping[str, str | None] | None = None,
+        columns: ColumnChoice | None = None,
+        action_kind: str | None = None,
     ) -> None:
         self.dataset = Dataset(path, columns)
         if not len(self.dataset):
             raise ConfigError(f"The dataset in {path} has no episodes.")
-        self.spec = with_units(self.dataset.spec, **(units or {}))
+        spec = with_action_kind(self.dataset.spec, action_kind, self.dataset.is_ours)
+        self.spec = with_units(spec, **(units or {}))
         self.reset(0)
 
     def reset(self, seed: int) -> None:

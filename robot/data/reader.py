@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 import PIL.Image
 
-from policyloop.robot.data import features, hub, layout, tables, video
+from policyloop.robot.data import features, hub, kinds, layout, tables, video
 from policyloop.robot.data.columns import ACTION, STATE, feature_keys
 from policyloop.robot.data.depth import Quantizer
 from policyloop.robot.errors import ConfigError, unknown_name
@@ -82,6 +82,7 @@ class Dataset:
             spec = features.spec_from_info(self.info, self._chosen)
         except ConfigError as error:
             raise ConfigError(f"{self.root / layout.INFO}: {error}") from error
+        spec = kinds.with_relative_parts(spec, self.root, self.info, self.vectors.action)
         words = ("state", "pos", "joint", "proprio")
         others = [key for key in self.info.features if key not in self.vectors.action]
         alike = [key for key in others if any(word in key.lower() for word in words)]

@@ -87,9 +87,12 @@ def test_a_replay_says_when_its_seed_was_never_recorded(demos, caplog):
 
 
 @pytest.mark.slow
-def test_a_dataset_backend_measures_each_joints_error(demos, tmp_path):
+def test_a_dataset_backend_measures_each_joints_error(demos, tmp_path, caplog):
     keys = ["policy=replay", f"policy.path={demos}", "mapping.channels.elbow_flex.offset=0.25"]
-    done = in_process("eval", "backend=dataset", f"backend.path={demos}", *keys, f"out={tmp_path}")
+    done = in_process(
+        "eval", "backend=dataset", f"backend.path={demos}", *keys, "record=true", f"out={tmp_path}"
+    )
+    assert "record=true does nothing" in caplog.text
     found = json.loads((tmp_path / "actions.json").read_text())
     assert [joint["bias"] for joint in found["joints"]] == pytest.approx([0, 0, -0.25, 0, 0, 0], abs=1e-6)
     assert found["ticks"] == results(demos)["summary"]["ticks"]

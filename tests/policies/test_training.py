@@ -24,6 +24,7 @@ from policyloop.robot.control.binding import Binding
 from tests.commands import in_process, results
 from tests.consoles import ROVER
 from tests.robot.data.recordings import write_dataset
+from tests.robot.data.test_foreign import write as write_foreign
 from tests.test_examples import EXAMPLES
 from tests.toys import toy_keys
 
@@ -101,6 +102,15 @@ def test_cameras_can_be_left_out(collected, tmp_path):
     assert not checkpoint.load(tmp_path / "model").spec.cameras
     keys = [f"policy.path={tmp_path}/model", "strategy=stream", "episodes=1", "max_ticks=10"]
     assert main(["eval", *keys, f"out={tmp_path}/run"]) == 0
+
+
+@pytest.mark.slow
+def test_a_foreign_dataset_takes_an_action_kind_and_gets_advice_on_its_state(tmp_path, capsys):
+    sources = ",".join(str(write_foreign(tmp_path / name)) for name in "ab")
+    keys = [f"dataset=[{sources}]", "action_kind=joint_delta", "fit=policy", *TINY]
+    assert main(["train", *keys, f"out={tmp_path}/model"]) == 0
+    assert "columns.state=[state,observation.tactile]" in "".join(capsys.readouterr().out.split())
+    assert checkpoint.load(tmp_path / "model").spec.action_kind is ActionKind.JOINT_DELTA
 
 
 @pytest.mark.slow

@@ -10,10 +10,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from policyloop import Dataset
+from policyloop.policies.replay import ReplayPolicy
 from policyloop.robot.data import tables
 from policyloop.robot.data.audit import audit
 from policyloop.robot.data.copying import copy_episodes
 from policyloop.robot.data.playback import DatasetBackend
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.spec import ActionKind, Channel, RobotSpec
 
 DEPTH = "observation.images.depth"
 
@@ -86,3 +89,68 @@ def test_a_merge_matches_columns_by_name(tmp_path):
     merged = Dataset(tmp_path / "out")
     assert merged.columns(1)["actions"].tolist() == [[0, 10], [1, 11], [2, 12]]
     assert (merged.spec.name, audit(merged).damage) == ("arm", [])
+
+
+def with_parts(root, order=("arm", "hand"), joints=("pan", "lift"), **arm):
+    parts = {name: {"start": at, "end": at + 1} for at, name in enumerate(order)}
+    parts["arm"] |= arm
+    (write(root, joints=joints) / "meta/modality.json").write_text(json.dumps({"action": parts}))
+    return root
+
+
+@pytest.mark.parametrize(
+    ("changes", "difference"),
+    [({"order": ("hand", "arm")}, r"actions\[lift\]"), ({"absolute": False}, r".*not absolute")],
+)
+def test_a_merge_refuses_parts_that_contradict(tmp_path, changes, difference):
+    sources = [with_parts(tmp_path / "first"), with_parts(tmp_path / "second", **changes)]
+    with pytest.raises(ConfigError, match=rf"action.arm: actions\[pan\] \(absolute\) against {difference}"):
+        copy_episodes({Dataset(root): [0] for root in sources}, tmp_path / "out")
+
+
+def test_a_merge_compares_parts_by_their_columns_names(tmp_path):
+    first = Dataset(with_parts(tmp_path / "first"))
+    second = Dataset(with_parts(tmp_path / "second", ("hand", "arm"), ("lift", "pan"), absolute=True))
+    copy_episodes({first: [0], second: [0]}, tmp_path / "out")
+    assert len(Dataset(tmp_path / "out")) == 2
+    relative = Dataset(with_parts(tmp_path / "relative", absolute=False))
+    with pytest.raises(ConfigError, match="not stated against"):
+        copy_episodes({Dataset(write(tmp_path / "silent")): [0], relative: [0]}, tmp_path / "refused")
+
+
+@pytest.mark.parametrize(
+    ("absolute", "key", "kinds"),
+    [
+        (False, None, ("joint_delta", "joint_position")),
+        (False, "joint_velocity", ("joint_velocity", "joint_position")),
+        (True, "joint_delta", ("joint_delta", "joint_delta")),
+        (True, None, ("joint_position", "joint_position")),
+    ],
+)
+def test_the_action_kind_is_the_files_or_the_users(tmp_path, absolute, key, kinds):
+    root, joints = with_parts(tmp_path, absolute=absolute), (Channel("pan"), Channel("lift"))
+    robot = RobotSpec(name="arm", rate_hz=10, state=joints, action=joints)
+    assert DatasetBackend(root, action_kind=key).spec.action_kinds == kinds
+    assert ReplayPolicy(root, action_kind=key).declare(robot).action_kinds == kinds
+
+
+@pytest.mark.parametrize(("key", "cause"), [(ActionKind.EE_POSE, "not absolute"), ("delta", "joint_delta")])
+def test_a_wrong_action_kind_is_refused(tmp_path, key, cause):
+    with pytest.raises(ConfigError, match=cause):
+        DatasetBackend(with_parts(tmp_path, absolute=False), action_kind=key)
+
+
+def test_a_copy_declares_the_columns_that_it_has(tmp_path):
+    def redeclare(root, added, *dropped):
+        info = json.loads((root / "meta/info.json").read_bytes())
+        info["features"] = {key: each for key, each in info["features"].items() if key not in dropped} | added
+        (root / "meta/info.json").write_text(json.dumps(info))
+        return Dataset(root)
+
+    absent = {"absent": {"dtype": "int64", "shape": [1]}}
+    source = redeclare(write(tmp_path / "source"), absent, "observation.tactile", "note")
+    copy_episodes({source: [0]}, out := tmp_path / "copy")
+    features = Dataset(out).info.features
+    assert (features["observation.tactile"].shape, features["note"].dtype) == ((2, 3), "string")
+    assert audit(source).damage == audit(Dataset(out)).damage == []
+    assert "note is not declared" in audit(redeclare(out, {}, "note")).damage[0]
