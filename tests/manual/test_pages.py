@@ -18,7 +18,8 @@ def test_the_quick_start_and_the_python_blocks(tmp_path):
         for run in ("first", "demo"):  # Their own pages take longer to make these.
             shutil.copytree(tmp_path / "runs/demos", tmp_path / "runs" / run)
         newcomer.type("policyloop console policy=expert")
-        newcomer.follow(block for page in PAGES for block in page.blocks if block.language == "python")
+        others = [page for page in PAGES if page.path != README.path]
+        newcomer.follow(block for page in others for block in page.blocks if block.language == "python")
         newcomer.leave()
 
 
