@@ -204,8 +204,9 @@ class Safety:
                 break
             yield self.stall()
         blocked = self._lagging(tolerance)
-        if self._joints_s < max(braked_s, self.clock.now_s() - SETTLE_S):
-            blocked &= ~self._moving() & (was_fresh | self._was_pushing())
+        was_sent_on = (limiter.positioned & ~np.isclose(self._delivered_at_reading, self.held)).any()
+        if was_sent_on or self._joints_s < max(braked_s, self.clock.now_s() - SETTLE_S):
+            blocked &= ~self._moving() & self._was_pushing(tolerance if was_fresh else PAUSE_TOLERANCE)
             log.warning("The joints cannot be read, so a joint that met an obstacle may still be pushing.")
         yield from self._relieve(blocked)
 
@@ -296,11 +297,11 @@ class Safety:
         allowed = np.where(self.held == self._relieved_to, max(tolerance, PAUSE_TOLERANCE), tolerance)
         return np.asarray(limiter.positioned & (np.abs(limiter.pose - self.held) > allowed * limiter.spans))
 
-    def _was_pushing(self) -> Array:
-        """Which joints were already far behind at the last reading, on the side they are still sent to."""
+    def _was_pushing(self, tolerance: float) -> Array:
+        """Which joints were already behind at the last reading, on the side they are still sent to."""
         pose = self._limiter.pose
         lag = (self._delivered_at_reading - pose) * np.sign(self.held - pose)
-        return np.asarray(lag > PAUSE_TOLERANCE * self._limiter.spans)
+        return np.asarray(lag > tolerance * self._limiter.spans)
 
     def _moving(self) -> Array:
         """Which joints moved between the last two readings."""

@@ -202,6 +202,14 @@ def test_every_command_of_every_run_is_safe():
     explore(1500 if os.environ.get("POLICYLOOP_SOAK") else 100)
 
 
+def test_a_slowed_arm_that_goes_blind_is_not_sent_back_to_its_last_reading():
+    lab, motion = Lab(), MotionSettings(speed_scale=0.2, servo_rate_hz=90)
+    lab.power_on(poses=[[0.2, 0.0]], camera_delay_s=0, start={})
+    for tick in np.arange(1, 12, 0.5):
+        lab.call_run_episode([(tick, True, "sensors fail", True)], motion, 0.01, 20, "sync")
+    lab.teardown()
+
+
 # Each of these puts a fault back, to show that the checker would find it.
 
 
