@@ -71,6 +71,29 @@ class Actuator:
             data.act[address] = data.ctrl[self.index] if is_filter else length
 
 
+def merge_pd_pairs(model: mujoco.MjModel, scene: Path) -> mujoco.MjModel:
+    """A velocity servo on a position servo's joint is its D term, and becomes that servo's damping."""
+    on_joints = [i for i, kind in enumerate(model.actuator_trntype) if kind in _ON_JOINT]
+    servos = {model.actuator_trnid[i, 0]: i for i in on_joints if _mode(model, i) == "position"}
+    pairs = {
+        i: servos[model.actuator_trnid[i, 0]]
+        for i in on_joints
+        if _mode(model, i) == "velocity"
+        and model.actuator_trnid[i, 0] in servos
+        and model.actuator_actadr[i] < 0
+    }
+    if not pairs:
+        return model
+    source = mujoco.MjSpec.from_file(str(scene))
+    source.compile()  # Only then does `delete` shorten the keyframes too.
+    actuators, gears = list(source.actuators), model.actuator_gear[:, 0]
+    for damper, servo in pairs.items():
+        added = model.actuator_biasprm[damper, 2] * (gears[damper] / gears[servo]) ** 2
+        actuators[servo].biasprm[2] = model.actuator_biasprm[servo, 2] + added
+        source.delete(actuators[damper])
+    return source.compile()
+
+
 def read_actuators(model: mujoco.MjModel, scene: Path) -> list[Actuator]:
     """All of them, in the file's order. One that cannot be given a target is refused."""
     if not model.nu:

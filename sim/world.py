@@ -9,7 +9,14 @@ import numpy as np
 
 from policyloop.robot.errors import BackendFault, ConfigError, setting
 from policyloop.robot.spec import OPENING, ActionKind, Array, Channel, RobotSpec, require_positive
-from policyloop.sim.actuators import Actuator, PerJoint, by_name, close_pd_loops, read_actuators
+from policyloop.sim.actuators import (
+    Actuator,
+    PerJoint,
+    by_name,
+    close_pd_loops,
+    merge_pd_pairs,
+    read_actuators,
+)
 from policyloop.sim.grippers import Chosen, find_grippers, trace_linkages
 
 MODELS = Path(__file__).with_name("models")
@@ -213,7 +220,7 @@ def _load_mjcf(scene: Path) -> mujoco.MjModel:
     if not scene.is_file():
         raise ConfigError(f"There is no file at {scene}. A scene is an MJCF file, such as scene.xml.")
     try:
-        return mujoco.MjModel.from_xml_path(str(scene))
+        return merge_pd_pairs(mujoco.MjModel.from_xml_path(str(scene)), scene)
     except ValueError as error:
         raise ConfigError(f"MuJoCo cannot load {scene}: {' '.join(str(error).split())}") from error
 

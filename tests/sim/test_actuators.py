@@ -1,5 +1,6 @@
 """Each kind of actuator and gripper, in small scenes."""
 
+import mujoco
 import numpy as np
 import pytest
 
@@ -108,6 +109,17 @@ def test_a_scene_of_plain_servos_keeps_its_fingers_in_metres_and_says_so(scene, 
     assert (backend.spec.action[1].name, backend.spec.action[1].unit) == ("finger_a", "m")
     assert hold(backend, [0, 0.03, -0.03][: len(backend.spec.action)])[1] == pytest.approx(0.03, abs=1e-3)
     assert "finger_a" in backend.details["grippers"] and "auto" in backend.details["grippers"]
+
+
+def test_a_velocity_servo_beside_a_position_servo_damps_it_as_in_the_file(scene):
+    pair = '<velocity joint="lift" kv="10" gear="2"/><position joint="lift" kp="300" kv="5"/>'
+    path = scene(lift=pair, extra='<keyframe><key name="home" qpos="0.2" ctrl="0 0.2"/></keyframe>')
+    backend, model = SimBackend(model=path, cameras=[]), mujoco.MjModel.from_xml_path(str(path))
+    model.opt.timestep, data = backend.world.model.opt.timestep, mujoco.MjData(model)
+    data.qpos, data.ctrl = 0.2, [0, 0.5]
+    mujoco.mj_step(model, data, round(0.1 / model.opt.timestep))
+    assert 0.25 < data.qpos[0] < 0.45
+    assert hold(backend, [0.5], ticks=3) == pytest.approx(data.qpos, abs=1e-6)
 
 
 def test_parts_that_move_together_without_closing_are_no_gripper(scene):
@@ -243,6 +255,7 @@ def test_a_task_as_an_environment_has_its_own_reward_and_no_false_stops(scene):
 
 
 TASK = """
+import mujoco
 import numpy as np
 from policyloop.sim.tasks import Task
 
