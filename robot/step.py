@@ -32,6 +32,8 @@ class Step:
     monitor_score: float = math.nan
     """NaN where no monitor scored this tick."""
     monitor_threshold: float = math.nan
+    surprise: Mapping[str, Array] | None = None
+    """Where the monitor was surprised in this tick's images, as in `Finding.surprise`."""
     asked: bool = False
     """A request went to the policy."""
     stalled: bool = False
@@ -44,6 +46,8 @@ class Step:
     alarm: bool = False
     alarm_cause: str = ""
     """The monitor's verdict and its reason, if there was an alarm."""
+    calls_operator: bool = False
+    """The monitor stopped the arm at this tick, and asked for the operator."""
     success: bool = False
     """The observation after this action showed the task done."""
     reward: float | None = None

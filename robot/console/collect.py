@@ -35,8 +35,9 @@ class ReviewedRecording(Recording):
     Its last step is held back until then, because that step stores whether the episode succeeded.
     """
 
-    def __init__(self, log: RunLog) -> None:
+    def __init__(self, log: RunLog, loop: ControlLoop) -> None:
         super().__init__(log, scored=False)
+        self._loop, self._had_fault = loop, False
         self.review: dict[str, Any] | None = None
         """What the operator is shown, while the episode waits for a decision."""
         self.recorded_s: float | None = None
@@ -65,7 +66,7 @@ class ReviewedRecording(Recording):
             super().on_step(last)
 
     def on_episode_end(self, episode: EpisodeResult, error: BaseException | None) -> None:
-        self.recorded_s = None
+        self.recorded_s, self._had_fault = None, error is not None
         if self._last is None or episode.stop_reason in _UNUSABLE:
             super().on_episode_end(episode, error)
             return
@@ -89,7 +90,11 @@ class ReviewedRecording(Recording):
             episode.terminated, episode.truncated = True, False
         last = replace(self._last, terminated=episode.terminated, truncated=episode.truncated)
         super().on_step(replace(last, success=episode.success))
-        super().on_episode_end(episode, None)
+        try:
+            if not self._had_fault:
+                self._loop.tell_monitor(episode)
+        finally:
+            super().on_episode_end(episode, None)
 
     def discard(self) -> None:
         self.review, self.episode.stop_reason, self.episode.success = None, StopReason.REDO, False
@@ -157,9 +162,9 @@ class Collect:
 
     def _record(self, loop: ControlLoop) -> None:
         log = self._robot.hold_during(partial(self._directory.open, loop))
-        self._recording, seed = ReviewedRecording(log), self._session.seed + len(log.results.episodes)
+        self._recording, seed = ReviewedRecording(log, loop), self._session.seed + len(log.results.episodes)
         self._session.is_staged, self._machine.teleoperated = False, loop.teleoperation_only
-        Episode(loop, seed, self._recording, attended=needs_attendance(loop.backend)).run()
+        Episode(loop, seed, self._recording, attended=needs_attendance(loop.backend), reviewed=True).run()
 
     def _keep(self, keep: commands.Keep) -> None:
         recording, review = self._under_review(), dict(self.review or {})

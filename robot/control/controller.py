@@ -18,6 +18,8 @@ from policyloop.robot.control.latency import DelayForecast, Latency, to_ticks
 from policyloop.robot.control.mapping import Mapping
 from policyloop.robot.control.monitors import Finding, Monitor, Scene, Verdict
 from policyloop.robot.control.monitors.after_alarm import AfterAlarm
+from policyloop.robot.control.monitors.supervisor import Supervisor
+from policyloop.robot.control.monitors.surprise import checked
 from policyloop.robot.control.motion import MotionSettings
 from policyloop.robot.control.preflight import blank_observation, require_plausible
 from policyloop.robot.control.safety import PAUSE_TOLERANCE, Safety, SafetySettings, make_safety
@@ -37,7 +39,7 @@ from policyloop.robot.errors import ConfigError, LinkFault, require_type, settin
 from policyloop.robot.link import NoLink, PolicyLink
 from policyloop.robot.loading import load_corrector, load_monitor
 from policyloop.robot.policy import Policy
-from policyloop.robot.spec import Array, RobotSpec
+from policyloop.robot.spec import Array, RobotSpec, names
 from policyloop.robot.step import Step
 from policyloop.robot.transport.client import connect
 from policyloop.robot.transport.process import PolicyProcess
@@ -80,6 +82,8 @@ class Controller:
         corrector = load_corrector(corrector) if isinstance(corrector, str | Path) else corrector
         if monitor is not None and not isinstance(monitor, Monitor):
             raise ConfigError(f"monitor must be a Monitor, a shipped name or a folder, not {monitor!r}.")
+        if monitor is not None and monitor.recovers and not isinstance(monitor, Supervisor):
+            monitor = Supervisor(monitor=monitor)
         require_type("spec", spec, RobotSpec)
         require_type("mapping", mapping, Mapping)
         require_type("action_space", action_space, ActionSpace)
@@ -101,7 +105,7 @@ class Controller:
         self._clock, self._has_policy = self._safety.clock, policy is not None
         self._is_warm = self._is_plausible = policy is None
         self._seed: int | None = None
-        self._is_paused = self._is_taken_over = False
+        self._is_paused = self._is_taken_over = self._awaits_outcome = False
         self._next_tick, self._instruction = 0, self.instruction
         self._sensed_instruction: str | None = None
         self.follows_observations = True
@@ -121,6 +125,11 @@ class Controller:
     def hold_reason(self) -> str:
         """Why the arm only holds until `resume` or `reset`: a pause, an outage or a monitor's stop."""
         return self.stop_cause or str(self._safety.outage or ("It was paused." if self._is_paused else ""))
+
+    @property
+    def monitor_notice(self) -> str:
+        """The monitor's standing remark, if it has one."""
+        return "" if self.monitor is None else str(self.monitor.notice or "")
 
     def warm_up(self, observation: Observation, start_pose: dict[str, float] | None = None) -> None:
         """Try the policy without motion, to measure its latency and to check the units of its first action.
@@ -155,6 +164,7 @@ class Controller:
         self._instruction = self.instruction if instruction is None else instruction
         self._sensed_instruction = None
         self._restart(seed)
+        self._awaits_outcome = True
 
     def set_instruction(self, instruction: str) -> None:
         """Change the task within an episode. The chunk in execution is dropped, and the next step replans."""
@@ -173,6 +183,7 @@ class Controller:
         actions = _as_actions("actions", actions, len(self.spec.action), dimensions=2)
         self._drop_actions()
         self._begin(_OpenLoop(), corrector=None)
+        self._awaits_outcome = False
         self.scheduler.timeline.splice(Chunk(actions, 0, 0, 0), 0)
 
     def step(self, observation: Observation, takeover: Array | None = None) -> Step:
@@ -205,6 +216,19 @@ class Controller:
         self._safety.go_ahead()
         self._is_paused, self.stop_cause, self._driven_s = False, "", None
         self._interrupt()
+
+    def end_episode(self, success: bool) -> None:
+        """Tell the monitor how a whole episode went, once the arm is at rest. It may learn from that.
+
+        The monitor hears of an episode once, and not at all if it had a takeover or a `schedule`.
+        """
+        if self._seed is None:
+            raise ConfigError("Call reset() before end_episode().")
+        if not isinstance(success, bool | np.bool_):
+            raise ConfigError(f"`success` must be True or False, not {success!r}.")
+        awaited, self._awaits_outcome = self._awaits_outcome, False
+        if awaited and self.monitor is not None:
+            self.monitor.end_episode(bool(success))
 
     def stop(self, observation: Observation) -> Array | None:
         """The next command that brings the arm to rest without pushing, or None once it is at rest.
@@ -258,7 +282,7 @@ class Controller:
         elif takeover is not None:
             self._monitor_missed_ticks, self._driven_s = True, self._clock.now_s()
             step = self._command(observation, takeover)
-            step.intervention = True
+            step.intervention, self._awaits_outcome = True, False
         else:
             step = self._follow_policy(observation)
         self._last_step, self._next_tick = step, self._next_tick + 1
@@ -279,6 +303,9 @@ class Controller:
         step.asked, step.alarm = self.scheduler.calls > calls, finding.verdict is not Verdict.CONTINUE
         step.monitor_score, step.monitor_threshold = finding.score, finding.threshold
         step.alarm_cause = f"{finding.verdict.name.lower()}: {finding.cause}" if step.alarm else ""
+        step.calls_operator = finding.verdict is Verdict.STOP and bool(finding.calls_operator)
+        if finding.surprise is not None:
+            step.surprise = checked(finding.surprise, names(self.spec.cameras), type(self.monitor).__name__)
         return step
 
     def _check(self, observation: Observation) -> Finding:
@@ -288,7 +315,8 @@ class Controller:
             self.monitor.resume()
         self._monitor_missed_ticks = False
         upcoming = self.scheduler.timeline.upcoming()
-        return self.monitor.check(Scene(self._next_tick, observation, self._executed, upcoming))
+        plan_age = 0 if self._last_step is None else self._last_step.observation_age + 1
+        return self.monitor.check(Scene(self._next_tick, observation, self._executed, upcoming, plan_age))
 
     def _replan(self, finding: Finding) -> None:
         self._drop_actions()

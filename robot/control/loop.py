@@ -35,6 +35,9 @@ from policyloop.robot.step import Step
 from policyloop.robot.subscriber import Subscriber, Subscribers, as_subscribers
 from policyloop.robot.transport.process import PolicyProcess
 
+_DECIDED = (StopReason.SUCCESS, StopReason.FAILURE)
+_UNDECIDED = (StopReason.TIMEOUT, StopReason.MONITOR)
+
 
 def take_robot(
     backend: Backend,
@@ -114,6 +117,17 @@ class ControlLoop:
         with self.controller:
             self.robot.finish(error)
 
+    @property
+    def monitor_may_learn(self) -> bool:
+        """Seeded episodes must not depend on each other, so in simulation it may not."""
+        return self.controller.monitor is not None and not self.backend.simulated
+
+    def tell_monitor(self, result: EpisodeResult) -> None:
+        """Pass on the outcome of the last episode, which was judged. It may be slow, so hold the arm."""
+        if self.monitor_may_learn and result.ticks and result.stop_reason in _DECIDED + _UNDECIDED:
+            self.controller.end_episode(result.success)
+            result.monitor_notice = self.controller.monitor_notice
+
     def _warm_up(self) -> None:
         if not self.teleoperation_only:
             self.robot.adopt_start(self.controller.inference.binding.start_pose())
@@ -126,7 +140,8 @@ class Episode:
     """`result` describes what has been executed, even if `run` raises.
 
     If `attended`, the operator says when the scene is ready, and how the episode went. `actions` are
-    executed open loop, in place of the policy's.
+    executed open loop, in place of the policy's. If it is `reviewed`, the outcome may yet change, so it
+    is for the caller to `tell_monitor`.
     """
 
     def __init__(
@@ -138,6 +153,7 @@ class Episode:
         attended: bool = False,
         instruction: str | None = None,
         actions: Array | None = None,
+        reviewed: bool = False,
     ) -> None:
         if seed < 0:
             raise ConfigError(f"The seed must be 0 or more, not {seed}.")
@@ -146,7 +162,7 @@ class Episode:
         )
         self._loop, self._robot, self._controller = loop, loop.robot, loop.controller
         self._subscribers, self._attended = [*as_subscribers(subscribers), *loop.subscribers], attended
-        self._actions = actions
+        self._actions, self._reviewed = actions, reviewed
         self._operator = OperatorInput(loop, should_stop, loop.teleoperator if actions is None else None)
         self._tally = Tally(self.result, loop.spec)
         self._last_step: Step | None = None
@@ -261,7 +277,7 @@ class Episode:
 
     def _publish_last(self) -> None:
         result, last = self.result, self._last_step
-        is_decided = result.stop_reason in (StopReason.SUCCESS, StopReason.FAILURE)
+        is_decided = result.stop_reason in _DECIDED
         result.terminated = is_decided and not self._is_cut_off
         result.truncated = not result.terminated
         if last is not None:
@@ -273,18 +289,25 @@ class Episode:
             self._publish(None)
 
     def _notify_end(self, subscribers: list[Subscriber], error: BaseException | None) -> None:
+        loop = self._loop
+        is_judged = self.result.stop_reason in _DECIDED or self._attended or loop.backend.unattended
+        tells = error is None and is_judged and not self._reviewed and loop.monitor_may_learn
+
         def notify() -> None:
             with ExitStack() as calls:  # Each is called, in order, even if an earlier one raises.
                 for subscriber in reversed(subscribers):
                     calls.callback(subscriber.on_episode_end, self.result, error)
+                if tells:  # Before the result is stored, since the monitor's notice may change.
+                    loop.tell_monitor(self.result)
 
-        if any(type(each).on_episode_end is not Subscriber.on_episode_end for each in subscribers):
+        if tells or any(type(each).on_episode_end is not Subscriber.on_episode_end for each in subscribers):
             self._robot.hold_during(notify)
 
     def _sum_up(self, counts_before: dict[str, int]) -> None:
         controller = self._controller
         self.result.policy_calls = controller.scheduler.calls
         self.result.late_replies = controller.scheduler.late_replies
+        self.result.monitor_notice = controller.monitor_notice
         counts = self._loop.backend.counts()
         self.result.device_counts = {key: count - counts_before.get(key, 0) for key, count in counts.items()}
         self.result.timing = Timing.median(controller.inference.timings)

@@ -56,6 +56,8 @@ class EpisodeResult(Struct, kw_only=True):
     alarm_ticks: list[int] = []
     alarm_causes: list[str] = []
     """The verdict and the reason for each of those."""
+    monitor_notice: str = ""
+    """The monitor's standing remark when the episode ended."""
     disturbance_ticks: list[int] = []
     max_second_difference: _Jerk = 0.0
     """Of the requested actions, grippers aside, after the first: the size of the worst jerk."""

@@ -2,11 +2,19 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
 from policyloop.robot.backend import Observation
+from policyloop.robot.errors import Fault, StopReason
 from policyloop.robot.spec import Array, RobotSpec
+
+
+class MonitorFault(Fault):
+    """A user's monitor raised an error, or returned something that cannot be acted on."""
+
+    reason = StopReason.MONITOR
 
 
 class Verdict(IntEnum):
@@ -56,6 +64,13 @@ class Finding:
     guidance: Guidance | None = None
     threshold: float = math.nan
     """What the score was held against, for plots."""
+    surprise: Mapping[str, Array] | None = None
+    """Where it was surprised: by camera name, a small 2-D array that covers the whole picture.
+
+    1 is the alarm's threshold, and NaN marks a cell that the user masked.
+    """
+    calls_operator: bool = False
+    """For `STOP`: pause and let the operator decide, or hand over to a scripted expert, if there is one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +83,11 @@ class Scene:
     """The action sent at the previous tick; at tick 0, the one that stands still."""
     upcoming: Array
     """(tick, channel): the actions that are scheduled from this tick on. There may be none."""
+    plan_age: int = 0
+    """Ticks since the observation that `executed` was predicted from; 0 if there is none.
+
+    In a recording, that is the previous frame's `trace.observation_age` plus 1. After a pause it is 0.
+    """
 
 
 class Monitor(ABC):
@@ -75,6 +95,10 @@ class Monitor(ABC):
     """Whether its findings carry `Guidance`, which the policy must then support."""
     cautions: bool = False
     """Whether its findings carry `Caution`, so that the horizon can otherwise be long."""
+    recovers: bool = False
+    """Whether it may say `RECOVER` without a motion. Outside a `Supervisor` it gets the default one."""
+    notice: str = ""
+    """A standing remark for the operator. The console shows it, and each episode's result keeps it."""
 
     def attach(self, robot: RobotSpec) -> None:  # noqa: B027 - optional hook
         """Called once, before any motion. Raise `ConfigError` if the robot does not fit."""
@@ -85,6 +109,13 @@ class Monitor(ABC):
     def resume(self) -> None:
         """Called after a pause, a takeover or stale observations. By default it forgets all that it saw."""
         self.reset()
+
+    def end_episode(self, success: bool) -> None:  # noqa: B027 - optional hook
+        """Called with the arm at rest, after an episode that ran to its end and was judged.
+
+        It is not called after a takeover, a fault or a redo. The rollout loop calls it on a physical robot
+        only, so that seeded episodes stay independent of each other.
+        """
 
     @abstractmethod
     def check(self, scene: Scene) -> Finding:

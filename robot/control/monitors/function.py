@@ -6,18 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from policyloop.robot.control.monitors.base import Finding, Monitor, Scene, Verdict
+from policyloop.robot.control.monitors.base import Finding, Monitor, MonitorFault, Scene, Verdict
 from policyloop.robot.control.monitors.supervisor import Recovery, Supervisor
-from policyloop.robot.errors import Fault, StopReason
-from policyloop.robot.spec import RobotSpec
+from policyloop.robot.control.monitors.surprise import checked
+from policyloop.robot.spec import RobotSpec, names
 
 Check = Callable[[Scene], Verdict | Finding]
-
-
-class MonitorFault(Fault):
-    """A user's monitor raised an error, or returned something that cannot be acted on."""
-
-    reason = StopReason.MONITOR
 
 
 class FunctionMonitor(Monitor):
@@ -27,7 +21,7 @@ class FunctionMonitor(Monitor):
         self._check, self._name = check, name
 
     def attach(self, robot: RobotSpec) -> None:
-        self._width = len(robot.action)
+        self._width, self._cameras = len(robot.action), names(robot.cameras)
 
     def check(self, scene: Scene) -> Finding:
         answer = self._call(scene)
@@ -42,6 +36,8 @@ class FunctionMonitor(Monitor):
                 f"The monitor {self._name} returned a motion that cannot be executed. "
                 f"It must be an array of actions, each of {self._width} finite numbers."
             )
+        if finding.surprise is not None:
+            finding = replace(finding, surprise=checked(finding.surprise, self._cameras, self._name))
         if finding.verdict is Verdict.CONTINUE or finding.cause:
             return finding
         return replace(finding, cause=f"The monitor {self._name} said {finding.verdict.name.lower()}.")

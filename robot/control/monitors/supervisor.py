@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +10,10 @@ import numpy as np
 from policyloop.robot.control.monitors.base import Finding, Monitor, Scene, Verdict
 from policyloop.robot.control.monitors.joints import Positions
 from policyloop.robot.control.monitors.rules import ticks
+from policyloop.robot.control.monitors.surprise import checked, merged
 from policyloop.robot.control.spaces.end_effector import DELTA, no_increment
 from policyloop.robot.errors import ConfigError, argument, unknown_name
-from policyloop.robot.spec import ActionKind, Array, RobotSpec, require_positive
+from policyloop.robot.spec import ActionKind, Array, RobotSpec, names, require_positive
 
 _REOPEN_S = 0.3
 _LEAST_STEP = 0.004
@@ -130,8 +131,14 @@ class Supervisor(Monitor):
         self.guides = any(monitor.guides for monitor in self._monitors)
         self.cautions = any(monitor.cautions for monitor in self._monitors)
         self._recoveries = self._recovering_until = 0
+        self._cameras: Sequence[str] = ()
+
+    @property
+    def notice(self) -> str:  # type: ignore[override]  # Only its monitors set one.
+        return " ".join(dict.fromkeys(monitor.notice for monitor in self._monitors if monitor.notice))
 
     def attach(self, robot: RobotSpec) -> None:
+        self._cameras = names(robot.cameras)
         self._recovery.attach(robot)
         for monitor in self._monitors:
             monitor.attach(robot)
@@ -149,18 +156,33 @@ class Supervisor(Monitor):
         for monitor in self._monitors:
             monitor.resume()
 
+    def end_episode(self, success: bool) -> None:
+        for monitor in self._monitors:
+            monitor.end_episode(success)
+
     def check(self, scene: Scene) -> Finding:
         if scene.tick > self._recovering_until:
             self._recovery.note(scene.executed)
-        finding = _merge([monitor.check(scene) for monitor in self._monitors])
+        finding = _merge([self._ask(monitor, scene) for monitor in self._monitors])
         if finding.verdict is not Verdict.STOP and scene.tick < self._recovering_until:
-            return Finding(score=finding.score, threshold=finding.threshold)
+            return Finding(score=finding.score, threshold=finding.threshold, surprise=finding.surprise)
         return self._recover(scene, finding) if finding.verdict is Verdict.RECOVER else finding
+
+    def _ask(self, monitor: Monitor, scene: Scene) -> Finding:
+        if (finding := monitor.check(scene)).surprise is None:
+            return finding
+        return replace(finding, surprise=checked(finding.surprise, self._cameras, type(monitor).__name__))
 
     def _recover(self, scene: Scene, finding: Finding) -> Finding:
         if self._recoveries >= self._recovery.limit:
             cause = f"{finding.cause} No recovery is left (monitor.recovery.limit={self._recovery.limit})."
-            return Finding(Verdict.STOP, finding.score, cause.lstrip(), threshold=finding.threshold)
+            return Finding(
+                Verdict.STOP,
+                finding.score,
+                cause.lstrip(),
+                threshold=finding.threshold,
+                surprise=finding.surprise,
+            )
         motion = self._recovery.motion(scene) if finding.motion is None else finding.motion
         self._recoveries += 1
         self._recovering_until = scene.tick + len(motion)
@@ -168,11 +190,17 @@ class Supervisor(Monitor):
 
 
 def _merge(findings: list[Finding]) -> Finding:
-    worst = max(findings, key=lambda finding: finding.verdict, default=Finding())
+    worst = max(findings, key=_severity, default=Finding())
     scored = next((finding for finding in findings if not math.isnan(finding.score)), worst)
     return replace(
         worst,
         score=scored.score,
         threshold=scored.threshold,
         caution=next((finding.caution for finding in (worst, *findings) if finding.caution), None),
+        surprise=merged(finding.surprise for finding in findings),
     )
+
+
+def _severity(finding: Finding) -> tuple[Verdict, bool]:
+    """A plain stop ends the episode, which another monitor's call for the operator must not undo."""
+    return finding.verdict, finding.verdict is Verdict.STOP and not finding.calls_operator
