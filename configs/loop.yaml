@@ -2,6 +2,7 @@ defaults:
   - backend: sim
   - task: pick_place
   - disturbance: none
+  - noise: none
   - policy: flow
   - mapping: identity
   - strategy: auto

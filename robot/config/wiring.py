@@ -111,18 +111,31 @@ def open_devices(
     An arm has no default policy.
     """
     settings(config.link, LinkKeys)  # Refused now, before a policy starts to load.
+    _refuse_noise_on_an_arm(config)
     with ExitStack() as policy_side:
         loaded = loaded or policy_side.enter_context(LoadedPolicy())
         loaded.load(config)
         subscribers = policy_side.enter_context(open_subscribers(config))
         # The devices are closed first, so that the arm is never kept waiting by the rest.
-        with build(config.backend) as backend, ExitStack() as inputs:
+        with build(config.backend) as bare, ExitStack() as inputs:
+            backend = build(config.noise, backend=bare) if config.noise else bare
             if is_given(config, "disturbance") and config.disturbance and "disturbance" not in config.backend:
                 raise ConfigError(f"'{backend.spec.name}' takes no disturbance. Leave that key out.")
             teleoperator, pedal = (_open(inputs, config[key]) for key in ("teleop", "pedal"))
             link = policy_side.enter_context(open_link(config, backend, loaded, policy_optional))
             yield Devices(
                 backend, link, teleoperator, _stop_input(config.stop_file, pedal, backend), subscribers
+            )
+
+
+def _refuse_noise_on_an_arm(config: DictConfig) -> None:
+    """Checked before the backend is built, so that no port is opened for a run that cannot start."""
+    if config.noise and config.backend and "_target_" in config.backend:
+        kind = locate(str(config.backend["_target_"]))
+        # A user's class may decide in its constructor. The noise itself refuses those that are physical.
+        if isinstance(kind, type) and kind.__module__.startswith("policyloop.hw."):
+            raise ConfigError(
+                "Noise is for simulators, and this backend is a physical arm. Leave out noise=."
             )
 
 

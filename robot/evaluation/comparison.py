@@ -16,7 +16,7 @@ Measure = Literal["success", "milestones"]
 Side = Literal["A", "B"]
 SIDES: tuple[Side, Side] = ("A", "B")
 VOID_PAIRS = "The environment ignores its seed, so paired comparisons are void: a pair had different scenes."
-_TASK_KEYS = ("task", "backend", "disturbance", "max_ticks", "teleop")
+_TASK_KEYS = ("task", "backend", "disturbance", "noise", "max_ticks", "teleop")
 _WIRING_KEYS = ("backend.port", "backend.calibration", "backend.cameras", "backend.image_size", "teleop.port")
 """Those of the task's keys that make it no easier or harder."""
 

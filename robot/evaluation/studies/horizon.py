@@ -201,7 +201,7 @@ def _collect(config: DictConfig, training: Training, expert: str, out: Path, fro
         f"horizon={_EXPERT_ACTIONS}",
     ]
     run = compose("collect", [*keys, f"episodes={training.demonstrations}", "resume=true"])
-    for key, node in config.items_ex(resolve=False, keys=("backend", "task", "task_name", "link")):
+    for key, node in config.items_ex(resolve=False, keys=("backend", "noise", "task", "task_name", "link")):
         run[key] = node
     if "varied_starts" in run.task:
         run.task.varied_starts = True

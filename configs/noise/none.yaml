@@ -1,0 +1,3 @@
+# @package _global_
+# Perfect cameras, encoders and motors
+noise: null
