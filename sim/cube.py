@@ -103,6 +103,16 @@ class Cube:
         self._world.restore(before)
         return False
 
+    def slide_if_clear(self, step: Array, clearance: float) -> bool:
+        """Move it over the table by `step`, on top of its own motion, unless the gripper is in the way."""
+        before = self._world.save()
+        self._joint.qpos[:2] += step
+        self._world.refresh()
+        if self.is_clear(clearance):
+            return True
+        self._world.restore(before)
+        return False
+
     def slide_out_of_grip(self) -> bool:
         """Lower it to just under the fingertips, to fall from there, unless the table is in the way."""
         before = self._world.save()

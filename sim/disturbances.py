@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from policyloop.robot.errors import ConfigError, for_caller, setting, unknown_name
-from policyloop.robot.spec import Array
+from policyloop.robot.spec import Array, require_positive
 from policyloop.sim.cube import REST_HEIGHT, Cube, Region
 from policyloop.sim.tasks import Task
 from policyloop.sim.world import World
@@ -24,6 +24,8 @@ _ONSET_PATH = (0.02, 0.15)
 
 _WITHIN_GRASP = 0.012
 """A shove comes no later than this distance, which a slightly crooked grasp may never get below."""
+
+_CREEP_ONSET_S = (0.1, 0.2)
 
 _BUMP_TICKS = 4
 _BUMP_TORQUE = (4.2, 4.8)
@@ -75,6 +77,50 @@ class Shove(_CubeDisturbance):
     def script(self, world: World, task: Task, rng: Generator) -> Script:
         cube, region = _cube_and_region(world, task)
         return _shove(cube, region, rng, cube.pinch_distance)
+
+
+class Creep(_CubeDisturbance):
+    """The ungrasped cube slides `distance` in `ticks`, once, early in the approach. Its start is flagged.
+
+    It stops short if the cube is held or would meet the gripper, or if the task's region has too little room.
+    """
+
+    def __init__(self, distance: float = 0.05, ticks: int = 20) -> None:
+        require_positive(setting("disturbance.distance"), distance)
+        if isinstance(ticks, bool) or not isinstance(ticks, int) or ticks < 1:
+            raise ConfigError(f"A creep must last a whole number of ticks, at least 1, not {ticks!r}.")
+        self._distance = distance
+        self._ticks = ticks
+
+    def check(self, world: World, task: Task, cameras: Sequence[str]) -> None:
+        _, region = _cube_and_region(world, task)
+        if self._distance > (longest := math.dist(region.low, region.high)):
+            raise ConfigError(
+                f"A creep of {self._distance:g} m does not fit the cube's region, which is {longest:.2f} m "
+                f"from corner to corner. Lower {setting('disturbance.distance')}, which is in metres."
+            )
+
+    def script(self, world: World, task: Task, rng: Generator) -> Script:
+        cube, region = _cube_and_region(world, task)
+        # It is timed by the clock, since the approach leaves little more time than the creep needs.
+        yield from [False] * round(rng.uniform(*_CREEP_ONSET_S) * world.spec.rate_hz)
+        start, speed = cube.position[:2], self._distance / self._ticks
+        path = _creep_path(start, region, self._distance, rng)
+        length = math.hypot(*path)
+        for tick in range(min(self._ticks, int(length / speed + 1e-6))):
+            if cube.is_held or not cube.slide_if_clear(speed * path / length, clearance=0.0005):
+                return
+            yield tick == 0
+
+
+def _creep_path(start: Array, region: Region, distance: float, rng: Generator) -> Array:
+    """A move of `distance` that ends in `region`, or else the longest move that does."""
+    headings = rng.uniform(0, math.tau, 200)
+    for path in distance * np.column_stack([np.cos(headings), np.sin(headings)]):
+        if start + path in region:
+            return np.asarray(path)
+    low, high = np.array(region.low) - start, np.array(region.high) - start
+    return np.where(np.abs(low) > np.abs(high), low, high)
 
 
 class Slip(Disturbance):
@@ -248,6 +294,7 @@ def _resolve(kind: str | Disturbance) -> Disturbance:
 
 _NAMED: dict[str, Callable[[], Disturbance]] = {
     "shove": Shove,
+    "creep": Creep,
     "slip": Slip,
     "bump": Bump,
     "cover": Cover,

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from statistics import median
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -102,6 +103,7 @@ def _figures(results: Results) -> dict[str, str]:
             if watched and summary.disturbances
             else ""
         ),
+        "ticks to the next alarm": _delays(summary.ticks_to_alarm) if watched else "",
         "calm successes with an alarm": (
             share(summary.calm_successes_alarmed, summary.calm_successes)
             if watched and summary.calm_successes
@@ -110,6 +112,13 @@ def _figures(results: Results) -> dict[str, str]:
         "rate": f"{sum(ticks for ticks, _ in paced) / seconds:.2f} Hz, {overruns} overruns" if paced else "",
         "a request's time, ms": "" if summary.timing is None else summary.timing.describe(),
     }
+
+
+def _delays(ticks_to_alarm: list[int | None]) -> str:
+    if not (known := [ticks for ticks in ticks_to_alarm if ticks is not None]):
+        return ""
+    missed = len(ticks_to_alarm) - len(known)
+    return f"median {median(known):g}, at most {max(known)}" + (f", none after {missed}" if missed else "")
 
 
 def report_run(results: Results, out: Path) -> None:

@@ -37,6 +37,8 @@ class Summary(Struct, kw_only=True):
     alarms: int
     disturbances: int
     disturbances_flagged: int
+    ticks_to_alarm: list[int | None] = []
+    """For each disturbance, the ticks until the next alarm of its episode, or None if none came."""
     calm_successes: int
     """Episodes that succeeded and were never disturbed."""
     calm_successes_alarmed: int
@@ -103,6 +105,7 @@ def summarise(episodes: Sequence[EpisodeResult]) -> Summary:
     joins = sum(episode.joins for episode in episodes)
     calm = [episode for episode in episodes if episode.success and not episode.disturbance_ticks]
     rewards = [episode.reward for episode in episodes if episode.reward is not None and is_decided(episode)]
+    delays = [delay for episode in episodes for delay in _ticks_to_alarm(episode)]
     return Summary(
         episodes=decided,
         successes=successes,
@@ -123,14 +126,15 @@ def summarise(episodes: Sequence[EpisodeResult]) -> Summary:
         clipped_ticks=sum(episode.clipped_ticks for episode in episodes),
         alarms=sum(len(episode.alarm_ticks) for episode in episodes),
         disturbances=sum(len(episode.disturbance_ticks) for episode in episodes),
-        disturbances_flagged=sum(_flagged(episode) for episode in episodes),
+        disturbances_flagged=sum(delay is not None and delay <= DETECTION_TICKS for delay in delays),
+        ticks_to_alarm=delays,
         calm_successes=len(calm),
         calm_successes_alarmed=sum(bool(episode.alarm_ticks) for episode in calm),
     )
 
 
-def _flagged(episode: EpisodeResult) -> int:
-    return sum(
-        any(0 <= alarm - tick <= DETECTION_TICKS for alarm in episode.alarm_ticks)
+def _ticks_to_alarm(episode: EpisodeResult) -> list[int | None]:
+    return [
+        min((alarm - tick for alarm in episode.alarm_ticks if alarm >= tick), default=None)
         for tick in episode.disturbance_ticks
-    )
+    ]
