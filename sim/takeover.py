@@ -64,7 +64,8 @@ class ExpertTakeover(Teleoperator):
     def _policy_needs_help(self, step: Step) -> bool:
         watched = 0 < len(self._states) == self._states.maxlen
         stalled = watched and np.ptp(self._states, axis=0).max() < self._stall_motion
-        return bool(stalled or (self._on_alarm and step.alarm) or self._ticks == self._after_ticks)
+        is_called = step.calls_operator or (self._on_alarm and step.alarm)
+        return bool(stalled or is_called or self._ticks == self._after_ticks)
 
     def _start_over(self) -> None:
         self._states.clear()

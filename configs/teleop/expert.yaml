@@ -1,7 +1,7 @@
 # In simulation, the task's expert takes over when the policy needs help
 _target_: policyloop.sim.takeover.ExpertTakeover
 task: ${task}
-on_alarm: true  # When the monitor raises an alarm
+on_alarm: true  # When the monitor raises an alarm; a call for the operator is always answered
 stall_s: 0.5  # When the arm gets nowhere for this long; null is never
 stall_motion: 0.1  # Nowhere means that no joint ranges over this much, in its unit
 after_ticks: null  # When the policy has been in control this long without finishing; null is never

@@ -40,6 +40,7 @@ _HELP = "Keys: space pauses, s is success, f failure, r redo, t takes over or ha
 _PROMPTS = {
     Question.READY: "Reset the scene, then press Enter to start. q stops.",
     Question.PAUSED: "Paused. Space or Enter carries on.",
+    Question.CALLED: "The arm holds. Enter carries on, t takes over, s, f or r ends the episode, q stops.",
     Question.OUTCOME: "How did it go? s is success, f failure, r redo.",
 }
 _REPEAT_S = 0.7
@@ -154,6 +155,8 @@ class TerminalOperator(Operator):
         self._paused = question is Question.PAUSED
         with suppress(OSError):  # After a hang-up, the next poll stops the run.
             console.print(_PROMPTS[question], style="bold")
+            if question is Question.CALLED:
+                console.bell()
 
     def _keys(self) -> list[str]:
         if not select.select([self._descriptor], [], [], 0)[0]:

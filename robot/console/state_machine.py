@@ -52,6 +52,12 @@ class StateMachine(Operator):
         self._signals: deque[Signal] = deque()
         self._job: Job | None = None
         self._ending = False
+        self._question: Question | None = None
+
+    @property
+    def is_called(self) -> bool:
+        """Whether the episode is paused because the monitor called the operator. `notice` says why."""
+        return self.phase is Phase.PAUSED and self._question is Question.CALLED
 
     @property
     def has_job(self) -> bool:
@@ -64,7 +70,8 @@ class StateMachine(Operator):
 
     def ask(self, question: Question) -> None:
         if not self._ending:
-            self.phase = Phase(question.value)
+            self._question = question
+            self.phase = Phase.PAUSED if question is Question.CALLED else Phase(question.value)
             self._ending = self._is_moving() and self.owner is None
 
     def explain_pause(self, cause: str) -> None:

@@ -84,6 +84,10 @@ class ControlLoop:
         )
         self.teleoperation_only = policy is None
         self.operator, self.subscribers = Operator(), as_subscribers(subscribers)
+        self.newest_step: Step | None = None
+        """For a live view, which cannot wait a tick as subscribers do. None while the arm is only held,
+        unless this step called the operator.
+        """
         self.instruction = self.backend.instruction if instruction is None else instruction
         self.max_ticks = self.backend.max_ticks if max_ticks is None else max_ticks
         self.instruction_file = None if instruction_file is None else InstructionFile(instruction_file)
@@ -205,6 +209,7 @@ class Episode:
                 self._publish_last()
             raise
         finally:
+            self._loop.newest_step = None
             if is_reset:
                 self._sum_up(counts)
 
@@ -222,6 +227,7 @@ class Episode:
                 continue  # What was observed before the pause is out of date.
             step = controller.step(observation, operator.takeover(observation))
             robot.act(step.command)
+            self._loop.newest_step = step
             operator.show(step)
             self._publish(step)
 
@@ -240,14 +246,15 @@ class Episode:
     def _reason_to_stop(self, observation: Observation) -> StopReason | None:
         if (last := self._last_step) is None:
             return self._operator.handle_outage()
-        if self._controller.stop_cause:
-            self.result.cause = self._controller.stop_cause
+        cause = self._controller.stop_cause
+        if cause and not (last.calls_operator and self._actions is None and self._operator.takes_calls):
+            self.result.cause = cause
             return StopReason.MONITOR
         if observation.success is not None or observation.terminated:
             return StopReason.SUCCESS if observation.success else StopReason.FAILURE
         if last.tick + 1 >= (self._loop.max_ticks or math.inf) or observation.truncated:
             return StopReason.TIMEOUT
-        return self._operator.handle_signal()
+        return self._operator.handle_call(cause) if cause else self._operator.handle_signal()
 
     def _publish(self, step: Step | None) -> None:
         """Steps go out one tick late, because the next observation says whether they succeeded."""
@@ -262,7 +269,7 @@ class Episode:
                 subscriber.on_step(previous)
 
     def _end(self, reason: StopReason) -> None:
-        self.result.overruns = self._robot.clock.overruns
+        self.result.overruns, self._loop.newest_step = self._robot.clock.overruns, None
         self._controller.pause()
         try:
             self._robot.hold_position()

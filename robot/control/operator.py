@@ -34,6 +34,8 @@ class Question(StrEnum):
 
     READY = "ready"
     PAUSED = "paused"
+    CALLED = "called"
+    """Paused, because the monitor called the operator."""
     OUTCOME = "outcome"
 
 
@@ -41,6 +43,8 @@ class Operator:
     """The base class is used when no operator is present."""
 
     present: bool = False
+    takes_calls: bool = True
+    """False for a program that stands in for a person, and so cannot decide whether the arm may go on."""
     milestone: int = 0
     """The last one marked in this episode, counted from 1."""
 
@@ -66,6 +70,8 @@ _ENDINGS = {
 _ANSWERS = {
     Question.READY: {Signal.GO, Signal.STOP},
     Question.PAUSED: set(Signal),
+    # Someone who saw the same trouble may press pause just after the monitor did, and wants the arm still.
+    Question.CALLED: set(Signal) - {Signal.PAUSE},
     Question.OUTCOME: set(_ENDINGS),
 }
 
@@ -113,6 +119,24 @@ class OperatorInput:
         self._explain_outage()
         return self._handle(self._pause())
 
+    @property
+    def takes_calls(self) -> bool:
+        """Whether anyone is there for the monitor to call."""
+        operator = self._loop.operator
+        return self._expert_has_arm or (operator.present and operator.takes_calls)
+
+    def handle_call(self, cause: str) -> StopReason | None:
+        """The monitor has stopped the arm. Returns the reason, if the answer ends the episode."""
+        if self._expert_has_arm:
+            self._loop.controller.resume()
+            return self.handle_signal()
+        if (signal := self._poll()) in _ENDINGS:
+            return self._handle(signal)
+        call = f"The monitor calls for you. {cause}"
+        log.warning(call)
+        self._loop.operator.explain_pause(call)
+        return self._handle(self._pause(Question.CALLED))
+
     def takeover(self, observation: Observation) -> Array | None:
         """The teleoperator's command for this tick, if it has the arm."""
         if self._teleoperator is None or not self._is_teleoperated:
@@ -140,11 +164,19 @@ class OperatorInput:
             log.info("You have the arm." if self._is_teleoperated else "The policy has the arm.")
         return None if signal is None else _ENDINGS.get(signal)
 
-    def _pause(self) -> Signal:
+    @property
+    def _expert_has_arm(self) -> bool:
+        """A teleoperator took the arm by itself. On a physical arm that is no go-ahead."""
+        return self._is_teleoperated and self._loop.backend.simulated
+
+    def _pause(self, question: Question = Question.PAUSED) -> Signal:
         self._loop.controller.pause()
         self.pauses += 1
         can_swap = self._teleoperator is not None and not self._is_only_teleoperated
-        signal = self._await(Question.PAUSED, set(Signal) if can_swap else set(Signal) - {Signal.TAKE_OVER})
+        if question is not Question.CALLED:
+            self._loop.newest_step = None
+        signal = self._await(question, _ANSWERS[question] - (set() if can_swap else {Signal.TAKE_OVER}))
+        self._loop.newest_step = None
         if signal not in _ENDINGS:
             if self._is_teleoperated:
                 self._hand_over()

@@ -224,7 +224,7 @@ class PythonFrontend(Frontend):
 class _FunctionOperator(Operator):
     """Calls each function on a thread, while the loop holds the arm and obeys the stop file."""
 
-    present = True
+    present, takes_calls = True, False
 
     def __init__(self, reset_scene: Callable[[], object], judge: Callable[[], bool]) -> None:
         self._reset_scene, self._judge = reset_scene, judge

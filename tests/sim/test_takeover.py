@@ -34,6 +34,20 @@ def test_the_expert_steps_in_after_an_alarm_and_hands_back():
     assert teleoperated == [4, 5, 6, 7, 8] and not result.success
 
 
+def test_the_expert_answers_a_call_for_the_operator_but_no_plain_stop():
+    class Stops(Monitor):
+        def __init__(self, calls):
+            self._finding = Finding(Verdict.STOP, calls_operator=calls)
+
+        def check(self, scene):
+            return self._finding if scene.tick == 3 else Finding()
+
+    result, teleoperated = play_idle_policy(Stops(calls=True), stall_s=None, on_alarm=False)
+    assert result.success and teleoperated == list(range(4, result.ticks))
+    result, teleoperated = play_idle_policy(Stops(calls=False), stall_s=None)
+    assert (result.stop_reason, teleoperated) == ("monitor", [])
+
+
 def test_the_expert_refuses_another_robot():
     with pytest.raises(ConfigError, match="needs a SimBackend"):
         make_loop(creeping(), teleoperator=ExpertTakeover(PickPlace()))
