@@ -80,6 +80,8 @@ class Answer(Struct):
     image_shapes: dict[str, tuple[int, ...]] = {}
     images_ns: int = 0
     depth_units: dict[str, str] = {}
+    surprise: dict[str, str] = {}
+    """The monitor's maps of those images, as text. One with nothing to draw is left out."""
 
 
 class ServerFault(Fault):

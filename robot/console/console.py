@@ -6,7 +6,7 @@ only when there is one. After any outage, only a motion command that was sent si
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +16,7 @@ import msgspec
 import numpy as np
 from omegaconf import DictConfig
 
+from policyloop.robot.backend import Observation
 from policyloop.robot.config.compose import settings
 from policyloop.robot.console import commands
 from policyloop.robot.console.channel import (
@@ -36,6 +37,7 @@ from policyloop.robot.console.evaluate import Evaluate
 from policyloop.robot.console.session import Session, open_session
 from policyloop.robot.console.state_machine import Phase, StateMachine
 from policyloop.robot.control.stop import StopInput
+from policyloop.robot.data.surprise import as_texts
 from policyloop.robot.errors import ConfigError, Fault, Stopped
 from policyloop.robot.evaluation.runs import RunKeys
 from policyloop.robot.interrupts import deferred_interrupts
@@ -192,16 +194,25 @@ class Console:
 
     def _send_state(self, request: StateRequest) -> None:
         answer = Answer(request.id, state=self._state(), ticks=self.session.telemetry.ticks(request.since))
-        seen = self._robot.observation
+        seen, surprise = self._view()
         images: dict[str, Array] = {}
-        if seen is not None and request.images_ns not in (None, seen.capture_ns):
+        # A picture that stands still is sent again when it gains or loses its map.
+        if seen is not None and request.images_ns not in (None, stamp := seen.capture_ns + bool(surprise)):
             images = dict(seen.images)
             for name, sensor in pictured(self._robot.backend.spec).items():
                 images[name] = np.asarray(seen.sensors[sensor.name], np.float32)
                 answer.depth_units[name] = sensor.unit
             answer.image_shapes = {camera: image.shape for camera, image in images.items()}
-            answer.images_ns = seen.capture_ns
+            answer.images_ns, answer.surprise = stamp, as_texts(surprise) or {}
         self._channel.answer(answer, list(images.values()))
+
+    def _view(self) -> tuple[Observation | None, Mapping[str, Array] | None]:
+        """The pictures to show and the monitor's maps. A trial's turns run on other loops, and give none."""
+        step = self.session.loop.newest_step
+        if step is None or step.surprise is None:
+            return self._robot.observation, None
+        # The monitor has yet to see the newest pictures. Whoever it has called needs them live all the same.
+        return self._robot.observation if step.calls_operator else step.observation, step.surprise
 
     def _state(self) -> dict[str, Any]:
         session, machine, telemetry = self.session, self._machine, self.session.telemetry
@@ -210,6 +221,8 @@ class Console:
             "phase": self._phase(),
             "activity": machine.activity,
             "notice": machine.notice,
+            "called": machine.is_called,
+            "monitor_notice": "" if session.is_blind else session.loop.controller.monitor_notice,
             "engaged": self._robot.is_engaged,
             "blind": session.is_blind,
             "steered": machine.teleoperated,

@@ -29,6 +29,8 @@ TERMINATED = "next.terminated"
 TRUNCATED = "next.truncated"
 EXTRAS = "trace.extras"
 """A JSON object as text: a policy's extra values may come, go and change shape, and a column may not."""
+SURPRISE_PREFIX = "policyloop/surprise/"
+"""In that object, this and a camera's name is the key of the monitor's map."""
 LATER_COLUMNS = (REWARD, TERMINATED, TRUNCATED, EXTRAS)
 """A dataset from an earlier release lacks these, and is continued without them."""
 
@@ -257,6 +259,17 @@ class Texts(NamedTuple):
     instruction: str | None = None
     """None stands for the episode's."""
     extras: str = "{}"
+    surprise: dict[str, str] | None = None
+    """The monitor's maps as text, by camera."""
+
+    @property
+    def extras_cell(self) -> str:
+        """The maps share the column of the extra values, since they too come and go."""
+        if not self.surprise:
+            return self.extras
+        maps = {SURPRISE_PREFIX + camera: text for camera, text in self.surprise.items()}
+        own = json.dumps(maps, separators=(",", ":"))
+        return own if self.extras == "{}" else f"{self.extras[:-1]},{own[1:]}"
 
     def task(self, of_episode: str) -> str:
         return of_episode if self.instruction is None else self.instruction

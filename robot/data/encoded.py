@@ -8,6 +8,7 @@ from pathlib import Path
 
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data.columns import ExtrasFormat, RowFormat, Texts, video_frame, video_sources
+from policyloop.robot.data.surprise import as_texts
 from policyloop.robot.data.video import Encoded, Encoder
 from policyloop.robot.data.writer import Writer, claim
 from policyloop.robot.errors import RecordingFault, argument
@@ -42,7 +43,7 @@ class EpisodeEncoder(Subscriber):
 
     def on_step(self, step: Step) -> None:
         self._rows += self._format.pack(step)
-        self._texts.append(Texts(step.instruction, self._extras.pack(step.extras)))
+        self._texts.append(Texts(step.instruction, self._extras.pack(step.extras), as_texts(step.surprise)))
         for encoder, source in zip(self._encoders, self._sources, strict=True):
             encoder.add(video_frame(step, source))
 

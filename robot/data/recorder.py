@@ -31,12 +31,13 @@ from policyloop.robot.data.columns import (
     video_frame,
     video_sources,
 )
+from policyloop.robot.data.surprise import as_texts
 from policyloop.robot.errors import ConfigError, RecordingFault
 from policyloop.robot.processes import ChildProcess, connect_private
 from policyloop.robot.spec import Array, RobotSpec
 from policyloop.robot.step import Step
 
-VERSION = 4
+VERSION = 5
 """Of the messages between a recorder and its writer."""
 
 SAVE_EVERY_S = 3.0
@@ -207,7 +208,8 @@ class Recorder:
             row, frames = self._format.pack(step), [video_frame(step, source) for source in self._sources]
         except RecordingFault as fault:
             self._give_up(str(fault))
-        self._send(Add(row, Texts(self._task(step), self._extras.pack(step.extras))), frames)
+        texts = Texts(self._task(step), self._extras.pack(step.extras), as_texts(step.surprise))
+        self._send(Add(row, texts), frames)
         self._ticks += 1
         if not self._realtime:
             return

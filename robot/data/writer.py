@@ -130,7 +130,9 @@ class Writer:
                 self._encoding[key] = kind(self._path(layout.VIDEO_PATH, key), source, self._fps, self._crf)
         self._rows += row
         # Ticks of one chunk share their texts, which may be long.
-        self._texts.append(self._texts[-1] if self._texts[-1:] == [texts] else texts)
+        if self._texts and self._texts[-1][:2] == texts[:2]:
+            texts = self._texts[-1]._replace(surprise=texts.surprise)
+        self._texts.append(texts)
         self._instructions[texts.instruction] = None
         for key, image in zip(self._features.offered, images, strict=True):
             if key in self._encoding:
@@ -234,7 +236,7 @@ class Writer:
 
     def _write_frames(self, path: Path, rows: Array) -> None:
         """`rows` are the episode's last."""
-        extras = [texts.extras for texts in self._texts[-len(rows) :]]
+        extras = [texts.extras_cell for texts in self._texts[-len(rows) :]]
         tables.write_table(path, self._features.table(rows, extras))
 
     def _warn_of_far_depth(self) -> None:

@@ -21,7 +21,10 @@ _LARGEST_BODY = 2**16
 
 def _page_routes() -> list[web.RouteDef]:
     """The page's own files, and those that it shares with the report."""
-    shared = [report.plot_library(), *(report.STATIC / name for name in ("ui.css", "ui.js", "plot.js"))]
+    shared = [
+        report.plot_library(),
+        *(report.STATIC / name for name in ("ui.css", "ui.js", "plot.js", "surprise.js")),
+    ]
     assets = {path.name: path for path in (*shared, *_STATIC.iterdir())}
 
     async def send(request: web.Request) -> web.StreamResponse:

@@ -45,6 +45,8 @@ class Relay:
         self.jpegs: dict[str, bytes] = {}
         self.scales: dict[str, str] = {}
         """What the colours of each depth picture stand for."""
+        self.surprise: dict[str, str] = {}
+        """The monitor's maps of `jpegs`."""
         self.images_ns = 0
         self._ticks: deque[dict[str, Any]] = deque(maxlen=KEPT_TICKS)
         self._pair = zmq.asyncio.Context().socket(zmq.PAIR)
@@ -97,7 +99,7 @@ class Relay:
         self._ticks.extend(answer.ticks)
         if answer.image_shapes:
             self.jpegs, self.scales = await asyncio.to_thread(_encode, answer, pixels)
-            self.images_ns = answer.images_ns
+            self.surprise, self.images_ns = answer.surprise, answer.images_ns
 
     async def _ask(self, request: CommandRequest | StateRequest) -> tuple[Answer, list[bytes]]:
         future: asyncio.Future[tuple[Answer, list[bytes]]] = asyncio.Future()
@@ -202,7 +204,7 @@ class Api:
                 if pictures and images_ns != relay.images_ns:
                     images_ns = relay.images_ns
                     update["pictures"] = {c: base64.b64encode(j).decode() for c, j in relay.jpegs.items()}
-                    update["scales"] = relay.scales
+                    update["scales"], update["surprise"] = relay.scales, relay.surprise
                 await socket.send_json(update)
         except ConnectionError:
             pass  # The page has gone, which is passed on below.

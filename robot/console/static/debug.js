@@ -136,8 +136,7 @@ views.debug = (state) => {
     (now) => !!now.debug.preview,
     (previewing) => ([chunk.hidden, plots.joints.hidden] = [!previewing, previewing]),
   );
-  const scene = cameras(state);
-  scene.append(...armModel(state, () => +slider.value));
+  const scene = cameras(state, armModel(state, () => +slider.value));
   const settings = live(".form", (now) => now.settings, settingsForm);
   const policy = live(
     "span.small.muted.path",

@@ -45,7 +45,7 @@ function pressKey(event) {
   buttons.find((button) => button.dataset.key === event.key.toLowerCase() && button.offsetParent)?.click();
 }
 
-function banners({ fault, confirmed, robot }) {
+function banners({ fault, confirmed, robot, called, notice }) {
   const banner = (tone, words, button) => el(`.banner.${tone}`, { role: "alert" }, el("span", words), button);
   if (link.trouble) return banner("bad", link.trouble);
   if (fault?.clearable)
@@ -55,6 +55,7 @@ function banners({ fault, confirmed, robot }) {
       action(fault.reason === "stop_input" ? "Clear the stop" : "Clear the fault", "clear"),
     );
   if (fault) return banner("bad", `${fault.cause} Put that right, and start the console again.`);
+  if (called) return banner("warn", notice);
   const question = `Before '${robot?.name}' moves, at ${ui.percent(robot?.speed_scale)} speed: is the area clear, and the power switch within reach?`;
   return !confirmed && banner("warn", question, action("Yes, allow motion", "confirm"));
 }
@@ -94,12 +95,12 @@ function start() {
     ),
     live(
       "div",
-      ({ fault, confirmed }) => [link.trouble, fault, confirmed],
+      ({ fault, confirmed, called, notice }) => [link.trouble, fault, confirmed, called && notice],
       (_, state) => banners(state),
     ),
     live(
       ".toast",
-      (state) => [link.refusal, state.notice],
+      (state) => [link.refusal, !state.called && state.notice],
       ([refusal, notice]) => {
         const dismiss = () => ((document.querySelector(".toast").hidden = true), (link.refusal = ""));
         return (

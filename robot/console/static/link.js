@@ -19,6 +19,8 @@ const link = {
   picturesSeen: 0,
   /** What the colours of each depth picture stand for. */
   scales: {},
+  /** The monitor's map of each of those pictures that has one. */
+  surprise: {},
   /** Called whenever any of these has changed. */
   announce: () => {},
   wantsPictures: () => false,
@@ -82,10 +84,10 @@ const link = {
         "No connection, so any motion started here has stopped. Reload, or open the link of a console that is running.",
       );
     socket.onmessage = ({ data }) => {
-      const { state, age_s: age, ticks, pictures, scales } = JSON.parse(data);
+      const { state, age_s: age, ticks, pictures, scales, surprise } = JSON.parse(data);
       if (state) Object.assign(link, { state, trouble: "", statedAt: performance.now() - 1000 * age });
       if (ticks.length) link.ticks = [...link.ticks, ...ticks].slice(-300);
-      if (pictures) Object.assign(link, { pictures, scales, picturesSeen: link.picturesSeen + 1 });
+      if (pictures) Object.assign(link, { pictures, scales, surprise, picturesSeen: link.picturesSeen + 1 });
       link.announce();
       ask();
     };

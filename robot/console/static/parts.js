@@ -120,26 +120,48 @@ const keyboardHelp = () =>
       ],
   );
 
-function cameras({ robot }) {
+/** The pictures, with `others` beside them, and under them what the monitor has to say. */
+function cameras({ robot }, ...others) {
   const figures = [...robot.cameras, ...robot.depths].map((name) => {
-    const shape = () => figure.style.setProperty("--aspect", image.naturalWidth / image.naturalHeight);
-    const image = el("img", { alt: `Camera ${name}`, onload: shape });
+    const overlay = new SurpriseOverlay();
+    let map;
+    function onload() {
+      figure.style.setProperty("--aspect", image.naturalWidth / image.naturalHeight);
+      overlay.draw(map, image.naturalWidth, image.naturalHeight);
+    }
+    const image = el("img", { alt: `Camera ${name}`, onload });
     const caption = live(
       "figcaption",
       () => Object.hasOwn(link.scales, name) && link.scales[name],
       (scale) => (scale ? `${name}, ${scale}` : name),
     );
-    const figure = el("figure", image, caption);
+    const figure = el("figure", image, overlay.node, caption);
     watch(
       () => [link.picturesSeen, location.hash],
-      () =>
-        link.pictures[name] &&
-        figure.offsetParent &&
-        (image.src = `data:image/jpeg;base64,${link.pictures[name]}`),
+      () => {
+        if (!link.pictures[name] || !figure.offsetParent) return;
+        map = Object.hasOwn(link.surprise, name) ? link.surprise[name] : undefined;
+        image.src = `data:image/jpeg;base64,${link.pictures[name]}`;
+      },
     );
     return figure;
   });
-  return el(".cameras", figures.length ? figures : el(".empty", "This robot has no cameras."));
+  const legend = SurpriseOverlay.legend();
+  const held = el("span", "It is shown as it was at the call.");
+  legend.append(held);
+  // Once there, it stays, so that the page does not jump with every map that comes and goes.
+  let hasHadMap = false;
+  watch(
+    ({ called }) => [(hasHadMap ||= Object.keys(link.surprise).length > 0), called],
+    ([there, called]) => ([legend.hidden, held.hidden] = [!there, !called]),
+  );
+  const notice = live(
+    ".notice.warn",
+    (state) => state.monitor_notice,
+    (words) => words && [el("b", "Monitor: "), words],
+  );
+  const pictures = figures.length ? figures : el(".empty", "This robot has no cameras.");
+  return el(".stack.tight", el(".cameras", pictures, others), legend, notice);
 }
 
 const outcomeChip = (outcome) =>

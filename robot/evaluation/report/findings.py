@@ -140,6 +140,9 @@ def _monitor(run: Evidence) -> Iterator[Finding]:
         title = f"{summary.calm_successes_alarmed} of {summary.calm_successes} calm successes had an alarm"
         detail = "No disturbance is recorded in them, so these may be false alarms."
         yield Finding("info", title, detail, "alarmed")
+    if noticed := [episode for episode in run.results.episodes if episode.monitor_notice]:
+        title = f"The monitor left a notice on {_count(len(noticed), 'episode')}"
+        yield Finding("warn", title, f"On seed {noticed[-1].seed} it said: {noticed[-1].monitor_notice}")
 
 
 def _operator(run: Evidence) -> Iterator[Finding]:

@@ -1,7 +1,7 @@
 """An episode's sensors, rewards and extra values, as the report's curves, texts and depth videos."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -9,8 +9,10 @@ import cv2
 from msgspec import Struct
 
 from policyloop.robot.data import video
-from policyloop.robot.data.columns import EXTRAS, REWARD, feature_keys
+from policyloop.robot.data.columns import EXTRAS, REWARD, SURPRISE_PREFIX, feature_keys
 from policyloop.robot.data.reader import Dataset
+from policyloop.robot.data.surprise import is_map
+from policyloop.robot.errors import ConfigError
 from policyloop.robot.readings import colourise, curves, depth_caption, depth_range, is_picture, pictured
 from policyloop.robot.spec import Array, Camera
 
@@ -32,14 +34,35 @@ class Video(Struct):
     start_s: float
     width: int
     height: int
+    surprise: dict[int, str] = {}
+    """The monitor's map as text, at each tick that has one."""
 
 
 Text = tuple[int, int, str, str]
 """The first tick, the one after the last, the extra value's name, and its text."""
 
 
+Extras = Sequence[Mapping[str, object]]
+"""The extra values of each tick."""
+
+
+def read_extras(columns: Mapping[str, Array]) -> Extras:
+    return [json.loads(cell or "{}") for cell in columns.get(EXTRAS, ())]
+
+
+def read_surprise(extras: Extras, camera: str) -> dict[int, str]:
+    key = SURPRISE_PREFIX + camera
+    maps = {}
+    for tick, values in enumerate(extras):
+        if key in values:
+            if not (isinstance(text := values[key], str) and is_map(text)):
+                raise ConfigError(f"The monitor's map of the camera '{camera}' is damaged at tick {tick}.")
+            maps[tick] = text
+    return maps
+
+
 def read_readings(
-    dataset: Dataset, columns: Mapping[str, Array], is_rewarded: bool
+    dataset: Dataset, columns: Mapping[str, Array], extras: Extras, is_rewarded: bool
 ) -> tuple[list[Plot], list[Text]]:
     """A backend without rewards has zeros in their column, and an older dataset lacks the column."""
     keys = feature_keys(dataset.spec, dataset.info.features).sensors
@@ -50,9 +73,10 @@ def read_readings(
     ]
     if is_rewarded and REWARD in columns:
         plots.append(_plot("Reward", "reward", "a tick", columns[REWARD]))
-    extras = [json.loads(cell or "{}") for cell in columns.get(EXTRAS, ())]
     texts: list[Text] = []
-    for name in dict.fromkeys(name for each in extras for name in each):
+    for name in dict.fromkeys(
+        name for each in extras for name in each if not name.startswith(SURPRISE_PREFIX)
+    ):
         values = [each.get(name) for each in extras]
         plots.append(_plot("Extras", name, "", [None if isinstance(v, str) else v for v in values]))
         texts += _stretches(name, values)

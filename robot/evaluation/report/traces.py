@@ -17,7 +17,16 @@ from policyloop.robot.data.quality import assess
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import DATASET, StoredRun, stored_results, unlisted
-from policyloop.robot.evaluation.report.readings import Plot, Text, Video, read_readings, write_depth_videos
+from policyloop.robot.evaluation.report.readings import (
+    Extras,
+    Plot,
+    Text,
+    Video,
+    read_extras,
+    read_readings,
+    read_surprise,
+    write_depth_videos,
+)
 from policyloop.robot.evaluation.results import summarise
 from policyloop.robot.spec import ActionKind, Array, Channel, RobotSpec, names
 
@@ -174,8 +183,9 @@ def read_traces(
                 raise ConfigError(f"Episode {index} of the results is not that of {dataset.root}.")
             columns = dataset.columns(index)
             with tables.reading(dataset.data_file(index)):
-                trace = _build_trace(columns, dataset.spec, _videos(dataset, index, page))
-                trace.plots, trace.texts = read_readings(dataset, columns, result.reward is not None)
+                extras = read_extras(columns)
+                trace = _build_trace(columns, dataset.spec, _videos(dataset, index, extras, page))
+                trace.plots, trace.texts = read_readings(dataset, columns, extras, result.reward is not None)
             trace.instructions = _instructions(result)
             try:
                 with tables.reading(dataset.root / "videos"):
@@ -198,10 +208,11 @@ def _instructions(result: EpisodeResult) -> list[tuple[int, int, str]]:
     return list(zip(starts, [*starts[1:], result.ticks], texts, strict=True))
 
 
-def _videos(dataset: Dataset, index: int, page: Path) -> list[Video]:
+def _videos(dataset: Dataset, index: int, extras: Extras, page: Path) -> list[Video]:
     videos, keys = [], feature_keys(dataset.spec, dataset.info.features).cameras
     for camera in dataset.spec.cameras:
         clip = dataset.clip(index, keys[camera.name])
         url = quote(os.fsencode(os.path.relpath(clip.path, page)))
-        videos.append(Video(camera.name, url, clip.start_s, camera.width, camera.height))
+        surprise = read_surprise(extras, camera.name)
+        videos.append(Video(camera.name, url, clip.start_s, camera.width, camera.height, surprise))
     return videos

@@ -129,6 +129,7 @@ function sideCard({ run, row, side, trace, screens }, player) {
       el("span.small.muted.push", counts),
     ),
     ending(row) && !isBrief && el("p.small.muted.wrap", ending(row)),
+    result.monitor_notice && ui.notice("warn", el("b", "Monitor: "), result.monitor_notice),
     trace
       ? [
           screens.length
@@ -138,6 +139,7 @@ function sideCard({ run, row, side, trace, screens }, player) {
                 screens.map(({ node }) => node),
               )
             : el(".empty", "This robot has no cameras."),
+          screens.some(({ overlay }) => overlay) && SurpriseOverlay.legend(),
           now,
         ]
       : el(".empty", "There is no recording of this episode, so it has no videos or plots."),

@@ -9,28 +9,45 @@ const tickAt = (trace, seconds) => Math.min(Math.floor(seconds * trace.rate_hz +
 
 /** One camera of one episode. Its file may hold other episodes too. */
 class Footage {
-  constructor({ camera, url, start_s, width, height }, trace) {
+  constructor({ camera, url, start_s, width, height, surprise }, trace) {
     Object.assign(this, { start_s, trace });
     this.length_s = trace.ticks / trace.rate_hz;
     const style = { aspectRatio: `${width} / ${height}` };
     const onerror = () => {
       const words =
         "This video cannot be played. Its dataset may have moved, or this browser may lack its codec.";
+      this.overlay?.node.remove();
       this.video.replaceWith(el(".empty.small", { style }, words));
     };
     this.video = el("video", { src: url, preload: "auto", playsinline: true, style, onerror });
     this.video.muted = true;
     this.#watchFrames();
+    if (Object.keys(surprise).length) this.#drawSurprise(surprise, width, height);
     this.node = el(
       "figure",
       { style: { maxWidth: `calc(var(--tallest) * ${width / height})` } },
       this.video,
+      this.overlay?.node,
       el("figcaption", camera),
     );
   }
 
   get seconds() {
     return this.video.currentTime - this.start_s;
+  }
+
+  /** The map follows the frame on the screen, and not the player's clock, from which a video may drift. */
+  #drawSurprise(maps, width, height) {
+    const { video, trace } = this;
+    const overlay = (this.overlay = new SurpriseOverlay());
+    const show = (seconds) => overlay.draw(maps[tickAt(trace, seconds)], width, height);
+    const onframe = (_, { mediaTime }) => {
+      show(mediaTime - this.start_s + 0.5 / trace.rate_hz); // A frame's own time may be rounded down.
+      video.requestVideoFrameCallback(onframe);
+    };
+    video.requestVideoFrameCallback?.(onframe);
+    // A video that is out of sight presents no frames.
+    video.addEventListener(video.requestVideoFrameCallback ? "seeked" : "timeupdate", () => show(this.seconds));
   }
 
   /** A busy browser can paint a video's first frame after the one that was sought. It is then sought again. */
