@@ -3,7 +3,7 @@ defaults:
   - _self_
   - override strategy: sync
 
-words: []  # The study: horizon or errors
+words: []  # The study: horizon, errors or monitor
 record: false
 horizon: 4  # errors: actions executed between inferences
 
@@ -32,3 +32,12 @@ kinematics:
   model: null  # errors: so101, koch or an MJCF file; null chooses by the robot's name
   site: gripperframe  # errors: the end effector in that model: a site or a body. Without a gripperframe it is looked for
   scene: ${oc.select:backend.model,null}  # The model of a simulated arm, unless `model` names one
+
+window: 3  # monitor: an alarm counts if it comes at most this many ticks after the event
+edits:
+  seed: 0  # For each edit's tick, direction and camera
+  camera: null  # The camera to edit; null draws one each time
+  object_shift: 0.06  # How far the object moves, as a share of the picture's width
+  object_box: null  # The object, as [left,top,right,bottom] in shares of the picture; null looks for one
+  camera_shift: 0.05  # How far a bump moves the picture, as a share of its width
+  light: 0.2  # How much brighter or darker every picture becomes

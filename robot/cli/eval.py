@@ -6,6 +6,7 @@ Examples:
   policyloop eval episodes=50
   policyloop eval strategy=sync horizon=32 disturbance=shove monitor=latent
   policyloop eval policy=remote policy.address=localhost:5555 latency_ms=100 out=runs/mine
+  policyloop eval backend=dataset backend.path=runs/recorded monitor=latent
   policyloop eval -m strategy=sync,rtc latency_ms=0,100,300 workers=2
   policyloop eval --config my_arm.yaml policy.path=runs/old trial.b="policy.path=runs/new"
 """

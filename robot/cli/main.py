@@ -34,7 +34,7 @@ COMMANDS = {
     "check": "Check an arm, its cameras and a policy, without motion",
     "calibrate": "Calibrate an arm's servos",
     "twin": "Emulate an arm's servo bus, with physics behind it",
-    "study": "Measure how the horizon affects success, and how errors grow",
+    "study": "Measure the best horizon, how errors grow, or a monitor",
 }
 
 _STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)

@@ -13,11 +13,14 @@ from pathlib import Path
 from omegaconf import DictConfig
 from rich.table import Table
 
+from policyloop.robot.cli.alarms import show_alarms, show_summary
 from policyloop.robot.cli.display import console
 from policyloop.robot.cli.terminal import Terminal
 from policyloop.robot.config.compose import is_given
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.data.playback import DatasetBackend
+from policyloop.robot.evaluation.alarms import AlarmReport
+from policyloop.robot.evaluation.replay import plays_recording
 from policyloop.robot.evaluation.runs import ConfiguredRun, choose_out, roll_out_attended
 from policyloop.robot.evaluation.workers.executors import execute
 
@@ -36,6 +39,10 @@ def run_command(config: DictConfig, command: str, scored: bool) -> None:
             execute(run, terminal)
             return
         run.require_usable()
+        names_policy = config.policy is not None and is_given(config, "policy")
+        if config.monitor is not None and not names_policy and plays_recording(config):
+            _rehearse_monitor(config, run.out, terminal)
+            return
         with run.open() as loop:
             if isinstance(loop.backend, DatasetBackend):
                 _rehearse(config, loop, run.out, terminal)
@@ -46,9 +53,8 @@ def run_command(config: DictConfig, command: str, scored: bool) -> None:
 def _rehearse(config: DictConfig, loop: ControlLoop, out: Path, terminal: Terminal) -> None:
     from policyloop.robot.evaluation.rehearsal import rehearse  # Matplotlib is slow to import.
 
-    if config.record and is_given(config, "record"):
-        log.warning("record=true does nothing with backend=dataset. To copy episodes, use `dataset filter`.")
-    found = rehearse(config, loop, out, terminal)
+    _warn_of_record(config)
+    found, alarms = rehearse(config, loop, out, terminal)
     title = f"Predicted against recorded, over {found.ticks} ticks of {len(found.episodes)} episodes"
     table = Table("joint", "unit", "mean error", "largest", "bias", "standing still", title=title)
     for joint in found.joints:
@@ -58,3 +64,25 @@ def _rehearse(config: DictConfig, loop: ControlLoop, out: Path, terminal: Termin
     if worse := [joint.joint for joint in found.joints if joint.mean_error > joint.still_error]:
         console.print(f"No better than standing still: {', '.join(worse)}. Check the mapping.")
     console.print(f"Figures: {out / 'actions.json'}\nPlot: {out / 'actions.png'}")
+    if alarms is not None:
+        _show_alarms(alarms, out)
+
+
+def _rehearse_monitor(config: DictConfig, out: Path, terminal: Terminal) -> None:
+    from policyloop.robot.evaluation.rehearsal import rehearse_monitor
+
+    _warn_of_record(config)
+    if config.policy is not None:
+        log.info("The monitor runs alone. To compare a policy's actions too, name it, such as policy=flow.")
+    _show_alarms(rehearse_monitor(config, out, terminal), out)
+
+
+def _warn_of_record(config: DictConfig) -> None:
+    if config.record and is_given(config, "record"):
+        log.warning("record=true does nothing with backend=dataset. To copy episodes, use `dataset filter`.")
+
+
+def _show_alarms(report: AlarmReport, out: Path) -> None:
+    show_alarms(report)
+    show_summary(report)
+    console.print(f"Alarms: {out / 'alarms.json'}")

@@ -1,4 +1,4 @@
-"""Find out how often a policy should replan, in simulation.
+"""Find out how often a policy should replan, and how far a monitor can be trusted.
 
 `horizon` maps success over the actions executed between predictions. Given a policy, it uses that one.
 Otherwise it trains one for each context length, from a memoryless expert and from one with hidden pauses.
@@ -6,10 +6,14 @@ Otherwise it trains one for each context length, from a memoryless expert and fr
 `errors` moves one action by a few millimetres, and measures whether that error grows or dies away, both when
 the later actions are replayed (open loop) and when the policy replans (closed loop).
 
+`monitor` replays a recording to a monitor, as it is and with seeded edits: an object moved, a camera bumped
+or covered, and the light changed. It needs no policy and no simulator.
+
 Examples:
   policyloop study horizon policy.path=runs/model episodes=50
   policyloop study horizon 'training.contexts=[1,12]' 'horizons=[1,4,12,32]' out=runs/horizon
   policyloop study errors task=push episodes=5
+  policyloop study monitor backend=dataset backend.path=runs/recorded monitor=latent
 """
 
 from pathlib import Path
@@ -17,6 +21,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 from rich.table import Table
 
+from policyloop.robot.cli.alarms import show_summary, ticks
 from policyloop.robot.cli.display import console
 from policyloop.robot.cli.terminal import Terminal
 from policyloop.robot.config.compose import compose
@@ -26,16 +31,18 @@ from policyloop.robot.evaluation.statistics import share
 from policyloop.robot.evaluation.studies.errors import study_errors
 from policyloop.robot.evaluation.studies.growth import Label
 from policyloop.robot.evaluation.studies.horizon import study_horizon
+from policyloop.robot.evaluation.studies.monitor import study_monitor
 
 _OWN_KEYS = {
     "horizon": ("horizons", "retrain", "training"),
     "errors": ("error_mm", "directions", "windows", "every", "kinematics"),
+    "monitor": ("window", "edits"),
 }
 
 
 def main(config: DictConfig) -> None:
     if len(config.words) != 1:
-        raise ConfigError("Name one study: `policyloop study horizon` or `policyloop study errors`.")
+        raise ConfigError("Name one study: `policyloop study horizon`, `study errors` or `study monitor`.")
     study, defaults = config.words[0], compose("study", [])
     if study not in _OWN_KEYS:
         raise unknown_name("study", study, _OWN_KEYS)
@@ -44,6 +51,9 @@ def main(config: DictConfig) -> None:
             raise ConfigError(
                 f"'{stray[0]}' belongs to `study {other}`, and `study {study}` has no use for it."
             )
+    if study == "monitor":
+        _monitor(config, choose_out(config, "study-monitor"))
+        return
     if config.policy is None or config.teleop is not None:
         raise ConfigError("A study measures a policy alone. Leave out policy=none and teleop=.")
     out = choose_out(config, f"study-{study}")
@@ -85,3 +95,27 @@ def _errors(config: DictConfig, out: Path, terminal: Terminal) -> Table:
         figures = f"{row.median_rate:+.3f}", f"{row.median_distance_mm:.3f}"
         table.add_row(row.loop, str(row.window), *counts, *figures)
     return table
+
+
+def _monitor(config: DictConfig, out: Path) -> None:
+    study = study_monitor(config, out, Terminal())
+    show_summary(study.recorded)
+    if study.replays:
+        caption = "A change of light should not be flagged. Chance is the same window, unedited."
+        within = f"flagged within {ticks(study.recorded.window)}"
+        table = Table(
+            "edit",
+            within,
+            "median delay",
+            "by chance",
+            title="Edited",
+            caption=caption,
+            caption_justify="left",
+        )
+        for score in study.edits:
+            table.add_row(score.kind, str(score.flagged), ticks(score.median_delay), str(score.by_chance))
+        console.print(table)
+        light = study.edits[-1].new_alarm
+        console.print(f"Episodes with a new alarm at any time after the light changed: {light}")
+        console.print(f"Examples of the edits: {out / 'monitor.png'}")
+    console.print(f"Results: {out / 'monitor.json'}")

@@ -1,18 +1,24 @@
-"""A policy's actions on recorded observations, against the actions that were recorded."""
+"""What `eval` does with a recording: compare a policy's actions with it, and report a monitor's alarms."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 from matplotlib.figure import Figure
-from msgspec import Struct
+from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
+from policyloop.robot.config.compose import build, settings
 from policyloop.robot.control.loop import ControlLoop, Episode
+from policyloop.robot.control.monitors import Monitor
 from policyloop.robot.data.playback import DatasetBackend
 from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.alarms import AlarmReport, find_alarms, report_alarms
 from policyloop.robot.evaluation.folder import claim
+from policyloop.robot.evaluation.replay import attached, choose_episodes, recordings, warn_of_unused_keys
+from policyloop.robot.evaluation.results import DETECTION_TICKS
 from policyloop.robot.evaluation.runs import Frontend, stored_config
 from policyloop.robot.files import write_json
 from policyloop.robot.spec import Array, RobotSpec, names
@@ -52,25 +58,63 @@ class Rehearsal(Struct):
     joints: list[JointError]
 
 
-def rehearse(config: DictConfig, loop: ControlLoop, out: Path, frontend: Frontend) -> Rehearsal:
-    """What `backend=dataset` does in place of scoring. It writes `actions.json` and `actions.png`."""
+class _Keys(Struct):
+    max_ticks: Annotated[int, Meta(ge=1)] | None
+
+
+def rehearse(
+    config: DictConfig, loop: ControlLoop, out: Path, frontend: Frontend
+) -> tuple[Rehearsal, AlarmReport | None]:
+    """It writes `actions.json` and `actions.png`, and with a monitor `alarms.json`."""
     backend = loop.backend
     assert isinstance(backend, DatasetBackend)
-    episodes = backend.dataset.episodes[config.seed :][: config.episodes]
-    if not episodes:
-        raise ConfigError(f"seed={config.seed} is the first episode, and there are {len(backend.dataset)}.")
+    episodes = choose_episodes(backend.dataset, config.seed, config.episodes)
     if loop.spec.command:
         raise ConfigError("A dataset's actions are compared as they were recorded. Use action_space=native.")
+    # In the loop the monitor would be shown the policy's actions, and those did not make the video.
+    monitor, loop.controller.monitor = loop.controller.monitor, None
     traces = []
     backend.gives_tasks = config.instruction is None
-    with claim(out, stored_config(config, out), resume=False), frontend.progress_bar() as progress:
-        for episode in progress.track(episodes, description=out.name):
-            loop.instruction = episode.instruction if config.instruction is None else config.instruction
-            traces.append(_roll_out(loop, backend, episode.index, config.max_ticks))
+    with claim(out, stored_config(config, out), resume=False):
+        with frontend.progress_bar() as progress:
+            for index in progress.track(episodes, description=out.name):
+                recorded = backend.dataset.episodes[index].instruction
+                loop.instruction = recorded if config.instruction is None else config.instruction
+                traces.append(_roll_out(loop, backend, index, config.max_ticks))
         found = _sum_up(traces, loop.spec, loop.link.spec.name)
         write_json(out / "actions.json", found)
         _plot(traces, loop.spec, out / "actions.png")
-    return found
+        return found, None if monitor is None else _watch(config, backend, monitor, episodes, out, frontend)
+
+
+def rehearse_monitor(config: DictConfig, out: Path, frontend: Frontend) -> AlarmReport:
+    """The monitor alone, which needs neither a policy nor a control loop. It writes `alarms.json`."""
+    settings(config, _Keys)
+    warn_of_unused_keys(config)
+    backend = build(config.backend)
+    episodes = choose_episodes(backend.dataset, config.seed, config.episodes)
+    monitor = attached(build(config.monitor), backend.spec)
+    with claim(out, stored_config(config, out), resume=False):
+        return _watch(config, backend, monitor, episodes, out, frontend)
+
+
+def _watch(
+    config: DictConfig,
+    backend: DatasetBackend,
+    monitor: Monitor,
+    episodes: range,
+    out: Path,
+    frontend: Frontend,
+) -> AlarmReport:
+    with frontend.progress_bar() as progress:
+        played = recordings(backend, episodes, config.max_ticks)
+        found = [
+            find_alarms(monitor, each)
+            for each in progress.track(played, len(episodes), description="monitor")
+        ]
+    report = report_alarms(found, backend.spec.rate_hz, DETECTION_TICKS)
+    write_json(out / "alarms.json", report)
+    return report
 
 
 def _roll_out(loop: ControlLoop, backend: DatasetBackend, episode: int, max_ticks: int | None) -> _Trace:

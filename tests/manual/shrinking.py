@@ -45,6 +45,8 @@ def _fewer_episodes(config, size):
 
 
 def _smaller_study(config, size):
+    if config.words[0] == "monitor":
+        return []
     if config.words[0] == "errors":
         return ["episodes=1", "max_ticks=40", "every=12", "directions=3"]
     training = ["training.demonstrations=2", f"training.steps={size.steps}"]

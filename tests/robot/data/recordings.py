@@ -102,9 +102,8 @@ def write_dataset(root, episodes, spec=SPEC, change=lambda episode, step: step, 
         writer = Writer(root, spec)
         for episode in episodes:
             for step in steps(episode, spec):
-                writer.add(
-                    RowFormat(spec).pack(change(episode, step)), list(step.observation.images.values())
-                )
+                changed = change(episode, step)
+                writer.add(RowFormat(spec).pack(changed), list(changed.observation.images.values()))
             writer.commit(instruction(episode), json.dumps({"seed": episode} | result(episode)))
         writer.finish()
     return root
