@@ -11,4 +11,4 @@ displacement: 0.02  # A camera is off by up to this share of its width, for a wh
 passers_per_minute: 20  # Shapes that cross along the top, left or right edge, over all cameras
 passer_reach: 0.12  # How far they reach into the picture at most, as a share of it
 joints: 0.0005  # The standard deviation of measured joints, as a share of each one's range
-actions: 0.0005  # Likewise for actions, which stay within their range
+actions: 0.0005  # Likewise for actions, which stay within their range and speed limit

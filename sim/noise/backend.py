@@ -98,7 +98,9 @@ class NoisyBackend(Backend):
 
     def act(self, action: Array) -> None:
         if np.shape(action) == (len(self.spec.action),):  # Any other is the backend's to refuse.
-            action = self._action_noise.add(action, stream(self._seed, 0, 1, self._tick))
+            noisy = self._action_noise.add(action, stream(self._seed, 0, 1, self._tick))
+            self._last_action = np.array(action), self._within_speed(action, noisy)
+            action = self._last_action[1]
         self.backend.act(action)
         self._tick += 1
         self._earlier_frames, self._frames = self._frames, {}
@@ -125,7 +127,10 @@ class NoisyBackend(Backend):
         }
         self._frames: dict[str, _Frame] = {}
         self._earlier_frames: dict[str, _Frame] = {}
-        self._saved_frames: dict[bytes, tuple[dict[str, _Frame], dict[str, _Frame]]] = {}
+        self._last_action: tuple[Array, Array] | None = None
+        """As it was asked for, and as it was sent."""
+        self._saved: dict[bytes, tuple[Any, ...]] = {}
+        """What a saved state of this episode needs besides its numbers."""
 
     def _sense(self, clean: Observation) -> Observation:
         tick, time_s = self._tick, self._tick * self.spec.period_s
@@ -141,6 +146,16 @@ class NoisyBackend(Backend):
             state = self._joint_noise.add(state, stream(self._seed, 0, 0, tick))
         return replace(clean, state=state, images=_Images(self._frames))
 
+    def _within_speed(self, asked: Array, noisy: Array) -> Array:
+        """`noisy`, but no faster than the speed limit, or than `asked` is itself."""
+        spec, (last_asked, last_sent) = self.spec, self._last_action or (asked, noisy)
+        speeds = np.array([channel.max_speed or math.inf for channel in spec.action])
+        is_increment = spec.increment_mask
+        asked_step = asked - np.where(is_increment, 0, last_asked)
+        longest = np.maximum(speeds * spec.period_s / spec.step_per_unit, np.abs(asked_step))
+        origin = np.where(is_increment, 0, last_sent)
+        return np.asarray(noisy.clip(origin - longest, origin + longest))
+
     def _shove(self) -> Observation:
         shown = self.backend.shove()  # type: ignore[attr-defined]
         self._earlier_frames = {}  # A repeated frame would hide the result.
@@ -149,7 +164,7 @@ class NoisyBackend(Backend):
     def _save(self) -> Array:
         """The backend's state, followed by the seed and the tick, so that the noise is rewound with it."""
         state = np.append(self.backend.save(), [self._seed, self._tick])  # type: ignore[attr-defined]
-        self._saved_frames[state.tobytes()] = self._earlier_frames, self._frames
+        self._saved[state.tobytes()] = self._earlier_frames, self._frames, self._last_action
         return state
 
     def _restore(self, state: Array) -> None:
@@ -157,7 +172,9 @@ class NoisyBackend(Backend):
         if (seed := int(state[-2])) != self._seed:
             self._begin(seed)
         self._tick = int(state[-1])
-        self._earlier_frames, self._frames = self._saved_frames.get(state.tobytes(), ({}, {}))
+        self._earlier_frames, self._frames, self._last_action = self._saved.get(
+            state.tobytes(), ({}, {}, None)
+        )
 
 
 class _Frame:

@@ -1,7 +1,8 @@
-"""Slip, bump, cover and mixed. The shove and the drill are tested with pick_place."""
+"""Creep, slip, bump, cover and mixed. The shove and the drill are tested with pick_place."""
 
 import math
 
+import numpy as np
 import pytest
 
 from policyloop import ConfigError
@@ -9,7 +10,7 @@ from policyloop.robot.config.compose import build, compose
 from policyloop.sim import so101
 from policyloop.sim.backend import SimBackend
 from policyloop.sim.cube import REST_HEIGHT, Cube
-from policyloop.sim.disturbances import Bump, Cover, Mixed, Shove, Slip
+from policyloop.sim.disturbances import Bump, Cover, Creep, Mixed, Shove, Slip
 from policyloop.sim.tasks.conveyor import Conveyor
 from policyloop.sim.tasks.pick_place import PickPlace
 from policyloop.sim.tasks.push import Push
@@ -134,3 +135,43 @@ def test_each_config_disturbs(task, name):
 def test_what_cannot_apply_is_refused(arguments, message):
     with pytest.raises(ConfigError, match=message):
         build(compose("eval", arguments.split()).backend)
+
+
+@pytest.mark.parametrize("kind", [PickPlace, Push])
+def test_a_creep_takes_the_cube_its_distance_in_its_ticks_and_stays_in_the_region(kind):
+    task, headings = kind(), set()
+    with SimBackend(task, Creep(distance=0.04, ticks=10), cameras=()) as backend:
+        cube = Cube(backend.world)
+        for seed in range(8):
+            backend.reset(seed)
+            pose, path, episode = backend.observe().state, [], []
+            for _ in range(30):
+                episode.append(backend.observe())
+                path.append(cube.position[:2])
+                backend.act(pose)
+            moved = 1 + np.flatnonzero(np.linalg.norm(np.diff(path, axis=0), axis=1) > 0.001)
+            assert (flagged(episode), len(moved)) == ([moved[0]], 10)
+            assert math.dist(path[0], path[-1]) == pytest.approx(0.04, abs=0.001)
+            assert path[-1] in task.cube_region.widened(0.001)
+            headings.add(tuple(np.sign(path[-1] - path[0])))
+    assert len(headings) > 2
+
+
+def test_a_creep_has_time_before_the_grasp_and_never_pulls_the_cube_from_it():
+    task = PickPlace()
+    with SimBackend(task, Creep(distance=0.06, ticks=120), cameras=()) as backend:
+        cube = Cube(backend.world)
+        for seed in range(4):
+            episode = [(seen, cube.is_held) for seen in roll_out(backend, task, seed)]
+            seen, held = zip(*episode, strict=True)
+            assert held.index(True) - flagged(seen)[0] >= 15
+            assert seen[-1].success
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [("distance=5", "which is in metres"), ("distance=0", "positive"), ("ticks=0", "at least 1")],
+)
+def test_a_creep_that_cannot_happen_is_refused(key, message):
+    with pytest.raises(ConfigError, match=message):
+        build(compose("eval", ["disturbance=creep", f"disturbance.{key}", "backend.cameras=[]"]).backend)

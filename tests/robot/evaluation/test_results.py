@@ -22,5 +22,11 @@ def test_only_a_prompt_alarm_after_a_disturbance_flags_it():
         ]
     )
     assert (summary.disturbances_flagged, summary.disturbances) == (1, 2)
+    assert summary.ticks_to_alarm == [3, 4]
     assert (summary.calm_successes_alarmed, summary.calm_successes) == (1, 2)
     assert summary.calls_per_100_ticks == 5
+
+
+def test_a_disturbance_that_no_alarm_follows_has_no_delay():
+    summary = summarise([EpisodeResult(seed=0, ticks=50, disturbance_ticks=[5, 30], alarm_ticks=[17, 20])])
+    assert summary.ticks_to_alarm == [12, None]
