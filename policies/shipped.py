@@ -3,18 +3,25 @@
 from pathlib import Path
 from typing import Any
 
+from policyloop.robot import checkpoints
 from policyloop.robot.control import corrector
 from policyloop.robot.control.monitors import latent_model
 from policyloop.robot.control.monitors.latent import LatentMonitor
 from policyloop.robot.errors import ConfigError, for_caller, setting
 
-SHIPPED = Path(__file__).parent / "checkpoints"
+SHIPPED = checkpoints.SHIPPED
 
 
 def locate(path: str | None, task: str, card: str, key: str) -> Path:
-    """The folder that holds the file `card`: `path` if given, or else the one shipped for `task`."""
+    """The folder that holds the file `card`: `path` if given, or else the one shipped for `task`.
+
+    `path` may also name one of an earlier release, such as "pick_place@0.1.0".
+    """
     key = setting(key)
-    folder = SHIPPED / task if path is None else Path(path)
+    if path is None:
+        folder = checkpoints.SHIPPED / task
+    else:
+        folder = checkpoints.released_folder(path, Path(card).stem) or Path(path)
     if folder.is_file():
         folder = folder.parent
     if (folder / card).is_file():

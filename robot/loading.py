@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from policyloop.robot import checkpoints
 from policyloop.robot.config.targets import instantiate
 from policyloop.robot.control.corrector import ResidualCorrector
 from policyloop.robot.control.monitors.latent import LatentMonitor
@@ -19,6 +19,7 @@ def load_policy(source: str | Path, **options: Any) -> Policy:
     """Load a policy into this process. `source` is one of:
 
     - the name of a shipped one: "pick_place", "push" or "conveyor";
+    - that of an earlier release, such as "pick_place@0.1.0";
     - a folder that `policyloop train` wrote;
     - a LeRobot checkpoint's folder, or its Hub id as "hf://OWNER/NAME";
     - "my_file.py:name", for a function from a `Request` to a chunk, or for a class.
@@ -32,6 +33,7 @@ def load_policy(source: str | Path, **options: Any) -> Policy:
 def load_monitor(source: str | Path, **options: Any) -> LatentMonitor:
     """Load a shipped monitor, such as "pick_place", or the one in a folder that `policyloop train` wrote.
 
+    "pick_place@0.1.0" is that of an earlier release.
     `options` are those of `LatentMonitor`, such as `false_alarm_rate`.
     """
     return LatentMonitor(_folder(source, "monitor"), **options)
@@ -78,7 +80,9 @@ def _is_lerobot(folder: Path) -> bool:
 def _folder(source: str | Path, kind: str) -> Path:
     if not isinstance(source, str | Path):
         raise ConfigError(f"A {kind} is loaded by a name or a folder, not by {source!r}.")
-    shipped: Path = import_module("policyloop.policies.shipped").SHIPPED
+    if (released := checkpoints.released_folder(source, kind)) is not None:
+        return released
+    shipped = checkpoints.SHIPPED
     names = sorted(card.parent.name for card in shipped.glob(f"*/{kind}.json"))
     folder = Path(source).expanduser()
     folder = folder.parent if folder.is_file() else folder

@@ -91,6 +91,10 @@ def _dispatch(command: str = "--help", *arguments: str) -> int:
                 )
             else:
                 config = compose(command, arguments)
+                if config.get("resume"):
+                    from policyloop.robot.evaluation.resuming import keep_checkpoints
+
+                    keep_checkpoints(config)
                 return import_module(f"policyloop.robot.cli.{command}").main(config) or 0
     return 0
 

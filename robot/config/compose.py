@@ -137,6 +137,13 @@ def amended(config: DictConfig, arguments: Sequence[str]) -> DictConfig:
     return compose_line(source.command, replace(line, overrides=[*kept, *more]))
 
 
+def keep_when_amended(config: DictConfig, arguments: Sequence[str]) -> None:
+    """Count `arguments`, which the caller has applied to `config`, as part of its command line."""
+    source = _source(config)
+    line = replace(source.line, overrides=[*source.line.overrides, *parse_arguments(arguments).overrides])
+    _notes(config)["source"] = replace(source, line=line)
+
+
 def catalog_of(config: DictConfig) -> Catalog:
     """The choices that `config` was composed from."""
     return Catalog(_source(config).command, _source(config).line.folders)

@@ -13,6 +13,7 @@ from omegaconf import DictConfig
 
 from policyloop.robot.backend import Backend
 from policyloop.robot.config.compose import build, is_given, settings, to_plain
+from policyloop.robot.config.monitor_source import announce_monitor
 from policyloop.robot.config.targets import instantiate, locate
 from policyloop.robot.control.loop import ControlLoop, take_robot
 from policyloop.robot.control.robot_controller import RobotController
@@ -193,6 +194,7 @@ def make_loop(config: DictConfig, devices: Devices, robot: RobotController | Non
         **{part: build(config[part]) for part in parts},
         **msgspec.structs.asdict(settings(config, _LoopKeys)),
     )
+    announce_monitor(config)
     if not loop.clock.is_virtual:
         _freeze_start_up_objects()
     return loop

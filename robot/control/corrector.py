@@ -10,9 +10,10 @@ import numpy as np
 from msgspec import Struct
 
 from policyloop.robot.backend import Observation
+from policyloop.robot.checkpoints import released_policy
 from policyloop.robot.control.binding import Binding
 from policyloop.robot.control.onnx_graph import OnnxGraph
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, for_caller
 from policyloop.robot.files import read_versioned_json
 from policyloop.robot.spec import Array, PolicySpec, RobotSpec
 
@@ -41,9 +42,15 @@ class ResidualCorrector:
     def attach(self, robot: RobotSpec, policy: PolicySpec) -> None:
         trained_for = self._card.spec
         if trained_for.fingerprint != policy.fingerprint:
+            remedy = "Fit one with `policyloop train fit=corrector`."
+            if name := released_policy(trained_for.fingerprint):
+                use = for_caller(f"load the policy '{name}'", f"add policy.path={name}")
+                remedy = (
+                    f"To keep this corrector, {use}. Or fit another with `policyloop train fit=corrector`."
+                )
             raise ConfigError(
                 f"The corrector was trained for the policy '{trained_for.name}' {trained_for.fingerprint}, "
-                f"not '{policy.name}' {policy.fingerprint}. Fit one with `policyloop train fit=corrector`."
+                f"not '{policy.name}' {policy.fingerprint}. {remedy}"
             )
         self._binding = Binding(robot, trained_for, "corrector")
 

@@ -33,6 +33,7 @@ from policyloop.robot.evaluation.comparison import (
 from policyloop.robot.evaluation.folder import StoredRun
 from policyloop.robot.evaluation.python_run import PythonFrontend, PythonRun
 from policyloop.robot.evaluation.results import Results
+from policyloop.robot.evaluation.resuming import keep_checkpoints
 from policyloop.robot.evaluation.runs import ConfiguredRun, Run, RunKeys, choose_out, run_folder
 from policyloop.robot.evaluation.trial import wants_trial
 from policyloop.robot.evaluation.workers.executors import execute
@@ -159,6 +160,7 @@ def _evaluate_config(
     with open_dict(config := deepcopy(config)):
         for name, value in overrides.items():
             config[name] = escape(str(value)) if name == "out" and value is not None else _plain(value)
+    keep_checkpoints(config)
     run = ConfiguredRun(config, choose_out(config, "eval"), subscribers=as_subscribers(subscribers))
     return _execute(run, PythonFrontend(reset_scene, judge))
 

@@ -13,12 +13,14 @@ import yaml
 from msgspec.structs import replace
 
 from policyloop.released import current_name
+from policyloop.robot.checkpoints import released_policy
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data.layout import read_info
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.data.recorder import Recorder
 from policyloop.robot.errors import ConfigError, RecordingFault, StopReason, argument, for_caller
 from policyloop.robot.evaluation.results import FORMAT, Results, Setup, summarise
+from policyloop.robot.evaluation.shipped_use import ShippedUse, stored_uses
 from policyloop.robot.files import (
     DRAFT_SUFFIX,
     read_text,
@@ -100,9 +102,14 @@ def read_config(root: Path) -> dict[str, Any]:
     """The stored configuration by dotted key. It is data alone: nothing in it is resolved or built."""
     saved_config_format(text := read_text(root / CONFIG), root / CONFIG)
     try:
-        return _flatten(yaml.safe_load(text))
+        return flatten(yaml.safe_load(text))
     except (yaml.YAMLError, RecursionError) as error:
         raise ConfigError(f"{root / CONFIG} is damaged: {error}") from error
+
+
+def read_shipped_uses(root: Path) -> dict[str, ShippedUse]:
+    """The shipped checkpoints that the run used, by the key that stands for each."""
+    return stored_uses(read_config(root), read_text(root / CONFIG))
 
 
 def require_usable(root: Path, config_yaml: str, resume: bool) -> None:
@@ -118,8 +125,10 @@ def require_usable(root: Path, config_yaml: str, resume: bool) -> None:
             f"{root} already holds a run. Add {argument('resume', True)} to carry it on, "
             f"or choose another {argument('out')}."
         )
-    before = read_config(root)
-    now = _flatten(yaml.safe_load(config_yaml))
+    # A shipped checkpoint is compared by its files, however it is named.
+    before = read_config(root) | read_shipped_uses(root)
+    now = flatten(yaml.safe_load(config_yaml))
+    now |= stored_uses(now, config_yaml)
     changed = [
         f"{key} was {before.get(key)} and is now {now.get(key)}"
         for key in before | now
@@ -252,13 +261,17 @@ def earlier_results(root: Path, setup: Setup) -> Results | None:
 
 def _require_same_policy(before: Setup, now: Setup, root: Path) -> None:
     if (before.policy, before.fingerprint) != (now.policy, now.fingerprint):
+        same = (
+            f"the same policy, {name}" if (name := released_policy(before.fingerprint)) else "the same policy"
+        )
         raise ConfigError(
             f"The run in {root} used the policy '{before.policy}' {before.fingerprint}, and this is "
-            f"'{now.policy}' {now.fingerprint}. Use the same policy, or choose another {argument('out')}."
+            f"'{now.policy}' {now.fingerprint}. Use {same}, or choose another {argument('out')}."
         )
 
 
-def _flatten(node: Any, key: str = "") -> dict[str, Any]:
+def flatten(node: Any, key: str = "") -> dict[str, Any]:
+    """A configuration's values by dotted key."""
     if not isinstance(node, Mapping):
         return {key: current_name(node) if key.endswith("_target_") and isinstance(node, str) else node}
     prefix = f"{key}." if key else ""
@@ -266,7 +279,7 @@ def _flatten(node: Any, key: str = "") -> dict[str, Any]:
         name: leaf
         for child, value in node.items()
         if key or child != "defaults"  # The group choices. The values that they gave are what counts.
-        for name, leaf in _flatten(value, f"{prefix}{child}").items()
+        for name, leaf in flatten(value, f"{prefix}{child}").items()
     }
 
 

@@ -23,7 +23,8 @@ from policyloop.robot.control.mapping import Mapping
 from policyloop.robot.control.monitors import Monitor
 from policyloop.robot.control.operator import Operator, Question, Signal
 from policyloop.robot.errors import BackendFault, ConfigError
-from policyloop.robot.evaluation.folder import require_usable
+from policyloop.robot.evaluation.folder import flatten, require_usable
+from policyloop.robot.evaluation.resuming import pin_parts
 from policyloop.robot.evaluation.runner import Preview, needs_attendance
 from policyloop.robot.evaluation.runs import (
     Frontend,
@@ -33,6 +34,7 @@ from policyloop.robot.evaluation.runs import (
     require_simulated_class,
     require_virtual,
 )
+from policyloop.robot.evaluation.shipped_use import notes
 from policyloop.robot.loading import is_address, load_corrector, load_monitor, policy_node
 from policyloop.robot.policy import Policy
 from policyloop.robot.portable import Portable, is_factory
@@ -57,6 +59,7 @@ class PythonRun(Run):
     def __init__(
         self, parts: dict[str, Any], out: Path, keys: RunKeys, subscribers: Sequence[Subscriber]
     ) -> None:
+        parts = pin_parts(parts, out) if keys.resume else parts
         self.out, self.keys, self._parts, self._subscribers = out, keys, parts, subscribers
         self._built: dict[str, Any] = {}
         self._is_in_worker = False
@@ -128,7 +131,7 @@ class PythonRun(Run):
 
     def stored_settings(self, shown: Preview) -> str:
         keys = {name: getattr(self.keys, name) for name in ("episodes", "seed", "record")}
-        return to_yaml(shown.objects | keys | {"out": str(self.out)})
+        return to_yaml(shown.objects | keys | {"out": str(self.out)}) + notes(flatten(shown.objects))
 
     def require_usable(self) -> None:
         if not self.keys.resume:  # The settings of a resume are known only once the objects are built.

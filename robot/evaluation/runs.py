@@ -22,6 +22,7 @@ from policyloop.robot.errors import ConfigError, argument, for_caller
 from policyloop.robot.evaluation.folder import (
     CONFIG,
     claim,
+    flatten,
     open_log,
     read_config,
     require_usable,
@@ -29,6 +30,7 @@ from policyloop.robot.evaluation.folder import (
 )
 from policyloop.robot.evaluation.results import Results
 from policyloop.robot.evaluation.runner import Preview, Runner, preview
+from policyloop.robot.evaluation.shipped_use import notes
 from policyloop.robot.step import Step
 from policyloop.robot.subscriber import Subscriber
 
@@ -256,7 +258,7 @@ def stored_config(config: DictConfig, out: Path) -> str:
     values = {key: item for key, item in to_plain(config).items() if key not in left_out} | {"out": str(out)}
     if (out / CONFIG).is_file():
         _forget_later_keys(values, list(read_config(out)), config)
-    return to_yaml(values, choices_of(config))
+    return to_yaml(values, choices_of(config)) + notes(flatten(values))
 
 
 def _forget_later_keys(node: dict[str, Any], stored: list[str], config: DictConfig, parent: str = "") -> None:

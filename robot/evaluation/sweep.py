@@ -18,6 +18,7 @@ from policyloop.robot.config.grid import Variant, blaming
 from policyloop.robot.errors import ConfigError, RecordingFault
 from policyloop.robot.evaluation.folder import earlier_results, lock
 from policyloop.robot.evaluation.results import Results, Summary
+from policyloop.robot.evaluation.resuming import announce, pin_cell
 from policyloop.robot.evaluation.runner import Preview
 from policyloop.robot.evaluation.runs import ConfiguredRun, Frontend, Run, RunKeys, Watcher, choose_out
 from policyloop.robot.evaluation.spreadsheet import as_csv
@@ -99,6 +100,8 @@ def open_sweep(variants: Sequence[Variant], frontend: Frontend) -> Iterator[Swee
         settings(variants[0].config, RunKeys).resume,
     )
     require_continuable(root, sweep, resume)
+    if resume:
+        announce(root, [name for variant in variants for name in _keep_checkpoints(variant, variants, root)])
     # Cells that share a policy follow each other, so that only one model is loaded at a time.
     by_policy: dict[str, list[Run]] = {}
     for variant in variants:
@@ -110,6 +113,14 @@ def open_sweep(variants: Sequence[Variant], frontend: Frontend) -> Iterator[Swee
         with lock(root):
             require_continuable(root, sweep, resume)
             yield SweepRunner(root, sweep, previews, executor)
+
+
+def _keep_checkpoints(variant: Variant, variants: Sequence[Variant], root: Path) -> list[str]:
+    """Cells that were told to take different checkpoints are no example for each other."""
+    paths = {key: text for key, text in variant.values.items() if key.endswith(".path")}
+    alike = (root / other.folder for other in variants if paths.items() <= other.values.items())
+    with blaming(variant.values):
+        return list(pin_cell(variant.config, root / variant.folder, alike).values())
 
 
 def _cell_run(variant: Variant, folder: Path) -> Run:
@@ -176,6 +187,6 @@ def _figures(cell: Cell, keys: list[str]) -> dict[str, str]:
             flat |= {f"{name}.{part}": item for part, item in value.items()}
         elif isinstance(value, tuple) and len(value) == 2:
             flat[f"{name}_low"], flat[f"{name}_high"] = value
-        else:
+        elif name != "ticks_to_alarm":  # It has a number for each disturbance, which no column can hold.
             flat[name] = value
     return {f"summary.{n}" if n in keys else n: "" if v is None else str(v) for n, v in flat.items()}

@@ -20,6 +20,7 @@ from policyloop.robot.errors import ConfigError, LinkFault, PolicyFault
 from policyloop.robot.evaluation.comparison import SIDES, Comparison, Side, compare_episodes, ignores_seeds
 from policyloop.robot.evaluation.folder import claim, open_log
 from policyloop.robot.evaluation.results import Results
+from policyloop.robot.evaluation.resuming import announce, pin_run
 from policyloop.robot.evaluation.runner import Runner, describe
 from policyloop.robot.evaluation.runs import RunKeys, stored_config
 from policyloop.robot.files import read_versioned_json, write_json
@@ -165,6 +166,11 @@ def wants_trial(config: DictConfig) -> bool:
 @contextmanager
 def open_candidates(config: DictConfig) -> Iterator[Candidates]:
     configs = {side: _candidate(config, f"trial.{side.lower()}") for side in SIDES}
+    if config.resume and config.out is not None:
+        out = Path(config.out).expanduser() / ("trial" if "console" in config else "")
+        announce(
+            out, [name for side in SIDES for name in pin_run(configs[side], out / side.lower()).values()]
+        )
     with ExitStack() as stack:
         loaded = {side: stack.enter_context(LoadedPolicy()) for side in SIDES}
         loaded["B"].load(configs["B"])

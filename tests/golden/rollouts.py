@@ -89,8 +89,11 @@ def with_action_space(strategy, space, kind):
     return on_stand_ins(policy=Waver(action_kind=kind), strategy=strategy, action_space=space())
 
 
+RELEASED = "conveyor@0.1.0"
+
+
 def in_mujoco(strategy, watched=False, corrected=False):
-    """The shipped conveyor policy. A rollout is short, since rounding differences grow at each contact."""
+    """The released conveyor policy. A rollout is short, since rounding differences grow at each contact."""
     from policyloop.policies.flow.policy import FlowPolicy
     from policyloop.policies.shipped import latent_monitor, residual_corrector
     from policyloop.sim.backend import SimBackend
@@ -98,13 +101,13 @@ def in_mujoco(strategy, watched=False, corrected=False):
 
     return roll_out(
         SimBackend(Conveyor()),
-        FlowPolicy(task="conveyor"),
+        FlowPolicy(RELEASED),
         seed=1,
         strategy=strategy,
         latency_ms=100,
         max_ticks=20,
-        monitor=latent_monitor(task="conveyor") if watched else None,
-        corrector=residual_corrector(task="conveyor") if corrected else None,
+        monitor=latent_monitor(RELEASED) if watched else None,
+        corrector=residual_corrector(RELEASED) if corrected else None,
     )
 
 

@@ -13,7 +13,9 @@ from policyloop.sim.tasks.pick_place import PickPlace
 from tests.policies.flow import shipped_policy
 
 
-@pytest.mark.parametrize("folder", sorted(SHIPPED.iterdir()), ids=lambda folder: folder.name)
+@pytest.mark.parametrize(
+    "folder", sorted(card.parent for card in SHIPPED.glob("*/policy.json")), ids=lambda folder: folder.name
+)
 def test_a_checkpoint_is_small(folder):
     assert 0 < sum(file.stat().st_size for file in folder.iterdir()) <= 5_000_000
 
