@@ -120,7 +120,7 @@ def _creep_path(start: Array, region: Region, distance: float, rng: Generator) -
         if start + path in region:
             return np.asarray(path)
     low, high = np.array(region.low) - start, np.array(region.high) - start
-    return np.where(np.abs(low) > np.abs(high), low, high)
+    return np.asarray(np.where(np.abs(low) > np.abs(high), low, high))
 
 
 class Slip(Disturbance):

@@ -29,6 +29,10 @@ class NoisyBackend(Backend):
     """
 
     simulated = True
+    _frames: dict[str, "_Frame"]
+    _earlier_frames: dict[str, "_Frame"]
+    _last_action: tuple[Array, Array] | None
+    """As it was asked for, and as it was sent."""
 
     def __init__(
         self,
@@ -125,10 +129,7 @@ class NoisyBackend(Backend):
         self._webcams = {
             name: Webcam(self._camera_noise, seed, index, len(cameras)) for index, name in enumerate(cameras)
         }
-        self._frames: dict[str, _Frame] = {}
-        self._earlier_frames: dict[str, _Frame] = {}
-        self._last_action: tuple[Array, Array] | None = None
-        """As it was asked for, and as it was sent."""
+        self._earlier_frames, self._frames, self._last_action = {}, {}, None
         self._saved: dict[bytes, tuple[Any, ...]] = {}
         """What a saved state of this episode needs besides its numbers."""
 

@@ -101,7 +101,7 @@ class Webcam:
             image = clean.copy()
         if (passers := self._passers(time_s)) and clean.any():  # A covered lens sees nobody.
             for passer in passers:
-                passer.draw(image, time_s)
+                passer.draw(cast(Image, image), time_s)
         if (sigma := noise.blur * width * (1 + focus) / 2) > 0:
             image = cv2.GaussianBlur(image, (0, 0), sigma)
         balance = 1 + noise.white_balance * np.array([red, 0.0, blue])
