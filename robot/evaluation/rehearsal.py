@@ -10,13 +10,14 @@ from matplotlib.figure import Figure
 from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.config.compose import build, settings
+from policyloop.robot.config.compose import build, settings, to_plain
 from policyloop.robot.control.loop import ControlLoop, Episode
 from policyloop.robot.control.monitors import Monitor
 from policyloop.robot.data.playback import DatasetBackend
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.alarms import AlarmReport, find_alarms, report_alarms
 from policyloop.robot.evaluation.folder import claim
+from policyloop.robot.evaluation.held_out import warn_if_fitted_on
 from policyloop.robot.evaluation.replay import attached, choose_episodes, recordings, warn_of_unused_keys
 from policyloop.robot.evaluation.results import DETECTION_TICKS
 from policyloop.robot.evaluation.runs import Frontend, stored_config
@@ -106,6 +107,7 @@ def _watch(
     out: Path,
     frontend: Frontend,
 ) -> AlarmReport:
+    warn_if_fitted_on(to_plain(config.monitor), backend.dataset, episodes)
     with frontend.progress_bar() as progress:
         played = recordings(backend, episodes, config.max_ticks)
         found = [

@@ -18,6 +18,7 @@ from policyloop.robot.control.monitors.surprise import checked
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.control.spaces.end_effector import no_increment
 from policyloop.robot.data.columns import ACTION, STATE, SUCCESS
+from policyloop.robot.data.layout import UNKNOWN_UNIT
 from policyloop.robot.data.playback import DatasetBackend
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError
@@ -153,7 +154,15 @@ def attached(monitor: object, robot: RobotSpec) -> Monitor:
         raise ConfigError(f"monitor must be a Monitor, not {monitor!r}.")
     if monitor.recovers and not isinstance(monitor, Supervisor):
         monitor = Supervisor(monitor=monitor)
-    monitor.attach(robot)
+    try:
+        monitor.attach(robot)
+    except ConfigError as error:
+        if f"'{UNKNOWN_UNIT}'" not in str(error):
+            raise
+        raise ConfigError(
+            f"{error} For a recording without units, give backend.units.joints and backend.units.gripper "
+            "as `train` was given them, or leave them out of both."
+        ) from None
     return monitor
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
-from policyloop.robot.config.compose import build, is_given, settings
+from policyloop.robot.config.compose import build, is_given, settings, to_plain
 from policyloop.robot.control.monitors import Finding, Monitor, Scene, Verdict
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.alarms import (
@@ -20,6 +20,7 @@ from policyloop.robot.evaluation.alarms import (
     report_alarms,
 )
 from policyloop.robot.evaluation.folder import claim, require_usable, store_config
+from policyloop.robot.evaluation.held_out import warn_if_fitted_on
 from policyloop.robot.evaluation.replay import (
     Recording,
     attached,
@@ -97,6 +98,7 @@ def study_monitor(config: DictConfig, out: Path, frontend: Frontend) -> MonitorS
     chosen = choose_episodes(backend.dataset, keys.seed, keys.episodes)
     # Edits go to a monitor of their own, so that they cannot sway what the other says of the recording.
     calm_monitor, edited_monitor = (attached(build(config.monitor), backend.spec) for _ in range(2))
+    warn_if_fitted_on(to_plain(config.monitor), backend.dataset, chosen)
     examiner = _Examiner(edited_monitor, design, keys.window)
     episodes = []
     with claim(out, stored_config(config, out), keys.resume), frontend.progress_bar() as progress:

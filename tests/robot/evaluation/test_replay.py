@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from policyloop import Finding, Monitor, Verdict
+from policyloop import Channel, Finding, Monitor, PolicySpec, Verdict
+from policyloop.robot.control.binding import Binding
 from policyloop.robot.data.playback import DatasetBackend
 from policyloop.robot.evaluation.alarms import Alarm, EpisodeAlarms, find_alarms, report_alarms
 from policyloop.robot.evaluation.replay import recordings
@@ -38,6 +39,16 @@ class Teller(Monitor):
 
     def check(self, scene):
         return Finding(Verdict.REPLAN, cause=json.dumps(scene.executed.tolist()))
+
+
+class Fitted(Witness):
+    def __init__(self, path, unit="rad"):
+        super().__init__()
+        self._unit = unit
+
+    def attach(self, robot):
+        joints = tuple(Channel(channel.name, self._unit) for channel in robot.action[:1])
+        Binding(robot, PolicySpec(name="fitted", rate_hz=30, state=joints, action=robot.action, chunk_rows=1))
 
 
 def watch(root, monitor):
@@ -122,3 +133,27 @@ def test_beside_a_policy_the_monitor_still_sees_the_recorded_actions(tmp_path):
     shown = [json.loads(alarm["cause"])[1] for alarm in alarms["episodes"][0]["alarms"]]
     assert shown == pytest.approx(0.01 * np.arange(11))
     assert "The monitor's remark in episodes [0]: The scene has drifted." in done.stdout
+
+
+def test_episodes_that_a_monitor_was_fitted_on_are_known_even_as_copies(tmp_path):
+    root, copy = write_dataset(tmp_path / "data", range(4)), tmp_path / "copy"
+    in_process("dataset", "filter", str(root), "episodes=0-1", f"out={copy}")
+    (tmp_path / "config.yaml").write_text(f"dataset: {copy}")
+
+    def printed(*words):
+        monitor = f"monitor={{_target_: {__name__}.Fitted, path: {tmp_path}}}"
+        keys = "backend=dataset", f"backend.path={root}", monitor, "max_ticks=2"
+        return in_process(*words, *keys, cwd=tmp_path).stdout
+
+    assert "was fitted on 1 of these 3 episodes" in printed("eval", "seed=1")
+    assert "was fitted on 2 of these 4 episodes" in printed("study", "monitor")
+    assert "fitted on" not in printed("eval", "seed=2")
+    copy.rename(tmp_path / "moved")
+    assert "It is not known whether" in printed("eval")
+
+
+def test_a_clash_with_undeclared_units_names_the_keys(tmp_path):
+    monitor = f"monitor={{_target_: {__name__}.Fitted, path: nowhere, unit: unknown}}"
+    root = write_dataset(tmp_path / "data", [0])
+    done = in_process("eval", "backend=dataset", f"backend.path={root}", monitor, cwd=tmp_path, status=2)
+    assert "backend.units.joints" in done.stderr
