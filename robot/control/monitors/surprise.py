@@ -49,4 +49,4 @@ def merged(maps: Iterable[Mapping[str, Array] | None]) -> dict[str, Array] | Non
 def _stretched(cells: Array, rows: int, columns: int) -> Array:
     down = (2 * np.arange(rows) + 1) * cells.shape[0] // (2 * rows)
     across = (2 * np.arange(columns) + 1) * cells.shape[1] // (2 * columns)
-    return cells.take(down, 0).take(across, 1)
+    return np.asarray(cells[np.ix_(down, across)])
