@@ -64,7 +64,8 @@ def stored_uses(flat: Mapping[str, Any], text: str) -> dict[str, ShippedUse]:
     """What the keys of a stored configuration meant when it was stored. `text` is the file itself."""
     noted, uses = dict(_NOTED.findall(text)), {}
     for key, (kind, folder) in _folders(flat).items():
-        if folder.parent == checkpoints.SHIPPED.resolve():
+        is_moved = key.endswith(".folder") and _is_of_another_installation(folder)
+        if is_moved or folder.parent == checkpoints.SHIPPED.resolve():
             if key in noted:
                 uses[key] = ShippedUse(kind, folder.name, noted[key])
                 continue
@@ -72,6 +73,13 @@ def stored_uses(flat: Mapping[str, Any], text: str) -> dict[str, ShippedUse]:
         if folder.parent.parent == checkpoints.RELEASED.resolve() and (folder / f"{kind}.json").is_file():
             uses[key] = ShippedUse(kind, folder.name, checkpoints.digest(folder, kind))
     return uses
+
+
+def _is_of_another_installation(folder: Path) -> bool:
+    """`evaluate` stores a shipped name as its folder, and an upgrade may be installed elsewhere."""
+    if folder.parts[-3:-1] != ("policies", "checkpoints"):
+        return False
+    return not folder.exists() or (folder.parents[1] / "shipped.py").is_file()
 
 
 def _folders(flat: Mapping[str, Any]) -> dict[str, tuple[str, Path]]:

@@ -100,6 +100,8 @@ def test_evaluate_keeps_a_named_monitor_and_refuses_a_newer_object(retrain):
         retrain()
         with pytest.raises(ConfigError, match=f"monitor.folder was {OLD} and is now the shipped monitor"):
             run(load_monitor("pick_place"), 2)
+        stored = Path("run/config.yaml")
+        stored.write_text(stored.read_text().replace(str(checkpoints.SHIPPED), "/gone/policies/checkpoints"))
         run("pick_place", 2)
         run(load_monitor(OLD), 3)
     assert alarms() == [False] * 3
