@@ -298,10 +298,17 @@ class Safety:
         return np.asarray(limiter.positioned & (np.abs(limiter.pose - self.held) > allowed * limiter.spans))
 
     def _was_pushing(self, tolerance: float) -> Array:
-        """Which joints were already behind at the last reading, on the side they are still sent to."""
-        pose = self._limiter.pose
+        """Which joints were already behind at the last reading, on the side they are still sent to.
+
+        A joint that has only begun to push is hardly behind, and neither is a free one that is slow to start.
+        So a lag within `tolerance` counts only if the joint has since been sent no more than a short way,
+        which is all that a free one would then go back.
+        """
+        limiter, pose = self._limiter, self._limiter.pose
         lag = (self._delivered_at_reading - pose) * np.sign(self.held - pose)
-        return np.asarray(lag > tolerance * self._limiter.spans)
+        is_near = np.abs(self.held - self._delivered_at_reading) <= PAUSE_TOLERANCE * limiter.spans
+        is_behind = lag > _STILL * limiter.max_speeds * self.spec.period_s
+        return np.asarray((lag > tolerance * limiter.spans) | (is_near & is_behind))
 
     def _moving(self) -> Array:
         """Which joints moved between the last two readings."""

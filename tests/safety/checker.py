@@ -129,7 +129,17 @@ def _check_exit(world, arm):
     if any(name == "release" and value is arm for _, name, value in world.log):
         assert np.abs(arm.pose - list(PARK.values())).max() < 0.3, "It was let go of away from its rest."
     elif arm.goal is not None and any(name == "command" for _, name, _ in world.log):
-        # Without readings, it can only know of an obstacle that it had met before.
-        blind_s = next((at_s for at_s, name, _ in world.log if name == "blind"), None)
-        could_know = blind_s is None or np.array_equal(arm.pose_at(blind_s - 0.3)[0], arm.pose[0])
-        assert not could_know or np.abs(arm.goal - arm.pose).max() <= PUSHING, "It was left pushing."
+        is_pushing = np.abs(arm.goal - arm.pose).max() > PUSHING
+        assert not (is_pushing and _could_know_of_obstacle(world.log, arm)), "It was left pushing."
+
+
+def _could_know_of_obstacle(log, arm):
+    """An arm that has gone blind knows only of one that it had met before, and two readings must show that.
+
+    After a freeze, or in a slowed run, the last two readings can be older than 0.3 s.
+    """
+    blind_s = next((at_s for at_s, name, _ in log if name == "blind"), None)
+    if blind_s is None:
+        return True
+    readings_s = sorted({at_s for at_s, name, _ in log if name == "frame age"})
+    return np.array_equal(arm.pose_at(min([blind_s - 0.3, *readings_s[-2:]]))[0], arm.pose[0])

@@ -26,7 +26,7 @@ from policyloop.robot.control.robot_controller import RobotController
 from policyloop.robot.control.safety import Safety
 from policyloop.robot.evaluation.folder import RunLog
 from policyloop.robot.evaluation.runner import Runner, describe
-from tests.safety.checker import check_run
+from tests.safety.checker import PUSHING, check_run
 from tests.safety.world import HIGH, LOW, RATE_HZ, Arm, Leader, Person, Server, World
 
 
@@ -207,6 +207,36 @@ def test_a_slowed_arm_that_goes_blind_is_not_sent_back_to_its_last_reading():
     lab.power_on(poses=[[0.2, 0.0]], camera_delay_s=0, start={})
     for tick in np.arange(1, 12, 0.5):
         lab.call_run_episode([(tick, True, "sensors fail", True)], motion, 0.01, 20, "sync")
+    lab.teardown()
+
+
+@pytest.mark.parametrize("freeze_s", [None, 0.15, 0.6])
+@pytest.mark.parametrize("servo_rate_hz", [None, 90])
+@pytest.mark.parametrize("speed_scale", [1.0, 0.25])
+def test_an_arm_that_goes_blind_as_it_starts_against_an_obstacle_is_relieved(
+    speed_scale, servo_rate_hz, freeze_s
+):
+    lab, motion = Lab(), MotionSettings(speed_scale=speed_scale, servo_rate_hz=servo_rate_hz)
+    lab.power_on(poses=[[0.0, 0.0]], camera_delay_s=0, start={})
+    lab.backend.walls = -np.inf, 0.0
+    for tick in np.arange(1.5, 7):
+        freeze = [(tick, True, "freeze in observe", freeze_s)] if freeze_s else []
+        lab.call_run_episode([*freeze, (tick, True, "sensors fail", True)], motion, 0.01, 17, "sync")
+        assert lab.backend.goal[0] <= PUSHING
+    lab.teardown()
+
+
+def test_an_obstacle_that_no_two_readings_showed_cannot_be_known():
+    lab = Lab()
+    lab.power_on(poses=[[0.2, 0.0]], camera_delay_s=0, start={"hip": 0.2})
+    events = [
+        (2.74, False, "obstacle", 0),
+        (4.85, True, "freeze in observe", 0.15),
+        (5.23, True, "sensors fail", True),
+    ]
+    lab.call_run_episode(events, MotionSettings(speed_scale=0.25), 0.01, 17, "sync")
+    *_, before, last = (lab.backend.pose_at(at_s) for at_s, name, _ in lab.world.log if name == "frame age")
+    assert last[0] - before[0] > 0.015, "The last readings should show the hip in motion."
     lab.teardown()
 
 
