@@ -9,7 +9,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 LAPTOP = {"width": 1366, "height": 768}
-PATIENCE_MS = 60_000
+PATIENCE_MS = 300_000
+"""It only ends a hang. On a crowded machine a sound page has taken over a minute to load its plots."""
 _OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
