@@ -11,6 +11,7 @@ tune_encoder: false  # Train that policy's encoder further too; false keeps it a
 intervention_weight: 1  # Draw the frames of a takeover this many times as often as others
 cameras: null  # Such as [front]; null is all of them, and [] learns from the state alone
 image_size: 96  # Frames are resized to this square
+augment: true  # Vary light, colour and framing; false is for a task that hangs on exact brightness
 chunk_rows: 32  # Actions in a chunk
 history: [0]  # Ticks of the observations to read, such as [-4,0]
 max_delay: 12  # The longest latency, in ticks, to train for

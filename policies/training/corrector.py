@@ -20,18 +20,19 @@ from policyloop.robot.spec import Array
 def fit_corrector(
     network: FlowNetwork, features: Tensor, corpus: Corpus, settings: Settings, run: TrainingRun, out: Path
 ) -> None:
-    """`network` is the policy as stored, with its fingerprint."""
+    """`network` is the policy as stored, with its fingerprint. `features` are (look, frame, feature)."""
     spec, limits = network.spec, settings.corrector_bound
-    chunks = _predict_everywhere(network, Examples(corpus, network, features), len(features))
+    chunks = _predict_everywhere(network, Examples(corpus, network, features), len(corpus.states))
     states, actions = run.tensor(corpus.states), run.tensor(corpus.actions)
     bounds = [limits.gripper if channel.is_gripper else limits.joints for channel in spec.action]
-    head = CorrectorHead(spec, features.shape[1], torch.tensor(bounds)).to(run.device)
+    head = CorrectorHead(spec, features.shape[2], torch.tensor(bounds)).to(run.device)
 
     def inputs(frames: Array, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
         first = corpus.first[frames]
         history = np.maximum(frames[:, None] + spec.history, first[:, None])
         age = np.minimum(rng.integers(0, spec.chunk_rows, len(frames)), frames - first)
-        return features[history], states[history], chunks[frames - age, age]
+        look = rng.integers(len(features), size=(len(frames), 1))
+        return features[look, history], states[history], chunks[frames - age, age]
 
     def loss(frames: Array, rng: np.random.Generator) -> Tensor:
         seen, past, planned = inputs(frames, rng)

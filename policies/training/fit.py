@@ -42,6 +42,7 @@ class TrainingRun:
     seed: int
     progress: Progress
     half: bool = False
+    augment: bool = False
 
     def tensor(self, values: Array) -> Tensor:
         return Accelerator(self.device).tensor(values)

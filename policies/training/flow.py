@@ -1,5 +1,6 @@
 """Training the flow policy in two stages, so that the costly image pass is needed only in the first."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,16 @@ from torch import Tensor, nn
 
 from policyloop.policies.flow.network import Condition, FlowNetwork, staggered_times
 from policyloop.policies.networks import ResidualMlp
+from policyloop.policies.training.augment import Look, augment
 from policyloop.policies.training.corpus import Corpus
 from policyloop.policies.training.fit import Stage, TrainingRun
 from policyloop.robot.spec import Array
 
 _METHOD_SHARES = {"plain": 0.4, "prefix": 0.3, "future_state": 0.1, "stream": 0.2}
+
+_AUGMENTED_FRAMES = 100_000
+"""The head is shown about this many augmented frames, and each frame in at most `_MOST_LOOKS` looks."""
+_MOST_LOOKS = 8
 
 SCALE_SAMPLES = 8192
 """The frames from which a network's input and output scales are estimated."""
@@ -29,7 +35,10 @@ class Batch:
 
 
 class Examples:
-    """Draws training examples for the head, in every way in which it may later be asked for a chunk."""
+    """Draws training examples for the head, in every way in which it may later be asked for a chunk.
+
+    `features` are (look, frame, feature), and the first look is the recorded one.
+    """
 
     def __init__(self, corpus: Corpus, network: FlowNetwork, features: Tensor) -> None:
         self._corpus = corpus
@@ -42,7 +51,7 @@ class Examples:
         """Examples with nothing committed and fresh images, whose first actions are the frames `starts`."""
         zero = np.zeros_like(starts)
         times = self._tensor(np.zeros((len(starts), self._network.spec.chunk_rows)))
-        return Batch(self._condition(starts, zero, zero, zero), *self._labels(starts), times)
+        return Batch(self._condition(starts, zero, zero, zero, zero), *self._labels(starts), times)
 
     def mixed(self, starts: Array, rng: np.random.Generator) -> Batch:
         count, length = len(starts), self._network.spec.chunk_rows
@@ -66,14 +75,15 @@ class Examples:
         times = torch.where(
             self._tensor(streaming & (rng.random(count) < 0.8))[:, None] > 0, staggered, shared
         )
-        return Batch(self._condition(starts, delay, known, age), *self._labels(starts), times)
+        look = rng.integers(len(self._features), size=count)
+        return Batch(self._condition(starts, delay, known, age, look), *self._labels(starts), times)
 
-    def _condition(self, starts: Array, delay: Array, known: Array, age: Array) -> Condition:
+    def _condition(self, starts: Array, delay: Array, known: Array, age: Array, look: Array) -> Condition:
         first = self._corpus.first[starts, None]
         history = np.maximum((starts - delay - age)[:, None] + self._network.spec.history, first)
         committed = np.maximum(starts[:, None] + np.arange(-self._network.max_delay, 0), first)
         return Condition(
-            features=self._features[history],
+            features=self._features[look[:, None], history],
             past_states=self._states[history],
             state=self._states[starts - delay],
             image_age=self._tensor(age),
@@ -96,14 +106,14 @@ class Examples:
 def fit_encoder(network: FlowNetwork, corpus: Corpus, steps: int, run: TrainingRun) -> float:
     """Teach the encoder what matters in an image by regressing the next actions from it."""
     training, validation = corpus.imitable()
-    examples = Examples(corpus, network, torch.zeros(len(corpus.states), 0, device=run.device))
+    examples = Examples(corpus, network, _no_features(corpus, run))
     spec = network.spec
     outputs = spec.chunk_rows * len(spec.action)
     head = ResidualMlp(network.encoder.size + len(spec.state), outputs, 192, 2).to(run.device)
 
-    def loss(starts: Array, _: np.random.Generator) -> Tensor:
+    def loss(starts: Array, rng: np.random.Generator) -> Tensor:
         batch = examples.plain(starts)
-        features = network.encoder(run.tensor(corpus.images[starts]))
+        features = network.encoder(training_images(corpus, starts, run, rng))
         estimate = head(torch.cat([features, network.states(batch.condition.state)], 1))
         return _chunk_loss(
             estimate.view_as(batch.actions), network.normalise(batch.actions, batch.condition), batch
@@ -135,16 +145,43 @@ def fit_head(
     return run.fit(Stage("flow", steps, batch=256, rate=1.5e-3), network.head, loss, training, validation)
 
 
+def training_images(corpus: Corpus, frames: Array, run: TrainingRun, rng: np.random.Generator) -> Tensor:
+    images = corpus.images[frames]
+    return run.tensor(augment(images, rng) if run.augment else images)
+
+
+@torch.no_grad()
+def encode_looks(encoder: nn.Module, corpus: Corpus, run: TrainingRun) -> Tensor:
+    """(look, frame, feature). A look lasts an episode, so that the frames of a history belong together."""
+    if not corpus.cameras:
+        return _no_features(corpus, run)
+    count = min(math.ceil(_AUGMENTED_FRAMES / len(corpus.images)), _MOST_LOOKS) * run.augment
+    firsts = np.unique(corpus.first)
+    features, rng = [encode_all(encoder, corpus, run)], np.random.default_rng(run.seed)
+    for first in run.progress.track(np.tile(firsts, count), description="looks") if count else ():
+        looks = [Look.draw(rng) for _ in corpus.cameras]
+        for start in range(first, corpus.last[first] + 1, 64):
+            frames = corpus.images[start : min(start + 64, corpus.last[first] + 1)]
+            shown = [
+                [look.show(view, rng) for look, view in zip(looks, views, strict=True)] for views in frames
+            ]
+            features.append(encoder(run.tensor(np.array(shown))))
+    return torch.cat(features).unflatten(0, (count + 1, -1))
+
+
+def _no_features(corpus: Corpus, run: TrainingRun) -> Tensor:
+    return torch.zeros(1, len(corpus.states), 0, device=run.device)
+
+
 @torch.no_grad()
 def encode_all(encoder: nn.Module, corpus: Corpus, run: TrainingRun) -> Tensor:
-    if not corpus.cameras:
-        return torch.zeros(len(corpus.states), 0, device=run.device)
+    """(frame, feature), of the images as they were recorded."""
     starts = run.progress.track(range(0, len(corpus.images), 64), description="features")
     return torch.cat([encoder(run.tensor(np.array(corpus.images[start : start + 64]))) for start in starts])
 
 
 def fit_scales(network: FlowNetwork, corpus: Corpus, run: TrainingRun) -> None:
-    examples = Examples(corpus, network, torch.zeros(len(corpus.states), 0, device=run.device))
+    examples = Examples(corpus, network, _no_features(corpus, run))
     sample = examples.plain(np.random.default_rng(run.seed).choice(corpus.imitable()[0], SCALE_SAMPLES))
     network.states.fit(sample.condition.state)
     network.actions.fit(sample.actions[:, 0])

@@ -25,7 +25,7 @@ from policyloop.policies.networks import (
 )
 from policyloop.policies.training.corpus import Corpus, held_out_count
 from policyloop.policies.training.fit import Stage, TrainingRun
-from policyloop.policies.training.flow import SCALE_SAMPLES, encode_all
+from policyloop.policies.training.flow import SCALE_SAMPLES, encode_all, training_images
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.control.monitors import latent_model
 from policyloop.robot.control.monitors.latent_model import DEFAULT_RATE, episodes_needed
@@ -165,8 +165,8 @@ def _learn_keypoints(spec: PolicySpec, settings: Settings, corpus: Corpus, run: 
         )
         return actions[frames] - standing_still[starts][:, None]
 
-    def loss(starts: Array, _: np.random.Generator) -> Tensor:
-        inputs = torch.cat([encoder(run.tensor(corpus.images[starts])), joints(states[starts])], 1)
+    def loss(starts: Array, rng: np.random.Generator) -> Tensor:
+        inputs = torch.cat([encoder(training_images(corpus, starts, run, rng)), joints(states[starts])], 1)
         return nn.functional.smooth_l1_loss(head(inputs), motions(motion(starts)).flatten(1), beta=0.05)
 
     encoder = KeypointEncoder(len(spec.cameras), spec.cameras[0].height)

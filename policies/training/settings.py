@@ -49,6 +49,7 @@ class Settings(Struct, forbid_unknown_fields=True, kw_only=True):
     encoder: str | None = None
     false_alarm_rate: Annotated[float, Meta(gt=0, lt=1)] = DEFAULT_RATE
     half: bool = False
+    augment: bool = True
     tune_encoder: bool = False
     intervention_weight: Annotated[int, Meta(ge=1, le=100)] = 1
 

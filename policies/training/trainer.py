@@ -25,7 +25,7 @@ from policyloop.policies.training.corpus import (
 )
 from policyloop.policies.training.corrector import fit_corrector
 from policyloop.policies.training.fit import TrainingRun
-from policyloop.policies.training.flow import encode_all, fit_encoder, fit_head, fit_scales
+from policyloop.policies.training.flow import encode_looks, fit_encoder, fit_head, fit_scales
 from policyloop.policies.training.monitor import MonitorJob
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.control.binding import Binding
@@ -66,8 +66,9 @@ class Trainer:
 
     def run(self, out: Path, progress: Progress) -> str:
         """Returns the keys with which `eval` uses the result."""
+        settings = self._settings
         run = TrainingRun(
-            out / "unfinished", self._device, self._settings.seed, progress, self._settings.half
+            out / "unfinished", self._device, settings.seed, progress, settings.half, settings.augment
         )
         run.folder.mkdir(exist_ok=True)
         for warning in self._warnings():
@@ -131,15 +132,15 @@ class Trainer:
             fit_scales(network, corpus, run)
         if (fresh or settings.tune_encoder) and network.spec.cameras:
             fit_encoder(network, corpus, settings.steps.encoder, run)
-        features = encode_all(network.encoder, corpus, run)
+        features = encode_looks(network.encoder, corpus, run)
         if settings.fit in ("all", "policy"):
             loss = fit_head(network, features, corpus, settings.steps.flow, run, rescale=fresh)
             start = typical_start(corpus.states[np.unique(corpus.first)], np.ptp(corpus.states, axis=0))
             network.spec = msgspec.structs.replace(network.spec, start_state=start)
-            checkpoint.save(network, out, {"frames": len(features), "validation_loss": round(loss, 5)})
+            checkpoint.save(network, out, {"frames": len(corpus.states), "validation_loss": round(loss, 5)})
         if settings.fit == "corrector":
             fit_corrector(network, features, corpus, settings, run, out)
-        return features
+        return features[0]
 
     def _usage(self, out: Path) -> list[str]:
         path = shlex.quote(str(out))
