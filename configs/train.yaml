@@ -11,13 +11,14 @@ tune_encoder: false  # Train that policy's encoder further too; false keeps it a
 intervention_weight: 1  # Draw the frames of a takeover this many times as often as others
 cameras: null  # Such as [front]; null is all of them, and [] learns from the state alone
 image_size: 96  # Frames are resized to this square
-augment: true  # Vary light, colour and framing; false is for a task that hangs on exact brightness
+augment: null  # Vary light, colour and framing, unless false
 chunk_rows: 32  # Actions in a chunk
 history: [0]  # Ticks of the observations to read, such as [-4,0]
 max_delay: 12  # The longest latency, in ticks, to train for
-encoder: null  # The monitor's: policy, small, or a name such as facebook/dinov2-small; null is policy if there is one
-false_alarm_rate: 0.1  # The monitor must have enough held-out episodes for this
-monitor_gap: 2  # Ticks over which the monitor predicts
+encoder: null  # The monitor's features: dense, policy, small, or a name such as facebook/dinov2-small; null is dense
+mask: {}  # What the dense monitor ignores, as CAMERA: [left, top, right, bottom] in shares of the picture
+false_alarm_rate: 0.1  # A monitor that is not dense must have enough held-out episodes for this
+monitor_gap: 2  # Ticks over which such a monitor predicts
 corrector_bound:
   joints: 0.2  # The largest correction, in the dataset's units
   gripper: 0.0  # Likewise; 0 leaves it to the policy
@@ -30,7 +31,7 @@ steps:
   flow: 12000
   monitor: 4000
   corrector: 10000
-validation_fraction: 0.1  # Of the episodes. They also calibrate the monitor
+validation_fraction: 0.1  # Of the episodes. The dense monitor holds out at least 40%, or 100
 seed: 0
 device: cpu  # cpu, cuda or mps
 half: false  # Compute in bfloat16, which is for GPUs

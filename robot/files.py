@@ -118,8 +118,12 @@ class _Versioned(msgspec.Struct):
 
 def read_versioned_json(path: Path, type: type[T], newest: int) -> T:
     """As `read_json`, for a file whose `format` key must not be above `newest`."""
-    _refuse_newer(path, read_json(path, _Versioned).format, newest)
+    _refuse_newer(path, read_format(path), newest)
     return read_json(path, type)
+
+
+def read_format(path: Path) -> int:
+    return read_json(path, _Versioned).format
 
 
 def saved_config_format(text: str, path: Path) -> int | None:

@@ -29,6 +29,8 @@ class Corpus:
     actions: Array
     images: Array
     """(frame, camera, height, width, 3), mapped from disk."""
+    dataset: Array
+    """Which of the datasets the frame is from."""
     episode: Array
     first: Array
     """The index of the episode's first frame."""
@@ -119,6 +121,9 @@ def load_corpus(
         states=joined(lambda table: table["observation.state"]).astype(np.float32).reshape(sum(lengths), -1),
         actions=joined(lambda table: table["action"]).astype(np.float32).reshape(sum(lengths), -1),
         images=_cache_frames(episodes, sum(lengths), cameras, cache, progress),
+        dataset=np.unique([str(each.dataset.root) for each in episodes], return_inverse=True)[1].repeat(
+            lengths
+        ),
         episode=np.repeat(np.arange(len(episodes)), lengths),
         first=np.repeat(starts, lengths),
         last=np.repeat(starts + lengths - 1, lengths),

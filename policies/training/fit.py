@@ -47,8 +47,10 @@ class TrainingRun:
     def tensor(self, values: Array) -> Tensor:
         return Accelerator(self.device).tensor(values)
 
-    def fit(self, stage: Stage, model: nn.Module, loss: Loss, training: Array, validation: Array) -> float:
-        """Train `model` on frames drawn from the indices `training`. Returns the validation loss."""
+    def fit(
+        self, stage: Stage, model: nn.Module, loss: Loss, training: Array, validation: Array | None = None
+    ) -> float:
+        """Train `model` on frames drawn from the indices `training`. Returns any validation loss."""
         optimiser = torch.optim.AdamW(
             model.parameters(), stage.rate, (0.9, 0.98), weight_decay=stage.weight_decay, fused=True
         )
@@ -59,6 +61,7 @@ class TrainingRun:
         model.train()
         for step in range(done, stage.steps):
             rng = np.random.default_rng([self.seed, step])
+            torch.manual_seed(hash((self.seed, step)))  # So that a resumed run draws what it would have.
             optimiser.param_groups[0]["lr"] = stage.rate * _schedule(step, stage.steps)
             optimiser.zero_grad()
             with Accelerator(self.device, self.half).precision():
@@ -70,6 +73,8 @@ class TrainingRun:
                 _store(path, model, optimiser, step + 1)
                 saved_s = time.monotonic()
         model.eval()
+        if validation is None:
+            return math.nan
         seen, unseen = (self._mean_loss(loss, frames, stage.batch) for frames in (training, validation))
         self.progress.console.print(f"{stage.name}: training loss {seen:.4f}, validation loss {unseen:.4f}")
         return unseen

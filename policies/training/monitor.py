@@ -1,11 +1,11 @@
-"""Training the monitor: its encoder, its predictor, and the held-out scores that set its threshold.
+"""Choosing the monitor to train, and training one on an encoder's features in place of the dense ones.
 
-It shares the policy's encoder where it can. Otherwise it learns a small one, or reduces a pretrained model.
+That encoder is the policy's, a small one of its own, or a reduced pretrained model.
 """
 
 import itertools
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,14 +24,16 @@ from policyloop.policies.networks import (
     state_to_action,
 )
 from policyloop.policies.training.corpus import Corpus, held_out_count
+from policyloop.policies.training.dense_monitor import fit_dense_monitor
 from policyloop.policies.training.fit import Stage, TrainingRun
 from policyloop.policies.training.flow import SCALE_SAMPLES, encode_all, training_images
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.control.monitors import latent_model
-from policyloop.robot.control.monitors.latent_model import DEFAULT_RATE, episodes_needed
+from policyloop.robot.control.monitors.dense_model import parse_mask
+from policyloop.robot.control.monitors.threshold import DEFAULT_RATE, episodes_needed
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import write_json
-from policyloop.robot.spec import Array, PolicySpec
+from policyloop.robot.spec import Array, PolicySpec, names
 
 if TYPE_CHECKING:
     from policyloop.policies.pretrained import PretrainedEncoder
@@ -40,6 +42,7 @@ Recipe = Callable[[Corpus, TrainingRun], nn.Module]
 """Makes an encoder from a corpus."""
 
 _PCA_FRAMES = 256
+_FEW_EPISODES = 20
 
 
 class MonitorJob:
@@ -51,20 +54,28 @@ class MonitorJob:
         self._settings = settings
         spec = replace(spec, name="latent", chunk_rows=settings.monitor_gap, history=(0,))
         self._spec = replace(spec, methods=(), max_delay=None, fingerprint="", start_state=())
-        self._shortfall = _shortfall(episodes, settings)
+        self._is_dense = settings.monitor_encoder == "dense"
+        self._mask = parse_mask("mask", settings.mask, names(spec.cameras))
+        self.warnings = list(_dense_warnings(episodes, settings)) if self._is_dense else []
+        self._shortfall = None if self._is_dense else _shortfall(episodes, settings)
         if self._shortfall and settings.fit == "monitor":
             raise ConfigError(self._shortfall)
         self._shares_encoder = settings.monitor_encoder == "policy"
         if self._shares_encoder and policy_encoder is not None:
             self._recipe: Recipe = lambda corpus, run: policy_encoder
-        else:
+        elif not self._is_dense:
             self._recipe = encoder_recipe(settings.monitor_encoder, self._spec, settings)
 
     def run(self, corpus: Corpus, policy_features: Tensor | None, run: TrainingRun, out: Path) -> None:
+        steps, fraction = self._settings.steps.monitor, self._settings.validation_fraction
+        if self._is_dense:
+            spec = replace(self._spec, chunk_rows=1)
+            fit_dense_monitor(corpus, spec, self._mask, steps, fraction, run, out)
+            return
         encoder = self._recipe(corpus, run)
         known = policy_features if self._shares_encoder else None
         features = encode_all(encoder, corpus, run) if known is None else known
-        fit_monitor(encoder, features, self._spec, corpus, self._settings.steps.monitor, run, out)
+        fit_monitor(encoder, features, self._spec, corpus, steps, run, out)
         if self._shortfall:
             run.progress.console.print(f"The policy is ready, but its monitor is not. {self._shortfall}")
 
@@ -79,6 +90,13 @@ class MonitorJob:
             *path,
             *([] if rate == DEFAULT_RATE else [f"monitor.false_alarm_rate={rate}"]),
         ]
+
+
+def _dense_warnings(episodes: int, settings: Settings) -> Iterator[str]:
+    if episodes < _FEW_EPISODES:
+        yield f"the monitor has {episodes} good episodes, and needs about {_FEW_EPISODES} to be of use."
+    if settings.monitor_gap != 2:
+        yield "the dense monitor predicts over several gaps, so monitor_gap does nothing without encoder=."
 
 
 def _shortfall(episodes: int, settings: Settings) -> str | None:
@@ -145,7 +163,7 @@ def encoder_recipe(name: str, spec: PolicySpec, settings: Settings) -> Recipe:
         return partial(_learn_keypoints, spec, settings)
     if "/" not in name:
         raise ConfigError(
-            f"Unknown encoder '{name}'. Valid choices: policy, small, a pretrained model such as "
+            f"Unknown encoder '{name}'. Valid choices: dense, policy, small, a pretrained model such as "
             "facebook/dinov2-small or timm/resnet18.a1_in1k, or a folder that holds one, such as ./my_model."
         )
     from policyloop.policies.pretrained import PretrainedEncoder  # Its libraries are an optional extra.

@@ -1,10 +1,10 @@
 """The keys of `policyloop train`. They are explained in `configs/train.yaml`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from policyloop.robot.control.monitors.latent_model import DEFAULT_RATE
+from policyloop.robot.control.monitors.threshold import DEFAULT_RATE
 from policyloop.robot.errors import ConfigError
 
 Count = Annotated[int, Meta(ge=1)]
@@ -49,7 +49,8 @@ class Settings(Struct, forbid_unknown_fields=True, kw_only=True):
     encoder: str | None = None
     false_alarm_rate: Annotated[float, Meta(gt=0, lt=1)] = DEFAULT_RATE
     half: bool = False
-    augment: bool = True
+    augment: bool | None = None
+    mask: dict[str, Any] | None = None
     tune_encoder: bool = False
     intervention_weight: Annotated[int, Meta(ge=1, le=100)] = 1
 
@@ -59,16 +60,21 @@ class Settings(Struct, forbid_unknown_fields=True, kw_only=True):
 
     @property
     def monitor_encoder(self) -> str:
-        return self.encoder or ("small" if self.fit == "monitor" and self.checkpoint is None else "policy")
+        return self.encoder or "dense"
 
     @property
     def needs_policy(self) -> bool:
-        return self.fit != "monitor" or self.monitor_encoder == "policy"
+        """A monitor that is fitted for a checkpoint watches that policy's cameras."""
+        return (
+            self.fit != "monitor"
+            or self.encoder == "policy"
+            or (self.checkpoint is not None and self.monitor_encoder == "dense")
+        )
 
     def check(self) -> None:
         """Refuse keys that do not go together."""
         if self.fit in ("monitor", "corrector") and self.needs_policy and self.checkpoint is None:
-            other = " For any other policy, use encoder=small." if self.fit == "monitor" else ""
+            other = " For any other policy, leave encoder out." if self.fit == "monitor" else ""
             raise ConfigError(
                 f"fit={self.fit} needs checkpoint=, the policy whose encoder it is to use.{other}"
             )
@@ -78,5 +84,9 @@ class Settings(Struct, forbid_unknown_fields=True, kw_only=True):
             )
         if self.tune_encoder and self.fit not in ("all", "policy"):
             raise ConfigError(f"tune_encoder=true changes the policy, and fit={self.fit} does not store one.")
-        if self.fit in ("policy", "corrector") and self.monitor_encoder != "policy":
+        if self.fit in ("policy", "corrector") and self.encoder not in (None, "policy"):
             raise ConfigError(f"encoder={self.encoder} is for a monitor. Use fit=all or fit=monitor.")
+        if self.mask and (self.fit in ("policy", "corrector") or self.monitor_encoder != "dense"):
+            raise ConfigError(
+                "mask is for the dense monitor. Use fit=all or fit=monitor, and leave encoder out."
+            )

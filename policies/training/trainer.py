@@ -68,7 +68,12 @@ class Trainer:
         """Returns the keys with which `eval` uses the result."""
         settings = self._settings
         run = TrainingRun(
-            out / "unfinished", self._device, settings.seed, progress, settings.half, settings.augment
+            out / "unfinished",
+            self._device,
+            settings.seed,
+            progress,
+            settings.half,
+            settings.augment is not False,
         )
         run.folder.mkdir(exist_ok=True)
         for warning in self._warnings():
@@ -79,7 +84,8 @@ class Trainer:
         frames = run.folder / "frames.u8"
         try:
             corpus = load_corpus(self._episodes, self._spec.cameras, self._settings, frames, progress)
-            features = None if self._network is None else self._fit(self._network, corpus, run, out)
+            network = None if settings.fit == "monitor" else self._network
+            features = None if network is None else self._fit(network, corpus, run, out)
             if self._monitor is not None:
                 self._monitor.run(corpus, features, run, out)
         finally:
@@ -98,7 +104,8 @@ class Trainer:
             cause = "cameras=[] leaves them out" if self._robot.cameras else "the dataset has no cameras"
         for key, is_asked in (
             (f"fit={settings.fit}", settings.fit in ("monitor", "corrector")),
-            (f"encoder={settings.encoder}", settings.monitor_encoder != "policy"),
+            (f"encoder={settings.encoder}", settings.encoder not in (None, "policy")),
+            ("mask", bool(settings.mask)),
             ("tune_encoder=true", settings.tune_encoder),
         ):
             if is_asked:
@@ -119,6 +126,8 @@ class Trainer:
             )
         if any(episode.succeeded is False for episode in self._episodes):
             yield "no episode is marked as a success, so all are taken as good. Failures will be learned too."
+        if self._monitor is not None:
+            yield from self._monitor.warnings
         if self._settings.intervention_weight > 1 and not any(
             corrections(episode.table).any() for episode in self._episodes
         ):

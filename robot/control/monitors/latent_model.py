@@ -1,17 +1,13 @@
-"""A trained monitor: an image encoder, a predictor of how its features change, and its threshold.
+"""A monitor of format 1: an encoder that makes one vector of all images, and a predictor of its change."""
 
-The threshold comes from split conformal calibration (Angelopoulos and Bates, arXiv 2107.07511).
-"""
-
-import math
-from collections.abc import Sequence
+from collections import deque
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from policyloop.robot.control.onnx_graph import OnnxGraph
-from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import read_versioned_json
 from policyloop.robot.spec import Array, Camera, PolicySpec
 
@@ -31,13 +27,26 @@ class Card(Struct):
     """As they were recorded, before resizing. The threshold holds for these cameras alone."""
 
 
+class Prediction(NamedTuple):
+    """Features, as flat arrays."""
+
+    before: Array
+    seen: Array
+    expected: Array
+    spread: Array
+    """The usual error of each."""
+
+
 class LatentModel:
-    """Arrays have a leading batch axis, and are in the order and units of the card's spec."""
+    """Arrays are in the order and units of the card's spec. `compare` takes an episode's frames in turn."""
 
     def __init__(self, folder: Path) -> None:
         self.card = read_versioned_json(folder / CARD, Card, FORMAT)
         self._encoder = OnnxGraph(folder / ENCODER)
         self._predictor = OnnxGraph(folder / PREDICTOR)
+        self.gap = self.card.spec.chunk_rows
+        self._seen: deque[tuple[Array, Array]] = deque(maxlen=self.gap + 1)
+        self._executed: deque[Array] = deque(maxlen=self.gap)
 
     def encode(self, images: Array) -> Array:
         """(batch, camera, height, width, 3) uint8 to (batch, feature)."""
@@ -48,6 +57,25 @@ class LatentModel:
         expected, spread = self._predictor(features, state, actions.astype(np.float32))
         return expected, spread
 
+    def forget(self) -> None:
+        self._seen.clear()
+
+    def compare(self, images: Array, state: Array, executed: Array) -> Prediction | None:
+        """`executed` led to this frame. None until there is a frame `gap` ticks older."""
+        features = self.encode(images[None])
+        self._seen.append((features, state[None]))
+        self._executed.append(executed)
+        if len(self._seen) <= self.gap:
+            return None
+        before, state_before = self._seen[0]
+        expected, spread = self.predict(before, state_before, np.array([self._executed]))
+        return Prediction(before[0], features[0], expected[0], spread[0])
+
+    def changes(self, actions: Array) -> Array:
+        """(action, feature): how the newest features would change if each of `actions` were held."""
+        features, state = (np.repeat(each, len(actions), 0) for each in self._seen[-1])
+        return np.asarray(self.predict(features, state, actions[:, None].repeat(self.gap, 1))[0] - features)
+
 
 def deviation(seen: Array, expected: Array, spread: Array) -> Array:
     """The score: how surprising the features are, on average.
@@ -56,27 +84,3 @@ def deviation(seen: Array, expected: Array, spread: Array) -> Array:
     shifts many, while a flicker of one keypoint is common.
     """
     return np.asarray(np.log1p(((seen - expected) / spread) ** 2 / 9).mean(-1))
-
-
-DEFAULT_RATE = 0.1
-
-
-def episodes_needed(false_alarm_rate: float) -> int:
-    return math.ceil(1 / false_alarm_rate - 1 - 1e-9)
-
-
-def conformal_threshold(peaks: Sequence[float], false_alarm_rate: float) -> float:
-    """The score that a new good episode exceeds with at most this probability.
-
-    `peaks` are the highest scores of good episodes that were not trained on and are like the new one.
-    """
-    if not 0 < false_alarm_rate < 1:
-        raise ConfigError(f"false_alarm_rate must lie between 0 and 1, such as 0.1, not {false_alarm_rate}.")
-    if len(peaks) < (needed := episodes_needed(false_alarm_rate)):
-        raise ConfigError(
-            f"A false-alarm rate of {false_alarm_rate:g} needs at least {needed} held-out good episodes, and "
-            f"there are {len(peaks)}. Train on more episodes or with a larger validation_fraction, "
-            "or ask for a higher false_alarm_rate."
-        )
-    rank = math.ceil((len(peaks) + 1) * (1 - false_alarm_rate) - 1e-9)
-    return sorted(peaks)[rank - 1]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from policyloop import ConfigError
-from policyloop.robot.control.monitors.latent_model import conformal_threshold
+from policyloop.robot.control.monitors.threshold import conformal_threshold
 
 
 def test_new_episodes_exceed_the_threshold_at_the_rate_asked_for():

@@ -1,0 +1,89 @@
+"""The dense monitor's network: from an earlier picture and the robot's motion to the present picture."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pixel_shuffle, relu, softplus
+
+from policyloop.policies.networks import Standardise
+from policyloop.robot.control.monitors.dense_model import GRID
+
+_WIDTH, _SUMMARY, _COARSE_CHANNELS = 16, 96, 8
+_LEAST_SPREAD = 0.01
+_CONTEXT_NOISE = 0.1
+"""In standard deviations. Without it, a few episodes are told apart by their joints and learned by heart."""
+
+
+class DensePredictor(nn.Module):
+    """Pictures are (batch, camera, 3, row, column) features. Samples of its inputs set their scales."""
+
+    def __init__(self, cameras: int, contexts: Tensor, pictures: Tensor, joints: int) -> None:
+        super().__init__()
+        self.towers = nn.ModuleList(_Tower(contexts.shape[1]) for _ in range(cameras))
+        self.context, self.typical = Standardise(contexts.shape[1]), Standardise(*pictures.shape[1:])
+        self.context.fit(contexts, _least_spreads(contexts.std(0), joints))
+        self.typical.fit(pictures, 0.05)
+
+    def forward(self, before: Tensor, earlier: Tensor, seen: Tensor, context: Tensor) -> tuple[Tensor, ...]:
+        """The expected picture, the usual error of each cell, and how far `seen` is from the typical one.
+
+        The prediction takes nothing from `seen` but its overall exposure and white balance.
+        """
+        context = self.context(context).clamp(-5, 5)
+        if self.training:
+            context = context + _CONTEXT_NOISE * torch.randn_like(context)
+        each = [tower(before[:, i], earlier[:, i], context) for i, tower in enumerate(self.towers)]
+        expected, spread = (torch.stack(parts, 1) for parts in zip(*each, strict=True))
+        strangeness = torch.log1p(self.typical(seen[:1]).abs()).mean((2, 3, 4))
+        return expected + _common_error((seen - expected).detach(), spread.detach()), spread, strangeness
+
+
+class _Tower(nn.Module):
+    """One camera's small U-Net. A summary of the whole picture and the context lets it move things far."""
+
+    def __init__(self, context: int) -> None:
+        super().__init__()
+        coarse = _COARSE_CHANNELS * (GRID // 4) ** 2
+        self.fine, self.coarse = nn.Conv2d(6, _WIDTH, 4, 2, 1), nn.Conv2d(_WIDTH, 2 * _WIDTH, 4, 2, 1)
+        self.squeeze = nn.Conv2d(2 * _WIDTH, _COARSE_CHANNELS, 1)
+        self.from_picture, self.from_context = nn.Linear(coarse, _SUMMARY), nn.Linear(context, _SUMMARY)
+        self.summarise = nn.Sequential(nn.ReLU(), nn.Linear(_SUMMARY, _SUMMARY), nn.ReLU())
+        self.sketch, self.modulate = nn.Linear(_SUMMARY, coarse), nn.Linear(_SUMMARY, 5 * _WIDTH)
+        self.mix = nn.Conv2d(2 * _WIDTH + _COARSE_CHANNELS, 2 * _WIDTH, 3, padding=1)
+        self.widen, self.refine = (
+            nn.Conv2d(2 * _WIDTH, 4 * _WIDTH, 1),
+            nn.Conv2d(_WIDTH, _WIDTH, 3, padding=1),
+        )
+        self.place = nn.Parameter(torch.zeros(_WIDTH, GRID // 2, GRID // 2))
+        self.leave = nn.Conv2d(_WIDTH, 4 * 8, 1)
+
+    def forward(self, before: Tensor, earlier: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        motion = before - earlier
+        fine = relu(self.fine(torch.cat([before, 3 * motion], 1)))
+        coarse = relu(self.coarse(fine))
+        summary = self.summarise(
+            self.from_picture(self.squeeze(coarse).flatten(1)) + self.from_context(context)
+        )
+        gain, shift, bias = self.modulate(summary)[..., None, None].split([2 * _WIDTH, 2 * _WIDTH, _WIDTH], 1)
+        sketch = self.sketch(summary).view(-1, _COARSE_CHANNELS, GRID // 4, GRID // 4)
+        coarse = relu(self.mix(torch.cat([coarse, sketch], 1)) * (1 + gain) + shift)
+        fine = relu(pixel_shuffle(self.widen(coarse), 2) + fine + self.place + bias)
+        cells = pixel_shuffle(self.leave(relu(self.refine(fine)) + fine), 2)
+        # A cell stays as it was, goes on changing as it did, or is painted over.
+        painted, paint, spread, going_on = cells.split([1, 3, 3, 1], 1)
+        expected = before + going_on * motion + torch.sigmoid(painted - 2) * (paint - before)
+        return expected, softplus(2 * spread - 3) + _LEAST_SPREAD
+
+
+def _common_error(errors: Tensor, spread: Tensor) -> Tensor:
+    """A robust mean of each picture's channel. It is left over when what fills the view moves the median."""
+    mean = torch.zeros_like(errors[..., :1, :1])
+    for _ in range(2):
+        weights = 1 / (spread * spread + (errors - mean) * (errors - mean))
+        mean = (weights * errors).mean((3, 4), keepdim=True) / weights.mean((3, 4), keepdim=True)
+    return mean
+
+
+def _least_spreads(spreads: Tensor, joints: int) -> Tensor:
+    """A joint that stood still in the recordings must not look huge when it rests a little elsewhere."""
+    windows = nn.functional.avg_pool1d(spreads[None], 2 * joints + 1, 1, joints, count_include_pad=False)
+    return 0.3 * windows[0] + 1e-4

@@ -1,0 +1,198 @@
+"""Training the dense monitor: its network, and the held-out scores that set its threshold."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from policyloop.policies.dense_predictor import DensePredictor
+from policyloop.policies.networks import export
+from policyloop.policies.training.augment import Look
+from policyloop.policies.training.corpus import Corpus, held_out_count
+from policyloop.policies.training.fit import Stage, TrainingRun
+from policyloop.policies.training.flow import SCALE_SAMPLES
+from policyloop.robot.control.monitors import dense_model
+from policyloop.robot.control.monitors.dense_model import (
+    LEAD,
+    MIDDLE_GAP,
+    OLDEST_PLAN,
+    Boxes,
+    DenseModel,
+    describe,
+    features,
+    shrink,
+)
+from policyloop.robot.control.monitors.latent_model import CARD
+from policyloop.robot.control.monitors.threshold import usual_limit
+from policyloop.robot.errors import ConfigError
+from policyloop.robot.files import write_json
+from policyloop.robot.spec import Array, PolicySpec
+
+_CALIBRATION_SHARE, _ENOUGH_FOR_CALIBRATION = 0.4, 100
+_MOST_FRAMES = 60_000
+"""The steps of a training run see hardly more, so a larger dataset is sampled."""
+_AUGMENTED_FRAMES, _MOST_LOOKS = 40_000, 4
+_DRIFT_SPREADS = 4
+"""How far above those of the held-out episodes a scene's strangeness must be to count as drift."""
+
+
+def fit_dense_monitor(
+    corpus: Corpus, spec: PolicySpec, mask: Boxes, steps: int, fraction: float, run: TrainingRun, out: Path
+) -> None:
+    """At least `fraction` of the episodes are held out for the threshold."""
+    training, held_out = _split(corpus, fraction, run.seed)
+    pairs = _Pairs(corpus, training, run)
+    network = DensePredictor(len(spec.cameras), *pairs.statistics(run)).to(run.device)
+
+    def loss(frames: Array, rng: Generator) -> Tensor:
+        """Laplace's, weighted so that moving cells are learned too (Seitzer et al., arXiv 2203.09168)."""
+        before, earlier, seen, context = map(run.tensor, pairs.draw(frames, rng))
+        expected, spread, _ = network(before, earlier, seen, context)
+        surprise: Tensor = (seen - expected).abs() / spread + spread.log()
+        return (surprise * spread.detach().sqrt()).mean()
+
+    run.fit(Stage("dense_monitor", steps, batch=24, rate=4e-3), network, loss, pairs.frames)
+    example = map(torch.as_tensor, pairs.draw(pairs.frames[:1], np.random.default_rng(0)))
+    inputs = dict(zip(("before", "earlier", "seen", "context"), example, strict=True))
+    export(network, inputs, out / dense_model.NETWORK)
+    write_json(out / CARD, _calibrate(DenseModel(out, spec, mask), corpus, held_out, spec, mask, run))
+    run.progress.console.print(f"monitor: calibrated on {len(held_out)} held-out episodes")
+
+
+def _split(corpus: Corpus, fraction: float, seed: int) -> tuple[list[range], list[range]]:
+    """Each dataset's last episodes are held out, so that the threshold allows for a scene's slow drift."""
+    firsts = np.unique(corpus.first)
+    episodes = [range(first, corpus.last[first] + 1) for first in firsts]
+    usual = min(_CALIBRATION_SHARE, _ENOUGH_FOR_CALIBRATION / len(episodes))
+    sources = corpus.dataset[firsts]
+    lateness = [
+        np.mean(firsts[sources == source] < first) for source, first in zip(sources, firsts, strict=True)
+    ]
+    order = np.argsort(lateness, kind="stable")
+    count = held_out_count(len(episodes), max(fraction, usual))
+    training = [episodes[index] for index in np.random.default_rng(seed).permutation(order[:-count])]
+    kept = 1 + np.searchsorted(np.cumsum(list(map(len, training))), _MOST_FRAMES)
+    return training[:kept], [episodes[index] for index in order[-count:]]
+
+
+class _Pairs:
+    """Draws a frame with an earlier one of its episode, as the monitor will compare them."""
+
+    def __init__(self, corpus: Corpus, episodes: Sequence[range], run: TrainingRun) -> None:
+        chosen = np.concatenate(episodes)
+        since_calm = chosen - corpus.calm_since[chosen]
+        self.frames, self._calm_since = np.flatnonzero(since_calm), np.arange(len(chosen)) - since_calm
+        if not len(self.frames):
+            raise ConfigError("The monitor needs episodes of more than one frame.")
+        self._states, self._executed = corpus.states[chosen], _executed(corpus, chosen)
+        self._augments, rng = run.augment, np.random.default_rng(run.seed)
+        looks = min(math.ceil(_AUGMENTED_FRAMES / len(chosen)), _MOST_LOOKS) * run.augment
+        shown = [
+            np.array([_cells(corpus.images[each], rng if look else None) for look in range(looks + 1)])
+            for each in run.progress.track(episodes, description="cells")
+        ]
+        self._cells = np.concatenate(shown, axis=1)
+        """(look, frame, camera, row, column, 3)"""
+
+    def statistics(self, run: TrainingRun) -> tuple[Tensor, Tensor, int]:
+        """Samples of the context and of the recorded pictures, and the number of joints."""
+        rng = np.random.default_rng(run.seed)
+        now = rng.choice(self.frames, SCALE_SAMPLES)
+        context = describe(self._states, self._executed, now, *self._spans(now, rng))
+        return (
+            torch.as_tensor(context),
+            torch.as_tensor(features(self._cells[0, now[:1024]])),
+            self._states.shape[1],
+        )
+
+    def draw(self, now: Array, rng: Generator) -> tuple[Array, Array, Array, Array]:
+        gap, first = self._spans(now, rng)
+        look, cameras = rng.integers(len(self._cells), size=(len(now), 1)), np.arange(self._cells.shape[2])
+
+        def view(frames: Array) -> Array:
+            """Now and then a camera repeats a frame, and brighter light clips its highlights."""
+            repeats = rng.random((len(now), len(cameras))) < 0.05 * self._augments
+            cells = self._cells[look, np.maximum(frames[:, None] - repeats, first[:, None]), cameras]
+            gains = np.exp(rng.normal(0, 0.1 * self._augments, (*repeats.shape, 1, 1, 1)), dtype=np.float32)
+            return features(np.minimum(cells * gains, 255))
+
+        context = describe(self._states, self._executed, now, gap, first)
+        return view(now - gap), view(now - gap - LEAD), view(now), context
+
+    def _spans(self, now: Array, rng: Generator) -> tuple[Array, Array]:
+        """The gap, and the first frame that is known. After an alarm or a pause, that is a recent one."""
+        low, high = np.array([(1, 1), (2, MIDDLE_GAP), (MIDDLE_GAP, OLDEST_PLAN[1])])[
+            rng.integers(3, size=len(now))
+        ].T
+        first = self._calm_since[now]
+        gap = np.minimum(rng.integers(low, high + 1), now - first)
+        restarted = np.maximum(now - gap - rng.integers(LEAD, size=len(now)), first)
+        return gap, np.where(rng.random(len(now)) < 0.15, restarted, first)
+
+
+def _cells(frames: Array, rng: Generator | None) -> Array:
+    """An episode's frames on the grid: as recorded, or with `rng` in a look of their own."""
+    if rng is not None:
+        looks = [Look.draw(rng) for _ in frames[0]]
+        frames = np.array(
+            [
+                [look.expose(look.frame(view), rng) for look, view in zip(looks, views, strict=True)]
+                for views in frames
+            ]
+        )
+    return np.array(list(map(shrink, frames)))
+
+
+def _executed(corpus: Corpus, frames: Array) -> Array:
+    """The action that led to each frame. An episode's first has none, and is given its own."""
+    return np.asarray(corpus.actions[np.maximum(frames - 1, corpus.first[frames])])
+
+
+def _calibrate(
+    model: DenseModel,
+    corpus: Corpus,
+    episodes: Sequence[range],
+    spec: PolicySpec,
+    mask: Boxes,
+    run: TrainingRun,
+) -> dense_model.Card:
+    watched = [_watch(model, corpus, each) for each in run.progress.track(episodes, description="calibrate")]
+    if not (scored := [each for each in watched if each is not None]):
+        raise ConfigError("The monitor needs episodes of more than one frame.")
+    highest, strangest = map(np.array, zip(*scored, strict=True))
+    # Each episode is scaled by the others alone, as a new one will be.
+    others = [np.delete(highest, index, 0) if len(highest) > 1 else highest for index in range(len(highest))]
+    return dense_model.Card(
+        format=dense_model.FORMAT,
+        spec=spec,
+        peaks=[
+            round(float((own / usual_limit(rest, 1)).max()), 4)
+            for own, rest in zip(highest, others, strict=True)
+        ],
+        cameras=corpus.cameras,
+        episode_s=round(float(np.mean(list(map(len, episodes)))) / spec.rate_hz, 3),
+        scales=usual_limit(highest, 1).astype(float).round(4).tolist(),
+        strangest=usual_limit(strangest, _DRIFT_SPREADS).astype(float).round(4).tolist(),
+        mask=mask,
+    )
+
+
+def _watch(model: DenseModel, corpus: Corpus, episode: range) -> tuple[Array, Array] | None:
+    """The highest surprise for each gap and camera, and the highest strangeness for each camera."""
+    found = []
+    model.reset()
+    for frame, executed in zip(episode, _executed(corpus, np.array(episode)), strict=True):
+        if corpus.calm_since[frame] == frame:
+            model.forget()
+        # Plans are taken to last as long as any may, so that the threshold holds at every horizon.
+        plan_age = (frame - corpus.calm_since[frame] - 1) % OLDEST_PLAN[1] + 1
+        if deviation := model.compare(corpus.images[frame], corpus.states[frame], executed, plan_age):
+            found.append((deviation.surprise.max((2, 3)), deviation.strangeness))
+    if not found:
+        return None
+    surprise, strangeness = zip(*found, strict=True)
+    return np.max(surprise, 0), np.max(strangeness, 0)

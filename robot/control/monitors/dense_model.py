@@ -1,0 +1,224 @@
+"""The dense monitor's model: what each cell of a coarse picture should show now, given an earlier one.
+
+Training calibrates by running this same code, so that the threshold fits the score that is deployed.
+"""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from msgspec import Struct
+
+from policyloop.robot.control.monitors.latent_model import Prediction
+from policyloop.robot.control.onnx_graph import OnnxGraph
+from policyloop.robot.errors import ConfigError, unknown_name
+from policyloop.robot.images import fit
+from policyloop.robot.spec import Array, Camera, PolicySpec, names
+
+FORMAT = 2
+NETWORK = "monitor_dense.onnx"
+GRID = 32
+"""Every camera is stretched to this many cells a side."""
+MIDDLE_GAP, OLDEST_PLAN = 8, (12, 32)
+"""In ticks. Each frame is compared with the last one, with one `MIDDLE_GAP` old, and with the one that the
+plan was made from, as far as its age lies within `OLDEST_PLAN`."""
+LEAD = 2
+"""The ticks before the earlier frame from which the predictor sees how things were moving."""
+
+_TOLERATED = np.array([0.1, 0.02, 0.02], np.float32).reshape(-1, 1, 1, 1, 1)
+"""For each gap, an error in log colour that is added to the predictor's own uncertainty. From one frame to
+the next, a real camera's uneven timing makes many errors that are unforeseen but faint."""
+_CELLS = Camera("cells", GRID, GRID)
+_EDGE_CELLS = 6
+_INTRUDING = (1.0, 1.6)
+"""The surprise at which a cell begins to count as part of something that came in, and wholly does."""
+_DARKEST = 8
+"""A picture whose median is below this many levels is not brightened further, which would show only noise."""
+
+Boxes = dict[str, list[tuple[float, float, float, float]]]
+"""By camera: left, top, right and bottom, as shares of the picture."""
+
+
+class Card(Struct):
+    format: int
+    spec: PolicySpec
+    peaks: list[float]
+    """The highest score of each held-out good episode, oldest first."""
+    cameras: tuple[Camera, ...]
+    """As they were recorded, before resizing."""
+    episode_s: float
+    """The mean length of those episodes."""
+    scales: list[list[float]]
+    """(gap, camera): the surprise that counts as a score of 1."""
+    strangest: list[float]
+    """For each camera, the strangeness above which the scene is no longer the one that it was fitted on."""
+    mask: Boxes
+
+
+class Deviation(NamedTuple):
+    surprise: Array
+    """(gap, camera, row, column)"""
+    gaps: Array
+    strangeness: Array
+    """For each camera, how far its pictures have been from the typical one: the last second's median."""
+    prediction: Prediction
+    """For the shortest gap."""
+
+
+class DenseModel:
+    """Takes an episode's frames one after another."""
+
+    def __init__(self, folder: Path, spec: PolicySpec, *masks: Boxes) -> None:
+        cameras = names(spec.cameras)
+        self._network = OnnxGraph(folder / NETWORK)
+        self.masked = np.array(
+            [_cells([b for mask in masks for b in mask.get(name, ())]) for name in cameras]
+        )
+        """(camera, row, column)"""
+        if self.masked.all():
+            raise ConfigError("The mask covers every picture whole, so the monitor would see nothing.")
+        depth = OLDEST_PLAN[1] + LEAD + 1
+        self._frames: deque[Array] = deque(maxlen=depth)
+        self._states: deque[Array] = deque(maxlen=depth)
+        self._actions: deque[Array] = deque(maxlen=depth)
+        self._strangeness: deque[Array] = deque(maxlen=max(1, round(spec.rate_hz)))
+
+    def reset(self) -> None:
+        self._strangeness.clear()
+        self.forget()
+
+    def forget(self, keep_newest: bool = False) -> None:
+        """No later frame is compared with those seen so far."""
+        for history in (self._frames, self._states, self._actions):
+            while len(history) > keep_newest:
+                history.popleft()
+
+    def compare(self, images: Array, state: Array, executed: Array, plan_age: int) -> Deviation | None:
+        """`images` are (camera, height, width, 3), and `executed` led to them. None for a first frame."""
+        frames, seen = self._frames, features(shrink(images))
+        if frames:  # What goes on under the mask must not sway the prediction elsewhere.
+            np.copyto(seen, frames[-1], where=self.masked[:, None])
+        frames.append(seen)
+        self._states.append(state)
+        self._actions.append(executed)
+        if not (now := len(frames) - 1):
+            return None
+        gaps = np.minimum([1, MIDDLE_GAP, min(max(plan_age, OLDEST_PLAN[0]), OLDEST_PLAN[1])], now)
+        context = describe(np.array(self._states), np.array(self._actions), np.full(3, now), gaps, 0)
+        expected, spread, strangeness = self._predict(now - gaps, seen, context)
+        errors = np.abs(seen - expected)
+        entering = _entering(np.log1p(errors / spread).mean(2))
+        surprise = np.log1p(errors / (spread + _TOLERATED)).mean(2) * (1 - entering) * ~self.masked
+        self._strangeness.append(strangeness[0])
+        # Until a second has passed, the missing frames count as typical.
+        rank = len(self._strangeness) - 1 - (self._strangeness.maxlen or 0) // 2
+        lasting = np.sort(self._strangeness, 0)[max(rank, 0)] * (rank >= 0)
+        prediction = Prediction(*(each.ravel() for each in (frames[-2], seen, expected[0], spread[0])))
+        return Deviation(_spread_out(cv2.blur, surprise, (3, 3)), gaps, lasting, prediction)
+
+    def changes(self, actions: Array) -> Array:
+        """(action, feature): how the newest frame would change in one tick of each of `actions`."""
+        now, count = len(self._frames) - 1, len(actions)
+        states, upcoming, gap = (
+            np.array([*self._states, self._states[-1]]),
+            np.array([now + 1]),
+            np.ones(1, int),
+        )
+        context = [describe(states, np.array([*self._actions, each]), upcoming, gap, 0) for each in actions]
+        expected = self._predict(np.full(count, now), self._frames[-1], np.vstack(context))[0]
+        return np.asarray(expected - self._frames[-1]).reshape(count, -1)
+
+    def _predict(self, starts: Array, seen: Array, context: Array) -> list[Array]:
+        before = np.array([self._frames[start] for start in starts])
+        earlier = np.array([self._frames[max(start - LEAD, 0)] for start in starts])
+        return self._network(before, earlier, np.array([seen] * len(starts)), context)
+
+
+def shrink(images: Array) -> Array:
+    """(camera, height, width, 3) to (camera, row, column, 3)."""
+    return np.array([fit(image, _CELLS) for image in images])
+
+
+def features(cells: Array) -> Array:
+    """(..., row, column, 3) colours to (..., 3, row, column) lightness, red-green and yellow-blue.
+
+    They are logarithms of each channel over its median, which cancels exposure and white balance.
+    """
+    planes = np.ascontiguousarray(np.moveaxis(cells, -1, -3), np.float32).reshape(*cells.shape[:-3], 3, -1)
+    sample = planes[..., ::3]
+    middle = sample.shape[-1] // 2
+    median = np.partition(sample, middle)[..., middle, None]
+    opponents = np.array([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [0.5, 0.5, -1]], np.float32)
+    mixed = opponents @ np.log(planes / np.maximum(median, _DARKEST) + 0.15)
+    return np.asarray(mixed).reshape(*cells.shape[:-3], 3, GRID, GRID)
+
+
+def describe(states: Array, executed: Array, now: Array, gap: Array, first: Array | int) -> Array:
+    """What the predictor is told of the robot, for frames `now` that are compared with those `gap` earlier.
+
+    `executed[t]` led to `states[t]`, and nothing before `first` is known. The state at `now` is left out,
+    so that an arm that does not obey is a surprise too.
+    """
+    then = now - gap
+    ticks = np.maximum([now - 1, then, now - 2, now - 4, now - 1 - gap // 2, then - LEAD], first)
+    last, start, *passed, lead = states[ticks]
+    action, *older = executed[np.maximum([now, now - 1, now - 2], first)]
+    motions = [last - each for each in (start, *passed)] + [start - lead] + [action - each for each in older]
+    timing = np.transpose([np.log(gap), then - ticks[-1]])
+    return np.hstack([last, action, start, *motions, timing], dtype=np.float32)
+
+
+def parse_mask(key: str, given: Mapping[str, Any] | None, cameras: Sequence[str]) -> Boxes:
+    """A camera may have one box or a list of them."""
+    usage = "[left, top, right, bottom] as shares of the picture from 0 to 1, or a list of such boxes"
+    if not isinstance(given, Mapping | None):
+        raise ConfigError(
+            f"{key} must name cameras, such as {{{cameras[0]}: [0, 0, 0.2, 1]}}, not {given!r}."
+        )
+    mask: Boxes = {}
+    for camera, wanted in (given or {}).items():
+        if str(camera) not in cameras:
+            raise unknown_name(f"camera in {key}", str(camera), cameras)
+        try:
+            boxes = np.atleast_2d(np.array(wanted, float))
+        except (TypeError, ValueError):
+            boxes = np.zeros((0, 0))
+        if boxes.shape[1:] != (4,) or not (
+            (boxes[:, :2] >= 0).all() and (boxes[:, :2] < boxes[:, 2:]).all() and (boxes <= 1).all()
+        ):
+            raise ConfigError(f"{key}.{camera} must be {usage}, not {wanted}.")
+        mask[str(camera)] = list(map(tuple, boxes.tolist()))
+    return mask
+
+
+def _cells(boxes: Sequence[Sequence[float]]) -> Array:
+    """Every cell that a box touches."""
+    covered = np.zeros((GRID, GRID), bool)
+    for box in np.reshape(boxes, (-1, 4)) * GRID:
+        (left, top), (right, bottom) = box[:2].astype(int), np.ceil(box[2:]).astype(int)
+        covered[top:bottom, left:right] = True
+    return covered
+
+
+def _entering(surprise: Array) -> Array:
+    """From 0 to 1: whether a cell near the picture's edge is surprising all the way out to that edge.
+
+    That is something passing by. An object that moves has calm cells around it, and a hand that reaches in
+    further, a bumped camera and a covered one all show beyond this margin.
+    """
+    reach = np.zeros_like(surprise)
+    for seen, found in ((surprise, reach), (surprise.swapaxes(-1, -2), reach.swapaxes(-1, -2))):
+        for inwards in (np.s_[..., :_EDGE_CELLS, :], np.s_[..., : -_EDGE_CELLS - 1 : -1, :]):
+            np.maximum(found[inwards], np.minimum.accumulate(seen[inwards], -2), out=found[inwards])
+    low, high = _INTRUDING
+    return np.asarray((_spread_out(cv2.dilate, reach, np.ones((3, 3), np.uint8)) - low) / (high - low)).clip(
+        0, 1
+    )
+
+
+def _spread_out(operation: Any, maps: Array, kernel: Any) -> Array:
+    """Apply one of OpenCV's filters to each map."""
+    return np.reshape([operation(each, kernel) for each in maps.reshape(-1, GRID, GRID)], maps.shape)
