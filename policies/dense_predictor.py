@@ -14,17 +14,18 @@ _CONTEXT_NOISE = 0.1
 
 
 class DensePredictor(nn.Module):
-    """Pictures are (batch, camera, 3, row, column) features. Samples of its inputs set their scales."""
+    """Pictures are (batch, camera, 3, row, column) features. A sample of `contexts` sets their scale."""
 
-    def __init__(self, cameras: int, contexts: Tensor, pictures: Tensor, joints: int) -> None:
+    def __init__(self, cameras: int, contexts: Tensor, joints: int) -> None:
         super().__init__()
         self.towers = nn.ModuleList(_Tower(contexts.shape[1]) for _ in range(cameras))
-        self.context, self.typical = Standardise(contexts.shape[1]), Standardise(*pictures.shape[1:])
+        self.context = Standardise(contexts.shape[1])
         self.context.fit(contexts, _least_spreads(contexts.std(0), joints))
-        self.typical.fit(pictures, 0.05)
 
-    def forward(self, before: Tensor, earlier: Tensor, seen: Tensor, context: Tensor) -> tuple[Tensor, ...]:
-        """The expected picture, the usual error of each cell, and how far `seen` is from the typical one.
+    def forward(
+        self, before: Tensor, earlier: Tensor, seen: Tensor, context: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The expected picture, and the usual error of each cell.
 
         The prediction takes nothing from `seen` but its overall exposure and white balance.
         """
@@ -33,8 +34,7 @@ class DensePredictor(nn.Module):
             context = context + _CONTEXT_NOISE * torch.randn_like(context)
         each = [tower(before[:, i], earlier[:, i], context) for i, tower in enumerate(self.towers)]
         expected, spread = (torch.stack(parts, 1) for parts in zip(*each, strict=True))
-        strangeness = torch.log1p(self.typical(seen[:1]).abs()).mean((2, 3, 4))
-        return expected + _common_error((seen - expected).detach(), spread.detach()), spread, strangeness
+        return expected + _common_error((seen - expected).detach(), spread.detach()), spread
 
 
 class _Tower(nn.Module):

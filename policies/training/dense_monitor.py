@@ -1,7 +1,7 @@
 """Training the dense monitor: its network, and the held-out scores that set its threshold."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +27,8 @@ from policyloop.robot.control.monitors.dense_model import (
     shrink,
 )
 from policyloop.robot.control.monitors.latent_model import CARD
-from policyloop.robot.control.monitors.threshold import usual_limit
+from policyloop.robot.control.monitors.novelty import MOMENTS, Memory
+from policyloop.robot.control.monitors.threshold import Scale
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import write_json
 from policyloop.robot.spec import Array, PolicySpec
@@ -46,19 +47,22 @@ def fit_dense_monitor(
     """At least `fraction` of the episodes are held out for the threshold."""
     training, held_out = _split(corpus, fraction, run.seed)
     pairs = _Pairs(corpus, training, run)
-    network = DensePredictor(len(spec.cameras), *pairs.statistics(run)).to(run.device)
+    rng = np.random.default_rng(run.seed)
+    torch.manual_seed(run.seed)
+    network = DensePredictor(len(spec.cameras), pairs.contexts(rng), len(spec.state)).to(run.device)
 
     def loss(frames: Array, rng: Generator) -> Tensor:
         """Laplace's, weighted so that moving cells are learned too (Seitzer et al., arXiv 2203.09168)."""
         before, earlier, seen, context = map(run.tensor, pairs.draw(frames, rng))
-        expected, spread, _ = network(before, earlier, seen, context)
+        expected, spread = network(before, earlier, seen, context)
         surprise: Tensor = (seen - expected).abs() / spread + spread.log()
         return (surprise * spread.detach().sqrt()).mean()
 
     run.fit(Stage("dense_monitor", steps, batch=24, rate=4e-3), network, loss, pairs.frames)
-    example = map(torch.as_tensor, pairs.draw(pairs.frames[:1], np.random.default_rng(0)))
+    example = map(torch.as_tensor, pairs.draw(pairs.frames[:1], rng))
     inputs = dict(zip(("before", "earlier", "seen", "context"), example, strict=True))
     export(network, inputs, out / dense_model.NETWORK)
+    pairs.memory(rng).save(out)
     write_json(out / CARD, _calibrate(DenseModel(out, spec, mask), corpus, held_out, spec, mask, run))
     run.progress.console.print(f"monitor: calibrated on {len(held_out)} held-out episodes")
 
@@ -98,16 +102,15 @@ class _Pairs:
         self._cells = np.concatenate(shown, axis=1)
         """(look, frame, camera, row, column, 3)"""
 
-    def statistics(self, run: TrainingRun) -> tuple[Tensor, Tensor, int]:
-        """Samples of the context and of the recorded pictures, and the number of joints."""
-        rng = np.random.default_rng(run.seed)
+    def contexts(self, rng: Generator) -> Tensor:
         now = rng.choice(self.frames, SCALE_SAMPLES)
-        context = describe(self._states, self._executed, now, *self._spans(now, rng))
-        return (
-            torch.as_tensor(context),
-            torch.as_tensor(features(self._cells[0, now[:1024]])),
-            self._states.shape[1],
-        )
+        return torch.as_tensor(describe(self._states, self._executed, now, *self._spans(now, rng)))
+
+    def memory(self, rng: Generator) -> Memory:
+        """Half of its moments are as recorded, and the others are in any look."""
+        frames = rng.permutation(np.resize(rng.permutation(self.frames), MOMENTS))
+        looks = rng.integers(len(self._cells), size=MOMENTS) * rng.integers(2, size=MOMENTS)
+        return Memory.fit(features(self._cells[looks, frames]), self._states[frames])
 
     def draw(self, now: Array, rng: Generator) -> tuple[Array, Array, Array, Array]:
         gap, first = self._spans(now, rng)
@@ -164,25 +167,28 @@ def _calibrate(
     if not (scored := [each for each in watched if each is not None]):
         raise ConfigError("The monitor needs episodes of more than one frame.")
     highest, strangest = map(np.array, zip(*scored, strict=True))
-    # Each episode is scaled by the others alone, as a new one will be.
-    others = [np.delete(highest, index, 0) if len(highest) > 1 else highest for index in range(len(highest))]
+    scale, count = Scale.fit(highest), len(highest)
+    # An episode has pulled the centres towards itself, which a new one will not have.
+    peaks = scale.scores(highest).max(1) ** (count / max(count - 1, 1))
     return dense_model.Card(
         format=dense_model.FORMAT,
         spec=spec,
-        peaks=[
-            round(float((own / usual_limit(rest, 1)).max()), 4)
-            for own, rest in zip(highest, others, strict=True)
-        ],
+        peaks=_rounded(peaks),
         cameras=corpus.cameras,
         episode_s=round(float(np.mean(list(map(len, episodes)))) / spec.rate_hz, 3),
-        scales=usual_limit(highest, 1).astype(float).round(4).tolist(),
-        strangest=usual_limit(strangest, _DRIFT_SPREADS).astype(float).round(4).tolist(),
+        centres=_rounded(scale.centres),
+        spreads=_rounded(scale.spreads),
+        strangest=_rounded(Scale.fit(strangest).at(_DRIFT_SPREADS)),
         mask=mask,
     )
 
 
+def _rounded(values: Iterable[float]) -> list[float]:
+    return [round(float(value), 5) for value in values]
+
+
 def _watch(model: DenseModel, corpus: Corpus, episode: range) -> tuple[Array, Array] | None:
-    """The highest surprise for each gap and camera, and the highest strangeness for each camera."""
+    """The highest of each measure, and the highest strangeness for each camera."""
     found = []
     model.reset()
     for frame, executed in zip(episode, _executed(corpus, np.array(episode)), strict=True):
@@ -191,8 +197,8 @@ def _watch(model: DenseModel, corpus: Corpus, episode: range) -> tuple[Array, Ar
         # Plans are taken to last as long as any may, so that the threshold holds at every horizon.
         plan_age = (frame - corpus.calm_since[frame] - 1) % OLDEST_PLAN[1] + 1
         if deviation := model.compare(corpus.images[frame], corpus.states[frame], executed, plan_age):
-            found.append((deviation.surprise.max((2, 3)), deviation.strangeness))
+            found.append((deviation.measures, deviation.strangeness))
     if not found:
         return None
-    surprise, strangeness = zip(*found, strict=True)
-    return np.max(surprise, 0), np.max(strangeness, 0)
+    measures, strangeness = zip(*found, strict=True)
+    return np.max(measures, 0), np.max(strangeness, 0)

@@ -3,6 +3,7 @@
 Training calibrates by running this same code, so that the threshold fits the score that is deployed.
 """
 
+import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 from msgspec import Struct
 
 from policyloop.robot.control.monitors.latent_model import Prediction
+from policyloop.robot.control.monitors.novelty import Memory
 from policyloop.robot.control.onnx_graph import OnnxGraph
 from policyloop.robot.errors import ConfigError, unknown_name
 from policyloop.robot.images import fit
@@ -35,6 +37,8 @@ _CELLS = Camera("cells", GRID, GRID)
 _EDGE_CELLS = 6
 _INTRUDING = (1.0, 1.6)
 """The surprise at which a cell begins to count as part of something that came in, and wholly does."""
+_NOVELTY_S = 0.7
+"""Novelty is averaged over about this long, since a failure lasts and an odd frame does not."""
 _DARKEST = 8
 """A picture whose median is below this many levels is not brightened further, which would show only noise."""
 
@@ -51,8 +55,9 @@ class Card(Struct):
     """As they were recorded, before resizing."""
     episode_s: float
     """The mean length of those episodes."""
-    scales: list[list[float]]
-    """(gap, camera): the surprise that counts as a score of 1."""
+    centres: list[float]
+    spreads: list[float]
+    """The `Scale` of `Deviation.measures`."""
     strangest: list[float]
     """For each camera, the strangeness above which the scene is no longer the one that it was fitted on."""
     mask: Boxes
@@ -62,6 +67,8 @@ class Deviation(NamedTuple):
     surprise: Array
     """(gap, camera, row, column)"""
     gaps: Array
+    measures: Array
+    """The highest surprise for each gap and camera, and then the novelty of the last moments."""
     strangeness: Array
     """For each camera, how far its pictures have been from the typical one: the last second's median."""
     prediction: Prediction
@@ -74,6 +81,8 @@ class DenseModel:
     def __init__(self, folder: Path, spec: PolicySpec, *masks: Boxes) -> None:
         cameras = names(spec.cameras)
         self._network = OnnxGraph(folder / NETWORK)
+        self._memory = Memory.load(folder)
+        self._novelty, self._fading = 0.0, math.exp(-1 / (_NOVELTY_S * spec.rate_hz))
         self.masked = np.array(
             [_cells([b for mask in masks for b in mask.get(name, ())]) for name in cameras]
         )
@@ -84,14 +93,15 @@ class DenseModel:
         self._frames: deque[Array] = deque(maxlen=depth)
         self._states: deque[Array] = deque(maxlen=depth)
         self._actions: deque[Array] = deque(maxlen=depth)
-        self._strangeness: deque[Array] = deque(maxlen=max(1, round(spec.rate_hz)))
+        self._strangeness = np.zeros((math.ceil(spec.rate_hz), len(cameras)))
 
     def reset(self) -> None:
-        self._strangeness.clear()
+        self._strangeness[:] = 0
         self.forget()
 
     def forget(self, keep_newest: bool = False) -> None:
         """No later frame is compared with those seen so far."""
+        self._novelty = 0.0
         for history in (self._frames, self._states, self._actions):
             while len(history) > keep_newest:
                 history.popleft()
@@ -108,16 +118,16 @@ class DenseModel:
             return None
         gaps = np.minimum([1, MIDDLE_GAP, min(max(plan_age, OLDEST_PLAN[0]), OLDEST_PLAN[1])], now)
         context = describe(np.array(self._states), np.array(self._actions), np.full(3, now), gaps, 0)
-        expected, spread, strangeness = self._predict(now - gaps, seen, context)
+        expected, spread = self._predict(now - gaps, seen, context)
         errors = np.abs(seen - expected)
         entering = _entering(np.log1p(errors / spread).mean(2))
         surprise = np.log1p(errors / (spread + _TOLERATED)).mean(2) * (1 - entering) * ~self.masked
-        self._strangeness.append(strangeness[0])
-        # Until a second has passed, the missing frames count as typical.
-        rank = len(self._strangeness) - 1 - (self._strangeness.maxlen or 0) // 2
-        lasting = np.sort(self._strangeness, 0)[max(rank, 0)] * (rank >= 0)
+        surprise = _filtered(cv2.blur, surprise, (3, 3))
+        novelty, strangeness = self._memory.compare(seen, state, ~self.masked[:, None])
+        self._novelty = self._fading * self._novelty + (1 - self._fading) * novelty
+        measures = np.append(surprise.max((2, 3)), self._novelty)
         prediction = Prediction(*(each.ravel() for each in (frames[-2], seen, expected[0], spread[0])))
-        return Deviation(_spread_out(cv2.blur, surprise, (3, 3)), gaps, lasting, prediction)
+        return Deviation(surprise, gaps, measures, self._lasting(strangeness), prediction)
 
     def changes(self, actions: Array) -> Array:
         """(action, feature): how the newest frame would change in one tick of each of `actions`."""
@@ -130,6 +140,11 @@ class DenseModel:
         context = [describe(states, np.array([*self._actions, each]), upcoming, gap, 0) for each in actions]
         expected = self._predict(np.full(count, now), self._frames[-1], np.vstack(context))[0]
         return np.asarray(expected - self._frames[-1]).reshape(count, -1)
+
+    def _lasting(self, strangeness: Array) -> Array:
+        """The last second's median, in which frames before the episode count as typical."""
+        self._strangeness = np.vstack([self._strangeness[1:], strangeness])
+        return np.asarray(np.sort(self._strangeness, 0)[len(self._strangeness) // 2])
 
     def _predict(self, starts: Array, seen: Array, context: Array) -> list[Array]:
         before = np.array([self._frames[start] for start in starts])
@@ -214,11 +229,11 @@ def _entering(surprise: Array) -> Array:
         for inwards in (np.s_[..., :_EDGE_CELLS, :], np.s_[..., : -_EDGE_CELLS - 1 : -1, :]):
             np.maximum(found[inwards], np.minimum.accumulate(seen[inwards], -2), out=found[inwards])
     low, high = _INTRUDING
-    return np.asarray((_spread_out(cv2.dilate, reach, np.ones((3, 3), np.uint8)) - low) / (high - low)).clip(
+    return np.asarray((_filtered(cv2.dilate, reach, np.ones((3, 3), np.uint8)) - low) / (high - low)).clip(
         0, 1
     )
 
 
-def _spread_out(operation: Any, maps: Array, kernel: Any) -> Array:
+def _filtered(operation: Any, maps: Array, kernel: Any) -> Array:
     """Apply one of OpenCV's filters to each map."""
     return np.reshape([operation(each, kernel) for each in maps.reshape(-1, GRID, GRID)], maps.shape)

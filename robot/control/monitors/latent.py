@@ -13,20 +13,17 @@ from pathlib import Path
 import numpy as np
 
 from policyloop.robot.control.binding import Binding
-from policyloop.robot.control.monitors import dense_model, latent_model
+from policyloop.robot.control.monitors import latent_model
 from policyloop.robot.control.monitors.base import Caution, Finding, Guidance, Monitor, Scene, Verdict
-from policyloop.robot.control.monitors.dense_model import DenseModel, Deviation, parse_mask
-from policyloop.robot.control.monitors.latent_model import CARD, LatentModel, Prediction, deviation
+from policyloop.robot.control.monitors.dense_scorer import DenseScorer
+from policyloop.robot.control.monitors.latent_model import CARD, CAUSE, Prediction, VectorScorer
 from policyloop.robot.control.monitors.rolling_median import RollingMedian, cosine_score
 from policyloop.robot.control.monitors.threshold import (
     DEFAULT_RATE,
-    Calibration,
-    conformal_threshold,
-    episode_rate,
 )
 from policyloop.robot.errors import ConfigError, for_caller, setting, unknown_name
-from policyloop.robot.files import read_format, read_versioned_json
-from policyloop.robot.spec import Array, Camera, RobotSpec, names, require_positive
+from policyloop.robot.files import read_format
+from policyloop.robot.spec import Camera, RobotSpec, require_positive
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +34,6 @@ _VERDICTS = {
     "operator": Verdict.STOP,
     "stop": Verdict.STOP,
 }
-_CAUSE = "The images did not change as the actions predicted."
 _REFIT = (
     "To fit one to this robot, record good rollouts without a monitor, run `policyloop train fit=monitor "
     "dataset=RUN out=runs/monitor`, and"
@@ -76,8 +72,7 @@ class LatentMonitor(Monitor):
         self.false_alarms_per_minute, self.mask = false_alarms_per_minute, mask or None
         self.recalibrate, self.verdict, self.replans = recalibrate, verdict, replans
         self._check_options()
-        is_dense = read_format(Path(folder, CARD)) != latent_model.FORMAT
-        self._scorer = (_DenseScorer if is_dense else _VectorScorer)(Path(folder), self)
+        self._scorer = self._load(Path(folder))
         self._caution = Caution(alert_horizon, alert_ticks) if alert_ticks else None
         self.cautions, self.guides = self._caution is not None, guidance > 0
         self.recovers = verdict == "recover"
@@ -105,18 +100,18 @@ class LatentMonitor(Monitor):
         self.resume()
 
     def resume(self) -> None:
-        self._scorer.model.forget()
+        self._scorer.forget()
         self._previous_tick = -1
         self._quiet_until = 0
         self._rolling = RollingMedian()
 
     def end_episode(self, success: bool) -> None:
-        if success and self.recalibrate and isinstance(self._scorer, _DenseScorer):
+        if success and self.recalibrate and isinstance(self._scorer, DenseScorer):
             self._scorer.recalibrate()
 
     def check(self, scene: Scene) -> Finding:
         if scene.tick != self._previous_tick + 1:  # Stale observations were skipped.
-            self._scorer.model.forget()
+            self._scorer.forget()
         self._previous_tick = scene.tick
         frame = self._binding.frame(scene.tick, scene.observation)
         executed = self._binding.to_model(scene.executed[None], scene.observation.state)[0]
@@ -133,10 +128,24 @@ class LatentMonitor(Monitor):
             before, seen, expected, spread = prediction
             score = cosine_score(expected - before, seen - before, float(np.linalg.norm(spread)))
             # Its threshold is for a smoothed score.
-            alarm, finding = self._rolling.fires(score), Finding(score=score, cause=_CAUSE)
+            alarm, finding = self._rolling.fires(score), Finding(score=score, cause=CAUSE)
         if not alarm or scene.tick < self._quiet_until:
             return replace(finding, cause="")
         return self._alarm(scene, finding, prediction)
+
+    def _load(self, folder: Path) -> DenseScorer | VectorScorer:
+        asked = [key for key in ("false_alarms_per_minute", "mask", "recalibrate") if getattr(self, key)]
+        if asked and self.threshold != "conformal":
+            raise ConfigError(f"monitor.{asked[0]} does not go with monitor.threshold={self.threshold}.")
+        rate = self.false_alarm_rate
+        if read_format(folder / CARD) != latent_model.FORMAT:
+            return DenseScorer(folder, rate, self.false_alarms_per_minute, self.mask)
+        if asked:
+            raise ConfigError(
+                f"monitor.{asked[0]} needs a dense monitor, which the one in {folder} is not. "
+                "Fit one with `policyloop train fit=monitor dataset=RUN`."
+            )
+        return VectorScorer(folder, rate if self.threshold == "conformal" else None)
 
     def _alarm(self, scene: Scene, finding: Finding, prediction: Prediction) -> Finding:
         guidance = self._guidance(scene, prediction) if self.guides else None
@@ -155,7 +164,7 @@ class LatentMonitor(Monitor):
     def _guidance(self, scene: Scene, prediction: Prediction) -> Guidance:
         still = np.where(self._increments, 0.0, scene.executed)
         actions = np.vstack([still, still + _PROBE * np.eye(len(still))])
-        changes = self._scorer.model.changes(self._binding.to_model(actions, scene.observation.state))
+        changes = self._scorer.changes(self._binding.to_model(actions, scene.observation.state))
         return Guidance(actions, changes, prediction.expected - prediction.seen, self.guidance)
 
     def _post(self, notice: str) -> None:
@@ -186,126 +195,6 @@ class LatentMonitor(Monitor):
                 raise ConfigError(
                     "Set monitor.false_alarm_rate or monitor.false_alarms_per_minute, not both."
                 )
-        if self.threshold != "conformal" and (self.recalibrate or self.false_alarms_per_minute or self.mask):
-            raise ConfigError(
-                "monitor.threshold=rolling_median takes no recalibrate, false_alarms_per_minute or mask."
-            )
-
-
-class _VectorScorer:
-    """Scores with a model of format 1."""
-
-    notice = ""
-
-    def __init__(self, folder: Path, options: LatentMonitor) -> None:
-        self.model = LatentModel(folder)
-        self.card = self.model.card
-        for key in ("false_alarms_per_minute", "mask", "recalibrate"):
-            if getattr(options, key):
-                raise ConfigError(
-                    f"monitor.{key} needs a dense monitor, and the one in {folder} has an encoder's features. "
-                    "Fit one with `policyloop train fit=monitor dataset=RUN`."
-                )
-        is_conformal = options.threshold == "conformal"
-        self._limit = (
-            conformal_threshold(self.card.peaks, options.false_alarm_rate) if is_conformal else math.nan
-        )
-
-    def accepts(self, cameras: Sequence[Camera]) -> bool:
-        return set(self.card.cameras) <= set(cameras)
-
-    def reset(self) -> None:
-        pass
-
-    def score(
-        self, images: Array, state: Array, executed: Array, _: int
-    ) -> tuple[Finding, Prediction] | None:
-        if (prediction := self.model.compare(images, state, executed)) is None:
-            return None
-        score = float(deviation(*prediction[1:]))
-        return Finding(score=score, threshold=self._limit, cause=_CAUSE), prediction
-
-    def start_afresh(self) -> int:
-        """Returns the ticks until a score no longer reaches back before this frame."""
-        return self.model.gap
-
-
-class _DenseScorer:
-    """Scores with a dense model, and watches whether the scene is still the one that it was fitted on."""
-
-    def __init__(self, folder: Path, options: LatentMonitor) -> None:
-        self.card = card = read_versioned_json(folder / CARD, dense_model.Card, dense_model.FORMAT)
-        self._cameras = names(card.spec.cameras)
-        self.model = DenseModel(
-            folder, card.spec, card.mask, parse_mask("monitor.mask", options.mask, self._cameras)
-        )
-        per_minute = options.false_alarms_per_minute
-        rate = options.false_alarm_rate if per_minute is None else episode_rate(per_minute, card.episode_s)
-        self._calibration = Calibration(card.peaks, rate)
-        self._scales = np.array(card.scales, np.float32)[..., None, None]
-        self._hidden = np.where(self.model.masked, np.nan, 0).astype(np.float32)
-        self._ticks_an_episode = card.episode_s * card.spec.rate_hz
-        self.reset()
-
-    def accepts(self, cameras: Sequence[Camera]) -> bool:
-        """Another resolution shows the same view, and another aspect ratio does not."""
-        aspects = {camera.name: camera.width / camera.height for camera in cameras}
-        return all(
-            math.isclose(each.width / each.height, aspects[each.name], rel_tol=0.01)
-            for each in self.card.cameras
-        )
-
-    def reset(self) -> None:
-        self.model.reset()
-        self.notice = ""
-        self._scores: list[float] = []
-
-    def score(
-        self, images: Array, state: Array, executed: Array, plan_age: int
-    ) -> tuple[Finding, Prediction] | None:
-        if (found := self.model.compare(images, state, executed, plan_age)) is None:
-            return None
-        scores, limit = found.surprise / self._scales, self._calibration.limit
-        self._scores.append(score := float(scores.max()))
-        self._watch_scene(found)
-        surprise = dict(zip(self._cameras, scores.max(0) / limit + self._hidden, strict=True))
-        cause = self._cause(scores, found) if score > limit else ""
-        return Finding(score=score, threshold=limit, surprise=surprise, cause=cause), found.prediction
-
-    def start_afresh(self) -> int:
-        self.model.forget(keep_newest=True)
-        return 0
-
-    def recalibrate(self) -> None:
-        """A long episode counts as several, since the rate is for episodes as long as the fitted ones."""
-        if self._scores:
-            count = max(1, round(len(self._scores) / self._ticks_an_episode))
-            for part in np.array_split(self._scores, count):
-                self._calibration.add(float(part.max()))
-            self._scores.clear()
-
-    def _cause(self, scores: Array, found: Deviation) -> str:
-        gap, camera, row, column = np.unravel_index(scores.argmax(), scores.shape)
-        down, across = (3 * index // dense_model.GRID for index in (row, column))
-        place = f"{('top ', '', 'bottom ')[down]}{('left', 'centre', 'right')[across]}"
-        span = "one tick" if found.gaps[gap] == 1 else f"{found.gaps[gap]} ticks"
-        return (
-            f"Over {span}, the {place} of '{self._cameras[camera]}' did not change as the actions predicted."
-        )
-
-    def _watch_scene(self, found: Deviation) -> None:
-        drifted = [
-            f"'{camera}'"
-            for camera, now, most in zip(self._cameras, found.strangeness, self.card.strangest, strict=True)
-            if now > most
-        ]
-        if drifted:
-            self.notice = (
-                f"The scene in {' and '.join(drifted)} has drifted from what the monitor was fitted on, so its "
-                "false-alarm rate may not hold. Check the camera's place, or fit the monitor anew."
-            )
-        elif self._calibration.is_exhausted:
-            self.notice = "The monitor's threshold has risen as far as it may. Fit the monitor anew."
 
 
 def _sizes(cameras: tuple[Camera, ...]) -> str:

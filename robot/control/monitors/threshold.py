@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from statistics import NormalDist
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,10 +14,37 @@ from policyloop.robot.spec import Array
 
 DEFAULT_RATE = 0.1
 _CONFIDENCE = 0.9
-_PRIOR_SPREAD, _PRIOR_EPISODES = 0.15, 2
+_PRIOR_SPREAD, _PRIOR_EPISODES = 0.1, 2
 """Until a few episodes show otherwise, the logarithms of peaks are taken to spread this much."""
 _RECENT_EPISODES = 30
-_LONGEST_STEP, _HIGHEST_RISE = 1.15, 1.5
+_LONGEST_STEP, _HIGHEST_RISE = 1.08, 1.35
+
+
+class Scale(NamedTuple):
+    """Puts measures on one scale, by how their peaks spread, so that each gets a like share of the alarms.
+
+    A measure's usual peak scores 1, and each standard deviation of its logarithm adds about a tenth.
+    """
+
+    centres: Array
+    spreads: Array
+
+    @classmethod
+    def fit(cls, peaks: Array) -> Self:
+        """`peaks` are (episode, measure)."""
+        logs = np.log(np.maximum(peaks, 1e-3))
+        squares = len(logs) * logs.var(0) + _PRIOR_EPISODES * _PRIOR_SPREAD**2
+        return cls(np.exp(logs.mean(0)), np.sqrt(squares / (len(logs) - 1 + _PRIOR_EPISODES)))
+
+    def at(self, deviations: float) -> Array:
+        """The measures that many standard deviations above their usual peaks."""
+        return np.asarray(self.centres * np.exp(deviations * self.spreads))
+
+    def scores(self, measures: Array) -> Array:
+        return np.asarray((measures / self.centres) ** (_PRIOR_SPREAD / self.spreads))
+
+    def measures(self, score: float) -> Array:
+        return self.at(math.log(score) / _PRIOR_SPREAD)
 
 
 def episodes_needed(false_alarm_rate: float) -> int:
@@ -54,14 +82,8 @@ def tolerance_limit(peaks: Sequence[float], false_alarm_rate: float) -> float:
         return ranked[safe - 1]
     z, sure = -NormalDist().inv_cdf(false_alarm_rate), NormalDist().inv_cdf(_CONFIDENCE)
     a, b = 1 - sure**2 / (2 * (count - 1 + _PRIOR_EPISODES)), z**2 - sure**2 / count
-    return max(ranked[0], float(usual_limit(np.array(peaks), (z + math.sqrt(z**2 - a * b)) / a)))
-
-
-def usual_limit(peaks: Array, spreads: float) -> Array:
-    """That many standard deviations above the mean of the logarithms, along the first axis."""
-    logs = np.log(np.maximum(peaks, 1e-3))
-    squares = len(logs) * logs.var(0) + _PRIOR_EPISODES * _PRIOR_SPREAD**2
-    return np.asarray(np.exp(logs.mean(0) + spreads * np.sqrt(squares / (len(logs) - 1 + _PRIOR_EPISODES))))
+    spreads = (z + math.sqrt(z**2 - a * b)) / a
+    return max(ranked[0], float(Scale.fit(np.array(peaks)).at(spreads)))
 
 
 def episode_rate(alarms_per_minute: float, episode_s: float) -> float:
