@@ -27,13 +27,16 @@ from policyloop.robot.control.monitors.dense_model import (
     shrink,
 )
 from policyloop.robot.control.monitors.latent_model import CARD
-from policyloop.robot.control.monitors.novelty import MOMENTS, Memory
+from policyloop.robot.control.monitors.memory import MOMENTS, Memory
 from policyloop.robot.control.monitors.threshold import Scale
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import write_json
 from policyloop.robot.spec import Array, PolicySpec
 
 _CALIBRATION_SHARE, _ENOUGH_FOR_CALIBRATION = 0.4, 100
+_MOST_OF_THE_CALM, _FEWEST_FOR_CALIBRATION = 0.7, 8
+_SETBACK_WEIGHT = 1.4
+"""One measure of failure stands against many of surprise, and would else get too few of the false alarms."""
 _MOST_FRAMES = 60_000
 """The steps of a training run see hardly more, so a larger dataset is sampled."""
 _AUGMENTED_FRAMES, _MOST_LOOKS = 40_000, 4
@@ -63,7 +66,7 @@ def fit_dense_monitor(
     inputs = dict(zip(("before", "earlier", "seen", "context"), example, strict=True))
     export(network, inputs, out / dense_model.NETWORK)
     pairs.memory(rng).save(out)
-    write_json(out / CARD, _calibrate(DenseModel(out, spec, mask), corpus, held_out, spec, mask, run))
+    write_json(out / CARD, _calibrate(out, corpus, held_out, spec, mask, run))
     run.progress.console.print(f"monitor: calibrated on {len(held_out)} held-out episodes")
 
 
@@ -76,8 +79,11 @@ def _split(corpus: Corpus, fraction: float, seed: int) -> tuple[list[range], lis
     lateness = [
         np.mean(firsts[sources == source] < first) for source, first in zip(sources, firsts, strict=True)
     ]
-    order = np.argsort(lateness, kind="stable")
+    # After a disturbance even a success is not calm. Such episodes are held out only for want of others.
+    is_calm = np.array([corpus.calm_since[each[-1]] == each[0] for each in episodes])
+    order = np.lexsort((lateness, is_calm))
     count = held_out_count(len(episodes), max(fraction, usual))
+    count = min(count, max(round(_MOST_OF_THE_CALM * is_calm.sum()), _FEWEST_FOR_CALIBRATION))
     training = [episodes[index] for index in np.random.default_rng(seed).permutation(order[:-count])]
     kept = 1 + np.searchsorted(np.cumsum(list(map(len, training))), _MOST_FRAMES)
     return training[:kept], [episodes[index] for index in order[-count:]]
@@ -93,6 +99,8 @@ class _Pairs:
         if not len(self.frames):
             raise ConfigError("The monitor needs episodes of more than one frame.")
         self._states, self._executed = corpus.states[chosen], _executed(corpus, chosen)
+        self._phases = np.concatenate([np.linspace(0, 1, len(each)) for each in episodes])
+        self._episodes = corpus.episode[chosen]
         self._augments, rng = run.augment, np.random.default_rng(run.seed)
         looks = min(math.ceil(_AUGMENTED_FRAMES / len(chosen)), _MOST_LOOKS) * run.augment
         shown = [
@@ -110,7 +118,12 @@ class _Pairs:
         """Half of its moments are as recorded, and the others are in any look."""
         frames = rng.permutation(np.resize(rng.permutation(self.frames), MOMENTS))
         looks = rng.integers(len(self._cells), size=MOMENTS) * rng.integers(2, size=MOMENTS)
-        return Memory.fit(features(self._cells[looks, frames]), self._states[frames])
+        return Memory.fit(
+            features(self._cells[looks, frames]),
+            self._states[frames],
+            self._phases[frames],
+            self._episodes[frames],
+        )
 
     def draw(self, now: Array, rng: Generator) -> tuple[Array, Array, Array, Array]:
         gap, first = self._spans(now, rng)
@@ -156,18 +169,21 @@ def _executed(corpus: Corpus, frames: Array) -> Array:
 
 
 def _calibrate(
-    model: DenseModel,
+    folder: Path,
     corpus: Corpus,
     episodes: Sequence[range],
     spec: PolicySpec,
     mask: Boxes,
     run: TrainingRun,
 ) -> dense_model.Card:
+    episode_s = round(float(np.mean(list(map(len, episodes)))) / spec.rate_hz, 3)
+    model = DenseModel(folder, spec, episode_s, mask)
     watched = [_watch(model, corpus, each) for each in run.progress.track(episodes, description="calibrate")]
     if not (scored := [each for each in watched if each is not None]):
         raise ConfigError("The monitor needs episodes of more than one frame.")
     highest, strangest = map(np.array, zip(*scored, strict=True))
     scale, count = Scale.fit(highest), len(highest)
+    scale.spreads[-1] /= _SETBACK_WEIGHT
     # An episode has pulled the centres towards itself, which a new one will not have.
     peaks = scale.scores(highest).max(1) ** (count / max(count - 1, 1))
     return dense_model.Card(
@@ -175,7 +191,7 @@ def _calibrate(
         spec=spec,
         peaks=_rounded(peaks),
         cameras=corpus.cameras,
-        episode_s=round(float(np.mean(list(map(len, episodes)))) / spec.rate_hz, 3),
+        episode_s=episode_s,
         centres=_rounded(scale.centres),
         spreads=_rounded(scale.spreads),
         strangest=_rounded(Scale.fit(strangest).at(_DRIFT_SPREADS)),

@@ -13,7 +13,17 @@ import msgspec
 import numpy as np
 import pytest
 
-from policyloop import ConfigError, Dataset, Frame, PolicyClient, PolicyServer, Request
+from policyloop import (
+    ConfigError,
+    Dataset,
+    Frame,
+    LatentMonitor,
+    Observation,
+    PolicyClient,
+    PolicyServer,
+    Request,
+    Scene,
+)
 from policyloop.hw.servos.description import describe
 from policyloop.robot.cli.main import main
 from policyloop.robot.config.compose import compose
@@ -143,6 +153,17 @@ def test_a_monitor_still_predicts_the_same():
     assert [*expected[0, :2], *spread[0, :2]] == pytest.approx([-0.1006, -0.0856, 0.002, 0.0021], abs=1e-3)
 
 
+def test_a_dense_monitor_still_scores_the_same():
+    monitor, robot = LatentMonitor(STORED.with_name("format_2") / "monitor"), Dataset(STORED / "run").spec
+    monitor.attach(robot)
+    scenes = [
+        Scene(tick, Observation(STATE, {"front": np.roll(IMAGE, tick, 1)}, 0), STATE, np.zeros((0, 6)))
+        for tick in range(12)
+    ]
+    last = [monitor.check(scene) for scene in scenes][-1]
+    assert [last.score, last.threshold, last.surprise["front"].mean()] == pytest.approx([0, 0, 0], rel=1e-3)
+
+
 def test_a_policy_still_plans_the_same():
     request = Request(tick=0, state=STATE, history=(Frame(0, STATE, {"front": IMAGE}),))
     assert flow_policy(STORED / "checkpoint").plan(request)[-1].tolist() == pytest.approx(
@@ -160,7 +181,7 @@ READERS = {
     "keys/server.json": read_server_keys,
     "keys/robot.json": read_client_keys,
     "checkpoint/policy.json": lambda path: flow_policy(path.parent),
-    "checkpoint/monitor.json": lambda path: LatentModel(path.parent),
+    "checkpoint/monitor.json": lambda path: LatentMonitor(path.parent),
     "checkpoint/corrector.json": lambda path: ResidualCorrector(path.parent),
     "errors.json": lambda path: _begin(path, None, None),
     "arm.yaml": lambda path: describe(str(path)),

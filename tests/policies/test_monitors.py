@@ -112,9 +112,9 @@ def test_a_users_function_from_the_command_line(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_monitor_is_trained_alone_for_any_policy(collected, tmp_path):
+def test_a_monitor_with_a_small_encoder_is_trained_alone_for_any_policy(collected, tmp_path):
     keys = ["train", f"dataset={collected}", "fit=monitor", "validation_fraction=0.5"]
-    keys += ["out=model", "threads=1"]
+    keys += ["encoder=small", "out=model", "threads=1"]
     assert "Record 18 good" in in_process(*keys, cwd=tmp_path, status=2).stderr
     assert not (tmp_path / "model").exists()
     tiny = ("steps.encoder=4", "steps.monitor=4", "image_size=32", "false_alarm_rate=0.4")

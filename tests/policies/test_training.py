@@ -5,9 +5,11 @@ import pytest
 import torch
 from rich.progress import Progress
 
-from policyloop import ActionKind, Channel, ConfigError, Dataset, Observation, PolicySpec
+from policyloop import ActionKind, Channel, ConfigError, Dataset, Observation, PolicySpec, Scene, load_monitor
 from policyloop.policies.flow import checkpoint
 from policyloop.policies.networks import state_to_action
+from policyloop.policies.training import fit
+from policyloop.policies.training.augment import augment
 from policyloop.policies.training.corpus import (
     calm_since,
     choose_cameras,
@@ -23,7 +25,7 @@ from policyloop.robot.config.compose import compose, settings
 from policyloop.robot.control.binding import Binding
 from tests.commands import in_process, results
 from tests.consoles import ROVER
-from tests.robot.data.recordings import write_dataset
+from tests.robot.data.recordings import make_spec, make_step, write_dataset
 from tests.robot.data.test_foreign import write as write_foreign
 from tests.test_examples import EXAMPLES
 from tests.toys import toy_keys
@@ -34,6 +36,7 @@ TINY = ("steps.encoder=4", "steps.flow=4", "steps.monitor=4", "image_size=32", "
 @pytest.mark.slow
 def test_collect_train_and_evaluate(collected, tmp_path, capsys):
     keys = (f"dataset={collected}", "out=model", "history=[-2,0]", "validation_fraction=0.5", *TINY)
+    keys += ("encoder=policy",)
     printed = in_process("train", *keys, cwd=tmp_path).stdout
     assert "validation loss" in printed
     assert "The policy is ready, but its monitor is not" in printed
@@ -183,3 +186,46 @@ def test_training_and_deployment_make_the_same_pixels_of_a_frame(tmp_path):
     frames = {camera.name: next(iter(dataset.frames(0, camera.name))) for camera in cameras}
     sent = Binding(dataset.spec, model).images(Observation(np.zeros(3), frames, 0))
     assert np.array_equal(corpus.images[0], list(sent.values()))
+
+
+def test_a_dense_monitor_is_fitted_to_any_cameras_and_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    cameras = (("front", 96, 96), ("wrist", 48, 64), ("wide", 36, 128))
+    root = write_dataset(tmp_path / "data", range(5), make_spec(cameras))
+    keys = ["train", f"dataset={root}", "fit=monitor", "mask={wide: [0, 0, 0.25, 1]}", *TINY]
+    assert "has 5 good episodes" in " ".join(in_process(*keys, "out=whole", cwd=tmp_path).stdout.split())
+    with monkeypatch.context() as patch:
+        patch.setattr(fit, "_SAVE_EVERY_S", 0)
+        patch.setattr(fit, "_schedule", _interrupted_at_step_2(fit._schedule))
+        in_process(*keys, "out=parts", cwd=tmp_path, status=130)
+    in_process(*keys, "out=parts", "resume=true", cwd=tmp_path)
+    for name in ("monitor.json", "monitor_dense.onnx"):
+        assert (tmp_path / "parts" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
+    monitor = load_monitor(tmp_path / "whole")
+    monitor.attach(make_spec(cameras))
+    steps = [make_step(0, tick, make_spec(cameras)) for tick in range(2)]
+    found = [
+        monitor.check(Scene(each.tick, each.observation, each.sent, np.zeros((0, 3)))) for each in steps
+    ][1]
+    assert [np.isnan(cells).mean() for cells in found.surprise.values()] == [0, 0, 0.25]
+
+
+def _interrupted_at_step_2(schedule):
+    def interrupted(step, steps):
+        if step == 2:
+            raise KeyboardInterrupt
+        return schedule(step, steps)
+
+    return interrupted
+
+
+def test_augmentation_varies_light_colour_and_framing_but_keeps_hues():
+    image = np.full((96, 96, 3), 160, np.uint8)
+    image[42:54, 42:54] = (200, 30, 30)
+    shown = augment(np.array([image] * 200), np.random.default_rng(0)).astype(float)
+    table = np.median(shown, (1, 2))
+    assert table.mean(1).min() < 0.7 * 160 < 1.2 * 160 < table.mean(1).max()
+    assert 0.05 < np.log(table[:, 0] / table[:, 2]).std() < 0.15
+    is_red = (shown[..., 0] > 2 * shown[..., 1:].max(-1))[:, 30:66, 30:66]
+    assert is_red.sum((1, 2)).min() > 80
+    assert 0.5 < np.std([np.nonzero(each)[1].mean() for each in is_red]) < 2

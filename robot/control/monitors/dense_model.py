@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Struct
 
 from policyloop.robot.control.monitors.latent_model import Prediction
-from policyloop.robot.control.monitors.novelty import Memory
+from policyloop.robot.control.monitors.memory import Memory, Setback
 from policyloop.robot.control.onnx_graph import OnnxGraph
 from policyloop.robot.errors import ConfigError, unknown_name
 from policyloop.robot.images import fit
@@ -37,8 +37,8 @@ _CELLS = Camera("cells", GRID, GRID)
 _EDGE_CELLS = 6
 _INTRUDING = (1.0, 1.6)
 """The surprise at which a cell begins to count as part of something that came in, and wholly does."""
-_NOVELTY_S = 0.7
-"""Novelty is averaged over about this long, since a failure lasts and an odd frame does not."""
+_SETBACK_OFFSET = 0.5
+"""Added to a setback, which is mostly near 0, so that its logarithm spreads as the other measures' do."""
 _DARKEST = 8
 """A picture whose median is below this many levels is not brightened further, which would show only noise."""
 
@@ -68,7 +68,7 @@ class Deviation(NamedTuple):
     """(gap, camera, row, column)"""
     gaps: Array
     measures: Array
-    """The highest surprise for each gap and camera, and then the novelty of the last moments."""
+    """The highest surprise for each gap and camera, and last of all the setback."""
     strangeness: Array
     """For each camera, how far its pictures have been from the typical one: the last second's median."""
     prediction: Prediction
@@ -78,11 +78,12 @@ class Deviation(NamedTuple):
 class DenseModel:
     """Takes an episode's frames one after another."""
 
-    def __init__(self, folder: Path, spec: PolicySpec, *masks: Boxes) -> None:
+    def __init__(self, folder: Path, spec: PolicySpec, episode_s: float, *masks: Boxes) -> None:
         cameras = names(spec.cameras)
         self._network = OnnxGraph(folder / NETWORK)
         self._memory = Memory.load(folder)
-        self._novelty, self._fading = 0.0, math.exp(-1 / (_NOVELTY_S * spec.rate_hz))
+        self._setback = Setback(spec.rate_hz, episode_s)
+        self._has_phases = bool(self._memory.phases.any())
         self.masked = np.array(
             [_cells([b for mask in masks for b in mask.get(name, ())]) for name in cameras]
         )
@@ -101,7 +102,7 @@ class DenseModel:
 
     def forget(self, keep_newest: bool = False) -> None:
         """No later frame is compared with those seen so far."""
-        self._novelty = 0.0
+        self._setback.reset()
         for history in (self._frames, self._states, self._actions):
             while len(history) > keep_newest:
                 history.popleft()
@@ -123,9 +124,9 @@ class DenseModel:
         entering = _entering(np.log1p(errors / spread).mean(2))
         surprise = np.log1p(errors / (spread + _TOLERATED)).mean(2) * (1 - entering) * ~self.masked
         surprise = _filtered(cv2.blur, surprise, (3, 3))
-        novelty, strangeness = self._memory.compare(seen, state, ~self.masked[:, None])
-        self._novelty = self._fading * self._novelty + (1 - self._fading) * novelty
-        measures = np.append(surprise.max((2, 3)), self._novelty)
+        phase, strangeness = self._memory.compare(seen, state, ~self.masked[:, None])
+        setback = self._setback.add(phase, waited=np.array_equal(executed, self._actions[-2]))
+        measures = np.append(surprise.max((2, 3)), (setback + _SETBACK_OFFSET) * self._has_phases)
         prediction = Prediction(*(each.ravel() for each in (frames[-2], seen, expected[0], spread[0])))
         return Deviation(surprise, gaps, measures, self._lasting(strangeness), prediction)
 

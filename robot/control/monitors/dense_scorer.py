@@ -31,7 +31,7 @@ class DenseScorer:
         self.card = card = read_versioned_json(folder / CARD, Card, FORMAT)
         self._cameras = names(card.spec.cameras)
         self._model = DenseModel(
-            folder, card.spec, card.mask, parse_mask("monitor.mask", mask, self._cameras)
+            folder, card.spec, card.episode_s, card.mask, parse_mask("monitor.mask", mask, self._cameras)
         )
         self.forget, self.changes = self._model.forget, self._model.changes
         rate = rate if per_minute is None else episode_rate(per_minute, card.episode_s)
@@ -82,7 +82,7 @@ class DenseScorer:
     def _cause(self, measure: int, found: Deviation) -> str:
         gap, camera = divmod(measure, len(self._cameras))
         if gap == len(found.gaps):
-            return "The arm and the scene are unlike any moment of the good episodes."
+            return "The task is not getting on as it did in the good episodes."
         down, across = (3 * index // GRID for index in divmod(found.surprise[gap, camera].argmax(), GRID))
         place = f"{('top ', '', 'bottom ')[down]}{('left', 'centre', 'right')[across]}"
         span = "one tick" if found.gaps[gap] == 1 else f"{found.gaps[gap]} ticks"

@@ -16,6 +16,8 @@ DEFAULT_RATE = 0.1
 _CONFIDENCE = 0.9
 _PRIOR_SPREAD, _PRIOR_EPISODES = 0.1, 2
 """Until a few episodes show otherwise, the logarithms of peaks are taken to spread this much."""
+_LEAST_SPREAD = 0.06
+"""Episodes that are all alike, as a simulator's can be, must not make the least difference an alarm."""
 _RECENT_EPISODES = 30
 _LONGEST_STEP, _HIGHEST_RISE = 1.08, 1.35
 
@@ -34,7 +36,8 @@ class Scale(NamedTuple):
         """`peaks` are (episode, measure)."""
         logs = np.log(np.maximum(peaks, 1e-3))
         squares = len(logs) * logs.var(0) + _PRIOR_EPISODES * _PRIOR_SPREAD**2
-        return cls(np.exp(logs.mean(0)), np.sqrt(squares / (len(logs) - 1 + _PRIOR_EPISODES)))
+        spreads = np.sqrt(squares / (len(logs) - 1 + _PRIOR_EPISODES))
+        return cls(np.exp(logs.mean(0)), np.maximum(spreads, _LEAST_SPREAD))
 
     def at(self, deviations: float) -> Array:
         """The measures that many standard deviations above their usual peaks."""
