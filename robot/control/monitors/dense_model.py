@@ -39,6 +39,9 @@ _INTRUDING = (1.0, 1.6)
 """The surprise at which a cell begins to count as part of something that came in, and wholly does."""
 _SETBACK_OFFSET = 0.5
 """Added to a setback, which is mostly near 0, so that its logarithm spreads as the other measures' do."""
+_SAME_LEVELS, _MOST_REPEATS = 3, 3
+"""A frame in which no cell changed by more is a repeat. After that many, the scene stands still or the camera
+has frozen, and the frames are judged again."""
 _DARKEST = 8
 """A picture whose median is below this many levels is not brightened further, which would show only noise."""
 
@@ -90,10 +93,15 @@ class DenseModel:
         """(camera, row, column)"""
         if self.masked.all():
             raise ConfigError("The mask covers every picture whole, so the monitor would see nothing.")
-        depth = OLDEST_PLAN[1] + LEAD + 1
+        depth = OLDEST_PLAN[1] + _MOST_REPEATS + LEAD + 1
         self._frames: deque[Array] = deque(maxlen=depth)
         self._states: deque[Array] = deque(maxlen=depth)
         self._actions: deque[Array] = deque(maxlen=depth)
+        self._repeated: deque[Array] = deque(maxlen=depth)
+        self._cells, self._unchanged = (
+            np.zeros((len(cameras), GRID, GRID, 3), np.int16),
+            np.zeros(len(cameras)),
+        )
         self._strangeness = np.zeros((math.ceil(spec.rate_hz), len(cameras)))
 
     def reset(self) -> None:
@@ -103,13 +111,15 @@ class DenseModel:
     def forget(self, keep_newest: bool = False) -> None:
         """No later frame is compared with those seen so far."""
         self._setback.reset()
-        for history in (self._frames, self._states, self._actions):
+        for history in (self._frames, self._states, self._actions, self._repeated):
             while len(history) > keep_newest:
                 history.popleft()
 
     def compare(self, images: Array, state: Array, executed: Array, plan_age: int) -> Deviation | None:
         """`images` are (camera, height, width, 3), and `executed` led to them. None for a first frame."""
-        frames, seen = self._frames, features(shrink(images))
+        cells = shrink(images)
+        frames, seen = self._frames, features(cells)
+        self._note_repeats(cells)
         if frames:  # What goes on under the mask must not sway the prediction elsewhere.
             np.copyto(seen, frames[-1], where=self.masked[:, None])
         frames.append(seen)
@@ -117,12 +127,14 @@ class DenseModel:
         self._actions.append(executed)
         if not (now := len(frames) - 1):
             return None
-        gaps = np.minimum([1, MIDDLE_GAP, min(max(plan_age, OLDEST_PLAN[0]), OLDEST_PLAN[1])], now)
+        plan_gap = min(max(plan_age, OLDEST_PLAN[0]), OLDEST_PLAN[1])
+        gaps = np.array([now - self._fresh_frame(now - gap) for gap in (1, MIDDLE_GAP, plan_gap)])
         context = describe(np.array(self._states), np.array(self._actions), np.full(3, now), gaps, 0)
         expected, spread = self._predict(now - gaps, seen, context)
         errors = np.abs(seen - expected)
         entering = _entering(np.log1p(errors / spread).mean(2))
-        surprise = np.log1p(errors / (spread + _TOLERATED)).mean(2) * (1 - entering) * ~self.masked
+        surprise = np.log1p(errors / (spread + _TOLERATED)).mean(2) * (1 - entering)
+        surprise *= ~(self.masked | self._repeated[-1][:, None, None])
         surprise = _filtered(cv2.blur, surprise, (3, 3))
         phase, strangeness = self._memory.compare(seen, state, ~self.masked[:, None])
         setback = self._setback.add(phase, waited=np.array_equal(executed, self._actions[-2]))
@@ -141,6 +153,17 @@ class DenseModel:
         context = [describe(states, np.array([*self._actions, each]), upcoming, gap, 0) for each in actions]
         expected = self._predict(np.full(count, now), self._frames[-1], np.vstack(context))[0]
         return np.asarray(expected - self._frames[-1]).reshape(count, -1)
+
+    def _note_repeats(self, cells: Array) -> None:
+        change = (np.abs(cells - self._cells) * ~self.masked[..., None]).max((1, 2, 3))
+        self._unchanged = (self._unchanged + 1) * (change <= _SAME_LEVELS) * bool(self._frames)
+        self._repeated.append((self._unchanged > 0) & (self._unchanged <= _MOST_REPEATS))
+        self._cells[:] = cells
+
+    def _fresh_frame(self, index: int) -> int:
+        """A repeated frame is older than its tick's joints, so the one that it repeats stands in for it."""
+        earlier = range(index, max(index - _MOST_REPEATS, 0) - 1, -1)
+        return next((each for each in earlier if not self._repeated[each].any()), max(index, 0))
 
     def _lasting(self, strangeness: Array) -> Array:
         """The last second's median, in which frames before the episode count as typical."""
