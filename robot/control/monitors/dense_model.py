@@ -39,7 +39,7 @@ _INTRUDING = (1.0, 1.6)
 """The surprise at which a cell begins to count as part of something that came in, and wholly does."""
 _SETBACK_OFFSET = 0.5
 """Added to a setback, which is mostly near 0, so that its logarithm spreads as the other measures' do."""
-_SAME_LEVELS, _MOST_REPEATS = 3, 3
+_SAME_LEVELS, _MOST_REPEATS = 5, 3
 """A frame in which no cell changed by more is a repeat. After that many, the scene stands still or the camera
 has frozen, and the frames are judged again."""
 _DARKEST = 8
