@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import median
 
+import cv2
 import numpy as np
 
 from benchmarks.performance.figures import Figure, spread_ms
@@ -17,9 +19,10 @@ from policyloop.sim.tasks.pick_place import PickPlace
 
 
 def measure(quick: bool) -> list[Figure]:
+    cv2.setNumThreads(1)
     eager, fast = FlowPolicy(task="pick_place", engine="torch"), FlowPolicy(task="pick_place")
     steps: list[Step] = []
-    monitor = LatentMonitor(locate(None, "pick_place", latent_model.CARD, "monitor.path"))
+    monitor = LatentMonitor(locate(None, "pick_place", latent_model.CARD, "monitor.path"), resize=True)
     with SimBackend(PickPlace()) as backend:
         run_episode(backend, fast, on_step=steps.append)
         seen = [Observation(step.observation.state, dict(step.observation.images), 0) for step in steps]
@@ -35,6 +38,7 @@ def measure(quick: bool) -> list[Figure]:
     gap = max(np.abs(eager.plan(each) - fast.plan(each)).max() for each in requests[: len(steps)])
     scenes = [Scene(tick, each, each.state, np.empty((0, 6))) for tick, each in enumerate(seen)]
     monitor_s = [_timed(monitor.check, scene) for scene in scenes]
+    large_s = [_timed(monitor.check, _enlarged(scene)) for scene in scenes]
     ratio = median(eager_s) / median(fast_s)
     return [
         Figure("A chunk in eager PyTorch", spread_ms(eager_s)),
@@ -44,10 +48,16 @@ def measure(quick: bool) -> list[Figure]:
             "2.5x",
             ratio >= 2.5,
         ),
+        Figure("The monitor's tick, two 96 x 96 cameras", spread_ms(monitor_s)),
         Figure(
-            "The monitor's tick, two 96 x 96 cameras", spread_ms(monitor_s), "1 ms", median(monitor_s) < 1e-3
+            "The monitor's tick, two 640 x 480 cameras", spread_ms(large_s), "2 ms", median(large_s) < 2e-3
         ),
     ]
+
+
+def _enlarged(scene: Scene) -> Scene:
+    images = {name: cv2.resize(image, (640, 480)) for name, image in scene.observation.images.items()}
+    return replace(scene, observation=replace(scene.observation, images=images))
 
 
 def _timed(call: Callable, argument: object) -> float:

@@ -10,7 +10,8 @@ DOCS = Path("docs")
 
 
 def main() -> None:
-    with open_bench(list(monitor.TASKS), workers=os.cpu_count() or 1) as bench:
+    policies = [task + release for task in monitor.TASKS for release in ("", strategies.RELEASE)]
+    with open_bench(policies, workers=os.cpu_count() or 1) as bench:
         monitor.start(bench)
         comparison = monitor.comparison(bench)
         strategies.start(bench)
@@ -28,6 +29,7 @@ def main() -> None:
                 long_belt=strategies.long_belt(bench),
                 comparison=comparison,
                 detection=monitor.detection(bench),
+                webcam=monitor.webcam(bench),
                 variants=monitor.variants(bench),
                 **{task: strategies.details(bench, task) for task in strategies.DETAILS},
             )

@@ -43,15 +43,17 @@ class Bench:
         if not path.exists() or read_json(path, Results).summary.episodes != EPISODES:
             shutil.rmtree(out, ignore_errors=True)
             policy = ["policy=remote", f"policy.address={self._addresses[task]}"]
+            # A released policy, such as conveyor@0.1.0, has a corrector of its own.
+            policy += [f"corrector.path={task}"] if "@" in task and "corrector" in keys else []
             common = [
-                f"task={task}",
+                f"task={task.partition('@')[0]}",
                 f"episodes={EPISODES}",
                 f"seed={FIRST_SEED}",
                 "record=false",
                 f"out={out}",
             ]
             subprocess.run(
-                [*_COMMAND, "eval", *policy, *common, *keys.split()], check=True, stdout=subprocess.DEVNULL
+                [*_COMMAND, "eval", *keys.split(), *policy, *common], check=True, stdout=subprocess.DEVNULL
             )
         results = read_json(path, Results)
         print(f"{task} {keys}: {results.summary.successes}/{EPISODES}", flush=True)
@@ -67,7 +69,8 @@ def open_bench(tasks: list[str], workers: int) -> Iterator[Bench]:
     with ExitStack() as stack:
         addresses = {}
         for task in tasks:
-            command = [*_COMMAND, "serve", f"task={task}", "bind=tcp://127.0.0.1:*"]
+            policy = f"policy.path={task}" if "@" in task else f"task={task}"
+            command = [*_COMMAND, "serve", policy, "bind=tcp://127.0.0.1:*"]
             server = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
             stack.callback(server.kill)
             addresses[task] = server.stdout.readline().rpartition("=")[2].strip()

@@ -27,8 +27,11 @@ VARIANTS = {
     "rolling median threshold": f"{WATCHED} monitor.threshold=rolling_median",
     "alarms borrowed from other episodes": _BORROWED,
 }
-FIXED_HORIZONS = (32, 28, 24, 20, 16, 12, 8)
+FIXED_HORIZONS = (32, 24, 16, 8)
 CALM = f"strategy=sync {WATCHED}"
+UNWATCHED = f"strategy=sync horizon={LONGEST}"
+WEBCAM = "monitor=latent noise=webcam noise.brightness=0.8"
+WINDOWS = {"shove": 3, "creep": 15}
 TASKS = ("pick_place", "conveyor", "push")
 
 
@@ -37,6 +40,9 @@ def start(bench: Bench) -> None:
         bench.start(task, f"{keys} {WATCHED}")
     for task in TASKS:
         bench.start(task, CALM)
+        bench.start(task, UNWATCHED)
+    for disturbance in ("none", *WINDOWS):
+        bench.start("pick_place", f"{WEBCAM} disturbance={disturbance}")
     for horizon in FIXED_HORIZONS:
         bench.start("pick_place", f"{SHOVE} horizon={horizon}")
     bench.result("pick_place", f"{SHOVE} {WATCHED}")  # The control borrows its alarms.
@@ -98,12 +104,30 @@ def detection(bench: Bench) -> str:
     for task in TASKS:
         shoved, calm = (bench.result(task, keys).summary for keys in (f"{SHOVE} {WATCHED}", CALM))
         flagged = markdown.percent(shoved.disturbances_flagged, shoved.disturbances)
-        rows.append(
-            [f"`{task}`", flagged, markdown.percent(calm.calm_successes_alarmed, calm.calm_successes)]
-        )
-    return markdown.table(
-        ["Task", "Shoves flagged within 3 ticks, %", "Calm successes with an alarm, %"], rows
-    )
+        # Until its first alarm, a watched episode is the unwatched one of the same seed.
+        pairs = zip(*(bench.result(task, keys).episodes for keys in (CALM, UNWATCHED)), strict=True)
+        needless = [bool(watched.alarm_ticks) for watched, alone in pairs if alone.success]
+        alarmed = markdown.percent(calm.calm_successes_alarmed, calm.calm_successes)
+        rows.append([f"`{task}`", flagged, markdown.percent(sum(needless), len(needless)), alarmed])
+    header = [
+        "Task",
+        "Shoves flagged within 3 ticks, %",
+        "False alarms, %",
+        "Calm successes with an alarm, %",
+    ]
+    return markdown.table(header, rows)
+
+
+def webcam(bench: Bench) -> str:
+    calm = bench.result("pick_place", f"{WEBCAM} disturbance=none")
+    alarmed = markdown.percent(calm.summary.calm_successes_alarmed, calm.summary.calm_successes)
+    rows = [["`none`", markdown.success(calm), f"{alarmed} at any time"]]
+    for disturbance, ticks in WINDOWS.items():
+        run = bench.result("pick_place", f"{WEBCAM} disturbance={disturbance}")
+        in_time = [delay is not None and delay <= ticks for delay in run.summary.ticks_to_alarm]
+        flagged = f"{markdown.percent(sum(in_time), len(in_time))} within {ticks} ticks"
+        rows.append([f"`{disturbance}`", markdown.success(run), flagged])
+    return markdown.table(["`disturbance=`", "Success, %", "With an alarm, %"], rows)
 
 
 def variants(bench: Bench) -> str:

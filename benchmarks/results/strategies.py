@@ -5,6 +5,7 @@ from benchmarks.results.bench import Bench
 from benchmarks.results.plots import Curve
 from policyloop.robot.evaluation.results import Results
 
+RELEASE = "@0.1.0"
 LATENCIES_MS = (0, 100, 200, 300)
 STRATEGIES = {
     name: f"strategy={name}"
@@ -48,13 +49,14 @@ def start(bench: Bench) -> None:
         *(("conveyor", cells) for cells in SWEEP.values()),
     ]:
         for keys in cells.values():
-            bench.start(task, keys)
+            bench.start(task + RELEASE, keys)
 
 
 def details(bench: Bench, task: str) -> str:
     header = ["Strategy", "Success, %", "Ticks to success", "Calls", "Stalled, %", "Second difference, rad"]
     return markdown.table(
-        header, [[name, *_figures(bench.result(task, keys))] for name, keys in DETAILS[task].items()]
+        header,
+        [[name, *_figures(bench.result(task + RELEASE, keys))] for name, keys in DETAILS[task].items()],
     )
 
 
@@ -71,14 +73,15 @@ def _figures(results: Results) -> list[str]:
 
 def long_belt(bench: Bench) -> str:
     return ", ".join(
-        f"{name} {markdown.success(bench.result('conveyor', keys))}" for name, keys in LONG_BELT.items()
+        f"{name} {markdown.success(bench.result('conveyor' + RELEASE, keys))}"
+        for name, keys in LONG_BELT.items()
     )
 
 
 def conveyor_leads(bench: Bench) -> str:
     """Of the best strategy with and without the corrector, over each baseline at its better horizon."""
     runs = {
-        name: bench.result("conveyor", keys)
+        name: bench.result("conveyor" + RELEASE, keys)
         for name, keys in DETAILS["conveyor"].items()
         if name not in SPLIT
     }
@@ -96,7 +99,11 @@ def conveyor_leads(bench: Bench) -> str:
 def sweep(bench: Bench) -> list[Curve]:
     return [
         Curve(
-            name, [(latency_ms, bench.result("conveyor", cells[name])) for latency_ms, cells in SWEEP.items()]
+            name,
+            [
+                (latency_ms, bench.result("conveyor" + RELEASE, cells[name]))
+                for latency_ms, cells in SWEEP.items()
+            ],
         )
         for name in STRATEGIES | CORRECTED
     ]

@@ -66,7 +66,7 @@ class Memory(NamedTuple):
             raise ConfigError(f"{folder / FILE} is missing or damaged: {error}") from error
 
     def save(self, folder: Path) -> None:
-        np.savez(buffer := io.BytesIO(), **self._asdict())
+        np.savez_compressed(buffer := io.BytesIO(), **self._asdict())
         write_atomically(folder / FILE, buffer.getvalue())
 
     def compare(self, picture: Array, state: Array, visible: Array) -> tuple[float, Array]:
