@@ -1,8 +1,9 @@
 """The dense monitor's network: from an earlier picture and the robot's motion to the present picture."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pixel_shuffle, relu, softplus
+from torch.nn.functional import relu
 
 from policyloop.policies.networks import Standardise
 from policyloop.robot.control.monitors.dense_model import GRID
@@ -66,12 +67,23 @@ class _Tower(nn.Module):
         gain, shift, bias = self.modulate(summary)[..., None, None].split([2 * _WIDTH, 2 * _WIDTH, _WIDTH], 1)
         sketch = self.sketch(summary).view(-1, _COARSE_CHANNELS, GRID // 4, GRID // 4)
         coarse = relu(self.mix(torch.cat([coarse, sketch], 1)) * (1 + gain) + shift)
-        fine = relu(pixel_shuffle(self.widen(coarse), 2) + fine + self.place + bias)
-        cells = pixel_shuffle(self.leave(relu(self.refine(fine)) + fine), 2)
+        fine = relu(_pixel_shuffle(self.widen(coarse), GRID // 4) + fine + self.place + bias)
+        cells = _pixel_shuffle(self.leave(relu(self.refine(fine)) + fine), GRID // 2)
         # A cell stays as it was, goes on changing as it did, or is painted over.
         painted, paint, spread, going_on = cells.split([1, 3, 3, 1], 1)
         expected = before + going_on * motion + torch.sigmoid(painted - 2) * (paint - before)
-        return expected, softplus(2 * spread - 3) + _LEAST_SPREAD
+        return expected, _softplus(2 * spread - 3) + _LEAST_SPREAD
+
+
+def _pixel_shuffle(cells: Tensor, side: int) -> Tensor:
+    """As torch's, by 2. ONNX Runtime's own operators for this and for softplus would take a third of a tick."""
+    halves = cells.view(-1, 4, side, side).transpose(1, 2).reshape(-1, 2 * side)
+    interleave = torch.eye(2 * side, device=cells.device)[np.arange(2 * side).reshape(side, 2).T.ravel()]
+    return (halves @ interleave).view(-1, int(cells.shape[1]) // 4, 2 * side, 2 * side)
+
+
+def _softplus(values: Tensor) -> Tensor:
+    return torch.log(1 + torch.exp(values.clamp(max=30)))
 
 
 def _common_error(errors: Tensor, spread: Tensor) -> Tensor:

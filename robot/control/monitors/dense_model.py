@@ -91,6 +91,7 @@ class DenseModel:
             [_cells([b for mask in masks for b in mask.get(name, ())]) for name in cameras]
         )
         """(camera, row, column)"""
+        self._visible = (~self.masked).astype(np.uint8)
         if self.masked.all():
             raise ConfigError("The mask covers every picture whole, so the monitor would see nothing.")
         depth = OLDEST_PLAN[1] + _MOST_REPEATS + LEAD + 1
@@ -99,10 +100,11 @@ class DenseModel:
         self._actions: deque[Array] = deque(maxlen=depth)
         self._repeated: deque[Array] = deque(maxlen=depth)
         self._cells, self._unchanged = (
-            np.zeros((len(cameras), GRID, GRID, 3), np.int16),
+            np.zeros((len(cameras), GRID, GRID, 3), np.uint8),
             np.zeros(len(cameras)),
         )
         self._strangeness = np.zeros((math.ceil(spec.rate_hz), len(cameras)))
+        self.reset()
 
     def reset(self) -> None:
         self._strangeness[:] = 0
@@ -111,6 +113,8 @@ class DenseModel:
     def forget(self, keep_newest: bool = False) -> None:
         """No later frame is compared with those seen so far."""
         self._setback.reset()
+        self._surprise = np.zeros((3, *self.masked.shape), np.float32)
+        self._gaps, self._turn = np.ones(3, int), 2
         for history in (self._frames, self._states, self._actions, self._repeated):
             while len(history) > keep_newest:
                 history.popleft()
@@ -128,14 +132,19 @@ class DenseModel:
         if not (now := len(frames) - 1):
             return None
         plan_gap = min(max(plan_age, OLDEST_PLAN[0]), OLDEST_PLAN[1])
-        gaps = np.array([now - self._fresh_frame(now - gap) for gap in (1, MIDDLE_GAP, plan_gap)])
-        context = describe(np.array(self._states), np.array(self._actions), np.full(3, now), gaps, 0)
+        # What shows only over many ticks can wait for one more, so the two long gaps take turns.
+        self._turn = 3 - self._turn
+        gaps = np.array(
+            [now - self._fresh_frame(now - gap) for gap in (1, (MIDDLE_GAP, plan_gap)[self._turn - 1])]
+        )
+        context = describe(np.array(self._states), np.array(self._actions), np.full(2, now), gaps, 0)
         expected, spread = self._predict(now - gaps, seen, context)
-        errors = np.abs(seen - expected)
+        errors, judged = np.abs(seen - expected), [0, self._turn]
         entering = _entering(np.log1p(errors / spread).mean(2))
-        surprise = np.log1p(errors / (spread + _TOLERATED)).mean(2) * (1 - entering)
-        surprise *= ~(self.masked | self._repeated[-1][:, None, None])
-        surprise = _filtered(cv2.blur, surprise, (3, 3))
+        fresh = np.log1p(errors / (spread + _TOLERATED[judged])).mean(2) * (1 - entering)
+        fresh *= ~(self.masked | self._repeated[-1][:, None, None])
+        self._surprise[judged], self._gaps[judged] = _filtered(cv2.blur, fresh, (3, 3)), gaps
+        surprise, gaps = self._surprise.copy(), self._gaps.copy()
         phase, strangeness = self._memory.compare(seen, state, ~self.masked[:, None])
         setback = self._setback.add(phase, waited=np.array_equal(executed, self._actions[-2]))
         measures = np.append(surprise.max((2, 3)), (setback + _SETBACK_OFFSET) * self._has_phases)
@@ -155,7 +164,8 @@ class DenseModel:
         return np.asarray(expected - self._frames[-1]).reshape(count, -1)
 
     def _note_repeats(self, cells: Array) -> None:
-        change = (np.abs(cells - self._cells) * ~self.masked[..., None]).max((1, 2, 3))
+        pairs = zip(cells, self._cells, self._visible, strict=True)
+        change = np.array([cv2.norm(new, old, cv2.NORM_INF, visible) for new, old, visible in pairs])
         self._unchanged = (self._unchanged + 1) * (change <= _SAME_LEVELS) * bool(self._frames)
         self._repeated.append((self._unchanged > 0) & (self._unchanged <= _MOST_REPEATS))
         self._cells[:] = cells

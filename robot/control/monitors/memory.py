@@ -39,7 +39,7 @@ class Memory(NamedTuple):
     """The pictures' principal axes, scaled so that pictures and joints count alike."""
     joint_weights: Array
     moments: Array
-    """(moment, axis and joint)"""
+    """(axis and joint, moment)"""
     phases: Array
     """The share of its episode that had passed at each moment. All are 0 if the moments do not tell it."""
 
@@ -55,7 +55,7 @@ class Memory(NamedTuple):
         weights = 1 / (spreads * math.sqrt(len(spreads)))
         moments = np.hstack([coarse @ axes.T, states * weights])
         phases = phases.astype(np.float32) * _tell_the_phase(moments, phases, episodes)
-        return cls(typical, pictures.std(0) + 0.05, axes, weights, moments, phases)
+        return cls(typical, pictures.std(0) + 0.05, axes, weights, moments.T.copy(), phases)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -100,8 +100,8 @@ class Setback:
 
 
 def _phase(moment: Array, moments: Array, phases: Array) -> float:
-    gaps = moments - moment
-    nearest = np.einsum("ij,ij->i", gaps, gaps).argpartition(_NEIGHBOURS)[:_NEIGHBOURS]
+    gaps = moments - moment[:, None]
+    nearest = np.einsum("ij,ij->j", gaps, gaps).argpartition(_NEIGHBOURS)[:_NEIGHBOURS]
     return float(np.sort(phases[nearest])[_NEIGHBOURS // 2])
 
 
@@ -112,7 +112,8 @@ def _tell_the_phase(moments: Array, phases: Array, episodes: Array) -> bool:
     ]
     others = (episodes != episodes[index] for index in tried)
     told = [
-        _phase(moments[index], moments[each], phases[each]) for index, each in zip(tried, others, strict=True)
+        _phase(moments[index], moments[each].T, phases[each])
+        for index, each in zip(tried, others, strict=True)
     ]
     return len(set(told)) > 1 and bool(np.corrcoef(told, phases[tried])[0, 1] > _LEAST_CORRELATION)
 
