@@ -88,11 +88,12 @@ def _softplus(values: Tensor) -> Tensor:
 
 def _common_error(errors: Tensor, spread: Tensor) -> Tensor:
     """A robust mean of each picture's channel. It is left over when what fills the view moves the median."""
-    mean = torch.zeros_like(errors[..., :1, :1])
+    flat, variance = errors.reshape(-1, GRID * GRID), (spread * spread).reshape(-1, GRID * GRID)
+    residuals = flat
     for _ in range(2):
-        weights = 1 / (spread * spread + (errors - mean) * (errors - mean))
-        mean = (weights * errors).mean((3, 4), keepdim=True) / weights.mean((3, 4), keepdim=True)
-    return mean
+        weights = torch.reciprocal(variance + residuals * residuals)
+        residuals = flat - (weights * flat).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
+    return (flat - residuals).view_as(errors)
 
 
 def _least_spreads(spreads: Tensor, joints: int) -> Tensor:

@@ -1,7 +1,7 @@
 """Matching a model to a robot by name, and the only place where order and units are converted."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -93,10 +93,12 @@ class Binding:
         for _, _, source in self._sensors:
             observation.sensors.get(source.name)
 
-    def images(self, observation: Observation) -> dict[str, Image]:
+    def images(
+        self, observation: Observation, resize: Callable[[Image, Camera], Image] = fit
+    ) -> dict[str, Image]:
         pictures = ((camera, self._pictures[camera.name]) for camera in self._cameras)
         return {
-            camera.name: fit(picture.cut(_image(observation, str(picture.source))), camera)
+            camera.name: resize(picture.cut(_image(observation, str(picture.source))), camera)
             for camera, picture in pictures
         }
 

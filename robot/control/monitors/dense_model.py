@@ -33,7 +33,6 @@ LEAD = 2
 _TOLERATED = np.array([0.1, 0.02, 0.02], np.float32).reshape(-1, 1, 1, 1, 1)
 """For each gap, an error in log colour that is added to the predictor's own uncertainty. From one frame to
 the next, a real camera's uneven timing makes many errors that are unforeseen but faint."""
-_CELLS = Camera("cells", GRID, GRID)
 _EDGE_CELLS = 6
 _INTRUDING = (1.0, 1.6)
 """The surprise at which a cell begins to count as part of something that came in, and wholly does."""
@@ -96,8 +95,10 @@ class DenseModel:
             raise ConfigError("The mask covers every picture whole, so the monitor would see nothing.")
         depth = OLDEST_PLAN[1] + _MOST_REPEATS + LEAD + 1
         self._frames: deque[Array] = deque(maxlen=depth)
-        self._states: deque[Array] = deque(maxlen=depth)
-        self._actions: deque[Array] = deque(maxlen=depth)
+        self._states, self._actions = (
+            np.zeros((depth, len(spec.state)), np.float32),
+            np.zeros((depth, len(spec.action))),
+        )
         self._repeated: deque[Array] = deque(maxlen=depth)
         self._cells, self._unchanged = (
             np.zeros((len(cameras), GRID, GRID, 3), np.uint8),
@@ -115,7 +116,7 @@ class DenseModel:
         self._setback.reset()
         self._surprise = np.zeros((3, *self.masked.shape), np.float32)
         self._gaps, self._turn = np.ones(3, int), 2
-        for history in (self._frames, self._states, self._actions, self._repeated):
+        for history in (self._frames, self._repeated):
             while len(history) > keep_newest:
                 history.popleft()
 
@@ -127,8 +128,8 @@ class DenseModel:
         if frames:  # What goes on under the mask must not sway the prediction elsewhere.
             np.copyto(seen, frames[-1], where=self.masked[:, None])
         frames.append(seen)
-        self._states.append(state)
-        self._actions.append(executed)
+        for history, newest in ((self._states, state), (self._actions, executed)):
+            history[:-1], history[-1] = history[1:], newest
         if not (now := len(frames) - 1):
             return None
         plan_gap = min(max(plan_age, OLDEST_PLAN[0]), OLDEST_PLAN[1])
@@ -137,11 +138,10 @@ class DenseModel:
         gaps = np.array(
             [now - self._fresh_frame(now - gap) for gap in (1, (MIDDLE_GAP, plan_gap)[self._turn - 1])]
         )
-        context = describe(np.array(self._states), np.array(self._actions), np.full(2, now), gaps, 0)
+        context = describe(*self._motion(), np.full(2, now), gaps, 0)
         expected, spread = self._predict(now - gaps, seen, context)
         errors, judged = np.abs(seen - expected), [0, self._turn]
-        entering = _entering(np.log1p(errors / spread).mean(2))
-        fresh = np.log1p(errors / (spread + _TOLERATED[judged])).mean(2) * (1 - entering)
+        fresh = _surprise(errors, spread + _TOLERATED[judged]) * (1 - _entering(_surprise(errors, spread)))
         fresh *= ~(self.masked | self._repeated[-1][:, None, None])
         self._surprise[judged], self._gaps[judged] = _filtered(cv2.blur, fresh, (3, 3)), gaps
         surprise, gaps = self._surprise.copy(), self._gaps.copy()
@@ -154,14 +154,15 @@ class DenseModel:
     def changes(self, actions: Array) -> Array:
         """(action, feature): how the newest frame would change in one tick of each of `actions`."""
         now, count = len(self._frames) - 1, len(actions)
-        states, upcoming, gap = (
-            np.array([*self._states, self._states[-1]]),
-            np.array([now + 1]),
-            np.ones(1, int),
-        )
-        context = [describe(states, np.array([*self._actions, each]), upcoming, gap, 0) for each in actions]
+        states, executed = self._motion()
+        states, upcoming, gap = np.vstack([states, states[-1]]), np.array([now + 1]), np.ones(1, int)
+        context = [describe(states, np.vstack([executed, each]), upcoming, gap, 0) for each in actions]
         expected = self._predict(np.full(count, now), self._frames[-1], np.vstack(context))[0]
         return np.asarray(expected - self._frames[-1]).reshape(count, -1)
+
+    def _motion(self) -> tuple[Array, Array]:
+        """The state at each kept frame, and the action that led to it."""
+        return self._states[-len(self._frames) :], self._actions[-len(self._frames) :]
 
     def _note_repeats(self, cells: Array) -> None:
         pairs = zip(cells, self._cells, self._visible, strict=True)
@@ -186,9 +187,20 @@ class DenseModel:
         return self._network(before, earlier, np.array([seen] * len(starts)), context)
 
 
+def resize(image: Array, camera: Camera) -> Array:
+    """As `fit`, but a large image is halved and then sampled. That is quicker, and a cell is still a mean."""
+    height, width = image.shape[:2]
+    if height < 2 * camera.height or width < 2 * camera.width:
+        return fit(image, camera)
+    half = cv2.resize(image, (width // 2, height // 2), interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(half, (camera.width, camera.height), interpolation=cv2.INTER_LINEAR)
+
+
 def shrink(images: Array) -> Array:
     """(camera, height, width, 3) to (camera, row, column, 3)."""
-    return np.array([fit(image, _CELLS) for image in images])
+    # Each cell takes in the same rows whether the pictures are resized one by one or as one tall picture.
+    tall = np.concatenate(images)
+    return fit(tall, Camera("cells", len(images) * GRID, GRID)).reshape(-1, GRID, GRID, 3)
 
 
 def features(cells: Array) -> Array:
@@ -252,17 +264,25 @@ def _cells(boxes: Sequence[Sequence[float]]) -> Array:
     return covered
 
 
-def _entering(surprise: Array) -> Array:
+def _surprise(errors: Array, spread: Array) -> Array:
+    """The mean over the three channels of log(1 + error / spread)."""
+    ratios = errors / spread + 1
+    return np.asarray(np.log(ratios[:, :, 0] * ratios[:, :, 1] * ratios[:, :, 2]) / 3)
+
+
+def _entering(surprise: Array) -> Array | float:
     """From 0 to 1: whether a cell near the picture's edge is surprising all the way out to that edge.
 
     That is something passing by. An object that moves has calm cells around it, and a hand that reaches in
     further, a bumped camera and a covered one all show beyond this margin.
     """
+    low, high = _INTRUDING
+    if max(surprise[..., :: GRID - 1].max(), surprise[..., :: GRID - 1, :].max()) <= low:
+        return 0.0
     reach = np.zeros_like(surprise)
     for seen, found in ((surprise, reach), (surprise.swapaxes(-1, -2), reach.swapaxes(-1, -2))):
         for inwards in (np.s_[..., :_EDGE_CELLS, :], np.s_[..., : -_EDGE_CELLS - 1 : -1, :]):
             np.maximum(found[inwards], np.minimum.accumulate(seen[inwards], -2), out=found[inwards])
-    low, high = _INTRUDING
     return np.asarray((_filtered(cv2.dilate, reach, np.ones((3, 3), np.uint8)) - low) / (high - low)).clip(
         0, 1
     )

@@ -15,6 +15,7 @@ from policyloop.robot.control.monitors.dense_model import (
     DenseModel,
     Deviation,
     parse_mask,
+    resize,
 )
 from policyloop.robot.control.monitors.latent_model import CARD, Prediction
 from policyloop.robot.control.monitors.threshold import Calibration, Scale, episode_rate
@@ -24,6 +25,8 @@ from policyloop.robot.spec import Array, Camera, names
 
 class DenseScorer:
     """`per_minute`, if given, stands in for the `rate` an episode."""
+
+    resize = staticmethod(resize)
 
     def __init__(
         self, folder: Path, rate: float, per_minute: float | None, mask: Mapping[str, Any] | None

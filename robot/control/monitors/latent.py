@@ -113,11 +113,10 @@ class LatentMonitor(Monitor):
         if scene.tick != self._previous_tick + 1:  # Stale observations were skipped.
             self._scorer.forget()
         self._previous_tick = scene.tick
-        frame = self._binding.frame(scene.tick, scene.observation)
-        executed = self._binding.to_model(scene.executed[None], scene.observation.state)[0]
-        scored = self._scorer.score(
-            np.stack(list(frame.images.values())), frame.state, executed, scene.plan_age
-        )
+        observation, binding = scene.observation, self._binding
+        images = np.array(list(binding.images(observation, self._scorer.resize).values()))
+        executed = binding.to_model(scene.executed[None], observation.state)[0]
+        scored = self._scorer.score(images, binding.state(observation.state), executed, scene.plan_age)
         if scored is None:
             return Finding()
         self._post(self._scorer.notice)

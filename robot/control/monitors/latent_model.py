@@ -13,6 +13,7 @@ from policyloop.robot.control.monitors.base import Finding
 from policyloop.robot.control.monitors.threshold import conformal_threshold
 from policyloop.robot.control.onnx_graph import OnnxGraph
 from policyloop.robot.files import read_versioned_json
+from policyloop.robot.images import fit
 from policyloop.robot.spec import Array, Camera, PolicySpec
 
 CARD = "monitor.json"
@@ -64,6 +65,7 @@ class VectorScorer:
     """Takes an episode's frames one after another, as `DenseScorer` does. No `rate` means no threshold."""
 
     notice = ""
+    resize = staticmethod(fit)
 
     def __init__(self, folder: Path, rate: float | None) -> None:
         self._model = LatentModel(folder)

@@ -100,7 +100,7 @@ class Setback:
 
 
 def _phase(moment: Array, moments: Array, phases: Array) -> float:
-    gaps = moments - moment[:, None]
+    gaps = moments - moment[:, None].astype(np.float32)
     nearest = np.einsum("ij,ij->j", gaps, gaps).argpartition(_NEIGHBOURS)[:_NEIGHBOURS]
     return float(np.sort(phases[nearest])[_NEIGHBOURS // 2])
 
