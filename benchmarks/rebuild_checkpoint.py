@@ -22,9 +22,10 @@ RECIPES = {
 }
 # A longer belt lets the recordings show second attempts too.
 SCENES = {"conveyor": ["task.reach=0.2"]}
-# The monitor learns from the policy's own rollouts, with the stalls, recoveries and cameras that it will meet.
+# The monitor learns from the policy's own rollouts, with the stalls and cameras that it will meet.
 ROLLOUTS = {
-    "rough": "seed=2000000 episodes=200 noise=webcam strategy=sync horizon=16 latency_ms=0+-130 disturbance=mixed",
+    "rough": "seed=2000000 episodes=200 noise=webcam strategy=sync horizon=16 latency_ms=0+-130 "
+    "disturbance=mixed",
     "long": "seed=2100000 episodes=100 strategy=sync horizon=32",
     "usual": "seed=2200000 episodes=100 noise=webcam latency_ms=100",
     "harsh": "seed=2300000 episodes=100 strategy=async latency_ms=0..200 noise=webcam noise.brightness=0.7 "

@@ -76,7 +76,7 @@ class _Tower(nn.Module):
 
 
 def _pixel_shuffle(cells: Tensor, side: int) -> Tensor:
-    """As torch's, by 2. ONNX Runtime's own operators for this and for softplus would take a third of a tick."""
+    """As torch's, by 2. ONNX Runtime's own operators for this and for softplus are slow."""
     halves = cells.view(-1, 4, side, side).transpose(1, 2).reshape(-1, 2 * side)
     interleave = torch.eye(2 * side, device=cells.device)[np.arange(2 * side).reshape(side, 2).T.ravel()]
     return (halves @ interleave).view(-1, int(cells.shape[1]) // 4, 2 * side, 2 * side)

@@ -3,6 +3,7 @@
 Training calibrates by running this same code, so that the threshold fits the score that is deployed.
 """
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -104,7 +105,7 @@ class DenseModel:
             np.zeros((len(cameras), GRID, GRID, 3), np.uint8),
             np.zeros(len(cameras)),
         )
-        self._strangeness = np.zeros((math.ceil(spec.rate_hz), len(cameras)))
+        self._strangeness = np.zeros((math.ceil(spec.rate_hz / 3), len(cameras)))
         self.reset()
 
     def reset(self) -> None:
@@ -115,7 +116,7 @@ class DenseModel:
         """No later frame is compared with those seen so far."""
         self._setback.reset()
         self._surprise = np.zeros((3, *self.masked.shape), np.float32)
-        self._gaps, self._turn = np.ones(3, int), 2
+        self._gaps, self._turns = np.ones(3, int), itertools.cycle(range(3))
         for history in (self._frames, self._repeated):
             while len(history) > keep_newest:
                 history.popleft()
@@ -130,26 +131,30 @@ class DenseModel:
         frames.append(seen)
         for history, newest in ((self._states, state), (self._actions, executed)):
             history[:-1], history[-1] = history[1:], newest
-        if not (now := len(frames) - 1):
+        if len(frames) == 1:
             return None
+        # What shows only over many ticks can wait for two more, so the memory and the long gaps take turns.
+        if not (turn := next(self._turns)):
+            self._phase, strangeness = self._memory.compare(seen, state, ~self.masked[:, None])
+            self._strangeness = np.vstack([self._strangeness[1:], strangeness])
+            self._lasting = np.sort(self._strangeness, 0)[len(self._strangeness) // 2]
         plan_gap = min(max(plan_age, OLDEST_PLAN[0]), OLDEST_PLAN[1])
-        # What shows only over many ticks can wait for one more, so the two long gaps take turns.
-        self._turn = 3 - self._turn
-        gaps = np.array(
-            [now - self._fresh_frame(now - gap) for gap in (1, (MIDDLE_GAP, plan_gap)[self._turn - 1])]
-        )
-        context = describe(*self._motion(), np.full(2, now), gaps, 0)
+        prediction = self._judge(sorted({0, turn}), (1, MIDDLE_GAP, plan_gap))
+        setback = self._setback.add(self._phase, waited=np.array_equal(*self._actions[-2:]))
+        measures = np.append(self._surprise.max((2, 3)), (setback + _SETBACK_OFFSET) * self._has_phases)
+        return Deviation(self._surprise.copy(), self._gaps.copy(), measures, self._lasting, prediction)
+
+    def _judge(self, judged: list[int], wanted_gaps: Sequence[int]) -> Prediction:
+        """Renew the newest frame's surprise for the gaps with these indices, of which 0 is the first."""
+        now, seen = len(self._frames) - 1, self._frames[-1]
+        gaps = np.array([now - self._fresh_frame(now - wanted_gaps[index]) for index in judged])
+        context = describe(*self._motion(), np.full(len(gaps), now), gaps, 0)
         expected, spread = self._predict(now - gaps, seen, context)
-        errors, judged = np.abs(seen - expected), [0, self._turn]
-        fresh = _surprise(errors, spread + _TOLERATED[judged]) * (1 - _entering(_surprise(errors, spread)))
-        fresh *= ~(self.masked | self._repeated[-1][:, None, None])
-        self._surprise[judged], self._gaps[judged] = _filtered(cv2.blur, fresh, (3, 3)), gaps
-        surprise, gaps = self._surprise.copy(), self._gaps.copy()
-        phase, strangeness = self._memory.compare(seen, state, ~self.masked[:, None])
-        setback = self._setback.add(phase, waited=np.array_equal(executed, self._actions[-2]))
-        measures = np.append(surprise.max((2, 3)), (setback + _SETBACK_OFFSET) * self._has_phases)
-        prediction = Prediction(*(each.ravel() for each in (frames[-2], seen, expected[0], spread[0])))
-        return Deviation(surprise, gaps, measures, self._lasting(strangeness), prediction)
+        errors = np.abs(seen - expected)
+        surprise = _surprise(errors, spread + _TOLERATED[judged]) * (1 - _entering(_surprise(errors, spread)))
+        surprise *= ~(self.masked | self._repeated[-1][:, None, None])
+        self._surprise[judged], self._gaps[judged] = _filtered(cv2.blur, surprise, (3, 3)), gaps
+        return Prediction(*(each.ravel() for each in (self._frames[-2], seen, expected[0], spread[0])))
 
     def changes(self, actions: Array) -> Array:
         """(action, feature): how the newest frame would change in one tick of each of `actions`."""
@@ -175,11 +180,6 @@ class DenseModel:
         """A repeated frame is older than its tick's joints, so the one that it repeats stands in for it."""
         earlier = range(index, max(index - _MOST_REPEATS, 0) - 1, -1)
         return next((each for each in earlier if not self._repeated[each].any()), max(index, 0))
-
-    def _lasting(self, strangeness: Array) -> Array:
-        """The last second's median, in which frames before the episode count as typical."""
-        self._strangeness = np.vstack([self._strangeness[1:], strangeness])
-        return np.asarray(np.sort(self._strangeness, 0)[len(self._strangeness) // 2])
 
     def _predict(self, starts: Array, seen: Array, context: Array) -> list[Array]:
         before = np.array([self._frames[start] for start in starts])
