@@ -161,7 +161,9 @@ def test_a_dense_monitor_still_scores_the_same():
         for tick in range(12)
     ]
     last = [monitor.check(scene) for scene in scenes][-1]
-    assert [last.score, last.threshold, last.surprise["front"].mean()] == pytest.approx([0, 0, 0], rel=1e-3)
+    assert [last.score, last.threshold, last.surprise["front"].mean()] == pytest.approx(
+        [2.4257, 1.5447, 0.36086], rel=1e-3
+    )
 
 
 def test_a_policy_still_plans_the_same():

@@ -227,3 +227,16 @@ def test_an_alarm_has_the_verdict_that_was_asked_for(options, verdict, reason):
         )
     assert (result.alarm_causes[0].partition(":")[0], result.stop_reason) == (verdict, reason)
     assert any(step.calls_operator for step in steps) == (options["verdict"] == "operator")
+
+
+def test_repeated_frames_are_no_alarm_while_a_frozen_camera_is():
+    def held(ticks):
+        kept = {}
+
+        def edit(tick, camera, image):
+            return kept.setdefault((camera, ONSET if ONSET <= tick <= ONSET + ticks else tick), image)
+
+        return alarms(replay(load_monitor("pick_place"), edit))
+
+    assert not held(3)
+    assert held(40)

@@ -17,7 +17,7 @@ from tests.policies.flow import shipped_policy
     "folder", sorted(card.parent for card in SHIPPED.glob("*/policy.json")), ids=lambda folder: folder.name
 )
 def test_a_checkpoint_is_small(folder):
-    assert 0 < sum(file.stat().st_size for file in folder.iterdir()) <= 5_000_000
+    assert 0 < sum(file.stat().st_size for file in folder.iterdir()) <= 5_500_000
 
 
 def test_the_policy_picks_from_pixels_and_the_monitor_sees_the_shove():

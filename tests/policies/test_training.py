@@ -204,9 +204,7 @@ def test_a_dense_monitor_is_fitted_to_any_cameras_and_resumes_to_the_same_weight
     monitor = load_monitor(tmp_path / "whole")
     monitor.attach(make_spec(cameras))
     steps = [make_step(0, tick, make_spec(cameras)) for tick in range(2)]
-    found = [
-        monitor.check(Scene(each.tick, each.observation, each.sent, np.zeros((0, 3)))) for each in steps
-    ][1]
+    _, found = (monitor.check(Scene(s.tick, s.observation, s.sent, np.zeros((0, 3)))) for s in steps)
     assert [np.isnan(cells).mean() for cells in found.surprise.values()] == [0, 0, 0.25]
 
 
