@@ -42,7 +42,7 @@ class Look:
         warp[:, 2] += self.shift * (width, height)
         return cv2.warpAffine(image, warp, (width, height), borderMode=cv2.BORDER_REPLICATE)
 
-    def expose(self, image: Image, rng: Generator) -> Array:
+    def expose(self, image: Array, rng: Generator) -> Array:
         """`image` in this light, with the flicker, blur and noise that differ from frame to frame."""
         if (blur := rng.uniform(-_LONGEST_BLUR, _LONGEST_BLUR) * image.shape[1]) > 0.3:
             image = cv2.GaussianBlur(image, (0, 0), blur)

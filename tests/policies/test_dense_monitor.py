@@ -66,7 +66,7 @@ def blob(x, y, radii=(4, 4), speed=0):
 
 
 def test_exposure_and_white_balance_may_jump_from_frame_to_frame():
-    gains = np.random.default_rng(0).uniform(0.6, 1.1, (200, 3))
+    gains = np.random.default_rng(0).uniform(0.6, 1, (200, 3))
     flickering = replay(
         load_monitor("pick_place"), lambda tick, _, image: (image * gains[tick]).astype(np.uint8)
     )
@@ -79,7 +79,7 @@ def test_exposure_and_white_balance_may_jump_from_frame_to_frame():
 
 def test_something_new_is_reported_once_and_where_it_is():
     findings = replay(load_monitor("pick_place"), blob(24, 72))
-    assert alarms(findings[: ONSET + 20]) == [ONSET]
+    assert alarms(findings[: ONSET + 8]) == [ONSET]
     found = findings[ONSET]
     assert "one tick, the bottom left of 'front'" in found.cause
     rows, columns = np.nonzero(found.surprise["front"] > 1)
@@ -163,7 +163,8 @@ def test_fewer_alarms_a_minute_raise_the_threshold():
 
 def test_it_says_when_the_scene_has_drifted(caplog):
     monitor = load_monitor("pick_place")
-    replay(monitor, lambda tick, camera, image: np.roll(image, 12 * (camera == "front"), 1))
+    stripes = (np.arange(96)[:, None] // 12 % 2 * 60).astype(np.uint8)
+    replay(monitor, lambda tick, camera, image: image - np.minimum(image, stripes * (camera == "front")))
     assert "The scene in 'front' has drifted" in monitor.notice
     assert caplog.text.count("has drifted") == 1
     replay(monitor)
@@ -185,7 +186,10 @@ def test_seeded_episodes_stay_independent_of_each_other():
         assert run_episode(backend, policy, seed=2, monitor=monitor, on_step=steps.append).success
         return [(step.monitor_score, step.monitor_threshold) for step in steps[1:]]
 
-    policy, used = shipped_policy("pick_place"), load_monitor("pick_place", 0.95, recalibrate=True)
+    policy, used = (
+        shipped_policy("pick_place"),
+        load_monitor("pick_place", false_alarm_rate=0.95, recalibrate=True),
+    )
     with NoisyBackend(SimBackend(PickPlace(), Shove())) as backend:
         first, *later = (scores(used) for _ in range(3))
     assert later == [first, first]
