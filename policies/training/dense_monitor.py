@@ -28,6 +28,7 @@ from policyloop.robot.control.monitors.dense_model import (
 )
 from policyloop.robot.control.monitors.latent_model import CARD
 from policyloop.robot.control.monitors.memory import MOMENTS, Memory
+from policyloop.robot.control.monitors.repeats import Repeats
 from policyloop.robot.control.monitors.threshold import Scale
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import write_json
@@ -37,6 +38,10 @@ _CALIBRATION_SHARE, _ENOUGH_FOR_CALIBRATION = 0.4, 100
 _MOST_OF_THE_CALM, _FEWEST_FOR_CALIBRATION = 0.7, 8
 _SETBACK_WEIGHT = 1.4
 """One measure of failure stands against many of surprise, and would else get too few of the false alarms."""
+_TOLERATED = [0.3, 0.02, 0.02]
+"""From one frame to the next, a real camera's uneven timing makes many errors that are unforeseen but faint."""
+_LEAST_LONG_SPREAD = 0.15
+"""Over a long gap the predictor paints the scene from memory, so its errors grow as the scene drifts."""
 _MOST_FRAMES = 60_000
 """The steps of a training run see hardly more, so a larger dataset is sampled."""
 _AUGMENTED_FRAMES, _MOST_LOOKS = 40_000, 4
@@ -95,8 +100,8 @@ class _Pairs:
     def __init__(self, corpus: Corpus, episodes: Sequence[range], run: TrainingRun) -> None:
         chosen = np.concatenate(episodes)
         since_calm = chosen - corpus.calm_since[chosen]
-        self.frames, self._calm_since = np.flatnonzero(since_calm), np.arange(len(chosen)) - since_calm
-        if not len(self.frames):
+        self._calm_since = np.arange(len(chosen)) - since_calm
+        if not since_calm.any():
             raise ConfigError("The monitor needs episodes of more than one frame.")
         self._states, self._executed = corpus.states[chosen], _executed(corpus, chosen)
         self._phases = np.concatenate([np.linspace(0, 1, len(each)) for each in episodes])
@@ -109,6 +114,10 @@ class _Pairs:
         ]
         self._cells = np.concatenate(shown, axis=1)
         """(look, frame, camera, row, column, 3)"""
+        is_new = np.concatenate([_new_frames(each[0]) for each in shown]) | (since_calm == 0)
+        self._newest = np.maximum.accumulate(np.where(is_new, np.arange(len(chosen)), 0))
+        """For each frame, the one that it repeats, or else itself."""
+        self.frames = np.flatnonzero((since_calm > 0) & (is_new | ~is_new[since_calm > 0].any()))
 
     def contexts(self, rng: Generator) -> Tensor:
         now = rng.choice(self.frames, SCALE_SAMPLES)
@@ -130,10 +139,9 @@ class _Pairs:
         look, cameras = rng.integers(len(self._cells), size=(len(now), 1)), np.arange(self._cells.shape[2])
 
         def view(frames: Array) -> Array:
-            """Now and then a camera repeats a frame, and brighter light clips its highlights."""
-            repeats = rng.random((len(now), len(cameras))) < 0.05 * self._augments
-            cells = self._cells[look, np.maximum(frames[:, None] - repeats, first[:, None]), cameras]
-            gains = np.exp(rng.normal(0, 0.1 * self._augments, (*repeats.shape, 1, 1, 1)), dtype=np.float32)
+            """Brighter light clips the highlights, which is the one part of it that the features show."""
+            cells = self._cells[look, np.maximum(frames, first)[:, None], cameras]
+            gains = np.exp(rng.normal(0, 0.1 * self._augments, (*cells.shape[:2], 1, 1, 1)), dtype=np.float32)
             return features(np.minimum(cells * gains, 255))
 
         context = describe(self._states, self._executed, now, gap, first)
@@ -145,7 +153,7 @@ class _Pairs:
             rng.integers(3, size=len(now))
         ].T
         first = self._calm_since[now]
-        gap = np.minimum(rng.integers(low, high + 1), now - first)
+        gap = now - self._newest[np.maximum(now - rng.integers(low, high + 1), first)]
         restarted = np.maximum(now - gap - rng.integers(LEAD, size=len(now)), first)
         return gap, np.where(rng.random(len(now)) < 0.15, restarted, first)
 
@@ -163,6 +171,12 @@ def _cells(frames: Array, rng: Generator | None) -> Array:
     return np.array(list(map(shrink, frames)))
 
 
+def _new_frames(cells: Array) -> Array:
+    """Which of an episode's frames no camera repeated. Those are what the monitor compares."""
+    repeats = Repeats(np.ones(cells.shape[1:-1], bool))
+    return ~np.any(list(map(repeats.add, cells)), axis=1)
+
+
 def _executed(corpus: Corpus, frames: Array) -> Array:
     """The action that led to each frame. An episode's first has none, and is given its own."""
     return np.asarray(corpus.actions[np.maximum(frames - 1, corpus.first[frames])])
@@ -177,12 +191,14 @@ def _calibrate(
     run: TrainingRun,
 ) -> dense_model.Card:
     episode_s = round(float(np.mean(list(map(len, episodes)))) / spec.rate_hz, 3)
-    model = DenseModel(folder, spec, episode_s, mask)
+    model = DenseModel(folder, spec, episode_s, _TOLERATED, mask)
     watched = [_watch(model, corpus, each) for each in run.progress.track(episodes, description="calibrate")]
     if not (scored := [each for each in watched if each is not None]):
         raise ConfigError("The monitor needs episodes of more than one frame.")
     highest, strangest = map(np.array, zip(*scored, strict=True))
     scale, count = Scale.fit(highest), len(highest)
+    long_gaps = scale.spreads[len(spec.cameras) : -1]
+    np.maximum(long_gaps, _LEAST_LONG_SPREAD, out=long_gaps)
     scale.spreads[-1] /= _SETBACK_WEIGHT
     # An episode has pulled the centres towards itself, which a new one will not have.
     peaks = scale.scores(highest).max(1) ** (count / max(count - 1, 1))
@@ -195,6 +211,7 @@ def _calibrate(
         centres=_rounded(scale.centres),
         spreads=_rounded(scale.spreads),
         strangest=_rounded(Scale.fit(strangest).at(_DRIFT_SPREADS)),
+        tolerated=_TOLERATED,
         mask=mask,
     )
 

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from policyloop.robot.control.monitors.latent_model import Prediction
 from policyloop.robot.control.monitors.memory import Memory, Setback
+from policyloop.robot.control.monitors.repeats import MOST_REPEATS, Repeats
 from policyloop.robot.control.onnx_graph import OnnxGraph
 from policyloop.robot.errors import ConfigError, unknown_name
 from policyloop.robot.images import fit
@@ -31,17 +32,11 @@ plan was made from, as far as its age lies within `OLDEST_PLAN`."""
 LEAD = 2
 """The ticks before the earlier frame from which the predictor sees how things were moving."""
 
-_TOLERATED = np.array([0.1, 0.02, 0.02], np.float32).reshape(-1, 1, 1, 1, 1)
-"""For each gap, an error in log colour that is added to the predictor's own uncertainty. From one frame to
-the next, a real camera's uneven timing makes many errors that are unforeseen but faint."""
 _EDGE_CELLS = 6
 _INTRUDING = (1.0, 1.6)
 """The surprise at which a cell begins to count as part of something that came in, and wholly does."""
 _SETBACK_OFFSET = 0.5
 """Added to a setback, which is mostly near 0, so that its logarithm spreads as the other measures' do."""
-_SAME_LEVELS, _MOST_REPEATS = 5, 3
-"""A frame in which no cell changed by more is a repeat. After that many, the scene stands still or the camera
-has frozen, and the frames are judged again."""
 _DARKEST = 8
 """A picture whose median is below this many levels is not brightened further, which would show only noise."""
 
@@ -63,6 +58,8 @@ class Card(Struct):
     """The `Scale` of `Deviation.measures`."""
     strangest: list[float]
     """For each camera, the strangeness above which the scene is no longer the one that it was fitted on."""
+    tolerated: list[float]
+    """For each gap, an error in log colour that is added to the predictor's own uncertainty."""
     mask: Boxes
 
 
@@ -81,7 +78,10 @@ class Deviation(NamedTuple):
 class DenseModel:
     """Takes an episode's frames one after another."""
 
-    def __init__(self, folder: Path, spec: PolicySpec, episode_s: float, *masks: Boxes) -> None:
+    def __init__(
+        self, folder: Path, spec: PolicySpec, episode_s: float, tolerated: Sequence[float], *masks: Boxes
+    ) -> None:
+        self._tolerated = np.array(tolerated, np.float32).reshape(-1, 1, 1, 1, 1)
         cameras = names(spec.cameras)
         self._network = OnnxGraph(folder / NETWORK)
         self._memory = Memory.load(folder)
@@ -91,25 +91,21 @@ class DenseModel:
             [_cells([b for mask in masks for b in mask.get(name, ())]) for name in cameras]
         )
         """(camera, row, column)"""
-        self._visible = (~self.masked).astype(np.uint8)
         if self.masked.all():
             raise ConfigError("The mask covers every picture whole, so the monitor would see nothing.")
-        depth = OLDEST_PLAN[1] + _MOST_REPEATS + LEAD + 1
+        depth = OLDEST_PLAN[1] + MOST_REPEATS + LEAD + 1
         self._frames: deque[Array] = deque(maxlen=depth)
         self._states, self._actions = (
             np.zeros((depth, len(spec.state)), np.float32),
             np.zeros((depth, len(spec.action))),
         )
         self._repeated: deque[Array] = deque(maxlen=depth)
-        self._cells, self._unchanged = (
-            np.zeros((len(cameras), GRID, GRID, 3), np.uint8),
-            np.zeros(len(cameras)),
-        )
         self._strangeness = np.zeros((math.ceil(spec.rate_hz / 3), len(cameras)))
         self.reset()
 
     def reset(self) -> None:
         self._strangeness[:] = 0
+        self._repeats = Repeats(~self.masked)
         self.forget()
 
     def forget(self, keep_newest: bool = False) -> None:
@@ -125,7 +121,7 @@ class DenseModel:
         """`images` are (camera, height, width, 3), and `executed` led to them. None for a first frame."""
         cells = shrink(images)
         frames, seen = self._frames, features(cells)
-        self._note_repeats(cells)
+        self._repeated.append(self._repeats.add(cells))
         if frames:  # What goes on under the mask must not sway the prediction elsewhere.
             np.copyto(seen, frames[-1], where=self.masked[:, None])
         frames.append(seen)
@@ -151,7 +147,9 @@ class DenseModel:
         context = describe(*self._motion(), np.full(len(gaps), now), gaps, 0)
         expected, spread = self._predict(now - gaps, seen, context)
         errors = np.abs(seen - expected)
-        surprise = _surprise(errors, spread + _TOLERATED[judged]) * (1 - _entering(_surprise(errors, spread)))
+        surprise = _surprise(errors, spread + self._tolerated[judged]) * (
+            1 - _entering(_surprise(errors, spread))
+        )
         surprise *= ~(self.masked | self._repeated[-1][:, None, None])
         self._surprise[judged], self._gaps[judged] = _filtered(cv2.blur, surprise, (3, 3)), gaps
         return Prediction(*(each.ravel() for each in (self._frames[-2], seen, expected[0], spread[0])))
@@ -169,16 +167,9 @@ class DenseModel:
         """The state at each kept frame, and the action that led to it."""
         return self._states[-len(self._frames) :], self._actions[-len(self._frames) :]
 
-    def _note_repeats(self, cells: Array) -> None:
-        pairs = zip(cells, self._cells, self._visible, strict=True)
-        change = np.array([cv2.norm(new, old, cv2.NORM_INF, visible) for new, old, visible in pairs])
-        self._unchanged = (self._unchanged + 1) * (change <= _SAME_LEVELS) * bool(self._frames)
-        self._repeated.append((self._unchanged > 0) & (self._unchanged <= _MOST_REPEATS))
-        self._cells[:] = cells
-
     def _fresh_frame(self, index: int) -> int:
         """A repeated frame is older than its tick's joints, so the one that it repeats stands in for it."""
-        earlier = range(index, max(index - _MOST_REPEATS, 0) - 1, -1)
+        earlier = range(index, max(index - MOST_REPEATS, 0) - 1, -1)
         return next((each for each in earlier if not self._repeated[each].any()), max(index, 0))
 
     def _predict(self, starts: Array, seen: Array, context: Array) -> list[Array]:

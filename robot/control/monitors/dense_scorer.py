@@ -34,7 +34,12 @@ class DenseScorer:
         self.card = card = read_versioned_json(folder / CARD, Card, FORMAT)
         self._cameras = names(card.spec.cameras)
         self._model = DenseModel(
-            folder, card.spec, card.episode_s, card.mask, parse_mask("monitor.mask", mask, self._cameras)
+            folder,
+            card.spec,
+            card.episode_s,
+            card.tolerated,
+            card.mask,
+            parse_mask("monitor.mask", mask, self._cameras),
         )
         self.forget, self.changes = self._model.forget, self._model.changes
         rate = rate if per_minute is None else episode_rate(per_minute, card.episode_s)
