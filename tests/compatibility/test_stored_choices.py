@@ -8,6 +8,7 @@ import pytest
 from policyloop.robot.cli.main import main
 from policyloop.robot.config.compose import choices_of, compose, to_plain
 from policyloop.robot.evaluation.folder import StoredRun, require_usable
+from policyloop.robot.evaluation.resuming import pin_run
 from policyloop.robot.evaluation.runs import stored_config
 
 HERE = Path(__file__).parent
@@ -36,6 +37,7 @@ def test_the_stored_file_equals_the_original_command(run):
     original, stored = compose("eval", typed), compose("eval", ["--config", f"{folder}/config.yaml"])
     assert choices_of(stored) == choices_of(original)
     for config in (original, stored):
+        pin_run(config, folder)  # As a resume does, since these runs had the checkpoints of 0.1.0.
         require_usable(folder, stored_config(config, folder), resume=True)
 
 

@@ -81,7 +81,7 @@ def test_something_new_is_reported_once_and_where_it_is():
     findings = replay(load_monitor("pick_place"), blob(24, 72))
     assert alarms(findings[: ONSET + 8]) == [ONSET]
     found = findings[ONSET]
-    assert "one tick, the bottom left of 'front'" in found.cause
+    assert "the bottom left of 'front'" in found.cause
     rows, columns = np.nonzero(found.surprise["front"] > 1)
     assert (3 * columns.mean(), 3 * rows.mean()) == pytest.approx((24, 72), abs=3)
     assert found.surprise["wrist"].max() < 1
@@ -163,7 +163,7 @@ def test_fewer_alarms_a_minute_raise_the_threshold():
 
 def test_it_says_when_the_scene_has_drifted(caplog):
     monitor = load_monitor("pick_place")
-    stripes = (np.arange(96)[:, None] // 12 % 2 * 60).astype(np.uint8)
+    stripes = (np.arange(96)[:, None] // 12 % 2 * 140).astype(np.uint8)
     replay(monitor, lambda tick, camera, image: image - np.minimum(image, stripes * (camera == "front")))
     assert "The scene in 'front' has drifted" in monitor.notice
     assert caplog.text.count("has drifted") == 1

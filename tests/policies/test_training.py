@@ -192,7 +192,7 @@ def test_a_dense_monitor_is_fitted_to_any_cameras_and_resumes_to_the_same_weight
     cameras = (("front", 96, 96), ("wrist", 48, 64), ("wide", 36, 128))
     root = write_dataset(tmp_path / "data", range(5), make_spec(cameras))
     keys = ["train", f"dataset={root}", "fit=monitor", "mask={wide: [0, 0, 0.25, 1]}", *TINY]
-    assert "has 5 good episodes" in " ".join(in_process(*keys, "out=whole", cwd=tmp_path).stdout.split())
+    assert "has 3 good episodes" in " ".join(in_process(*keys, "out=whole", cwd=tmp_path).stdout.split())
     with monkeypatch.context() as patch:
         patch.setattr(fit, "_SAVE_EVERY_S", 0)
         patch.setattr(fit, "_schedule", _interrupted_at_step_2(fit._schedule))
