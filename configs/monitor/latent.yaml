@@ -7,7 +7,7 @@ false_alarms_per_minute: null  # In place of that, for long episodes, such as 0.
 recalibrate: null  # true lets the threshold follow an arm's own successes
 mask: {}  # What to ignore, as CAMERA: [left, top, right, bottom] in shares of the picture, or a list of those
 verdict: null  # For an alarm: replan, recover, operator or stop; null is replan
-replans: null  # An episode's first so many alarms only replan, whatever the verdict
+replans: null  # An episode's first so many events only replan, before the verdict applies
 threshold: conformal  # conformal (from false_alarm_rate) or rolling_median (from the recent scores)
 alert_horizon: 8  # After an alarm, infer at least every so many actions
 alert_ticks: 0  # For this long, such as 20; 0 is off

@@ -39,7 +39,7 @@ _MOST_OF_THE_CALM, _FEWEST_FOR_CALIBRATION = 0.7, 8
 _SETBACK_WEIGHT = 1.4
 """One measure of failure stands against many of surprise, and would else get too few of the false alarms."""
 _TOLERATED = [0.3, 0.02, 0.02]
-"""From one frame to the next, a real camera's uneven timing makes many errors that are unforeseen but faint."""
+"""From frame to frame, a real camera's uneven timing makes many errors that are unforeseen but faint."""
 _LEAST_LONG_SPREAD = 0.15
 """Over a long gap the predictor paints the scene from memory, so its errors grow as the scene drifts."""
 _MOST_FRAMES = 60_000

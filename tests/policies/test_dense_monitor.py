@@ -123,6 +123,7 @@ def test_a_whole_camera_may_be_masked():
         ({"false_alarms_per_minute": 1, "false_alarm_rate": 0.2}, "not both"),
         ({"verdict": "halt"}, "replan, recover, operator, stop"),
         ({"replans": 1.5}, "whole number"),
+        ({"replans": 2}, "needs a verdict"),
         ({"recalibrate": "yes"}, "true or false"),
         ({"recalibrate": True, "threshold": "rolling_median"}, "does not go with"),
     ],
@@ -231,6 +232,19 @@ def test_an_alarm_has_the_verdict_that_was_asked_for(options, verdict, reason):
         )
     assert (result.alarm_causes[0].partition(":")[0], result.stop_reason) == (verdict, reason)
     assert any(step.calls_operator for step in steps) == (options["verdict"] == "operator")
+
+
+def test_the_alarms_of_one_event_use_up_one_replan():
+    def edit(tick, camera, image):
+        return (
+            blob(24 + 12 * np.clip(tick - ONSET, 0, 3).item(), 72)(tick, camera, image)
+            if tick < 40
+            else image // 99
+        )
+
+    findings = replay(load_monitor("pick_place", verdict="stop", replans=1), edit)
+    assert [each.verdict for each in findings[ONSET : ONSET + 4]] == [Verdict.REPLAN] * 4
+    assert Verdict.STOP in [each.verdict for each in findings]
 
 
 def test_repeated_frames_are_no_alarm_while_a_frozen_camera_is():

@@ -38,6 +38,8 @@ _REFIT = (
     "To fit one to this robot, record good rollouts without a monitor, run `policyloop train fit=monitor "
     "dataset=RUN out=runs/monitor`, and"
 )
+_EVENT_S = 0.3
+"""An alarm this soon after the last reports the same event, such as an object that is still moving."""
 _PROBE = 0.01
 """The step along each action channel, in the robot's units, at which guidance samples the predictor."""
 
@@ -76,6 +78,7 @@ class LatentMonitor(Monitor):
         self._caution = Caution(alert_horizon, alert_ticks) if alert_ticks else None
         self.cautions, self.guides = self._caution is not None, guidance > 0
         self.recovers = verdict == "recover"
+        self._event_ticks = _EVENT_S * self._scorer.card.spec.rate_hz
         self._has_warned = False
         self.reset()
 
@@ -95,14 +98,14 @@ class LatentMonitor(Monitor):
         self._increments = robot.increment_mask
 
     def reset(self) -> None:
-        self._alarms, self.notice = 0, ""
+        self._events, self.notice = 0, ""
         self._scorer.reset()
         self.resume()
 
     def resume(self) -> None:
         self._scorer.forget()
         self._previous_tick = -1
-        self._quiet_until = 0
+        self._quiet_until, self._alarmed_tick = 0, -math.inf
         self._rolling = RollingMedian()
 
     def end_episode(self, success: bool) -> None:
@@ -134,6 +137,10 @@ class LatentMonitor(Monitor):
 
     def _load(self, folder: Path) -> DenseScorer | VectorScorer:
         asked = [key for key in ("false_alarms_per_minute", "mask", "recalibrate") if getattr(self, key)]
+        if self.replans and self.verdict in (None, "replan"):
+            raise ConfigError(
+                f"monitor.replans needs a verdict to follow, such as {setting('monitor.verdict', 'stop')}."
+            )
         if asked and self.threshold != "conformal":
             raise ConfigError(f"monitor.{asked[0]} does not go with monitor.threshold={self.threshold}.")
         rate = self.false_alarm_rate
@@ -150,8 +157,9 @@ class LatentMonitor(Monitor):
         guidance = self._guidance(scene, prediction) if self.guides else None
         # Until the predictor starts from a frame after the event, it would only report that event again.
         self._quiet_until = scene.tick + self._scorer.start_afresh()
-        self._alarms += 1
-        verdict = (self.verdict or "replan") if self._alarms > (self.replans or 0) else "replan"
+        self._events += scene.tick - self._alarmed_tick > self._event_ticks
+        self._alarmed_tick = scene.tick
+        verdict = (self.verdict or "replan") if self._events > (self.replans or 0) else "replan"
         return replace(
             finding,
             verdict=_VERDICTS[verdict],

@@ -6,7 +6,7 @@ import numpy as np
 from policyloop.robot.spec import Array
 
 MOST_REPEATS = 3
-"""After that many in a row, the scene stands still or the camera has frozen, and frames count as new again."""
+"""After that many in a row, the scene is still or the camera has frozen, and frames count as new again."""
 _SAME_LEVELS, _SAME_SHARE = (5, 30), 0.3
 """A frame is a repeat if no cell changed by more than this share of the last frame's change, kept within
 these levels. Compression makes a repeat differ, and more so where things move."""
