@@ -124,12 +124,19 @@ const keyboardHelp = () =>
 function cameras({ robot }, ...others) {
   const figures = [...robot.cameras, ...robot.depths].map((name) => {
     const overlay = new SurpriseOverlay();
-    let map;
-    function onload() {
-      figure.style.setProperty("--aspect", image.naturalWidth / image.naturalHeight);
-      overlay.draw(map, image.naturalWidth, image.naturalHeight);
+    const image = el("img", { alt: `Camera ${name}`, decoding: "sync" });
+    let shown = 0;
+    // A picture is loaded out of sight first, so that it and its map change in the same paint.
+    function show(number, src, map) {
+      const loaded = new Image();
+      loaded.onload = () => {
+        if (number < shown) return;
+        [shown, image.src] = [number, src];
+        figure.style.setProperty("--aspect", loaded.naturalWidth / loaded.naturalHeight);
+        overlay.draw(map, loaded.naturalWidth, loaded.naturalHeight);
+      };
+      loaded.src = src;
     }
-    const image = el("img", { alt: `Camera ${name}`, onload });
     const caption = live(
       "figcaption",
       () => Object.hasOwn(link.scales, name) && link.scales[name],
@@ -140,8 +147,8 @@ function cameras({ robot }, ...others) {
       () => [link.picturesSeen, location.hash],
       () => {
         if (!link.pictures[name] || !figure.offsetParent) return;
-        map = Object.hasOwn(link.surprise, name) ? link.surprise[name] : undefined;
-        image.src = `data:image/jpeg;base64,${link.pictures[name]}`;
+        const map = Object.hasOwn(link.surprise, name) ? link.surprise[name] : undefined;
+        show(link.picturesSeen, `data:image/jpeg;base64,${link.pictures[name]}`, map);
       },
     );
     return figure;
