@@ -70,7 +70,7 @@ class _Tower(nn.Module):
         fine = relu(_pixel_shuffle(self.widen(coarse), GRID // 4) + fine + self.place + bias)
         cells = _pixel_shuffle(self.leave(relu(self.refine(fine)) + fine), GRID // 2)
         # A cell stays as it was, goes on changing as it did, or is painted over.
-        painted, paint, spread, going_on = cells.split([1, 3, 3, 1], 1)
+        painted, paint, spread, going_on = torch.split(cells, [1, 3, 3, 1], 1)
         expected = before + going_on * motion + torch.sigmoid(painted - 2) * (paint - before)
         return expected, _softplus(2 * spread - 3) + _LEAST_SPREAD
 

@@ -64,7 +64,7 @@ def fit_dense_monitor(
         before, earlier, seen, context = map(run.tensor, pairs.draw(frames, rng))
         expected, spread = network(before, earlier, seen, context)
         surprise: Tensor = (seen - expected).abs() / spread + spread.log()
-        return (surprise * spread.detach().sqrt()).mean()
+        return torch.mean(surprise * spread.detach().sqrt())
 
     run.fit(Stage("dense_monitor", steps, batch=24, rate=4e-3), network, loss, pairs.frames)
     example = map(torch.as_tensor, pairs.draw(pairs.frames[:1], rng))
@@ -174,7 +174,7 @@ def _cells(frames: Array, rng: Generator | None) -> Array:
 def _new_frames(cells: Array) -> Array:
     """Which of an episode's frames no camera repeated. Those are what the monitor compares."""
     repeats = Repeats(np.ones(cells.shape[1:-1], bool))
-    return ~np.any(list(map(repeats.add, cells)), axis=1)
+    return np.array([not repeats.add(frame).any() for frame in cells])
 
 
 def _executed(corpus: Corpus, frames: Array) -> Array:

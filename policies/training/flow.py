@@ -166,7 +166,7 @@ def encode_looks(encoder: nn.Module, corpus: Corpus, run: TrainingRun) -> Tensor
                 [look.show(view, rng) for look, view in zip(looks, views, strict=True)] for views in frames
             ]
             features.append(encoder(run.tensor(np.array(shown))))
-    return torch.cat(features).unflatten(0, (count + 1, -1))
+    return torch.cat(features).view(count + 1, len(corpus.images), -1)
 
 
 def _no_features(corpus: Corpus, run: TrainingRun) -> Tensor:
