@@ -88,6 +88,8 @@ class Safety:
         self.delivered = self.command
         """The last one that reached the arm, which may be a part of `command`."""
         self._due_s = math.inf
+        self._noted_s = 0.0
+        """When time was last accounted for. Deadlines count from it, or a freeze since would be lost."""
         self._stale_since_s: float | None = None
         self._joints_s = -math.inf
         self._earlier_joints = -math.inf, self._limiter.state
@@ -220,7 +222,7 @@ class Safety:
         """`command`, which is all or part of this tick's, has reached the arm. The next is due after that."""
         if not self.simulated:
             self.note_time()
-            self.delivered, self._due_s = command, self.clock.now_s() + duration_s
+            self.delivered, self._due_s = command, self._noted_s + duration_s
 
     def cut_tick_short(self, speed_scale: float) -> None:
         """The rest of this tick's command is not sent, and the ticks that follow are not stretched."""
@@ -228,7 +230,7 @@ class Safety:
 
     def note_time(self) -> None:
         """Account for any time by which the next command is overdue."""
-        now_s = self.clock.now_s()
+        self._noted_s = now_s = self.clock.now_s()
         if (away_s := now_s - self._due_s) < self.spec.period_s:
             return
         self._due_s = now_s
@@ -264,7 +266,7 @@ class Safety:
         self._commands += 1
         self._frozen_s *= self.is_stale
         if not self.simulated:
-            self._due_s = self.clock.now_s() + 1 / self.clock.rate_hz
+            self._due_s = self._noted_s + 1 / self.clock.rate_hz
         return command.copy()
 
     def _note_late_tick(self) -> None:

@@ -41,10 +41,12 @@ def events(arm):
 
 def assert_holds(arm):
     """Nothing new is sent, over several ticks."""
-    start = len(events(arm))
+    before = events(arm)
     for _ in range(4):
         arm.state(client=None)
-    assert len({str(event) for event in events(arm)[start - 1 :]}) == 1
+    # A job that was withdrawn has engaged the arm, and the next command may not have followed yet.
+    last = [event for event in before if event != "engaged"][-1]
+    assert [event for event in events(arm)[len(before) :] if event != last] == []
 
 
 @contextmanager
@@ -171,7 +173,6 @@ def test_stop_latches_in_any_motion(arm, motion):
     assert (arm.folder / "STOP").exists()
     before = measured(arm.state())
     assert arm.send("clear")["fault"] is None and not (arm.folder / "STOP").exists()
-    wait_until(lambda: events(arm)[-1] != "engaged")
     assert_holds(arm)
     assert measured(arm.state()) == before
 
@@ -243,7 +244,8 @@ def test_a_command_that_was_sent_during_a_freeze_is_no_go_ahead(arm, before, dur
         sent = pool.submit(arm.request, "POST", f"/api/{during}")
     # It is refused, or else it was read before the freeze was noticed, and then withdrawn.
     assert sent.result()[0].status in (200, 409)
-    arm.until(phase if sent.result()[0].status == 409 else "paused")
+    phases = [phase] if sent.result()[0].status == 409 else ["idle", "paused"]
+    arm.until(lambda state: state["phase"] in phases)
     assert_holds(arm)
     arm.send("run")
     arm.play_on()

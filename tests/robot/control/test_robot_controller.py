@@ -20,7 +20,18 @@ from policyloop.robot.control.motion import MotionSettings
 from policyloop.robot.control.operator import Signal
 from policyloop.robot.control.stop import StopInput
 from policyloop.robot.errors import Stopped
-from tests.fakes import ARM, DirectLink, Planned, PointArm, Scripted, creeping, make_loop, play, ticking
+from tests.fakes import (
+    ARM,
+    DirectLink,
+    FakeTime,
+    Planned,
+    PointArm,
+    Scripted,
+    creeping,
+    make_loop,
+    play,
+    ticking,
+)
 from tests.robot.control.test_episode import AlarmAt
 
 START, PARK = {"a": -1.0, "b": 0.5}, {"a": 0.2, "b": -1.5}
@@ -283,3 +294,31 @@ def test_ctrl_c_while_the_arm_brakes_loses_no_step():
     with pytest.raises(KeyboardInterrupt):
         episode.run()
     assert (episode.result.ticks, episode.result.stop_reason) == (10, StopReason.TIMEOUT)
+
+
+class FreezingTime(FakeTime):
+    """Three seconds pass unseen just before one reading of the clock."""
+
+    readings_left = math.inf
+
+    def monotonic_ns(self):
+        self.readings_left -= 1
+        self.now_ns += 3 * 10**9 * (self.readings_left == 0)
+        return self.now_ns
+
+
+@pytest.mark.parametrize("servo_rate_hz", [None, 60])
+@pytest.mark.parametrize("doing", ["holding", "moving"])
+def test_a_freeze_is_noticed_wherever_in_a_tick_it_falls(doing, servo_rate_hz):
+    for reading in range(1, 60):
+        arm = PointArm(time=FreezingTime())
+        robot = loop_on(arm, motion=MotionSettings(servo_rate_hz=servo_rate_hz)).robot
+        robot.engage()
+        robot.idle()
+        arm.time.readings_left = reading
+        if doing == "moving":
+            robot.move_to(START)
+            assert arm.state[0] > 0.5
+        while arm.time.readings_left > -20:
+            robot.idle()
+        assert "frozen for 3.0 s" in str(robot.safety.outage), reading
