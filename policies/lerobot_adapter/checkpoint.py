@@ -138,6 +138,13 @@ def _require_servable(folder: Path, config: dict[str, Any]) -> None:
         reason = (
             "needs the commands of past ticks, for action_representation=delta or condition_on_past_actions"
         )
+    if kind == "flux3" and (encoder := config.get("video_vae_id")) and Path(str(encoder)).is_dir():
+        reason = "has a folder as its video_vae_id, which LeRobot would unpickle. Name a safetensors file"
+    if kind == "g05" and config.get("n_obs_steps", 1) != 1:
+        reason = (
+            "has n_obs_steps above 1. LeRobot trains its chunk to start at the current tick, "
+            "and then drops the first actions as if they were past"
+        )
     if reason:
         raise ConfigError(f"The {kind} policy in {folder} cannot be served, since it {reason}.")
 

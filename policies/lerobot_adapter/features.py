@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 _Input = TypeVar("_Input", Camera, Sensor)
 _WITHOUT_LANGUAGE = ("act", "diffusion", "tdmpc", "vqbet")
+_FITS_IMAGES = ("dm05", "fastwam", "g05", "longwam")
+"""These crop, pad or stretch any image as in training. Their configs need not hold the cameras' shapes."""
 
 
 @dataclass(frozen=True)
@@ -65,14 +67,15 @@ class Features:
         cls, checkpoint: Checkpoint, config: Any, processors: Processors, cameras: Sequence[str] | None
     ) -> "Features":
         """`config` is LeRobot's. `cameras` chooses among those of a model that can do without some."""
-        masks_cameras = hasattr(config, "empty_cameras")
+        masks_cameras = hasattr(config, "empty_cameras") and config.type != "dm05"
         views = _views(config, processors, masks_cameras, cameras)
         sensors = _sensors(checkpoint, config, processors)
         kinds = {ACTION: "ACTION"} | {view.key: "VISUAL" for view in views.values()}
         kinds |= {each.key: config.input_features[each.key].type.value for each in sensors.values()}
         state_width = None
         if STATE in config.input_features:
-            kinds[STATE] = "STATE"
+            if getattr(config, "flow_use_state", True):  # LaWAM keeps no statistics of a state it ignores.
+                kinds[STATE] = "STATE"
             # A fine-tuned model keeps its base model's input shapes, so the statistics know better.
             stored = (processors.statistics.get(f"{STATE}.{name}") for name in ("mean", "min", "q01", "q10"))
             declared = config.input_features[STATE].shape[0]
@@ -80,7 +83,10 @@ class Features:
             state_width = sizes[0] if sizes else declared
         modes = {kind: mode.value for kind, mode in config.normalization_mapping.items()}
         processors.require_statistics(kinds, modes)
-        name, action_width = f"lerobot {config.type}", config.action_feature.shape[0]
+        name = f"lerobot {config.type}"
+        action_width = config.action_feature.shape[0]
+        # Wall-OSS-0.5 may cut its actions short after it has unnormalised them.
+        action_width = min(action_width, getattr(config, "postprocess_action_dim", None) or action_width)
         reads_instruction = config.type not in _WITHOUT_LANGUAGE
         return cls(name, state_width, action_width, views, sensors, reads_instruction, masks_cameras)
 
@@ -181,17 +187,24 @@ def _short_name(key: str) -> str:
     return key.removeprefix(CAMERA_PREFIX).removeprefix("observation.")
 
 
+def _is_placeholder(config: Any, key: str, name: str) -> bool:
+    """Whether this image input only holds the place of a camera that the robot never had."""
+    if key in getattr(config, "optional_camera_keys", ()):
+        return name.startswith("empty_")
+    return hasattr(config, "empty_cameras") and name.startswith("empty_camera_")
+
+
 def _views(
     config: Any, processors: Processors, masks_cameras: bool, chosen: Sequence[str] | None
 ) -> dict[str, ImageInput]:
     sizes = (getattr(config, key, None) for key in ("resize_imgs_with_padding", "image_resolution"))
-    resizes = masks_cameras and any(sizes)
+    resizes = (masks_cameras and any(sizes)) or config.type in _FITS_IMAGES
     described = {name.rpartition(".")[0] for name in processors.statistics}
     views, trained = {}, []
     for key, feature in config.image_features.items():
         source = processors.dataset_keys.get(key, key)
         name = _short_name(source)
-        if not (_is_depth(feature) or (masks_cameras and name.startswith("empty_camera_"))):
+        if not (_is_depth(feature) or _is_placeholder(config, key, name)):
             views[name] = ImageInput(key, None if resizes else (feature.shape[1], feature.shape[2]))
             trained += [name] if described & {key, source} else []
     if not masks_cameras:

@@ -21,6 +21,8 @@ _SERVING = {
     "load_vlm_weights": False,
     "compile_model": False,  # Compiling again for each length of committed actions would stall the arm.
     "rtc_config": None,
+    "load_action_modules": True,  # Without it, Cosmos 3 leaves its action layers random.
+    "per_episode_seed": False,  # With it, MolmoAct2's noise depends on how many requests came before.
     # These only speed up training, with kernels that are code from the Hub.
     "use_flashrt_adarms": False,
     "use_manual_attention": False,

@@ -16,6 +16,7 @@ from policyloop.robot.spec import Array
 BEFORE, AFTER = "policy_preprocessor.json", "policy_postprocessor.json"
 _NORMALISER, _UNNORMALISER = "normalizer_processor", "unnormalizer_processor"
 _RENAMER, _MOVER = "rename_observations_processor", "device_processor"
+_PAD_STATE = ("pad_state", "g05_embodiment_projection")
 _LEROBOTS_OWN = ("lerobot.processor.", "lerobot.policies.")
 _STATISTICS = {
     "MEAN_STD": ("mean", "std"),
@@ -53,7 +54,7 @@ class Processors:
         self.classes = [step.class_path for step in steps if step.class_path]
         """The steps that LeRobot is to import by their path."""
         self.artifacts = [folder / path for step in steps for path in step.artifacts.values()]
-        self.pads_state = any("pad_state" in step.registry_name for step in steps)
+        self.pads_state = any(name in step.registry_name for step in steps for name in _PAD_STATE)
         """Whether the state is padded before it is normalised, so that its statistics are wider than it."""
         renames = self._step(BEFORE, _RENAMER).settings.get("rename_map") or {}
         self.dataset_keys: dict[str, str] = {new: old for old, new in renames.items()}

@@ -23,7 +23,7 @@ from policyloop.policies.lerobot_adapter.checkpoint import NOT_SERVED
 from policyloop.policies.lerobot_adapter.policy import LeRobotPolicy
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.policy import Frame, Request
-from policyloop.robot.spec import Sensor
+from policyloop.robot.spec import Camera, Sensor
 from tests.interop.tiny_policies import INPUTS, ROBOT, SETTINGS, SIDE, observations, save
 
 pytestmark = pytest.mark.slow
@@ -78,7 +78,7 @@ def assert_equal_to_lerobot(folder, ticks=(8,), trust=False, **reference):
 
 def test_every_type_of_lerobots_is_in_one_list_of_the_manual():
     page = (Path(__file__).parents[2] / "docs/lerobot.md").read_text()
-    listed = {"Served and checked": [], "Same path, not checked": [], "Not served": []}
+    listed = {"Served and checked": [], "Not served": []}
     for types, status in re.findall(rf"^\| (`.+?) \| ({'|'.join(listed)}) \|", page, re.MULTILINE):
         listed[status] += re.findall(r"`(\w+)`", types)
     everything = sorted(kind for kinds in listed.values() for kind in kinds)
@@ -92,6 +92,8 @@ def test_every_type_of_lerobots_is_in_one_list_of_the_manual():
 def test_a_type_gives_lerobots_own_actions(kind, tmp_path, monkeypatch):
     if kind not in PreTrainedConfig.get_known_choices():
         pytest.skip("LeRobot 0.6 does not have this type.")
+    if kind == "wall_x" and tiny.IS_0_6:
+        pytest.skip("Its packages are installed only beside LeRobot 0.7.")
     ours = assert_equal_to_lerobot(save(kind, tmp_path, monkeypatch), trust=kind == "pi0_fast")
     # With the same noise, so that equal actions are not those of a network that ignores its inputs.
     other = replace(request_at(ours.spec, 4), tick=8)
@@ -181,6 +183,62 @@ def edit(path, change):
     content = json.loads(path.read_text())
     change(content)
     path.write_text(json.dumps(content))
+
+
+@needs_0_7
+@pytest.mark.parametrize("kind", ["dm05", "fastwam", "g05", "longwam"])
+def test_a_type_that_fits_images_itself_gets_them_as_the_camera_gives_them(kind, tmp_path, monkeypatch):
+    policy = LeRobotPolicy(str(save(kind, tmp_path, monkeypatch)))
+    wide = msgspec.structs.replace(ROBOT, cameras=(Camera("top", 48, 96),))
+    assert policy.declare(wide).cameras == wide.cameras
+
+
+@needs_0_7
+def test_dm05_cannot_do_without_a_camera(tmp_path, monkeypatch):
+    inputs = INPUTS | {"observation.images.wrist": INPUTS["observation.images.top"]}
+    with pytest.raises(ConfigError, match="needs all its cameras"):
+        LeRobotPolicy(str(save("dm05", tmp_path, monkeypatch, inputs)), cameras=["top"])
+
+
+@needs_0_7
+def test_cosmos_3_loads_its_action_layers_whatever_its_config_says(tmp_path, monkeypatch):
+    folder = save("cosmos3_edge", tmp_path, monkeypatch)
+    whole = LeRobotPolicy(str(folder)).adapted_to(ROBOT)
+    edit(folder / "config.json", lambda config: config.update(load_action_modules=False))
+    request = request_at(whole.spec, 8)
+    np.testing.assert_array_equal(
+        LeRobotPolicy(str(folder)).adapted_to(ROBOT).plan(request), whole.plan(request)
+    )
+
+
+@needs_0_7
+def test_molmoact2_answers_the_same_request_in_the_same_way(tmp_path, monkeypatch):
+    folder = save("molmoact2", tmp_path, monkeypatch, per_episode_seed=True)
+    ours = LeRobotPolicy(str(folder)).adapted_to(ROBOT)
+    np.testing.assert_array_equal(ours.plan(request_at(ours.spec, 8)), ours.plan(request_at(ours.spec, 8)))
+
+
+@needs_0_7
+def test_wall_oss_drives_as_many_joints_as_its_postprocessor_keeps(tmp_path, monkeypatch):
+    folder = save("wall_oss_05", tmp_path, monkeypatch, postprocess_action_dim=3)
+    ours = LeRobotPolicy(str(folder)).adapted_to(msgspec.structs.replace(ROBOT, action=ROBOT.action[:3]))
+    request = request_at(ours.spec, 8)
+    np.testing.assert_allclose(ours.plan(request), their_actions(folder, request, 6), atol=1e-5)
+
+
+@needs_0_7
+def test_flux3_runs_from_one_frame_and_never_unpickles_its_autoencoder(tmp_path, monkeypatch):
+    folder = save("flux3", tmp_path, monkeypatch, conditioning="frame", n_obs_steps=1, history_snapshots=1)
+    assert assert_equal_to_lerobot(folder).spec.history == (0,)
+    edit(folder / "config.json", lambda config: config.update(video_vae_id=str(tmp_path)))
+    with pytest.raises(ConfigError, match="would unpickle"):
+        LeRobotPolicy(str(folder))
+
+
+def test_g05_with_past_observations_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"type": "g05", "n_obs_steps": 6}))
+    with pytest.raises(ConfigError, match="drops the first actions"):
+        LeRobotPolicy(str(tmp_path))
 
 
 def test_a_checkpoint_cannot_consent_to_its_own_tokenizers_code(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """A tiny, untrained checkpoint of each LeRobot policy type that can be built without a download."""
 
 from importlib import import_module
+from types import SimpleNamespace
 
 from tests.interop import tiny_lerobot as tiny  # First, since it takes the Hub's library offline.
 
@@ -13,13 +14,13 @@ from lerobot.configs import FeatureType, PolicyFeature
 from lerobot.policies import get_policy_class, make_policy_config, make_pre_post_processors
 
 from policyloop.robot.spec import Camera, Channel, RobotSpec
+from tests.interop.tiny_large_policies import LARGE
+from tests.interop.tiny_parts import CHUNK, SIZE, save_qwen, tokenizer_with
 
 SIDE = 64
 JOINTS = tuple(Channel(f"joint_{index}", "rad") for index in range(4))
 ROBOT = RobotSpec(name="arm", rate_hz=30, state=JOINTS, action=JOINTS, cameras=(Camera("top", SIDE, SIDE),))
 INPUTS = {"observation.state": ("STATE", (4,)), "observation.images.top": ("VISUAL", (3, SIDE, SIDE))}
-_CHUNK = {"chunk_size": 6, "n_action_steps": 6}
-_SIZE = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 
 
 def save(kind, folder, monkeypatch, inputs=INPUTS, **changes):
@@ -35,15 +36,16 @@ def save(kind, folder, monkeypatch, inputs=INPUTS, **changes):
         output_features={"action": PolicyFeature(FeatureType.ACTION, (4,))},
         **SETTINGS[kind](folder, monkeypatch) | changes,
     )
-    network = get_policy_class(kind)(config)
+    network = get_policy_class(kind)(config, **({"checkpoint_dir": folder} if kind == "g05" else {}))
     with torch.no_grad():  # Layers that start at zero would hide the inputs from the actions.
         for parameter in network.parameters():
             if parameter.is_floating_point() and not parameter.any():
                 parameter.normal_(std=0.1)
     network.save_pretrained(folder / kind)
     statistics = {key: _statistics(*feature) for key, feature in (inputs | {"action": ("", (4,))}).items()}
-    before, after = make_pre_post_processors(config, dataset_stats=statistics)
-    before.steps[0].rename_map = renames
+    dataset = {"dataset_meta": SimpleNamespace(fps=ROBOT.rate_hz)} if kind == "lawam" else {}
+    before, after = make_pre_post_processors(config, dataset_stats=statistics, **dataset)
+    next(step for step in before.steps if hasattr(step, "rename_map")).rename_map = renames
     before.save_pretrained(folder / kind)
     after.save_pretrained(folder / kind)
     return folder / kind
@@ -84,7 +86,7 @@ def _tdmpc(*_):
 
 
 def _smolvla(folder, _):
-    return _CHUNK | {
+    return CHUNK | {
         "vlm_model_name": tiny.save_backbone(folder / "backbone"),
         "resize_imgs_with_padding": (32, 32),
     }
@@ -93,15 +95,15 @@ def _smolvla(folder, _):
 def _pi(kind):
     def settings(folder, monkeypatch):
         tiny.shrink_pi(monkeypatch, import_module(f"lerobot.policies.{kind}.modeling_{kind}"), folder)
-        return _CHUNK | {"image_resolution": (28, 28), "tokenizer_max_length": 32}
+        return CHUNK | {"image_resolution": (28, 28), "tokenizer_max_length": 32}
 
     return settings
 
 
 def _multi_task_dit(folder, _):
     config = transformers.CLIPConfig(
-        text_config=_SIZE | {"vocab_size": 16, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0},
-        vision_config=_SIZE | {"image_size": SIDE, "patch_size": 16},
+        text_config=SIZE | {"vocab_size": 16, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0},
+        vision_config=SIZE | {"image_size": SIDE, "patch_size": 16},
     )
     transformers.CLIPModel(config).save_pretrained(folder / "clip")
     tiny.make_tokenizer().save_pretrained(folder / "clip")
@@ -115,7 +117,7 @@ def _xvla(folder, _):
     vision = {"depths": [1] * 4, "embed_dim": [8] * 4, "num_heads": [1] * 4, "num_groups": [1] * 4}
     text = {"vocab_size": 16, "d_model": 16, "encoder_layers": 1, "decoder_layers": 1}
     text |= {"encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
-    return _CHUNK | {
+    return CHUNK | {
         "florence_config": {"vision_config": vision | {"projection_dim": 16}, "text_config": text},
         "tokenizer_name": str(folder / "words"),
         "action_mode": "auto",
@@ -166,17 +168,11 @@ def _pi0_fast(folder, monkeypatch):
     return settings | ({} if tiny.IS_0_6 else {"trust_remote_code": True})
 
 
-def _tokenizer(*special):
-    tokenizer = tiny.make_tokenizer()
-    tokenizer.add_tokens(list(special), special_tokens=True)
-    return tokenizer
-
-
 def _evo1(folder, _):
-    tokenizer = _tokenizer("<IMG_CONTEXT>", "<img>", "</img>")
+    tokenizer = tokenizer_with("<IMG_CONTEXT>", "<img>", "</img>")
     config = transformers.InternVLConfig(
-        text_config=_SIZE | {"model_type": "qwen2", "vocab_size": 16, "num_key_value_heads": 2},
-        vision_config=_SIZE | {"image_size": [32, 32], "patch_size": [8, 8]},
+        text_config=SIZE | {"model_type": "qwen2", "vocab_size": 16, "num_key_value_heads": 2},
+        vision_config=SIZE | {"image_size": [32, 32], "patch_size": [8, 8]},
         image_token_id=tokenizer.convert_tokens_to_ids("<IMG_CONTEXT>"),
         image_seq_length=4,
     )
@@ -184,63 +180,27 @@ def _evo1(folder, _):
     tokenizer.save_pretrained(folder / "backbone")
     sizes = {"embed_dim": 32, "hidden_dim": 16, "state_hidden_dim": 16, "num_heads": 2, "num_layers": 1}
     sizes |= {"image_resolution": (32, 32), "max_text_length": 64, "num_inference_timesteps": 3}
-    return _CHUNK | sizes | {"vlm_model_name": str(folder / "backbone"), "use_amp": False}
-
-
-_QWEN_CHAT = (
-    "{% for message in messages %}{% for part in message['content'] %}"
-    "{% if part['type'] == 'image' %}<|vision_start|><image><|vision_end|>"
-    "{% else %}{{ part['text'] }} {% endif %}{% endfor %}{% endfor %}"
-)
-
-
-def _save_qwen(folder, generation):
-    """A randomly initialised Qwen2.5-VL or Qwen3-VL, with its processor."""
-    marks = {"image": "<image>", "video": "<|video_pad|>"}
-    marks |= {"vision_start": "<|vision_start|>", "vision_end": "<|vision_end|>"}
-    tokenizer = _tokenizer(*marks.values())
-    tokenizer.chat_template = _QWEN_CHAT
-    rope = {"rope_type": "default", "mrope_section": [2, 3, 3], "rope_theta": 1e4}
-    text = _SIZE | {"vocab_size": 64, "num_key_value_heads": 2, "head_dim": 16, "rope_parameters": rope}
-    vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 32}
-    vision |= {"patch_size": 16, "deepstack_visual_indexes": [0], "fullatt_block_indexes": [0]}
-    config = getattr(transformers, f"{generation}Config")(
-        text_config=text | {"bos_token_id": 1, "eos_token_id": 1},
-        vision_config=vision,
-        **{f"{name}_token_id": tokenizer.convert_tokens_to_ids(mark) for name, mark in marks.items()},
-    )
-    getattr(transformers, f"{generation}ForConditionalGeneration")(config).save_pretrained(folder)
-    videos = (
-        transformers.Qwen3VLVideoProcessor if generation == "Qwen3VL" else transformers.Qwen2VLVideoProcessor
-    )
-    getattr(transformers, f"{generation}Processor")(
-        image_processor=transformers.Qwen2VLImageProcessor(patch_size=16),
-        tokenizer=tokenizer,
-        video_processor=videos(),
-        chat_template=_QWEN_CHAT,
-    ).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return str(folder)
+    return CHUNK | sizes | {"vlm_model_name": str(folder / "backbone"), "use_amp": False}
 
 
 def _eo1(folder, _):
-    return _CHUNK | {"vlm_base": _save_qwen(folder / "backbone", "Qwen2_5_VL"), "num_denoise_steps": 3}
+    return CHUNK | {"vlm_base": save_qwen(folder / "backbone", "Qwen2_5_VL"), "num_denoise_steps": 3}
 
 
 def _vla_jepa(folder, _):
     sizes = {"action_hidden_size": 16, "action_num_layers": 2, "action_num_heads": 2}
     sizes |= {"action_attention_head_dim": 8, "action_dim": 4, "state_dim": 4, "enable_world_model": False}
-    return _CHUNK | sizes | {"qwen_model_name": _save_qwen(folder / "backbone", "Qwen3VL")}
+    return CHUNK | sizes | {"qwen_model_name": save_qwen(folder / "backbone", "Qwen3VL")}
 
 
 def _groot(folder, monkeypatch):
     """LeRobot fixes the name of GR00T's processor in code, so a folder of that name stands in."""
     module = import_module("lerobot.policies.groot.groot_n1_7")
     monkeypatch.chdir(folder)
-    _save_qwen("nvidia/Cosmos-Reason2-2B", "Qwen3VL")
+    save_qwen("nvidia/Cosmos-Reason2-2B", "Qwen3VL")
     heads = {"num_layers": 2, "num_attention_heads": 2, "attention_head_dim": 16}
     config = module.GR00TN17Config(
-        model_name=_save_qwen(folder / "Qwen3-VL", "Qwen3VL"),
+        model_name=save_qwen(folder / "Qwen3-VL", "Qwen3VL"),
         backbone_embedding_dim=32,
         hidden_size=32,
         input_embedding_dim=32,
@@ -266,7 +226,7 @@ SETTINGS = {
     "evo1": _evo1,
     "eo1": _eo1,
     "vla_jepa": _vla_jepa,
-}
+} | LARGE
 
 
 def observations(count):
