@@ -31,11 +31,11 @@ ROLLOUTS = {
     "harsh": "seed=2300000 episodes=100 strategy=async latency_ms=0..200 noise=webcam noise.brightness=0.7 "
     "noise.pixels=7 noise.repeats=0.2 noise.displacement=0.03 noise.exposure=0.2 noise.passers_per_minute=40",
 }
-# Half of these fail, and the belt leaves no room for a threshold that suits the harshest cameras.
+# Half of these fail. Long plans score highest on the belt, so they alone are calm, and set the threshold.
 CONVEYOR_ROLLOUTS = {
-    "rough": ROLLOUTS["rough"],
+    "rough": ROLLOUTS["rough"].replace("mixed", "shove"),
     "long": ROLLOUTS["long"].replace("episodes=100", "episodes=500"),
-    "usual": ROLLOUTS["usual"],
+    "usual": ROLLOUTS["usual"] + " disturbance=shove",
 }
 ABOVE_THE_TABLE = (0.0, -0.902, 0.615, 1.546, -1.522, 0.25)
 STARTS = {

@@ -13,11 +13,12 @@ defaults:
   - teleop: none
   - pedal: none
   - _self_
+  - _link
 
 instruction: null  # Text for the policy and the dataset; null is the task's own
 instruction_file: null  # A text file that a planner rewrites to change the instruction within an episode
 horizon: null  # Actions executed before the next inference; null chooses one
-latency_ms: 0  # Injected: 100 (fixed), 50..200 (uniform) or 100+-30 (normal)
+latency_ms: 0  # Injected: 100 (fixed), 50..200 (uniform), 100+-30 (normal), or measured for the policy's own
 clock: null  # virtual or wall; null is virtual in simulation
 episodes: 20  # How many to roll out; null is until stopped
 seed: 0  # Episode k uses seed + k
@@ -41,11 +42,3 @@ safety:
   stale_limit_s: 2  # Holding for that reason this long stops the run
   max_first_step: 1  # A policy whose first action is further from the pose, in radians, is refused
   outage_after_s: 1  # An arm that was kept waiting this long, by a freeze or an outage, needs a go-ahead
-link:
-  connect_timeout_s: 5  # For the server's first answer
-  warm_up_timeout_s: 120  # For loading the policy, and for its first inference
-  request_timeout_s: 5  # After this a request counts as lost
-  reconnect_timeout_s: 10  # This long without a reply stops the run
-  keys: null  # This client's file from `policyloop keys`, for a server that has keys
-  jpeg_quality: null  # Send images as JPEG, such as 70, over a slow link; null is lossless
-  shared_memory: true  # Use it for images when the server is on this machine

@@ -1,3 +1,8 @@
+defaults:
+  - _self_
+  - mapping: identity
+  - _link
+
 _target_: policyloop.policies.training.trainer.Trainer
 dataset: ???  # A LeRobot dataset, a run folder or a Hub id, or several as [a,b]
 columns:
@@ -7,6 +12,7 @@ out: null  # The folder to write; null makes a new one under runs/
 resume: false  # Carry on an interrupted run in that folder
 fit: all  # all (a policy and its monitor), policy, monitor or corrector
 checkpoint: null  # A trained policy to start from
+policy: null  # For fit=corrector: any policy, in place of a checkpoint, such as policy=openpi
 tune_encoder: false  # Train that policy's encoder further too; false keeps it as it is
 intervention_weight: 1  # Draw the frames of a takeover this many times as often as others
 cameras: null  # Such as [front]; null is all of them, and [] learns from the state alone

@@ -15,13 +15,14 @@ SHIPPED = checkpoints.SHIPPED
 def locate(path: str | None, task: str, card: str, key: str) -> Path:
     """The folder that holds the file `card`: `path` if given, or else the one shipped for `task`.
 
-    `path` may also name one of an earlier release, such as "pick_place@0.1.0".
+    `path` may also name a shipped one, or one of an earlier release, such as "pick_place@0.1.0".
     """
     key = setting(key)
+    kind = Path(card).stem
     if path is None:
         folder = checkpoints.SHIPPED / task
     else:
-        folder = checkpoints.released_folder(path, Path(card).stem) or Path(path)
+        folder = checkpoints.released_folder(path, kind) or checkpoints.folder_or_shipped(path, kind)
     if folder.is_file():
         folder = folder.parent
     if (folder / card).is_file():

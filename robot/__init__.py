@@ -27,9 +27,10 @@ if TYPE_CHECKING:
         RecordingFault,
         StopReason,
     )
-    from policyloop.robot.evaluation.api import compare, evaluate
+    from policyloop.robot.evaluation.api import compare, evaluate, tune
     from policyloop.robot.evaluation.comparison import Comparison
     from policyloop.robot.evaluation.results import Results
+    from policyloop.robot.evaluation.tuning.outcome import Tuning
     from policyloop.robot.loading import load_corrector, load_monitor, load_policy
     from policyloop.robot.policy import AdaptivePolicy, Frame, Policy, Request
     from policyloop.robot.serving import serve
@@ -57,9 +58,10 @@ _HOMES = {
     "data.reader": "Dataset",
     "errors": "BackendFault ConfigError Fault LinkFault PolicyFault PolicyLoopError RecordingFault "
     "StopReason",
-    "evaluation.api": "compare evaluate",
+    "evaluation.api": "compare evaluate tune",
     "evaluation.comparison": "Comparison",
     "evaluation.results": "Results",
+    "evaluation.tuning.outcome": "Tuning",
     "loading": "load_corrector load_monitor load_policy",
     "policy": "AdaptivePolicy Frame Policy Request",
     "serving": "serve",
@@ -110,6 +112,7 @@ __all__ = [
     "Step",
     "StopReason",
     "Subscriber",
+    "Tuning",
     "Verdict",
     "Workspace",
     "compare",
@@ -120,6 +123,7 @@ __all__ = [
     "load_policy",
     "run_episode",
     "serve",
+    "tune",
 ]
 
 

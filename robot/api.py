@@ -52,9 +52,10 @@ def run_episode(
     is recorded: use `evaluate` for that.
 
     `strategy` says when to ask and how chunks join, and `horizon` how many actions are executed between two.
-    `latency_ms` is injected: 100, "50..200" or "100+-30". `clock` is "virtual", the default in simulation,
-    or "wall". `mapping` and `action_space` say how the policy sees the robot. `motion`, `safety` and
-    `workspace` set the pace and the limits. `instruction` and `max_ticks` replace the backend's own.
+    `latency_ms` is injected: 100, "50..200", "100+-30", or "measured" for as long as the policy takes.
+    `clock` is "virtual", the default in simulation, or "wall". `mapping` and `action_space` say how the
+    policy sees the robot. `motion`, `safety` and `workspace` set the pace and the limits. `instruction` and
+    `max_ticks` replace the backend's own.
     A planner changes the instruction within the episode by rewriting `instruction_file`.
 
     A physical arm stops while `stop_file` exists, which by default is ~/.cache/policyloop/STOP. However

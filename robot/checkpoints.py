@@ -45,3 +45,9 @@ def digest(folder: Path, kind: str) -> str:
     for file in sorted(folder.glob(f"{kind}*")):
         content.update(file.read_bytes())
     return content.hexdigest()[:16]
+
+
+def folder_or_shipped(path: str, kind: str) -> Path:
+    """A folder of the user's own comes before a shipped checkpoint of the same name."""
+    is_shipped = Path(path).name == path and (SHIPPED / path / f"{kind}.json").is_file()
+    return SHIPPED / path if is_shipped and not Path(path).exists() else Path(path)

@@ -15,6 +15,7 @@ _EXTRAS = {
     "torch": "train",
     "safetensors": "train",
     "onnx": "train",
+    "stable_baselines3": "rl",
     "ray": "ray",
     "zenoh": "zenoh",
     "transformers": "pretrained",

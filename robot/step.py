@@ -24,6 +24,8 @@ class Step:
     """The action that left it."""
     command: Array = None  # type: ignore[assignment]  # Only a step that is made by hand has none.
     """`sent` in the backend's own terms. The two differ under an action space."""
+    uncorrected: Array | None = None
+    """The policy's own action, where a corrector changed it into `requested`."""
     chunk: int = -1
     """Which of the episode's requests, counted from 0, predicted this action; -1 if none did."""
     row: int = -1

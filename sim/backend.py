@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from numbers import Real
 from pathlib import Path
 
+import mujoco
 import numpy as np
 from msgspec.structs import replace
 
@@ -70,7 +71,7 @@ class SimBackend(Backend):
             kd=kd,
             grippers=grippers,
         )
-        chosen = choose_cameras(self.world, cameras, image_size)
+        chosen = choose_cameras(self.world.model, cameras, image_size)
         self._renderer = Renderer(self.world.model, width=image_size[1], height=image_size[0])
         self._sensors = SceneSensors(self.world.model, self._renderer, sensors, depth)
         self.spec = replace(self.world.spec, cameras=chosen, sensors=self._sensors.specs)
@@ -182,8 +183,10 @@ def _interpretations(world: World) -> dict[str, str]:
     return {topic: text for topic, text in (("grippers", ", ".join(ends)), ("torque motors", law)) if text}
 
 
-def choose_cameras(world: World, wanted: Sequence[str] | None, size: Sequence[int]) -> tuple[Camera, ...]:
-    available = camera_outputs(world.model)
+def choose_cameras(
+    model: mujoco.MjModel, wanted: Sequence[str] | None, size: Sequence[int]
+) -> tuple[Camera, ...]:
+    available = camera_outputs(model)
     if wanted is None:
         named = {name: output for name, output in available.items() if name != _SPECTATOR}
         wanted = [name for name, output in named.items() if output & RGB or not output & DEPTH]

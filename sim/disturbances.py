@@ -271,17 +271,17 @@ class Mixed(Disturbance):
     def __init__(self, kinds: Sequence[str | Disturbance] = ("shove",)) -> None:
         if isinstance(kinds, str) or not kinds:
             raise ConfigError(f"kinds must be a list of one or more of {', '.join(_NAMED)}, such as [shove].")
-        self._kinds = [_resolve(kind) for kind in kinds]
+        self.kinds = [_resolve(kind) for kind in kinds]
 
     def check(self, world: World, task: Task, cameras: Sequence[str]) -> None:
-        for kind in self._kinds:
+        for kind in self.kinds:
             kind.check(world, task, cameras)
 
     def script(self, world: World, task: Task, rng: Generator) -> Script:
         (chooser,) = rng.spawn(1)  # Spawning draws nothing from `rng`.
         if chooser.random() < 0.5:
             return iter(())
-        return self._kinds[chooser.integers(len(self._kinds))].script(world, task, rng)
+        return self.kinds[chooser.integers(len(self.kinds))].script(world, task, rng)
 
 
 def _resolve(kind: str | Disturbance) -> Disturbance:

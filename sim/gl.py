@@ -5,6 +5,7 @@ import os
 import sys
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from policyloop.robot.errors import ConfigError
@@ -23,6 +24,7 @@ def load_mujoco() -> None:
             "its kinematics, and no OpenGL: in a clone of policyloop, run pip install '.[kinematics]'. "
             "For simulation, run pip install '.[sim]'."
         )
+    _load_triton_first()
     if not os.environ.get("MUJOCO_GL"):
         os.environ["MUJOCO_GL"] = _best_backend()
     try:
@@ -41,6 +43,13 @@ def open_context() -> Any:
     except Exception as error:
         raise _unusable(error) from error
     return context
+
+
+def _load_triton_first() -> None:
+    """PyTorch's CUDA build imports Triton to train. Loaded after Mesa, it takes Mesa's LLVM and crashes."""
+    if (triton := find_spec("triton")) is not None and triton.origin is not None:
+        for library in Path(triton.origin).parent.glob("_C/libtriton*.so"):
+            _library(str(library))
 
 
 def _unusable(error: Exception) -> ConfigError:

@@ -51,6 +51,13 @@ class Renderer:
         self._gl: Any = None
         self._buffers: Any = None
         self._thread: threading.Thread | None = None
+        self._pinned_sites: Mapping[str, Array] = {}
+
+    def restage(self, model: mujoco.MjModel, pinned_sites: Mapping[str, Array]) -> None:
+        """Follow a task that arranges its scene by editing the model, and by holding sites in place."""
+        for name in ("body_pos", "body_quat", "site_pos"):
+            getattr(self._model, name)[:] = getattr(model, name)
+        self._pinned_sites = pinned_sites
 
     def draw(self, state: Array, camera: str) -> Image:
         self._make_current()
@@ -93,6 +100,8 @@ class Renderer:
         model, data = self._model, self._data
         mujoco.mj_setState(model, data, state, STATE)
         mujoco.mj_kinematics(model, data)
+        for name, position in self._pinned_sites.items():
+            data.site(name).xpos = position
         mujoco.mj_comPos(model, data)
         mujoco.mj_camlight(model, data)
         self._camera.fixedcamid = index = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, camera)

@@ -45,6 +45,8 @@ class Corpus:
     """Whether the frame is kept for validation. Episodes stay whole, since neighbouring frames are alike."""
     cameras: tuple[Camera, ...]
     """At the size at which they were recorded."""
+    is_virtual: bool = False
+    """Whether all of it was recorded on the virtual clock, where every frame comes on time."""
 
     def imitable(self) -> tuple[Array, Array]:
         """The training and the validation frames whose action is worth imitating."""
@@ -65,6 +67,11 @@ class Demonstration(NamedTuple):
     dataset: Dataset
     number: int
     table: Table
+
+    @property
+    def is_virtual(self) -> bool:
+        result = next(each.result for each in self.dataset.episodes if each.index == self.number)
+        return (result or {}).get("rate_hz", "unknown") is None
 
     @property
     def succeeded(self) -> bool | None:
@@ -131,6 +138,7 @@ def load_corpus(
         good_until=joined(good_until, offset=True),
         repeats=np.where(joined(corrections), settings.intervention_weight, 1),
         held_out=np.repeat(held_out, lengths),
+        is_virtual=all(each.is_virtual for each in episodes),
     )
 
 

@@ -38,10 +38,13 @@ _CALIBRATION_SHARE, _ENOUGH_FOR_CALIBRATION = 0.4, 100
 _MOST_OF_THE_CALM, _FEWEST_FOR_CALIBRATION = 0.7, 8
 _SETBACK_WEIGHT = 1.4
 """One measure of failure stands against many of surprise, and would else get too few of the false alarms."""
-_TOLERATED = [0.3, 0.02, 0.02]
+_TOLERATED, _TOLERATED_IN_SIMULATION = [0.3, 0.02, 0.02], [0.1, 0.02, 0.02]
 """From frame to frame, a real camera's uneven timing makes many errors that are unforeseen but faint."""
-_LEAST_LONG_SPREAD = 0.15
-"""Over a long gap the predictor paints the scene from memory, so its errors grow as the scene drifts."""
+_LEAST_LONG_SPREAD, _UNSEEN_SPREAD = 0.12, 0.3
+"""Over a long gap the predictor paints the scene from memory, so its errors grow as the scene drifts.
+
+A few episodes show little of that drift, so the second is added over the root of their number.
+"""
 _MOST_FRAMES = 60_000
 """The steps of a training run see hardly more, so a larger dataset is sampled."""
 _AUGMENTED_FRAMES, _MOST_LOOKS = 40_000, 4
@@ -191,14 +194,15 @@ def _calibrate(
     run: TrainingRun,
 ) -> dense_model.Card:
     episode_s = round(float(np.mean(list(map(len, episodes)))) / spec.rate_hz, 3)
-    model = DenseModel(folder, spec, episode_s, _TOLERATED, mask)
+    tolerated = _TOLERATED_IN_SIMULATION if corpus.is_virtual else _TOLERATED
+    model = DenseModel(folder, spec, episode_s, tolerated, mask)
     watched = [_watch(model, corpus, each) for each in run.progress.track(episodes, description="calibrate")]
     if not (scored := [each for each in watched if each is not None]):
         raise ConfigError("The monitor needs episodes of more than one frame.")
     highest, strangest = map(np.array, zip(*scored, strict=True))
     scale, count = Scale.fit(highest), len(highest)
     long_gaps = scale.spreads[len(spec.cameras) : -1]
-    np.maximum(long_gaps, _LEAST_LONG_SPREAD, out=long_gaps)
+    np.maximum(long_gaps, _LEAST_LONG_SPREAD + _UNSEEN_SPREAD / math.sqrt(count), out=long_gaps)
     scale.spreads[-1] /= _SETBACK_WEIGHT
     # An episode has pulled the centres towards itself, which a new one will not have.
     peaks = scale.scores(highest).max(1) ** (count / max(count - 1, 1))
@@ -211,7 +215,7 @@ def _calibrate(
         centres=_rounded(scale.centres),
         spreads=_rounded(scale.spreads),
         strangest=_rounded(Scale.fit(strangest).at(_DRIFT_SPREADS)),
-        tolerated=_TOLERATED,
+        tolerated=tolerated,
         mask=mask,
     )
 

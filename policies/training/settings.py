@@ -71,12 +71,16 @@ class Settings(Struct, forbid_unknown_fields=True, kw_only=True):
             or (self.checkpoint is not None and self.monitor_encoder == "dense")
         )
 
-    def check(self) -> None:
-        """Refuse keys that do not go together."""
-        if self.fit in ("monitor", "corrector") and self.needs_policy and self.checkpoint is None:
-            other = " For any other policy, leave encoder out." if self.fit == "monitor" else ""
+    def check(self, is_served: bool = False) -> None:
+        """Refuse keys that do not go together. `is_served` says that a `policy` was named."""
+        if is_served and self.fit != "corrector":
+            raise ConfigError("policy= names the policy to correct, so it needs fit=corrector.")
+        is_alone = self.checkpoint is None and not is_served
+        if self.fit in ("monitor", "corrector") and self.needs_policy and is_alone:
+            other = "leave encoder out" if self.fit == "monitor" else "name it, such as policy=openpi"
             raise ConfigError(
-                f"fit={self.fit} needs checkpoint=, the policy whose encoder it is to use.{other}"
+                f"fit={self.fit} needs checkpoint=, the policy whose encoder it is to use. "
+                f"For any other policy, {other}."
             )
         if self.checkpoint is not None and not self.needs_policy:
             raise ConfigError(

@@ -1,5 +1,6 @@
 """One training run, from a dataset to a folder with a policy and a monitor."""
 
+import math
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -23,29 +24,36 @@ from policyloop.policies.training.corpus import (
     good_episodes,
     load_corpus,
 )
-from policyloop.policies.training.corrector import fit_corrector
+from policyloop.policies.training.corrector import ServedPolicy, fit_corrector, predict_everywhere
 from policyloop.policies.training.fit import TrainingRun
 from policyloop.policies.training.flow import encode_looks, fit_encoder, fit_head, fit_scales
 from policyloop.policies.training.monitor import MonitorJob
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.control.binding import Binding
+from policyloop.robot.control.mapping import Mapping
 from policyloop.robot.data.kinds import with_action_kind
 from policyloop.robot.data.layout import UNKNOWN_UNIT, with_units
 from policyloop.robot.data.reader import Dataset, open_datasets
 from policyloop.robot.errors import ConfigError
+from policyloop.robot.link import PolicyLink
 from policyloop.robot.spec import PolicySpec, RobotSpec, names
 from policyloop.robot.starts import typical_start
 
+_CORRECTOR_HISTORY_S = 0.1
+
 
 class Trainer:
-    """Constructing one checks the settings against the dataset, and writes nothing."""
+    """Constructing one checks the settings against the dataset, and writes nothing.
 
-    def __init__(self, **keys: Any) -> None:
+    A corrector can be fitted to whichever policy is at the end of `link`, through `mapping`.
+    """
+
+    def __init__(self, link: PolicyLink | None = None, mapping: Mapping | None = None, **keys: Any) -> None:
         try:
             self._settings = settings = msgspec.convert(keys, Settings, strict=False)
         except msgspec.ValidationError as error:
             raise ConfigError(f"{error}. See `policyloop train --help`.") from error
-        settings.check()
+        settings.check(is_served=link is not None)
         self._device = pick_device(settings.device)
         self._datasets = open_datasets([Path(path) for path in settings.datasets], settings.columns)
         if len({dataset.root for dataset in self._datasets}) < len(self._datasets):
@@ -59,6 +67,7 @@ class Trainer:
             torch.set_num_threads(settings.threads)
         self._network = self._policy_network() if settings.needs_policy else None
         self._spec = self._new_spec() if self._network is None else self._network.spec
+        self._served = link and ServedPolicy(link, mapping or Mapping(), self._robot, self._episodes[0])
         if not self._spec.cameras:
             self._require_no_images()
         wants_monitor = settings.fit in ("all", "monitor") and self._spec.cameras
@@ -103,14 +112,15 @@ class Trainer:
         else:
             cause = "cameras=[] leaves them out" if self._robot.cameras else "the dataset has no cameras"
         for key, is_asked in (
-            (f"fit={settings.fit}", settings.fit in ("monitor", "corrector")),
+            (f"fit={settings.fit}", settings.fit == "monitor"),
             (f"encoder={settings.encoder}", settings.encoder not in (None, "policy")),
             ("mask", bool(settings.mask)),
             ("tune_encoder=true", settings.tune_encoder),
         ):
             if is_asked:
                 raise ConfigError(
-                    f"{key} needs images, and {cause}. From the state alone, only a policy can be trained."
+                    f"{key} needs images, and {cause}. "
+                    "From the state alone, only a policy or a corrector can be trained."
                 )
 
     def _warnings(self) -> Iterator[str]:
@@ -137,6 +147,8 @@ class Trainer:
         """Train what was asked for of the policy and its corrector. Returns the features of every frame."""
         settings, fresh = self._settings, self._settings.checkpoint is None
         network.to(self._device)
+        # A server may be paid for by the hour, or go away, so it is asked first.
+        predicted = self._served and self._served.predict(self._episodes, run)
         if fresh:
             fit_scales(network, corpus, run)
         if (fresh or settings.tune_encoder) and network.spec.cameras:
@@ -148,14 +160,18 @@ class Trainer:
             network.spec = msgspec.structs.replace(network.spec, start_state=start)
             checkpoint.save(network, out, {"frames": len(corpus.states), "validation_loss": round(loss, 5)})
         if settings.fit == "corrector":
-            fit_corrector(network, features, corpus, settings, run, out)
+            if self._served is not None:
+                whose = {key: getattr(self._served.spec, key) for key in ("name", "fingerprint")}
+                network.spec = msgspec.structs.replace(network.spec, **whose)
+            predicted = predicted or predict_everywhere(network, features, corpus)
+            fit_corrector(network, features, predicted, corpus, settings, run, out)
         return features[0]
 
     def _usage(self, out: Path) -> list[str]:
         path = shlex.quote(str(out))
         if self._settings.fit == "corrector":
-            policy = f"policy.path={shlex.quote(str(self._settings.checkpoint))}"
-            return [policy, "corrector=residual", f"corrector.path={path}"]
+            policy = [] if self._served else [f"policy.path={shlex.quote(str(self._settings.checkpoint))}"]
+            return [*policy, "corrector=residual", f"corrector.path={path}"]
         keys = [] if self._settings.fit == "monitor" else [f"policy.path={path}"]
         return keys + ([] if self._monitor is None else self._monitor.usage(out))
 
@@ -168,14 +184,16 @@ class Trainer:
         return FlowNetwork(self._new_spec(), Shape()) if fresh else self._stored_network()
 
     def _new_spec(self) -> PolicySpec:
-        settings = self._settings
+        settings, history = self._settings, tuple(self._settings.history)
+        if settings.fit == "corrector" and history == (0,):  # One frame shows nothing of how things move.
+            history = (-math.ceil(self._robot.rate_hz * _CORRECTOR_HISTORY_S - 1e-6), 0)
         return PolicySpec.for_robot(
             self._robot,
             name="flow",
             chunk_rows=settings.chunk_rows,
             cameras=choose_cameras(self._robot, settings.cameras, settings.image_size),
             sensors=(),
-            history=tuple(settings.history),
+            history=history,
             max_delay=min(settings.max_delay, settings.chunk_rows // 2),
         )
 

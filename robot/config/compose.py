@@ -231,6 +231,8 @@ def _start(catalog: Catalog, file: userfile.UserFile, chosen: dict[str, str]) ->
     named = {group: values.pop(group) for group in catalog.groups if isinstance(values.get(group), str)}
     named = named if is_saved else file.choices | named
     choices |= {group: choose(catalog, group, name) for group, name in named.items()}
+    wanted = chosen if "policy" in chosen else choices
+    wanted |= _paired_policy(catalog, catalog.listed | choices | chosen)
     draft = Draft(catalog, catalog.available(choices) | chosen)
     for key, value in values.items():
         if key in file.blank and isinstance(draft.tree.get(key), dict):
@@ -243,6 +245,12 @@ def _start(catalog: Catalog, file: userfile.UserFile, chosen: dict[str, str]) ->
         else:
             draft.set(key, value)
     return draft, choices | chosen
+
+
+def _paired_policy(catalog: Catalog, choices: dict[str, str]) -> dict[str, str]:
+    """A backend may have its own version of a policy, as `policy=expert` is `metaworld_expert` there."""
+    paired = f"{choices.get('backend')}_{choices.get('policy')}"
+    return {"policy": paired} if paired in catalog.choices("policy") else {}
 
 
 def _finish(catalog: Catalog, draft: Draft) -> DictConfig:

@@ -28,11 +28,15 @@ class Variant:
 
     @property
     def folder(self) -> str:
-        """Depends on the values alone, so that a sweep can be resumed with more of them."""
-        name = "_".join(f"{key}-{_harmless(text)}" for key, text in self.values.items()) or "all"
-        if len(name) <= _LONGEST_NAME and all(text == _harmless(text) for text in self.values.values()):
-            return name
-        return f"{name[:_LONGEST_NAME]}-{crc32(ascii(list(self.values.values())).encode()):08x}"
+        return folder_name(self.values)
+
+
+def folder_name(values: Mapping[str, str]) -> str:
+    """Depends on the values alone, so that a sweep can be resumed with more of them."""
+    name = "_".join(f"{key}-{_harmless(text)}" for key, text in values.items()) or "all"
+    if len(name) <= _LONGEST_NAME and all(text == _harmless(text) for text in values.values()):
+        return name
+    return f"{name[:_LONGEST_NAME]}-{crc32(ascii(list(values.values())).encode()):08x}"
 
 
 def label(values: Mapping[str, str]) -> str:

@@ -170,12 +170,16 @@ def open_link(
     if not _wants_policy(config, backend, optional):
         yield None
         return
+    with connect_policy(config, loaded) as client:
+        yield client
+
+
+def connect_policy(config: DictConfig, loaded: LoadedPolicy) -> PolicyClient:
     keys = settings(config.link, LinkKeys)
     if keys.keys is not None and is_local(config):
         raise ConfigError("link.keys is for policy=remote. A local policy's server is on loopback.")
     address = loaded.address(keys.warm_up_timeout_s) or config.policy.address
-    with PolicyClient(address, **msgspec.structs.asdict(keys)) as client:
-        yield client
+    return PolicyClient(address, **msgspec.structs.asdict(keys))
 
 
 def make_robot(config: DictConfig, devices: Devices) -> RobotController:
@@ -183,15 +187,17 @@ def make_robot(config: DictConfig, devices: Devices) -> RobotController:
     return take_robot(devices.backend, clock=settings(config, _ClockKey).clock, stop=devices.stop, **parts)
 
 
-def make_loop(config: DictConfig, devices: Devices, robot: RobotController | None = None) -> ControlLoop:
-    """Loops that take turns on one arm share its `robot`."""
+def make_loop(
+    config: DictConfig, devices: Devices, robot: RobotController | None = None, **built: Any
+) -> ControlLoop:
+    """Loops that take turns on one arm share its `robot`. Parts that are `built` replace the configured."""
     parts = ("strategy", "monitor", "corrector", "action_space", "mapping")
     loop = ControlLoop(
         robot or make_robot(config, devices),
         devices.link,
         teleoperator=devices.teleoperator,
         subscribers=devices.subscribers,
-        **{part: build(config[part]) for part in parts},
+        **{part: built.get(part) or build(config[part]) for part in parts},
         **msgspec.structs.asdict(settings(config, _LoopKeys)),
     )
     announce_monitor(config)

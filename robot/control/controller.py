@@ -46,6 +46,8 @@ from policyloop.robot.transport.process import PolicyProcess
 
 log = logging.getLogger(__name__)
 _NO_FINDING = Finding()
+_LONGEST_WAIT_S = 0.2
+"""A policy whose history is longer than this is asked at once, even after a sudden change."""
 
 
 class Controller:
@@ -101,7 +103,7 @@ class Controller:
         if (self.spec.action, self.spec.action_kind) != (spec.action, spec.action_kind):
             self.spec = replace(self.spec, command=spec.action)
         self.round_trip_s: float | None = None
-        """How long a reply took in the warm-up, on the wall clock."""
+        """How long a reply took in the warm-up, on the wall clock or with `latency_ms="measured"`."""
         self._clock, self._has_policy = self._safety.clock, policy is not None
         self._is_warm = self._is_plausible = policy is None
         self._seed: int | None = None
@@ -323,6 +325,10 @@ class Controller:
         self._after_alarm.note(finding, self._next_tick)
         if finding.verdict is Verdict.RECOVER and finding.motion is not None:
             self.scheduler.recover(finding.motion)
+        elif (
+            finding.sudden and (span := -self.policy_spec.history[0]) <= _LONGEST_WAIT_S * self._clock.rate_hz
+        ):
+            self.scheduler.wait(span)
 
     def _collect(self) -> None:
         if (request := self.scheduler.in_flight) is None or not self.inference.poll(request):
@@ -341,14 +347,14 @@ class Controller:
             self._driven_s = self._clock.now_s()
         if planned is None or self._safety.outage is not None:
             return self._command(observation, None)
-        action, chunk = planned.action, planned.chunk
+        action, chunk, uncorrected = planned.action, planned.chunk, None
         if self._corrector is not None and chunk.number >= 0:
-            action = self._corrector.adjust(action)
+            action, uncorrected = self._corrector.adjust(action), action
         command = self.action_space.to_command(action, self._safety.held)
         step = self._command(observation, command)
         step.requested, step.stalled, step.unreachable = action, False, command is None
         step.chunk, step.row, step.observation_age = chunk.number, planned.index, step.tick - chunk.observed
-        step.extras = chunk.extras
+        step.extras, step.uncorrected = chunk.extras, uncorrected
         return step
 
     def _stop_for(self, finding: Finding, observation: Observation) -> Step:
@@ -467,12 +473,11 @@ class Controller:
         inference.restart(0, self.instruction)
         inference.note(observation, space.to_action(held, held), True)
         request = inference.request(RequestOptions())
-        actions = inference.binding.to_robot(np.asarray(link.warm_up(request).chunk), observation.state)
+        actions = inference.binding.to_robot(np.asarray(inference.warm_up(request).chunk), observation.state)
         if link.spec.rows_vary:
             self.policy_spec = inference.usable(replace(link.spec, chunk_rows=len(actions)))
-        if not self._clock.is_virtual:
-            # Only calls after the first show the model's steady speed.
-            self.round_trip_s = sorted(link.warm_up(request).round_trip_s for _ in range(3))[1]
+        if not self._clock.is_virtual or inference.latency.is_to_be_measured:
+            self.round_trip_s = inference.measure(request)
         expected_s = max(inference.latency.p90_s, self.round_trip_s or 0.0)
         self.expected_delay = to_ticks(expected_s, self._clock.rate_hz)
         self._choose(announce=True)

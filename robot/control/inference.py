@@ -5,6 +5,9 @@ ticks late, the commands on their way to it take the place of a chunk's first ac
 UMI, arXiv 2402.10329).
 """
 
+import logging
+import math
+import statistics
 import time
 from collections import deque
 
@@ -14,14 +17,15 @@ from msgspec.structs import replace
 from policyloop.robot.backend import Observation
 from policyloop.robot.control.binding import Binding
 from policyloop.robot.control.clocks import Clock
-from policyloop.robot.control.latency import Latency, Timing, to_ticks
+from policyloop.robot.control.latency import MEASURED, Latency, Timing, to_ticks
 from policyloop.robot.control.scheduler import InFlight
 from policyloop.robot.control.strategies import RequestOptions
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, argument
 from policyloop.robot.link import PolicyLink, Reply
 from policyloop.robot.policy import Request
 from policyloop.robot.spec import Array, PolicySpec
 
+log = logging.getLogger(__name__)
 _LATENCY_STREAM = 0x1A7  # Keeps these draws apart from everything else that uses the episode's seed.
 _WAIT_SLICE_S = 0.2
 _KEEP_THEIR_OWN_TIME = ("future_state", "stream")
@@ -33,6 +37,8 @@ class Inference:
     def __init__(self, link: PolicyLink, binding: Binding, clock: Clock, latency: Latency, lead: int) -> None:
         self.link, self.binding, self.latency = link, binding, latency
         self._clock, self._lead = clock, lead
+        self._warm_up_s = 0.0
+        """How long the warm-up took, until the next reply shows whether that was only the first call."""
         self.restart(0, "")
 
     def restart(self, seed: int, instruction: str, lookback: int = 0) -> None:
@@ -43,6 +49,20 @@ class Inference:
         self._history: deque[Observation] = deque(maxlen=1 + lookback - self.link.spec.history[0])
         self._on_their_way: deque[tuple[Array, bool]] = deque(maxlen=self._lead)
         self._tick = -1
+
+    def warm_up(self, request: Request) -> Reply:
+        reply = self.link.warm_up(request)
+        is_instant = self._clock.is_virtual and self.latency == Latency() and not self.link.spec.privileged
+        self._warm_up_s = reply.round_trip_s * is_instant
+        return reply
+
+    def measure(self, request: Request) -> float:
+        """The seconds that a reply takes once warm. On the virtual clock, replies then take that long."""
+        taken_s = statistics.median(self.link.warm_up(request).round_trip_s for _ in range(3))
+        if self._clock.is_virtual:
+            self.latency = Latency(milliseconds := math.ceil(1000 * taken_s))
+            log.info(f"A reply takes {milliseconds} ms, so this is {argument('latency_ms', milliseconds)}.")
+        return taken_s
 
     def forget_history(self) -> None:
         """After a pause, earlier observations would not have the spacing that the policy was trained on."""
@@ -95,6 +115,7 @@ class Inference:
         pending.skipped = sum(told or not was_stall for _, was_stall in self._on_their_way)
         if self._clock.is_virtual:
             pending.reply = self._await_reply(request)
+            self._warn_if_slow(pending.reply)
 
     def poll(self, pending: InFlight, timeout_s: float = 0.0) -> bool:
         """Take the reply in if it comes in time, and say whether it lands at this tick."""
@@ -135,6 +156,14 @@ class Inference:
 
     def _anchor(self, options: RequestOptions) -> Array:
         return self._history[-1].state if options.state is None else options.state
+
+    def _warn_if_slow(self, reply: Reply) -> None:
+        taken_s, self._warm_up_s = min(self._warm_up_s, reply.round_trip_s), 0.0
+        if taken_s * self._clock.rate_hz >= 1:
+            log.warning(
+                f"A reply takes about {1000 * taken_s:.0f} ms, and this run treats replies as instant. "
+                f"An arm would do worse. Count the wait with {argument('latency_ms', MEASURED)}."
+            )
 
     def _await_reply(self, request: Request) -> Reply:
         """Repeats a lost request, so that a hiccup cannot change a result. The link ends this by a fault."""

@@ -15,6 +15,8 @@ from msgspec.structs import asdict, astuple
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.link import Reply
 
+MEASURED = "measured"
+"""In place of a latency: as long as the policy takes in the warm-up."""
 _NUMBER = r"\s*(\d+(?:\.\d+)?)\s*"
 
 
@@ -25,11 +27,13 @@ class Latency:
     centre_ms: float = 0.0
     half_range_ms: float = 0.0
     sigma_ms: float = 0.0
+    is_to_be_measured: bool = False
 
     @classmethod
     def parse(cls, value: float | str) -> "Latency":
-        """From `100` (fixed), `50..200` (uniform) or `100+-30` (normal)."""
-        text = str(value)
+        """From `100` (fixed), `50..200` (uniform), `100+-30` (normal) or `measured`."""
+        if is_measured(text := str(value)):
+            return cls(is_to_be_measured=True)
         if match := re.fullmatch(_NUMBER, text):
             return cls(float(match[1]))
         if match := re.fullmatch(rf"{_NUMBER}\+-{_NUMBER}", text):
@@ -39,7 +43,7 @@ class Latency:
             return cls((low + high) / 2, half_range_ms=(high - low) / 2)
         raise ConfigError(
             f"'{value}' is not a latency. Give milliseconds, 0 or more: "
-            "100 (fixed), 50..200 (uniform) or 100+-30 (normal)."
+            f"100 (fixed), 50..200 (uniform) or 100+-30 (normal). Or say {MEASURED}."
         )
 
     @property
@@ -49,6 +53,10 @@ class Latency:
     def draw_s(self, rng: np.random.Generator) -> float:
         deviation_ms = self.half_range_ms * rng.uniform(-1, 1) + self.sigma_ms * rng.standard_normal()
         return max(0.0, self.centre_ms + deviation_ms) / 1000
+
+
+def is_measured(latency_ms: object) -> bool:
+    return str(latency_ms).strip().lower() == MEASURED
 
 
 def to_ticks(duration_s: float, rate_hz: float) -> int:

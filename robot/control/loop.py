@@ -7,6 +7,7 @@ Backend.observe -> Monitor -> Scheduler <-> policy server
 `Controller.step` is the middle of that, and `Episode._roll_out` is the loop around it.
 """
 
+import logging
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -35,6 +36,7 @@ from policyloop.robot.step import Step
 from policyloop.robot.subscriber import Subscriber, Subscribers, as_subscribers
 from policyloop.robot.transport.process import PolicyProcess
 
+log = logging.getLogger(__name__)
 _DECIDED = (StopReason.SUCCESS, StopReason.FAILURE)
 _UNDECIDED = (StopReason.TIMEOUT, StopReason.MONITOR)
 
@@ -108,6 +110,8 @@ class ControlLoop:
         )
         self.controller.follows_observations = instruction is None
         self.spec, self.link = self.controller.spec, self.controller.inference.link
+        if self.backend.simulated and getattr(self.controller.monitor, "recalibrate", None) is True:
+            log.warning("The monitor does not recalibrate in simulation, where episodes must be independent.")
         try:
             self._warm_up()
         except BaseException:

@@ -48,7 +48,7 @@ class Scheduler:
         self._strategy, self._outage_ticks = strategy, outage_ticks
         self._unanswered_ticks, self._last_was_outage = 0, False
         self._wants_reply = False  # Unlike `in_flight`, it lasts through a lost request.
-        self._cuts_since_chunk = self._recovering_until = 0
+        self._cuts_since_chunk = self._recovering_until = self._waiting_until = 0
         strategy.restart()
 
     def begin_tick(self, tick: int, joints: Array) -> None:
@@ -66,7 +66,8 @@ class Scheduler:
         voided, self.in_flight = self.in_flight, None
         self.timeline.clear()
         self._strategy.restart()
-        self._wants_reply, self.overdue_ticks, self._recovering_until = False, 0, 0
+        self._wants_reply, self.overdue_ticks = False, 0
+        self._recovering_until = self._waiting_until = 0
         self._cuts_since_chunk += 1
         return voided
 
@@ -76,9 +77,14 @@ class Scheduler:
         self.timeline.splice(Chunk(motion, tick, _NO_REQUEST, tick), tick)
         self._recovering_until = tick + len(motion)
 
+    def wait(self, ticks: int) -> None:
+        """After a cut, ask for nothing for this long."""
+        self._waiting_until = self.state.tick + ticks
+
     def next_request(self) -> InFlight | None:
         """The request to send at this tick, if any."""
-        if self.in_flight is not None or self.overdue_ticks or self._is_recovering:
+        is_waiting = self._is_recovering or self.state.tick < self._waiting_until
+        if self.in_flight is not None or self.overdue_ticks or is_waiting:
             return None
         if (options := self._strategy.ask(self.state)) is None:
             return None

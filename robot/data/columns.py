@@ -31,7 +31,8 @@ EXTRAS = "trace.extras"
 """A JSON object as text: a policy's extra values may come, go and change shape, and a column may not."""
 SURPRISE_PREFIX = "policyloop/surprise/"
 """In that object, this and a camera's name is the key of the monitor's map."""
-LATER_COLUMNS = (REWARD, TERMINATED, TRUNCATED, EXTRAS)
+UNCORRECTED = "trace.uncorrected_action"
+LATER_COLUMNS = (REWARD, TERMINATED, TRUNCATED, EXTRAS, UNCORRECTED)
 """A dataset from an earlier release lacks these, and is continued without them."""
 
 Source = Camera | Sensor
@@ -59,6 +60,10 @@ def _skew_ns(observation: Observation) -> int:
     return max(stamps) - observation.capture_ns
 
 
+def _uncorrected(step: Step) -> Array:
+    return step.requested if step.uncorrected is None else step.uncorrected
+
+
 # LeRobot feeds keys that start with "observation" or "action" to the model, and reads float64 as float32.
 COLUMNS = (
     Column(STATE, "float32", lambda step: step.observation.state, STATE),
@@ -71,6 +76,7 @@ COLUMNS = (
     Column("intervention", "bool", lambda step: step.intervention),
     Column(COMMAND, "float32", lambda step: step.command, COMMAND),
     Column("trace.requested_action", "float32", lambda step: step.requested, ACTION),
+    Column(UNCORRECTED, "float32", _uncorrected, ACTION),
     Column("trace.chunk", "int64", lambda step: step.chunk),
     Column("trace.row", "int64", lambda step: step.row),
     Column("trace.observation_age", "int64", lambda step: step.observation_age),

@@ -1,9 +1,10 @@
-"""`evaluate` and `compare`, as a program calls them."""
+"""`evaluate`, `tune` and `compare`, as a program calls them."""
 
 import logging
 from collections.abc import Callable
 from copy import deepcopy
 from functools import wraps
+from inspect import signature
 from pathlib import Path
 from typing import Any, ParamSpec
 
@@ -11,10 +12,11 @@ import numpy as np
 from omegaconf import DictConfig, open_dict
 
 from policyloop.robot.backend import Backend
-from policyloop.robot.config.compose import settings
+from policyloop.robot.config.compose import is_given, settings
 from policyloop.robot.config.overrides import escape
 from policyloop.robot.control.clocks import TimeSource
 from policyloop.robot.control.corrector import ResidualCorrector
+from policyloop.robot.control.latency import MEASURED
 from policyloop.robot.control.mapping import Mapping
 from policyloop.robot.control.monitors import Monitor
 from policyloop.robot.control.motion import MotionSettings
@@ -22,7 +24,7 @@ from policyloop.robot.control.safety import SafetySettings
 from policyloop.robot.control.spaces import ActionSpace
 from policyloop.robot.control.strategies import Strategy
 from policyloop.robot.control.workspace import Workspace
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, unknown_name
 from policyloop.robot.evaluation.comparison import (
     VOID_PAIRS,
     Comparison,
@@ -34,8 +36,12 @@ from policyloop.robot.evaluation.folder import StoredRun
 from policyloop.robot.evaluation.python_run import PythonFrontend, PythonRun
 from policyloop.robot.evaluation.results import Results
 from policyloop.robot.evaluation.resuming import keep_checkpoints
-from policyloop.robot.evaluation.runs import ConfiguredRun, Run, RunKeys, choose_out, run_folder
+from policyloop.robot.evaluation.runs import ConfiguredRun, Frontend, Run, RunKeys, choose_out, run_folder
 from policyloop.robot.evaluation.trial import wants_trial
+from policyloop.robot.evaluation.tuning import tuner
+from policyloop.robot.evaluation.tuning.outcome import Tuning
+from policyloop.robot.evaluation.tuning.subject import ConfiguredSubject, PythonSubject
+from policyloop.robot.evaluation.tuning.tuner import TuneKeys
 from policyloop.robot.evaluation.workers.executors import execute
 from policyloop.robot.policy import Policy
 from policyloop.robot.subscriber import Subscribers, as_subscribers
@@ -163,6 +169,55 @@ def _evaluate_config(
     keep_checkpoints(config)
     run = ConfiguredRun(config, choose_out(config, "eval"), subscribers=as_subscribers(subscribers))
     return _execute(run, PythonFrontend(reset_scene, judge))
+
+
+def tune(
+    backend: Backend | Callable[[], Backend] | DictConfig,
+    policy: Policy | PolicyProcess | Callable[[], Policy] | str | Path | None = None,
+    *,
+    episodes: int = 1000,
+    calls: int | None = None,
+    max_calls_per_100_ticks: float | None = None,
+    alpha: float = 0.05,
+    seed: int = 500_000,
+    out: Path | str | None = None,
+    resume: bool = False,
+    workers: int = 1,
+    **options: Any,
+) -> Tuning:
+    """Find the strategy, horizon, join and monitor that suit a policy, as `policyloop tune` does.
+
+    `backend`, `policy` and `options` are as for `evaluate`, but `latency_ms` is "measured" unless given. A
+    `strategy` or a `horizon` that you give is kept. A latent `monitor` that only replans is tried with and
+    without, and any other is kept. In place of all three, pass what `load_config` returns.
+
+    `episodes` and `calls` are budgets for the whole of it. `max_calls_per_100_ticks` bounds how often the
+    chosen settings ask the policy. Where no candidate is better than the default, it claims a gain with a
+    chance of `alpha` at most. A physical arm does not move, and the result proposes a trial instead.
+    """
+    limits = {"calls": calls, "max_calls_per_100_ticks": max_calls_per_100_ticks, "alpha": alpha}
+    keys = settings({name: _plain(value) for name, value in limits.items()}, TuneKeys)
+    counts = {"episodes": episodes, "seed": seed, "resume": resume, "workers": workers, "record": False}
+    given = {name: _plain(value) for name, value in counts.items()}
+    folder = run_folder(out, "tune", resume)
+    if not isinstance(backend, DictConfig):
+        defaults = {name: each.default for name, each in signature(evaluate).parameters.items()}
+        parts = {name: defaults[name] for name in list(defaults)[list(defaults).index("strategy") :]}
+        if stray := [name for name in options if name not in parts]:
+            raise unknown_name("option", stray[0], parts)
+        if policy is None:
+            raise ConfigError("tune needs a `policy`, or a configuration from load_config in place of both.")
+        parts |= {"backend": backend, "policy": policy, "latency_ms": MEASURED} | options
+        run = PythonRun(parts, folder, settings(given | {"confirm": False}, RunKeys), ())
+        return tuner.tune(PythonSubject(run), keys, Frontend())
+    if policy is not None or options:
+        stray_name = next(iter(options), "policy")
+        raise ConfigError(f"With a configuration, give `{stray_name}` to load_config, as '{stray_name}=...'.")
+    with open_dict(config := deepcopy(backend)):
+        config.update(given, out=escape(str(folder)))
+        config.latency_ms = config.latency_ms or (0 if is_given(config, "latency_ms") else MEASURED)
+    keep_checkpoints(config)
+    return tuner.tune(ConfiguredSubject(config, folder), keys, Frontend())
 
 
 def _execute(run: Run, frontend: PythonFrontend) -> Results:

@@ -60,7 +60,7 @@ class PythonRun(Run):
         self, parts: dict[str, Any], out: Path, keys: RunKeys, subscribers: Sequence[Subscriber]
     ) -> None:
         parts = pin_parts(parts, out) if keys.resume else parts
-        self.out, self.keys, self._parts, self._subscribers = out, keys, parts, subscribers
+        self.out, self.keys, self.parts, self._subscribers = out, keys, parts, subscribers
         self._built: dict[str, Any] = {}
         self._is_in_worker = False
         self._policy_in_process: dict[str, Any] | None = None
@@ -68,10 +68,14 @@ class PythonRun(Run):
             source = settings_of(process.source)
             named = source if isinstance(source, dict) else {"class": source}
             self._policy_in_process = named | settings_of(process.options)
+        self._recall_latency(parts["latency_ms"])
+
+    def set_latency(self, milliseconds: int) -> None:
+        self.parts, self.measured_ms = self.parts | {"latency_ms": milliseconds}, milliseconds
 
     @contextmanager
     def open(self, loaded: LoadedPolicy | None = None) -> Iterator[ControlLoop]:
-        parts = {name: part.load() if self._is_in_worker else part for name, part in self._parts.items()}
+        parts = {name: part.load() if self._is_in_worker else part for name, part in self.parts.items()}
         with ExitStack() as stack:
             loaded, policy = loaded or stack.enter_context(LoadedPolicy()), parts["policy"]
             if isinstance(policy, Path) or (isinstance(policy, str) and not is_address(policy)):
@@ -98,14 +102,14 @@ class PythonRun(Run):
         return nullcontext(self._subscribers)
 
     def for_workers(self) -> Self:
-        parts, run = dict(self._parts), copy(self)
+        parts, run = dict(self.parts), copy(self)
         require_virtual(parts["clock"])
         if isinstance(backend := parts["backend"], Backend):
             require_simulated(backend.simulated)
         require_simulated_class(backend.func if isinstance(backend, partial) else backend)
         if isinstance(parts["policy"], PolicyProcess):
             parts["policy"] = parts["policy"].address()
-        run._parts = {
+        run.parts = {
             name: Portable(part, name, _REMEDIES.get(name, "Leave out `workers`."))
             for name, part in parts.items()
         }
@@ -131,6 +135,7 @@ class PythonRun(Run):
 
     def stored_settings(self, shown: Preview) -> str:
         keys = {name: getattr(self.keys, name) for name in ("episodes", "seed", "record")}
+        keys |= {} if self.measured_ms is None else {"latency_ms": self.measured_ms}
         return to_yaml(shown.objects | keys | {"out": str(self.out)}) + notes(flatten(shown.objects))
 
     def require_usable(self) -> None:

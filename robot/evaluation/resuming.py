@@ -1,4 +1,4 @@
-"""A run that began with shipped checkpoints carries on with those, although newer ones are shipped."""
+"""A run carries on with the shipped checkpoints and the join that it began with, not with newer ones."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -9,11 +9,21 @@ from omegaconf import DictConfig, OmegaConf
 
 from policyloop.robot import checkpoints
 from policyloop.robot.config.compose import keep_when_amended, to_plain
+from policyloop.robot.config.userfile import target_of
+from policyloop.robot.control.strategies import Async
 from policyloop.robot.errors import ConfigError, argument
-from policyloop.robot.evaluation.folder import CONFIG, RESULTS, StoredRun, flatten, read_shipped_uses
+from policyloop.robot.evaluation.folder import (
+    CONFIG,
+    RESULTS,
+    StoredRun,
+    flatten,
+    read_config,
+    read_shipped_uses,
+)
 from policyloop.robot.evaluation.shipped_use import ShippedUse, current_uses
 
 log = logging.getLogger(__name__)
+_ASYNC = "policyloop.robot.control.strategies.Async"
 
 
 def keep_checkpoints(config: DictConfig) -> None:
@@ -32,6 +42,8 @@ def keep_checkpoints(config: DictConfig) -> None:
 def pin_run(config: DictConfig, root: Path) -> dict[str, str]:
     """Set the keys of `config` that would take other files than the run in `root` had, and return them."""
     wanted, names = current_uses(flatten(to_plain(config))), {}
+    if target_of(to_plain(config).get("strategy")) == _ASYNC and _began_with_a_full_fade(root):
+        OmegaConf.update(config, "strategy.adaptive", None, force_add=True)
     for key, use in _outdated(root).items():
         # A study has not yet decided whether it trains, and so whether it needs this key.
         is_implied = key == "training.checkpoint" and OmegaConf.select(config, key, default="") is None
@@ -67,7 +79,14 @@ def pin_parts(parts: Mapping[str, Any], root: Path) -> dict[str, Any]:
             if not ShippedUse("policy", task, files).is_current:
                 names["policy"] = name
     announce(root, names.values())
+    if type(strategy := parts["strategy"]) is Async and _began_with_a_full_fade(root):
+        return {**parts, **names, "strategy": Async(strategy.fade, None)}
     return {**parts, **names}
+
+
+def _began_with_a_full_fade(root: Path) -> bool:
+    stored = read_config(root) if (root / CONFIG).is_file() else {}
+    return "strategy.fade" in stored and stored.get("strategy.adaptive") is None
 
 
 def announce(root: Path, names: Iterable[str]) -> None:

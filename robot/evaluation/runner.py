@@ -16,7 +16,7 @@ from policyloop.robot.data.recorder import require_recordable
 from policyloop.robot.errors import ConfigError, Fault, RecordingFault, StopReason, argument, for_caller
 from policyloop.robot.evaluation.folder import RunLog
 from policyloop.robot.evaluation.results import Results, Setup
-from policyloop.robot.spec import RobotSpec
+from policyloop.robot.spec import PolicySpec, RobotSpec
 from policyloop.robot.step import Step
 from policyloop.robot.subscriber import Subscriber
 
@@ -59,6 +59,12 @@ class Preview:
     spec: RobotSpec
     injected_ms: float | None
     """The latency that stands in for the policy's own. None if its real speed counts, or means nothing."""
+    policy: PolicySpec
+    delay: int
+    """The ticks that a reply is expected to take."""
+    round_trip_s: float | None
+    """As the warm-up measured it, if it did."""
+    simulated: bool
     objects: dict[str, Any] = field(default_factory=dict)
     """The settings of a Python caller's objects, which are known only where those were built."""
 
@@ -86,8 +92,15 @@ def preview(loop: ControlLoop, record: bool) -> Preview:
     if record:
         require_recordable(loop.spec)
     stands_in = loop.clock.is_virtual and not loop.link.spec.privileged
+    controller = loop.controller
     return Preview(
-        describe(loop), loop.spec, loop.controller.inference.latency.centre_ms if stands_in else None
+        describe(loop),
+        loop.spec,
+        controller.inference.latency.centre_ms if stands_in else None,
+        controller.policy_spec,
+        controller.expected_delay,
+        controller.round_trip_s,
+        loop.backend.simulated,
     )
 
 

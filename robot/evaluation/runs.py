@@ -1,6 +1,8 @@
 """A run: what is rolled out, who attends it, and the loop that stores its episodes in a folder."""
 
+import json
 import logging
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,6 +19,7 @@ from rich.progress import Progress
 from policyloop.robot.config.compose import at_default, choices_of, settings, to_plain, to_yaml
 from policyloop.robot.config.targets import importable_name, join, locate
 from policyloop.robot.config.wiring import LinkKeys, LoadedPolicy, make_loop, open_devices, open_subscribers
+from policyloop.robot.control.latency import is_measured
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.errors import ConfigError, argument, for_caller
 from policyloop.robot.evaluation.folder import (
@@ -71,6 +74,12 @@ class Run(ABC):
     load_timeout_s: float = 120.0
     silence_s: float = 260.0
     """A worker that gives no sign of life for this long counts as lost."""
+    measures_latency: bool = False
+    """Whether it was given `latency_ms=measured`."""
+    measured_ms: int | None = None
+    """What that came to. It is measured once and stored, so that workers and a resume have the same."""
+    policy_key: str = ""
+    """Runs with the same key have the same policy, and so the same latency."""
 
     @abstractmethod
     def open(self, loaded: LoadedPolicy | None = None) -> AbstractContextManager[ControlLoop]:
@@ -92,8 +101,23 @@ class Run(ABC):
     def require_usable(self) -> None:
         """Refuse `out` as far as that can be done before anything is loaded."""
 
+    @abstractmethod
+    def set_latency(self, milliseconds: int) -> None:
+        """Put a number in the place of `measured`."""
+
     def preview(self, loop: ControlLoop) -> Preview:
         return preview(loop, self.keys.record)
+
+    def note_latency(self, shown: Preview) -> None:
+        """Keep what a loop has measured, if this run was waiting for that."""
+        if self.measures_latency and self.measured_ms is None and shown.setup.clock == "virtual":
+            self.set_latency(math.ceil(1000 * (shown.round_trip_s or 0.0)))
+
+    def _recall_latency(self, given: object) -> None:
+        self.measures_latency = is_measured(given)
+        is_resumed = self.measures_latency and self.keys.resume and (self.out / CONFIG).is_file()
+        if is_resumed and isinstance(stored := read_config(self.out).get("latency_ms"), int):
+            self.set_latency(stored)
 
 
 class ConfiguredRun(Run):
@@ -115,6 +139,11 @@ class ConfiguredRun(Run):
         waits_s = link.connect_timeout_s + link.request_timeout_s + link.reconnect_timeout_s
         self.silence_s = 2 * link.warm_up_timeout_s + waits_s
         self._subscribers, self._is_in_worker = subscribers, False
+        self.policy_key = json.dumps(to_plain(config)["policy"])
+        self._recall_latency(config.latency_ms)
+
+    def set_latency(self, milliseconds: int) -> None:
+        self.config.latency_ms = self.measured_ms = milliseconds
 
     @contextmanager
     def open(self, loaded: LoadedPolicy | None = None) -> Iterator[ControlLoop]:
@@ -185,6 +214,7 @@ def roll_out(
 ) -> Results:
     """Roll out the episodes that the run's folder lacks, one after another."""
     shown, keys, watch = run.preview(loop), run.keys, watch or frontend.show
+    run.note_latency(shown)
     with (
         claim(run.out, run.stored_settings(shown), keys.resume),
         open_log(run.out, shown.setup, loop.spec, keys.record) as run_log,

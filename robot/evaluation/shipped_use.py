@@ -98,6 +98,6 @@ def _folders(flat: Mapping[str, Any]) -> dict[str, tuple[str, Path]]:
         if (path := flat.get(key)) is None and task:
             found[key] = kind, checkpoints.SHIPPED.resolve() / str(task)
         elif isinstance(path, str) and "\0" not in path:
-            folder = checkpoints.released(kind).get(path, Path(path)).resolve()
+            folder = checkpoints.released(kind).get(path, checkpoints.folder_or_shipped(path, kind)).resolve()
             found[key] = kind, folder.parent if folder.suffix == ".json" else folder
     return found

@@ -3,7 +3,6 @@
 Its folder has `sweep.json` and `sweep.csv`, beside an ordinary run's folder for each cell.
 """
 
-import json
 import logging
 import time
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from policyloop.robot.config.compose import settings, to_plain
+from policyloop.robot.config.compose import settings
 from policyloop.robot.config.grid import Variant, blaming
 from policyloop.robot.errors import ConfigError, RecordingFault
 from policyloop.robot.evaluation.folder import earlier_results, lock
@@ -106,7 +105,7 @@ def open_sweep(variants: Sequence[Variant], frontend: Frontend) -> Iterator[Swee
     by_policy: dict[str, list[Run]] = {}
     for variant in variants:
         run = _cell_run(variant, root / variant.folder)
-        by_policy.setdefault(json.dumps(to_plain(variant.config)["policy"]), []).append(run)
+        by_policy.setdefault(run.policy_key, []).append(run)
     runs = [run for group in by_policy.values() for run in group]
     with open_executor(runs, frontend) as executor:
         previews = dict(zip(runs, executor.check(), strict=True))

@@ -124,7 +124,7 @@ class Twin:
         self._failure: Exception | None = None
         design = ARMS[arm]
         world = LiveWorld(task, design.model, design.rest, leader, design.travels_rad)
-        chosen = choose_cameras(world, cameras, image_size)
+        chosen = choose_cameras(world.model, cameras, image_size)
         sweeps = design.calibration(world)
         servos = [
             design.servo(world, joint, design.servo_models[joint], sweep, self._events.append)

@@ -71,6 +71,10 @@ class Finding:
     """
     calls_operator: bool = False
     """For `STOP`: pause and let the operator decide, or hand over to a scripted expert, if there is one."""
+    sudden: bool = False
+    """For `REPLAN`: the scene jumped since the last tick. A policy with a short history would take that for
+    motion, so the arm holds until all of its history is from after the jump.
+    """
 
 
 @dataclass(frozen=True, slots=True)

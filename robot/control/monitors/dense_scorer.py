@@ -1,6 +1,7 @@
 """From the dense model's measures to one score, its threshold, and words for where the trouble is."""
 
 import math
+from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,9 @@ from policyloop.robot.control.monitors.latent_model import CARD, Prediction
 from policyloop.robot.control.monitors.threshold import Calibration, Scale, episode_rate
 from policyloop.robot.files import read_versioned_json
 from policyloop.robot.spec import Array, Camera, names
+
+_LONGEST_LESSON_S = 3600
+"""Only this much of an episode is kept to recalibrate from, since one may last for days."""
 
 
 class DenseScorer:
@@ -59,7 +63,7 @@ class DenseScorer:
     def reset(self) -> None:
         self._model.reset()
         self.notice = ""
-        self._scores: list[float] = []
+        self._scores: deque[float] = deque(maxlen=round(_LONGEST_LESSON_S * self.card.spec.rate_hz))
 
     def score(
         self, images: Array, state: Array, executed: Array, plan_age: int
@@ -72,7 +76,9 @@ class DenseScorer:
         alarming = self._scale.measures(limit)[:-1].reshape(*found.surprise.shape[:2], 1, 1)
         surprise = dict(zip(self._cameras, (found.surprise / alarming).max(0) + self._hidden, strict=True))
         cause = self._cause(int(scores.argmax()), found) if score > limit else ""
-        return Finding(score=score, threshold=limit, surprise=surprise, cause=cause), found.prediction
+        sudden = bool((scores[: len(self._cameras)] > limit).any())
+        finding = Finding(score=score, threshold=limit, surprise=surprise, cause=cause, sudden=sudden)
+        return finding, found.prediction
 
     def start_afresh(self) -> int:
         """Returns the ticks until a score no longer reaches back before this frame."""
@@ -83,7 +89,7 @@ class DenseScorer:
         """Learn from a good episode. A long one counts as several of the length that the rate is for."""
         if self._scores:
             count = max(1, round(len(self._scores) / self.card.spec.rate_hz / self.card.episode_s))
-            for part in np.array_split(self._scores, count):
+            for part in np.array_split(np.array(self._scores), count):
                 self._calibration.add(float(part.max()))
             self._scores.clear()
 

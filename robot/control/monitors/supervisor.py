@@ -197,6 +197,7 @@ def _merge(findings: list[Finding]) -> Finding:
         score=scored.score,
         threshold=scored.threshold,
         caution=next((finding.caution for finding in (worst, *findings) if finding.caution), None),
+        sudden=any(finding.sudden for finding in findings if finding.verdict is Verdict.REPLAN),
         surprise=merged(finding.surprise for finding in findings),
     )
 

@@ -34,6 +34,8 @@ class Naive(Strategy):
 
 
 FADE_ROWS = 4
+_HIDDEN_JUMP = 1.0
+"""A jump of this many times a chunk's own largest second difference is left as it is."""
 
 
 def cross_fade(chunk: Chunk, progress: SchedulerState, most_rows: int = FADE_ROWS) -> Chunk:
@@ -49,24 +51,44 @@ def cross_fade(chunk: Chunk, progress: SchedulerState, most_rows: int = FADE_ROW
     return replace(chunk, rows=rows)
 
 
-class Async(Strategy):
-    """Asks ahead by the measured delay, and cross-fades into the chunk when it lands.
+def soften(chunk: Chunk, progress: SchedulerState, most_rows: int) -> Chunk:
+    """`chunk`, with its jump from the old one spread over as few actions as hide it among its own changes.
 
-    The fade takes `fade` actions at most, since a long one delays the reaction.
+    Every faded action is partly an old one, which adds to the latency. A smooth arm can afford that. A gait
+    or another quick controller cannot, and its actions are so rough already that the jump does not show.
+    """
+    arm, first = progress.robot.arm_mask, progress.tick - chunk.start
+    old, rows = progress.timeline.upcoming()[: max(most_rows - 2, 0)], chunk.rows.copy()
+    if not len(old) or not 0 <= first < len(rows):
+        return chunk
+    jump = np.abs(rows[first] - old[0])[arm].max(initial=0)
+    roughness = _HIDDEN_JUMP * np.abs(np.diff(rows, 2, axis=0))[:, arm].max(initial=0)
+    most = min(len(old), len(rows) - first - 1)
+    faded = sum(jump > steps * roughness for steps in range(1, most + 1))
+    overlap = rows[first : first + faded]
+    overlap += np.linspace(1, 0, faded + 2)[1:-1, None] * arm * (old[:faded] - overlap)
+    return replace(chunk, rows=rows)
+
+
+class Async(Strategy):
+    """Asks ahead by the measured delay, and softens the jump to the chunk when it lands.
+
+    The fade takes `fade` actions at most, from the last that is wholly old to the first that is wholly new.
+    Unless it is `adaptive`, it takes them all, however small the jump.
     """
 
     name = "async"
 
-    def __init__(self, fade: int = FADE_ROWS) -> None:
+    def __init__(self, fade: int = FADE_ROWS, adaptive: bool | None = True) -> None:
         if fade < 0:
             raise ConfigError(f"strategy.fade must be 0 or more actions, not {fade}.")
-        self._fade = fade
+        self.fade, self.adaptive = fade, adaptive
 
     def ask(self, progress: SchedulerState) -> RequestOptions | None:
         return RequestOptions() if progress.is_due else None
 
     def merge(self, chunk: Chunk, progress: SchedulerState) -> None:
-        super().merge(cross_fade(chunk, progress, self._fade), progress)
+        super().merge((soften if self.adaptive else cross_fade)(chunk, progress, self.fade), progress)
 
 
 class Ensemble(Strategy):

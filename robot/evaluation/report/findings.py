@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from msgspec import Struct
 
-from policyloop.robot.control.latency import Latency, to_ticks
+from policyloop.robot.control.latency import MEASURED, Latency, is_measured, to_ticks
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.errors import StopReason
 from policyloop.robot.evaluation.comparison import ignores_seeds
@@ -248,7 +248,9 @@ def _wait_ticks(run: Evidence) -> tuple[int, str]:
 
 def _latency_warning(run: Evidence) -> Iterator[Finding]:
     timing, injected_ms = run.results.summary.timing, _injected(run).centre_ms
-    is_known = run.results.setup.clock == "virtual" and "latency_ms" in run.config
+    is_known = run.results.setup.clock == "virtual" and not is_measured(
+        run.config.get("latency_ms", MEASURED)
+    )
     if timing and is_known and timing.round_trip_ms > injected_ms + _tick_ms(run):
         real_ms = round(timing.round_trip_ms)
         yield Finding(

@@ -1,12 +1,13 @@
 """Who rolls out the episodes: this process, workers beside it, or a Ray cluster.
 
 An executor's `check` builds each run's loop without motion, and its `roll_out` then fills the runs' folders.
+It can then `take` other runs, and keeps its workers and their policy for them.
 """
 
 import logging
 import os
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -60,32 +61,44 @@ def open_executor(runs: Sequence[Run], frontend: Frontend) -> Iterator["Serial |
         with LoadedPolicy() as loaded:
             yield Serial(loaded, runs, frontend)
         return
-    checks = []
-    for cell, run in enumerate(runs):
+    for run in runs:
         with blaming(run.values):
-            checks.append(Job(cell, run.for_workers()))
+            run.for_workers()  # It refuses a run that cannot be shared, before any worker starts.
     most = sum(run.keys.episodes or MOST_WORKERS for run in runs)
     if first.ray is not None:
         with cluster_pool(first.ray, first.keys.workers, most, first.load_timeout_s) as pool:
-            yield Parallel(pool, runs, checks, frontend)
+            yield Parallel(pool, runs, frontend)
     else:
         size = min(first.keys.workers or 1, most)
         start_worker = partial(WorkerProcess, max(1, _cores() // size), Path.cwd())
         with Pool[Job, Answer](start_worker, size, first.load_timeout_s) as pool:
-            yield Parallel(pool, runs, checks, frontend)
+            yield Parallel(pool, runs, frontend)
+
+
+def _settle_latency(runs: Sequence[Run], measure: Callable[[Run], Preview]) -> None:
+    """Measure each policy that is to be measured once, so that all of its runs get the same latency."""
+    known = {run.policy_key: run.measured_ms for run in runs if run.measured_ms is not None}
+    for run in (run for run in runs if run.measures_latency and run.measured_ms is None):
+        if (milliseconds := known.get(run.policy_key)) is not None:
+            run.set_latency(milliseconds)
+            continue
+        run.note_latency(measure(run))
+        if run.measured_ms is not None:
+            known[run.policy_key] = run.measured_ms
+            log.info(f"A reply takes {run.measured_ms} ms, which is the latency from here on.")
 
 
 class Serial:
     def __init__(self, loaded: LoadedPolicy, runs: Sequence[Run], frontend: Frontend) -> None:
         self._loaded, self._runs, self._frontend = loaded, runs, frontend
 
+    def take(self, runs: Sequence[Run]) -> None:
+        self._runs = runs
+
     def check(self) -> list[Preview]:
         """It goes backwards, which leaves the first run's policy loaded."""
-        logging.disable(logging.WARNING)  # Each run gives its warnings when it is rolled out.
-        try:
-            return [self._check(run) for run in reversed(self._runs)][::-1]
-        finally:
-            logging.disable(logging.NOTSET)
+        _settle_latency(self._runs, self._check)
+        return [self._check(run) for run in reversed(self._runs)][::-1]
 
     def roll_out(self, watch: Watcher) -> list[Results]:
         results = []
@@ -97,40 +110,45 @@ class Serial:
         return results
 
     def _check(self, run: Run) -> Preview:
-        with blaming(run.values), run.open(self._loaded) as loop:
-            self._frontend.require_operator(loop, run.scored)
-            return run.preview(loop)
+        logging.disable(logging.WARNING)  # Each run gives its warnings when it is rolled out.
+        try:
+            with blaming(run.values), run.open(self._loaded) as loop:
+                self._frontend.require_operator(loop, run.scored)
+                return run.preview(loop)
+        finally:
+            logging.disable(logging.NOTSET)
 
 
 class Parallel:
     """Stores the workers' episodes in the order of their seeds. Workers do not wait between runs."""
 
-    def __init__(
-        self, pool: Pool[Job, Answer], runs: Sequence[Run], checks: list[Job], frontend: Frontend
-    ) -> None:
-        self._pool, self._runs, self._checks, self._frontend = pool, runs, checks, frontend
+    def __init__(self, pool: Pool[Job, Answer], runs: Sequence[Run], frontend: Frontend) -> None:
+        self._pool, self._frontend, self._cells = pool, frontend, count()
+        self._logged: set[tuple[str, str]] = set()
+        self.take(runs)
+
+    def take(self, runs: Sequence[Run]) -> None:
+        self._runs = {next(self._cells): run for run in runs}
+        self._checks: list[Job] = []
         self._previews: dict[int, Preview] = {}
         self._logs: dict[int, _WorkerLog] = {}
-        self._logged: set[tuple[int, str]] = set()
 
     def check(self) -> list[Preview]:
+        _settle_latency(list(self._runs.values()), self._measure)
+        self._checks = [Job(cell, run.for_workers()) for cell, run in self._runs.items()]
         # Ending on the first run, once for each worker, has them all load at the same time.
         jobs = [*self._checks[:0:-1], *self._checks[:1] * self._pool.size]
-        for job, reply in self._pool.map(jobs):
-            answer = self._receive(job, reply)
-            with blaming(job.run.values):
-                if answer.error is not None:
-                    raise answer.error
-            assert answer.preview is not None
-            self._previews[job.cell] = answer.preview
-        return [self._previews[job.cell] for job in self._checks]
+        self._previews = {job.cell: self._preview(job, reply) for job, reply in self._pool.map(jobs)}
+        return [self._previews[cell] for cell in self._runs]
 
     def roll_out(self, watch: Watcher) -> list[Results]:
         with ExitStack() as stack:
-            subscribers = [stack.enter_context(run.open_subscribers()) for run in self._runs]
+            subscribers = {
+                cell: stack.enter_context(run.open_subscribers()) for cell, run in self._runs.items()
+            }
             jobs = self._jobs(stack, subscribers, watch)
             for job, reply in (
-                self._pool.map(jobs, _AHEAD_WITH_STEPS) if any(subscribers) else self._pool.map(jobs)
+                self._pool.map(jobs, _AHEAD_WITH_STEPS) if any(subscribers.values()) else self._pool.map(jobs)
             ):
                 run, run_log = self._runs[job.cell], self._logs[job.cell]
                 with self._frontend.defer_interrupts():
@@ -138,14 +156,14 @@ class Parallel:
                     watch(run, run_log.results)
                     if len(run_log.results.episodes) == run.keys.episodes:
                         run_log.close()
-        for cell, run in enumerate(self._runs):
+        for cell, run in self._runs.items():
             warn_of_latency(run, self._previews[cell], self._logs[cell].results)
         return [run_log.results for run_log in self._logs.values()]
 
     def _jobs(
-        self, stack: ExitStack, subscribers: Sequence[Sequence[Subscriber]], watch: Watcher
+        self, stack: ExitStack, subscribers: Mapping[int, Sequence[Subscriber]], watch: Watcher
     ) -> Iterator[Job]:
-        for check, run in zip(self._checks, self._runs, strict=True):
+        for check, run in zip(self._checks, self._runs.values(), strict=True):
             run_log = _WorkerLog(run, self._previews[check.cell], stack.enter_context(ExitStack()))
             self._logs[check.cell] = run_log
             watch(run, run_log.results)
@@ -156,6 +174,19 @@ class Parallel:
                 replace(check, seed=seed, wants_steps=bool(subscribers[check.cell])) for seed in seeds
             )
 
+    def _measure(self, run: Run) -> Preview:
+        """One worker does it alone, since several at once would slow each other."""
+        job, reply = next(self._pool.map([Job(next(self._cells), run.for_workers())]))
+        return self._preview(job, reply, is_quiet=True)
+
+    def _preview(self, job: Job, reply: Future[Answer], is_quiet: bool = False) -> Preview:
+        answer = reply.result() if is_quiet else self._receive(job, reply)
+        with blaming(job.run.values):
+            if answer.error is not None:
+                raise answer.error
+        assert answer.preview is not None
+        return answer.preview
+
     def _receive(self, job: Job, reply: Future[Answer]) -> Answer:
         try:
             answer = reply.result()
@@ -165,8 +196,8 @@ class Parallel:
             result = EpisodeResult(seed=job.seed, stop_reason=loss.reason, cause=str(loss))
             return Answer(result=result, error=loss)
         for level, text in answer.notices:
-            if (job.cell, text) not in self._logged:  # Every worker says the same about a run.
-                self._logged.add((job.cell, text))
+            if (notice := (label(job.run.values), text)) not in self._logged:  # Every worker says the same.
+                self._logged.add(notice)
                 log.log(level, f"With {label(job.run.values)}: {text}" if job.run.values else text)
         return answer
 

@@ -38,7 +38,7 @@ _HEARTBEAT_S = 0.5
 @dataclass(frozen=True)
 class Job:
     cell: int
-    """The run's place among those that the workers share."""
+    """Tells the run apart from all others that the workers have been given."""
     run: Run
     seed: int | None = None
     """None only checks the run."""

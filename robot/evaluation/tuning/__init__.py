@@ -1,0 +1,1 @@
+"""`tune`: finding the strategy, horizon, join and monitor that suit a policy."""
