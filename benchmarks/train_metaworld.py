@@ -42,8 +42,9 @@ def train(task: str) -> Path:
     """Returns the policy's folder."""
     demos, policy = folder(task) / "demos", folder(task) / "policy"
     clean = [f"noise.{key}=0" for key in _CLEAN_CAMERA]
-    policyloop("collect", demos, *scene(task), *_DEMONSTRATIONS.split(), *clean)
-    policyloop("train", policy, f"dataset={demos}", *_TRAINING.split())
+    if not (policy / "policy.json").exists():
+        policyloop("collect", demos, *scene(task), *_DEMONSTRATIONS.split(), *clean)
+        policyloop("train", policy, f"dataset={demos}", *_TRAINING.split())
     return policy
 
 
@@ -51,8 +52,9 @@ def fit_monitor(task: str) -> Path:
     """To the policy's own rollouts. Returns the monitor's folder."""
     rollouts, monitor = folder(task) / "rollouts", folder(task) / "monitor"
     keys = ["strategy=sync", "horizon=50", "episodes=100", "seed=2000000"]
-    policyloop("eval", rollouts, *scene(task), f"policy.path={train(task)}", *keys)
-    policyloop("train", monitor, f"dataset={rollouts}", "fit=monitor", "steps.monitor=2000", "threads=1")
+    if not (monitor / "monitor.json").exists():
+        policyloop("eval", rollouts, *scene(task), f"policy.path={train(task)}", *keys)
+        policyloop("train", monitor, f"dataset={rollouts}", "fit=monitor", "steps.monitor=2000", "threads=1")
     return monitor
 
 

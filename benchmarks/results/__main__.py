@@ -1,39 +1,41 @@
-"""Run every cell, and fill page.md in."""
+"""Run every cell and fill page.md in, or run only the cells of the named sections."""
 
+import argparse
 import os
 from pathlib import Path
 
-from benchmarks.results import monitor, plots, strategies
+from benchmarks.results import corrector, monitor, strategies, tuning, unshipped
 from benchmarks.results.bench import EPISODES, FIRST_SEED, open_bench
 
-DOCS = Path("docs")
+SECTIONS = {
+    "go1": strategies.go1,
+    "metaworld": strategies.metaworld,
+    "metaworld_latency": strategies.metaworld_latency,
+    "metaworld_monitor": monitor.metaworld,
+    "ours": strategies.ours,
+    "auto": strategies.auto,
+    "tune_go1": tuning.go1,
+    "tune_conveyor": tuning.conveyor,
+    "corrector": corrector.through_openpi,
+    "monitor": monitor.ours,
+    "unshipped": unshipped.trials,
+}
 
 
 def main() -> None:
-    policies = [task + release for task in monitor.TASKS for release in ("", strategies.RELEASE)]
-    with open_bench(policies, workers=os.cpu_count() or 1) as bench:
-        monitor.start(bench)
-        comparison = monitor.comparison(bench)
-        strategies.start(bench)
-        sweep = strategies.sweep(bench)
-        plots.draw(DOCS / "images/latency.png", {"conveyor": sweep}, "Latency, ms", spread=2)
-        costs = {"pick_place, shoved, 110 ticks": monitor.cost_curves(bench)}
-        plots.draw(DOCS / "images/calls.png", costs, "Policy calls per 100 ticks")
-        page = Path(__file__).with_name("page.md").read_text()
-        (DOCS / "results.md").write_text(
-            page.format(
-                episodes=EPISODES,
-                first_seed=FIRST_SEED,
-                sweep=strategies.sweep_table(sweep),
-                leads=strategies.conveyor_leads(bench),
-                long_belt=strategies.long_belt(bench),
-                comparison=comparison,
-                detection=monitor.detection(bench),
-                webcam=monitor.webcam(bench),
-                variants=monitor.variants(bench),
-                **{task: strategies.details(bench, task) for task in strategies.DETAILS},
-            )
-        )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, help="print these, and leave the page alone")
+    parser.add_argument("--workers", type=int, default=os.cpu_count())
+    arguments = parser.parse_args()
+    parts = {}
+    with open_bench(arguments.workers) as bench:
+        for name in arguments.only or SECTIONS:
+            parts |= SECTIONS[name](bench)
+    if arguments.only:
+        print(*parts.values(), sep="\n\n")
+        return
+    page = Path(__file__).with_name("page.md").read_text()
+    Path("docs/results.md").write_text(page.format(episodes=EPISODES, first_seed=FIRST_SEED, **parts))
 
 
 main()

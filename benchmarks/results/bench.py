@@ -1,4 +1,4 @@
-"""Running `policyloop eval` once for each cell of a table, against one server a task."""
+"""Running `policyloop eval` once for each cell of a table, against one server a policy."""
 
 import re
 import shutil
@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 
@@ -20,60 +21,79 @@ RUNS = Path("runs/results")
 _COMMAND = [sys.executable, "-P", "-m", "policyloop.robot.cli"]
 
 
+@dataclass(frozen=True)
+class Subject:
+    """A policy and its robot."""
+
+    name: str
+    keys: tuple[str, ...]
+    served: tuple[str, ...] = ()
+    """The keys for its server. Without any, `keys` name the policy too."""
+    client: str = "remote"
+
+
+def shipped(task: str) -> Subject:
+    return Subject(task, (f"task={task}",), (f"task={task}",))
+
+
 class Bench:
     """A finished cell under runs/results is not run again. Delete that folder after changing anything."""
 
-    def __init__(self, addresses: dict[str, str], pool: ThreadPoolExecutor) -> None:
-        self._addresses = addresses
-        self._pool = pool
+    def __init__(self, stack: ExitStack, pool: ThreadPoolExecutor) -> None:
+        self._stack, self._pool = stack, pool
+        self._addresses: dict[Subject, str] = {}
         self._started: dict[Path, Future[Results]] = {}
         self._lock = Lock()
 
-    def start(self, task: str, keys: str) -> Future[Results]:
+    def start(self, subject: Subject, keys: str) -> Future[Results]:
+        if (out := folder(subject, keys)) not in self._started:
+            self._started[out] = self._pool.submit(self._evaluate, subject, keys, out)
+        return self._started[out]
+
+    def result(self, subject: Subject, keys: str) -> Results:
+        return self.start(subject, keys).result()
+
+    def results(self, subject: Subject, cells: dict[str, str]) -> dict[str, Results]:
+        started = {name: self.start(subject, keys) for name, keys in cells.items()}
+        return {name: future.result() for name, future in started.items()}
+
+    def policy(self, subject: Subject) -> list[str]:
+        """The keys that reach its server, which starts when it is first needed."""
+        if not subject.served:
+            return []
         with self._lock:
-            if (out := folder(task, keys)) not in self._started:
-                self._started[out] = self._pool.submit(self._run, task, keys, out)
-            return self._started[out]
+            if subject not in self._addresses:
+                command = [*_COMMAND, "serve", *subject.served, "bind=127.0.0.1:*"]
+                server = self._stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+                self._stack.callback(server.kill)
+                self._addresses[subject] = server.stdout.readline().decode().rpartition("=")[2].strip()
+        return [f"policy={subject.client}", f"policy.address={self._addresses[subject]}"]
 
-    def result(self, task: str, keys: str) -> Results:
-        return self.start(task, keys).result()
-
-    def _run(self, task: str, keys: str, out: Path) -> Results:
+    def _evaluate(self, subject: Subject, keys: str, out: Path) -> Results:
         path = out / "results.json"
         if not path.exists() or read_json(path, Results).summary.episodes != EPISODES:
-            shutil.rmtree(out, ignore_errors=True)
-            policy = ["policy=remote", f"policy.address={self._addresses[task]}"]
-            # A released policy, such as conveyor@0.1.0, has a corrector of its own.
-            policy += [f"corrector.path={task}"] if "@" in task and "corrector" in keys else []
-            common = [
-                f"task={task.partition('@')[0]}",
-                f"episodes={EPISODES}",
-                f"seed={FIRST_SEED}",
-                "record=false",
-                f"out={out}",
-            ]
-            subprocess.run(
-                [*_COMMAND, "eval", *keys.split(), *policy, *common], check=True, stdout=subprocess.DEVNULL
-            )
+            common = [f"episodes={EPISODES}", f"seed={FIRST_SEED}", "record=false"]
+            afresh("eval", out, *subject.keys, *keys.split(), *self.policy(subject), *common)
         results = read_json(path, Results)
-        print(f"{task} {keys}: {results.summary.successes}/{EPISODES}", flush=True)
+        print(f"{subject.name} {keys}: {results.summary.successes}/{EPISODES}", flush=True)
         return results
 
 
-def folder(task: str, keys: str) -> Path:
-    return RUNS / task / re.sub(r"[^\w=.]+", "-", keys)[-200:]
+def afresh(command: str, out: Path, *keys: str) -> None:
+    """An unfinished folder is not resumed, since the server's port has changed."""
+    shutil.rmtree(out, ignore_errors=True)
+    subprocess.run([*_COMMAND, command, *keys, f"out={out}"], check=True, stdout=subprocess.DEVNULL)
+
+
+def folder(subject: Subject, keys: str) -> Path:
+    return RUNS / subject.name / re.sub(r"[^\w=.]+", "-", " ".join(sorted(keys.split())))[-200:]
 
 
 @contextmanager
-def open_bench(tasks: list[str], workers: int) -> Iterator[Bench]:
+def open_bench(workers: int) -> Iterator[Bench]:
     with ExitStack() as stack:
-        addresses = {}
-        for task in tasks:
-            policy = f"policy.path={task}" if "@" in task else f"task={task}"
-            command = [*_COMMAND, "serve", policy, "bind=tcp://127.0.0.1:*"]
-            server = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-            stack.callback(server.kill)
-            addresses[task] = server.stdout.readline().rpartition("=")[2].strip()
         pool = ThreadPoolExecutor(workers)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        yield Bench(addresses, pool)
+        try:
+            yield Bench(stack, pool)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)

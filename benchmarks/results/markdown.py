@@ -32,13 +32,12 @@ def ticks_to_success(results: Results) -> str:
 
 
 def jerk(results: Results) -> str:
-    worst = [episode.max_second_difference for episode in results.episodes]
-    return f"{statistics.median(worst):.3f} / {max(worst):.3f}"
+    return f"{max(episode.max_second_difference for episode in results.episodes):.3f}"
 
 
-def lead(first: Results, second: Results, within_ticks: float = math.inf) -> str:
+def lead(first: Results, second: Results) -> str:
     """The difference in points on the same seeds, with Agresti and Min's 95% interval for pairs."""
-    outcomes = ([e.success and e.ticks <= within_ticks for e in run.episodes] for run in (first, second))
+    outcomes = ([episode.success for episode in run.episodes] for run in (first, second))
     pairs = list(zip(*outcomes, strict=True))
     wins, losses, total = pairs.count((True, False)), pairs.count((False, True)), len(pairs) + 2
     margin = 1.96 * math.sqrt(wins + losses + 1 - (wins - losses) ** 2 / total) / total

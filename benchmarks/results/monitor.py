@@ -1,113 +1,98 @@
 """Whether the monitor earns its policy calls."""
 
-from pathlib import Path
-
-from benchmarks.results import markdown
-from benchmarks.results.bench import Bench, folder
-from benchmarks.results.plots import Curve
+from benchmarks.results import markdown, plots, subjects
+from benchmarks.results.bench import Bench, Subject, folder, shipped
+from benchmarks.results.strategies import CURVE_TASK, OURS
+from benchmarks.train_metaworld import fit_monitor
 from policyloop.robot.evaluation.results import Results
 
-LONGEST = 32
+PICK_PLACE = shipped("pick_place")
 SHOVE = "strategy=sync disturbance=shove max_ticks=110"
 SETTINGS = {
-    "`pick_place`, `shove`": ("pick_place", SHOVE),
-    "`pick_place`, `shove`, 100 ms": ("pick_place", f"{SHOVE} latency_ms=100"),
-    "`pick_place`, `mixed`": ("pick_place", SHOVE.replace("shove", "mixed")),
-    "`conveyor`, `shove`": ("conveyor", SHOVE),
-    "`push`, `shove`": ("push", SHOVE),
+    "`pick_place`": (PICK_PLACE, SHOVE),
+    "`pick_place`, 100 ms": (PICK_PLACE, f"{SHOVE} latency_ms=100"),
+    "`conveyor`": (shipped("conveyor"), SHOVE),
+    "`push`": (shipped("push"), SHOVE),
 }
-WATCHED = f"horizon={LONGEST} monitor=latent"
-_BORROWER = f"{Path(__file__).with_name('borrowed_alarms.py').relative_to(Path.cwd())}:BorrowedAlarms"
-_LENDER = folder("pick_place", f"{SHOVE} {WATCHED}") / "results.json"
-_BORROWED = f"horizon={LONGEST} +monitor._target_={_BORROWER} +monitor.path={_LENDER}"
+WATCHED = "horizon=32 monitor=latent"
+_BORROWER = "benchmarks/results/borrowed_alarms.py:BorrowedAlarms"
+_LENDER = folder(PICK_PLACE, f"{SHOVE} {WATCHED}") / "results.json"
 VARIANTS = {
-    "monitor": WATCHED,
     "monitor, then horizon 8 for 20 ticks": f"{WATCHED} monitor.alert_ticks=20",
     "monitor with guidance": f"{WATCHED} monitor.guidance=1",
     "rolling median threshold": f"{WATCHED} monitor.threshold=rolling_median",
-    "alarms borrowed from other episodes": _BORROWED,
+    "alarms of other episodes": f"horizon=32 +monitor._target_={_BORROWER} +monitor.path={_LENDER}",
+    "no monitor": "horizon=32",
 }
-FIXED_HORIZONS = (32, 24, 16, 8)
-CALM = f"strategy=sync {WATCHED}"
-UNWATCHED = f"strategy=sync horizon={LONGEST}"
 WEBCAM = "monitor=latent noise=webcam noise.brightness=0.8"
 WINDOWS = {"shove": 3, "creep": 15}
-TASKS = ("pick_place", "conveyor", "push")
+_AGAINST_FIXED = ["Monitor, %", "Fixed horizon", "Fixed, %", "Lead, points", "Calls", "Ticks to success"]
 
 
-def start(bench: Bench) -> None:
-    for task, keys in SETTINGS.values():
-        bench.start(task, f"{keys} {WATCHED}")
-    for task in TASKS:
-        bench.start(task, CALM)
-        bench.start(task, UNWATCHED)
-    for disturbance in ("none", *WINDOWS):
-        bench.start("pick_place", f"{WEBCAM} disturbance={disturbance}")
-    for horizon in FIXED_HORIZONS:
-        bench.start("pick_place", f"{SHOVE} horizon={horizon}")
-    bench.result("pick_place", f"{SHOVE} {WATCHED}")  # The control borrows its alarms.
-    for keys in VARIANTS.values():
-        bench.start("pick_place", f"{SHOVE} {keys}")
+def metaworld(bench: Bench) -> dict[str, str]:
+    subject, keys = subjects.metaworld(CURVE_TASK), "strategy=sync disturbance=shove"
+    monitor = f"monitor=latent monitor.path={fit_monitor(CURVE_TASK)}"
+    fixed = bench.results(subject, {str(h): f"{keys} horizon={h}" for h in (50, 40, 30, 20, 10)})
+    watched = bench.results(subject, {str(h): f"{keys} horizon={h} {monitor}" for h in (50, 30, 10)})
+    curves = [
+        plots.Curve(name, [(run.summary.calls_per_100_ticks, run) for run in runs.values()])
+        for name, runs in (("fixed horizon, 50 to 10", fixed), ("with the monitor", watched))
+    ]
+    plots.draw("calls", f"{CURVE_TASK}, shoved", curves, "Policy calls per 100 ticks")
+    rows = [[horizon, *_against_fixed(bench, subject, keys, run)] for horizon, run in watched.items()]
+    return {"metaworld_monitor": markdown.table(["Its horizon", *_AGAINST_FIXED], rows)}
 
 
-def equal_cost(bench: Bench, task: str, keys: str, watched: Results) -> Results:
+def ours(bench: Bench) -> dict[str, str]:
+    watched = {name: bench.start(subject, f"{keys} {WATCHED}") for name, (subject, keys) in SETTINGS.items()}
+    rows = [[name, *_against_fixed(bench, *SETTINGS[name], run.result())] for name, run in watched.items()]
+    return {
+        "comparison": markdown.table(["Shoved", *_AGAINST_FIXED], rows),
+        "detection": _detection(bench),
+        "webcam": _webcam(bench),
+        "variants": _variants(bench),
+    }
+
+
+def equal_cost(bench: Bench, subject: Subject, keys: str, watched: Results) -> Results:
     """The longest fixed horizon that makes at least as many calls a tick as `watched`."""
-    wanted = watched.summary.calls_per_100_ticks
+    wanted, longest = watched.summary.calls_per_100_ticks, watched.setup.chunk_rows
 
     def fixed(horizon: int) -> Results:
-        return bench.result(task, f"{keys} horizon={horizon}")
+        return bench.result(subject, f"{keys} horizon={horizon}")
 
     # A call is made every horizon + delay ticks, and an episode's last chunk is about half used.
     mean_ticks = watched.summary.ticks / watched.summary.episodes
-    horizon = max(1, min(LONGEST, round(1 / (wanted / 100 - 0.5 / mean_ticks))))
+    delay = watched.summary.stalled_ticks / sum(episode.policy_calls for episode in watched.episodes)
+    horizon = max(1, min(longest, round(1 / (wanted / 100 - 0.5 / mean_ticks) - delay)))
     while horizon > 1 and fixed(horizon).summary.calls_per_100_ticks < wanted:
         horizon -= 1
-    while horizon < LONGEST and fixed(horizon + 1).summary.calls_per_100_ticks >= wanted:
+    while horizon < longest and fixed(horizon + 1).summary.calls_per_100_ticks >= wanted:
         horizon += 1
     return fixed(horizon)
 
 
-def comparison(bench: Bench) -> str:
-    rows = []
-    for name, (task, keys) in SETTINGS.items():
-        watched = bench.result(task, f"{keys} {WATCHED}")
-        fixed = equal_cost(bench, task, keys, watched)
-        pairs = (
-            f"{figure(watched)} / {figure(fixed)}" for figure in (markdown.calls, markdown.ticks_to_success)
-        )
-        successes = markdown.success(watched), markdown.success(fixed)
-        rows.append(
-            [
-                name,
-                fixed.setup.horizon,
-                *successes,
-                markdown.lead(watched, fixed),
-                *pairs,
-                markdown.lead(watched, fixed, 90),
-            ]
-        )
-    header = [
-        "Setting",
-        "Fixed horizon",
-        "Monitor, %",
-        "Fixed, %",
-        "Lead, points",
-        "Calls",
-        "Ticks to success",
-        "Lead by tick 90",
-    ]
-    return markdown.table(header, rows)
+def _against_fixed(bench: Bench, subject: Subject, keys: str, watched: Results) -> list[object]:
+    fixed = equal_cost(bench, subject, keys, watched)
+    pairs = (f"{figure(watched)} / {figure(fixed)}" for figure in (markdown.calls, markdown.ticks_to_success))
+    successes = markdown.success(watched), fixed.setup.horizon, markdown.success(fixed)
+    return [*successes, markdown.lead(watched, fixed), *pairs]
 
 
-def detection(bench: Bench) -> str:
+def _detection(bench: Bench) -> str:
+    cells = {
+        "shoved": f"{SHOVE} {WATCHED}",
+        "calm": f"strategy=sync {WATCHED}",
+        "alone": "strategy=sync horizon=32",
+    }
     rows = []
-    for task in TASKS:
-        shoved, calm = (bench.result(task, keys).summary for keys in (f"{SHOVE} {WATCHED}", CALM))
-        flagged = markdown.percent(shoved.disturbances_flagged, shoved.disturbances)
+    for task in OURS:
+        shoved, calm, alone = bench.results(shipped(task), cells).values()
+        flagged = markdown.percent(shoved.summary.disturbances_flagged, shoved.summary.disturbances)
         # Until its first alarm, a watched episode is the unwatched one of the same seed.
-        pairs = zip(*(bench.result(task, keys).episodes for keys in (CALM, UNWATCHED)), strict=True)
-        needless = [bool(watched.alarm_ticks) for watched, alone in pairs if alone.success]
-        alarmed = markdown.percent(calm.calm_successes_alarmed, calm.calm_successes)
+        pairs = zip(calm.episodes, alone.episodes, strict=True)
+        needless = [bool(watched.alarm_ticks) for watched, unwatched in pairs if unwatched.success]
+        alarmed = markdown.percent(calm.summary.calm_successes_alarmed, calm.summary.calm_successes)
         rows.append([f"`{task}`", flagged, markdown.percent(sum(needless), len(needless)), alarmed])
     header = [
         "Task",
@@ -118,43 +103,29 @@ def detection(bench: Bench) -> str:
     return markdown.table(header, rows)
 
 
-def webcam(bench: Bench) -> str:
-    calm = bench.result("pick_place", f"{WEBCAM} disturbance=none")
-    alarmed = markdown.percent(calm.summary.calm_successes_alarmed, calm.summary.calm_successes)
-    rows = [["`none`", markdown.success(calm), f"{alarmed} at any time"]]
-    for disturbance, ticks in WINDOWS.items():
-        run = bench.result("pick_place", f"{WEBCAM} disturbance={disturbance}")
-        in_time = [delay is not None and delay <= ticks for delay in run.summary.ticks_to_alarm]
+def _webcam(bench: Bench) -> str:
+    runs = bench.results(PICK_PLACE, {name: f"{WEBCAM} disturbance={name}" for name in ("none", *WINDOWS)})
+    calm = runs["none"].summary
+    alarmed = markdown.percent(calm.calm_successes_alarmed, calm.calm_successes)
+    rows = [["`none`", markdown.success(runs["none"]), f"{alarmed} at any time"]]
+    for name, ticks in WINDOWS.items():
+        in_time = [delay is not None and delay <= ticks for delay in runs[name].summary.ticks_to_alarm]
         flagged = f"{markdown.percent(sum(in_time), len(in_time))} within {ticks} ticks"
-        rows.append([f"`{disturbance}`", markdown.success(run), flagged])
+        rows.append([f"`{name}`", markdown.success(runs[name]), flagged])
     return markdown.table(["`disturbance=`", "Success, %", "With an alarm, %"], rows)
 
 
-def variants(bench: Bench) -> str:
-    own, rows = bench.result("pick_place", f"{SHOVE} {WATCHED}"), []
-    for name, keys in (VARIANTS | {"no monitor": f"horizon={LONGEST}"}).items():
-        run = bench.result("pick_place", f"{SHOVE} {keys}")
-        figures = (markdown.success(run), markdown.lead(run, own) if run is not own else "-")
-        flagged = markdown.percent(run.summary.disturbances_flagged, run.summary.disturbances)
-        rows.append(
-            [name, *figures, markdown.ticks_to_success(run), markdown.calls(run), run.summary.alarms, flagged]
-        )
-    header = [
-        "Scheme",
-        "Success, %",
-        "Against the monitor",
-        "Ticks to success",
-        "Calls",
-        "Alarms",
-        "Flagged, %",
+def _variants(bench: Bench) -> str:
+    own = bench.result(PICK_PLACE, f"{SHOVE} {WATCHED}")  # First, since the control borrows its alarms.
+    runs = bench.results(PICK_PLACE, {name: f"{SHOVE} {keys}" for name, keys in VARIANTS.items()})
+    rows = [
+        [
+            name,
+            markdown.success(run),
+            markdown.lead(run, own),
+            markdown.ticks_to_success(run),
+            markdown.calls(run),
+        ]
+        for name, run in runs.items()
     ]
-    return markdown.table(header, rows)
-
-
-def cost_curves(bench: Bench) -> list[Curve]:
-    def point(keys: str) -> tuple[float, Results]:
-        results = bench.result("pick_place", f"{SHOVE} {keys}")
-        return results.summary.calls_per_100_ticks, results
-
-    fixed = Curve("fixed horizon, 32 to 8", [point(f"horizon={horizon}") for horizon in FIXED_HORIZONS])
-    return [fixed, *(Curve(name, [point(keys)]) for name, keys in VARIANTS.items())]
+    return markdown.table(["Scheme", "Success, %", "Against the monitor", "Ticks to success", "Calls"], rows)

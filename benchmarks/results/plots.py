@@ -17,19 +17,18 @@ class Curve:
     points: list[tuple[float, Results]]
 
 
-def draw(path: Path, panels: dict[str, list[Curve]], x_label: str, spread: float = 0.0) -> None:
+def draw(name: str, title: str, curves: list[Curve], x_label: str, spread: float = 0.0) -> None:
     """`spread` moves curves apart along x, so that their intervals can be told apart."""
-    figure = Figure((4.2 + 3.6 * len(panels), 4.2), layout="constrained")
-    for axes, (title, curves) in zip(
-        figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
-    ):
-        for index, curve in enumerate(curves):
-            _plot(axes, curve, spread * (index - len(curves) / 2), _MARKERS[index % len(_MARKERS)])
-        axes.set(title=title, xlabel=x_label, ylabel="Success, % (95% interval)")
-        axes.grid(alpha=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
-    figure.savefig(path, dpi=110, metadata={"Software": None})
+    figure = Figure((7.8, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for index, curve in enumerate(curves):
+        _plot(axes, curve, spread * (index - len(curves) / 2), _MARKERS[index % len(_MARKERS)])
+    axes.set(title=title, xlabel=x_label, ylabel="Success, % (95% interval)")
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right center", frameon=False)
+    (images := Path("docs/images")).mkdir(parents=True, exist_ok=True)
+    figure.savefig(images / f"{name}.png", dpi=100, metadata={"Software": None})
 
 
 def _plot(axes: Axes, curve: Curve, shift: float, marker: str) -> None:
@@ -39,6 +38,4 @@ def _plot(axes: Axes, curve: Curve, shift: float, marker: str) -> None:
         [100 * abs(summary.ci95[side] - summary.success_rate) for summary in summaries] for side in (0, 1)
     ]
     x = [x + shift for x, _ in curve.points]
-    # Lone points are hollow, so that two at one place both show.
-    style = {"marker": "o", "ms": 5} if len(x) > 1 else {"marker": marker, "ms": 10, "fillstyle": "none"}
-    axes.errorbar(x, rates, errors, elinewidth=0.8, label=curve.name, **style)
+    axes.errorbar(x, rates, errors, elinewidth=0.8, label=curve.name, marker=marker, markersize=5)

@@ -1,114 +1,102 @@
-"""Every strategy under latency."""
+"""Every strategy under latency, and how near `auto` comes to the best of them."""
 
-from benchmarks.results import markdown
-from benchmarks.results.bench import Bench
-from benchmarks.results.plots import Curve
+from collections.abc import Iterator
+
+from benchmarks.results import markdown, plots, subjects
+from benchmarks.results.bench import Bench, Subject, shipped
+from benchmarks.train_metaworld import TASKS
 from policyloop.robot.evaluation.results import Results
 
-RELEASE = "@0.1.0"
-LATENCIES_MS = (0, 100, 200, 300)
-STRATEGIES = {
-    name: f"strategy={name}"
-    for name in ("sync", "naive", "async", "ensemble", "rtc", "prefix", "future_state", "stream")
-}
+FOR_ANY_POLICY = {name: f"strategy={name}" for name in ("sync", "naive", "async", "ensemble")}
+FOR_INCREMENTS = FOR_ANY_POLICY | {name: f"strategy={name}" for name in ("rtc", "prefix", "stream")}
+FOR_POSITIONS = FOR_INCREMENTS | {"future_state": "strategy=future_state"}
+FULL_FADE = {"async, full fade": "strategy=async strategy.adaptive=false"}
+HARD_MASK = {"rtc, zeros mask": "strategy=rtc strategy.mask=zeros"}
 CORRECTED = {"async + corrector": "strategy=async corrector=residual"}
-VARIANTS = {
-    "prefix + corrector": "strategy=prefix corrector=residual",
-    "sync, horizon 16": "strategy=sync horizon=16",
-    "naive, horizon 16": "strategy=naive horizon=16",
-    "rtc, linear mask": "strategy=rtc strategy.mask=linear",
-    "rtc, ones mask": "strategy=rtc strategy.mask=ones",
-    "rtc, zeros mask": "strategy=rtc strategy.mask=zeros",
-    "rtc, full Jacobian": "strategy=rtc strategy.jacobian=full",
-}
-SPLIT = {
-    "stream, 33 ms calls and 167 ms images": "strategy=stream strategy.image_latency_ms=166 latency_ms=33"
-}
+OURS = ("pick_place", "push", "conveyor")
+CURVE_TASK = "pick-place-wall-v3"
 
 
-def _at(latency_ms: int, cells: dict[str, str]) -> dict[str, str]:
+def at(latency_ms: int, cells: dict[str, str]) -> dict[str, str]:
     return {name: f"{keys} latency_ms={latency_ms}" for name, keys in cells.items()}
 
 
-CALM = {"auto, no latency": "strategy=auto latency_ms=0"}
-DETAILS = {
-    "pick_place": CALM | _at(300, {"auto": "strategy=auto"} | STRATEGIES),
-    "conveyor": _at(200, STRATEGIES | CORRECTED | VARIANTS) | SPLIT,
-    "push": CALM | _at(300, STRATEGIES),
-}
-LONG_BELT = {
-    name: f"{DETAILS['conveyor'][name]} task.reach=0.2" for name in ("sync", "naive", "prefix", *CORRECTED)
-}
-SWEEP = {latency_ms: _at(latency_ms, STRATEGIES | CORRECTED) for latency_ms in LATENCIES_MS}
+def go1(bench: Bench) -> dict[str, str]:
+    return {"go1": _against_latency(bench, subjects.go1(), FOR_ANY_POLICY | FULL_FADE, (0, 20, 40, 60, 80))}
 
 
-def start(bench: Bench) -> None:
-    for task, cells in [
-        *DETAILS.items(),
-        ("conveyor", LONG_BELT),
-        *(("conveyor", cells) for cells in SWEEP.values()),
-    ]:
-        for keys in cells.values():
-            bench.start(task + RELEASE, keys)
-
-
-def details(bench: Bench, task: str) -> str:
-    header = ["Strategy", "Success, %", "Ticks to success", "Calls", "Stalled, %", "Second difference, rad"]
-    return markdown.table(
-        header,
-        [[name, *_figures(bench.result(task + RELEASE, keys))] for name, keys in DETAILS[task].items()],
-    )
-
-
-def _figures(results: Results) -> list[str]:
-    stalled = f"{100 * results.summary.stalled_ticks / results.summary.ticks:.3g}"
-    return [
-        markdown.success(results),
-        markdown.ticks_to_success(results),
-        markdown.calls(results),
-        stalled,
-        markdown.jerk(results),
+def metaworld(bench: Bench) -> dict[str, str]:
+    columns = {
+        f"`{task}`, {group}": bench.results(subjects.metaworld(task), at(100, FOR_INCREMENTS))
+        for task, group in TASKS.items()
+    }
+    leads = [
+        ["best over worst", *(_spread(runs) for runs in columns.values())],
+        ["naive over sync", *(markdown.lead(runs["naive"], runs["sync"]) for runs in columns.values())],
     ]
+    return {"metaworld": _successes(columns, leads)}
 
 
-def long_belt(bench: Bench) -> str:
-    return ", ".join(
-        f"{name} {markdown.success(bench.result('conveyor' + RELEASE, keys))}"
-        for name, keys in LONG_BELT.items()
-    )
+def metaworld_latency(bench: Bench) -> dict[str, str]:
+    subject = subjects.metaworld(CURVE_TASK)
+    return {"metaworld_latency": _against_latency(bench, subject, FOR_INCREMENTS, (0, 100, 200, 300))}
 
 
-def conveyor_leads(bench: Bench) -> str:
-    """Of the best strategy with and without the corrector, over each baseline at its better horizon."""
-    runs = {
-        name: bench.result("conveyor" + RELEASE, keys)
-        for name, keys in DETAILS["conveyor"].items()
-        if name not in SPLIT
+def ours(bench: Bench) -> dict[str, str]:
+    conveyor = FOR_POSITIONS | HARD_MASK | CORRECTED
+    still = {task: bench.results(shipped(task), at(300, FOR_POSITIONS)) for task in OURS[:2]}
+    rows = [[name, *(_cost(runs[name]) for runs in still.values())] for name in FOR_POSITIONS]
+    return {
+        "still": markdown.table(["Strategy", *(f"`{task}`" for task in still)], rows),
+        "conveyor": _against_latency(bench, shipped("conveyor"), conveyor, (100, 200, 300)),
     }
 
-    def best(names: list[str]) -> str:
-        return max(names, key=lambda name: runs[name].summary.successes)
 
-    plain = [name for name in runs if "corrector" not in name]
-    baselines = [best([name for name in plain if name.startswith(kind)]) for kind in ("sync", "naive")]
-    leaders = [best([name for name in plain if not name.startswith(("sync", "naive"))]), *CORRECTED]
-    rows = [[name, *(markdown.lead(runs[name], runs[base]) for base in baselines)] for name in leaders]
-    return markdown.table(["Lead in points of", *(f"over {name}" for name in baselines)], rows)
-
-
-def sweep(bench: Bench) -> list[Curve]:
-    return [
-        Curve(
-            name,
+def auto(bench: Bench) -> dict[str, str]:
+    rows = []
+    for subject, latency_ms, cells in _settings():
+        chosen = bench.result(subject, f"strategy=auto latency_ms={latency_ms}")
+        is_unbeatable = chosen.summary.success_rate == 1
+        runs = bench.results(subject, at(latency_ms, {"naive": cells["naive"]} if is_unbeatable else cells))
+        naive = runs["naive"]
+        best = max(runs, key=lambda name: runs[name].summary.successes)
+        rows.append(
             [
-                (latency_ms, bench.result("conveyor" + RELEASE, cells[name]))
-                for latency_ms, cells in SWEEP.items()
-            ],
+                f"`{subject.name}`, {latency_ms} ms",
+                markdown.success(chosen),
+                "-" if is_unbeatable else f"{best}, {100 * runs[best].summary.success_rate:.1f}",
+                "-" if is_unbeatable else markdown.lead(chosen, runs[best]),
+                f"{chosen.summary.join_second_difference / naive.summary.join_second_difference:.2f}",
+            ]
         )
-        for name in STRATEGIES | CORRECTED
-    ]
+    header = ["Setting", "`auto`, %", "Best other, %", "Difference, points", "Joins, as a share of naive's"]
+    return {"auto": markdown.table(header, rows)}
 
 
-def sweep_table(curves: list[Curve]) -> str:
-    rows = [[curve.name, *(markdown.success(results) for _, results in curve.points)] for curve in curves]
-    return markdown.table(["Success, %", *(f"{latency_ms} ms" for latency_ms in LATENCIES_MS)], rows)
+def _settings() -> Iterator[tuple[Subject, int, dict[str, str]]]:
+    yield from ((subjects.go1(), latency_ms, FOR_ANY_POLICY) for latency_ms in (20, 40))
+    yield from ((subjects.metaworld(task), 100, FOR_INCREMENTS) for task in TASKS)
+    yield from ((shipped(task), latency_ms, FOR_POSITIONS) for task in OURS for latency_ms in (100, 300))
+
+
+def _against_latency(bench: Bench, subject: Subject, cells: dict[str, str], latencies_ms: tuple) -> str:
+    """The table. Its plot is named after the subject."""
+    columns = {latency_ms: bench.results(subject, at(latency_ms, cells)) for latency_ms in latencies_ms}
+    curves = [plots.Curve(name, [(ms, runs[name]) for ms, runs in columns.items()]) for name in cells]
+    plots.draw(f"latency_{subject.name}", subject.name, curves, "Latency, ms", latencies_ms[-1] / 150)
+    return _successes({f"{latency_ms} ms": runs for latency_ms, runs in columns.items()})
+
+
+def _successes(columns: dict[str, dict[str, Results]], last_rows: list[list[str]] | None = None) -> str:
+    names = next(iter(columns.values()))
+    rows = [[name, *(markdown.success(runs[name]) for runs in columns.values())] for name in names]
+    return markdown.table(["Success, %", *columns], rows + (last_rows or []))
+
+
+def _spread(runs: dict[str, Results]) -> str:
+    worst, *_, best = sorted(runs.values(), key=lambda run: run.summary.successes)
+    return markdown.lead(best, worst)
+
+
+def _cost(results: Results) -> str:
+    return f"{markdown.success(results)}; {markdown.ticks_to_success(results)}; {markdown.jerk(results)}"

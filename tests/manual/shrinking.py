@@ -27,6 +27,10 @@ def smaller(name, config, size):
     if name == "train":
         return [*(f"steps.{stage}={size.steps}" for stage in config.steps), f"false_alarm_rate={_ALARM_RATE}"]
     keys = _patience(config) if "link" in config else []
+    if name == "tune":
+        keys += ["episodes=16", f"max_ticks={_BRIEF_TICKS}"]
+    if name == "refine":
+        keys.append("ppo.ticks=20")
     if name in _PLAYING:
         keys += _fewer_episodes(config, size)
     if name == "study":

@@ -43,3 +43,11 @@ def test_an_error_names_the_argument_in_python_and_the_key_in_a_command(load, py
         load()
     with command_wording(), pytest.raises(ConfigError, match=command):
         load()
+
+
+def test_a_shipped_name_is_a_path_unless_the_user_has_such_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert FlowPolicy("push").spec.fingerprint == shipped_policy("push").spec.fingerprint
+    (tmp_path / "push").mkdir()
+    with pytest.raises(ConfigError, match="policy.json"):
+        FlowPolicy("push")

@@ -93,7 +93,7 @@ def test_a_policy_learns_from_the_state_alone(tmp_path, capsys):
     assert "It has no monitor" in " ".join(capsys.readouterr().out.split())
     assert main(["eval", *car, f"policy.path={tmp_path}/model", "episodes=2", f"out={tmp_path}/run"]) == 0
     assert results(tmp_path / "run")["summary"]["successes"] == 2
-    for keys in (["fit=monitor"], ["fit=corrector", f"checkpoint={tmp_path}/model"], ["encoder=small"]):
+    for keys in (["fit=monitor"], ["encoder=small"]):
         assert main([*train, *keys, f"out={tmp_path}/x"]) == 2
         assert f"{keys[0]} needs images" in capsys.readouterr().err
 

@@ -119,9 +119,18 @@ def merged(strategy, *chunks):
 
 
 def test_the_fade_is_bounded_and_leaves_the_gripper_out():
-    rows = merged(Async(fade=4), (0, 0), (1, 3))
-    assert rows[:, 0] == pytest.approx([0, 1, 2, 3, 3, 3])
-    assert rows[:, 2].tolist() == [3] * 6
+    full, adaptive = (merged(Async(4, adaptive), (0, 0), (1, 3)) for adaptive in (False, True))
+    assert full[:, 0] == pytest.approx([0, 1, 2, 3, 3, 3])
+    assert adaptive[:, 0] == pytest.approx([1, 2, 3, 3, 3, 3])
+    assert full[:, 2].tolist() == adaptive[:, 2].tolist() == [3] * 6
+
+
+@pytest.mark.parametrize(("swing", "faded"), [(0, 2), (0.15, 1), (0.5, 0)])
+def test_a_jump_is_faded_only_as_far_as_it_stands_out_from_the_chunks_own_changes(swing, faded):
+    state, gait = progress(), 1 + swing * np.resize([0.0, 2.0], (3, 6)).T
+    state.timeline.splice(Chunk(np.zeros((6, 3)), 0, 0, 0), 0)
+    Async().merge(Chunk(gait, 0, 1, 0), state)
+    assert (state.timeline.upcoming() != gait).any(axis=1).tolist() == [row < faded for row in range(6)]
 
 
 def test_the_ensemble_weighs_the_oldest_most_and_leaves_the_gripper_out():

@@ -130,3 +130,11 @@ def test_a_callers_own_loop_tells_it_once():
         controller.end_episode(np.True_)
         controller.end_episode(False)
     assert monitor.outcomes == [True]
+
+
+@pytest.mark.parametrize(("history", "asked_at"), [((0,), 10), ((-3, 0), 13), ((-20, 0), 10)])
+def test_after_a_sudden_change_a_short_history_is_all_from_after_it(history, asked_at):
+    policy, monitor = creeping(history=history), Noting({10: Finding(Verdict.REPLAN, sudden=True)})
+    _, steps = play(policy, horizon=16, monitor=Supervisor(a=monitor), max_ticks=20)
+    assert [request.tick for request in policy.requests] == [0, asked_at]
+    assert [step.tick for step in steps if step.stalled] == list(range(10, asked_at))
