@@ -55,7 +55,7 @@ TASK ?= pick_place
 checkpoint: $(INSTALLED)
 	$(BIN)/python benchmarks/rebuild_checkpoint.py $(TASK)
 
-# Regenerates docs/results.md and its plots.
+# Regenerates docs/results.md and its plots. Set PLAYGROUND to a checkout of mujoco_playground.
 results: $(INSTALLED)
 	$(BIN)/python -m benchmarks.results
 

@@ -66,7 +66,8 @@ class Bench:
                 command = [*_COMMAND, "serve", *subject.served, "bind=127.0.0.1:*"]
                 server = self._stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
                 self._stack.callback(server.kill)
-                self._addresses[subject] = server.stdout.readline().decode().rpartition("=")[2].strip()
+                announcement = next(line for line in server.stdout if b"policy.address=" in line)
+                self._addresses[subject] = announcement.decode().rpartition("=")[2].strip()
         return [f"policy={subject.client}", f"policy.address={self._addresses[subject]}"]
 
     def _evaluate(self, subject: Subject, keys: str, out: Path) -> Results:

@@ -1,4 +1,4 @@
-"""A run carries on with the shipped checkpoints and the join that it began with, not with newer ones."""
+"""A run carries on with the shipped checkpoints and the strategy that it began with, not with newer ones."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from policyloop.robot import checkpoints
 from policyloop.robot.config.compose import keep_when_amended, to_plain
 from policyloop.robot.config.userfile import target_of
-from policyloop.robot.control.strategies import Async
+from policyloop.robot.control.strategies import Async, Auto
 from policyloop.robot.errors import ConfigError, argument
 from policyloop.robot.evaluation.folder import (
     CONFIG,
@@ -23,7 +23,11 @@ from policyloop.robot.evaluation.folder import (
 from policyloop.robot.evaluation.shipped_use import ShippedUse, current_uses
 
 log = logging.getLogger(__name__)
-_ASYNC = "policyloop.robot.control.strategies.Async"
+_NEWER_KEYS = {
+    "policyloop.robot.control.strategies.Async": "strategy.adaptive",
+    "policyloop.robot.control.strategies.Auto": "strategy.smooth",
+}
+"""Each of these strategies behaves as it did before it had the key, if that is None."""
 
 
 def keep_checkpoints(config: DictConfig) -> None:
@@ -42,8 +46,9 @@ def keep_checkpoints(config: DictConfig) -> None:
 def pin_run(config: DictConfig, root: Path) -> dict[str, str]:
     """Set the keys of `config` that would take other files than the run in `root` had, and return them."""
     wanted, names = current_uses(flatten(to_plain(config))), {}
-    if target_of(to_plain(config).get("strategy")) == _ASYNC and _began_with_a_full_fade(root):
-        OmegaConf.update(config, "strategy.adaptive", None, force_add=True)
+    strategy = target_of(to_plain(config).get("strategy"))
+    if (newer := _NEWER_KEYS.get(strategy or "")) and _began_before(newer, root):
+        OmegaConf.update(config, newer, None, force_add=True)
     for key, use in _outdated(root).items():
         # A study has not yet decided whether it trains, and so whether it needs this key.
         is_implied = key == "training.checkpoint" and OmegaConf.select(config, key, default="") is None
@@ -79,14 +84,15 @@ def pin_parts(parts: Mapping[str, Any], root: Path) -> dict[str, Any]:
             if not ShippedUse("policy", task, files).is_current:
                 names["policy"] = name
     announce(root, names.values())
-    if type(strategy := parts["strategy"]) is Async and _began_with_a_full_fade(root):
+    if type(strategy := parts["strategy"]) is Async and _began_before("strategy.adaptive", root):
         return {**parts, **names, "strategy": Async(strategy.fade, None)}
+    if type(strategy) is Auto and _began_before("strategy.smooth", root):
+        return {**parts, **names, "strategy": Auto(None)}
     return {**parts, **names}
 
 
-def _began_with_a_full_fade(root: Path) -> bool:
-    stored = read_config(root) if (root / CONFIG).is_file() else {}
-    return "strategy.fade" in stored and stored.get("strategy.adaptive") is None
+def _began_before(key: str, root: Path) -> bool:
+    return (root / CONFIG).is_file() and read_config(root).get(key) is None
 
 
 def announce(root: Path, names: Iterable[str]) -> None:

@@ -23,11 +23,13 @@ from policyloop.robot.control.monitors.rules import TrackingError
 from policyloop.robot.control.monitors.supervisor import Recovery, Supervisor
 from policyloop.robot.control.motion import MotionSettings
 from policyloop.robot.control.spaces.joint import JointDelta, JointVelocity
-from policyloop.robot.control.strategies import Async, Ensemble, Rtc, Stream
+from policyloop.robot.control.strategies import Async, Auto, Ensemble, Rtc, Stream
 from tests.golden.stand_ins import Alarms, Arm, Nudger, Waver
 
 STORED = Path(__file__).with_name("rollouts.npz")
 STRATEGIES = ("sync", "naive", "async", "ensemble", "rtc", "prefix", "future_state", "stream", "auto")
+AS_RELEASED = {"async": partial(Async, adaptive=None), "auto": partial(Auto, smooth=None)}
+"""These defaults have changed, and a resumed run gets the earlier ones."""
 LATENCIES = {"instant": 0, "fixed": 100, "random": "30..190"}
 EXACT = ("chunk", "row", "observation_age", "asked", "stalled", "alarm")
 """A table's first columns. The monitor's score, the command and the requested action follow."""
@@ -49,6 +51,7 @@ COUNTS = (
 def roll_out(backend, policy, **options):
     """A table with a line for each tick, and the result's counts."""
     steps = []
+    options["strategy"] = AS_RELEASED.get(options["strategy"], lambda: options["strategy"])()
     with backend:
         result = run_episode(backend, policy, clock="virtual", on_step=steps.append, **options)
     table = [
@@ -139,7 +142,7 @@ CASES = {
     "latency-beyond_chunk": lambda: on_stand_ins(latency_ms=600, max_ticks=70),
     "auto-rtc_only": lambda: on_stand_ins(policy=Waver(methods=("rtc",)), strategy="auto"),
     "auto-plain_policy": lambda: on_stand_ins(policy=Waver(methods=()), strategy="auto"),
-    "options-async": lambda: on_stand_ins(strategy=Async(fade=1), horizon=4, instruction="wave slowly"),
+    "options-async": lambda: on_stand_ins(strategy=Async(1, None), horizon=4, instruction="wave slowly"),
     "options-ensemble": lambda: on_stand_ins(strategy=Ensemble(decay=-0.5), horizon=2),
     "options-rtc": lambda: on_stand_ins(strategy=Rtc("linear", "full", 2.0), horizon=6),
     "options-stream": lambda: on_stand_ins(strategy=Stream(image_latency_ms=100), latency_ms=60),

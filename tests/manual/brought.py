@@ -2,10 +2,9 @@
 
 from tests.manual.pages import PAGES, Block
 
-POLICIES = {"evaluating": ["runs/old", "runs/new"], "monitor": ["runs/model"], "strategies": ["runs/model"]}
+POLICIES = {"evaluating": ["runs/old", "runs/new"], "monitor": ["runs/model"]}
 """Folders with a trained policy, for which the shipped one stands in."""
 _COMMANDS = {
-    "strategies": "policyloop collect out=runs/demos",
     "servers": "policyloop serve protocol=groot policy=python policy.target=examples/function_policy.py:wave",
 }
 _SET_UPS = {"evaluating": "so101"}

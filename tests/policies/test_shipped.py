@@ -49,5 +49,5 @@ def test_a_shipped_name_is_a_path_unless_the_user_has_such_a_folder(tmp_path, mo
     monkeypatch.chdir(tmp_path)
     assert FlowPolicy("push").spec.fingerprint == shipped_policy("push").spec.fingerprint
     (tmp_path / "push").mkdir()
-    with pytest.raises(ConfigError, match="policy.json"):
+    with pytest.raises(ConfigError, match=r"policy\.json"):
         FlowPolicy("push")

@@ -10,10 +10,15 @@ log = logging.getLogger(__name__)
 
 
 class Auto(Strategy):
+    """With `smooth`, it takes `rtc` or `prefix` wherever it can. None chooses as version 0.1.0 did."""
+
     name = "auto"
 
+    def __init__(self, smooth: bool | None = False) -> None:
+        self.smooth = smooth
+
     def prepare(self, outlook: StrategyContext) -> tuple[Strategy, int]:
-        chosen, why = _choose(outlook)
+        chosen, why = _choose(outlook, self.smooth)
         strategy, horizon = chosen.prepare(outlook)
         if outlook.horizon is None:
             # With one request in flight, chunks cannot land closer together than a reply takes.
@@ -28,17 +33,21 @@ class Auto(Strategy):
         raise NotImplementedError("Auto only chooses. Use the strategy that `prepare` returns.")
 
 
-def _choose(outlook: StrategyContext) -> tuple[Strategy, str]:
+def _choose(outlook: StrategyContext, smooth: bool | None) -> tuple[Strategy, str]:
+    """Following on from the old chunk keeps an outdated plan alive, so it is done only where it is needed.
+
+    Positions do not need it, since the new chunk says where to be however the arm got there. Increments do:
+    the arm executes other ones than the new chunk skips, and stays off its path by the difference.
+    """
     if outlook.delay == 0:
         return Sync(), "replies are instant, so there is no delay to bridge"
     delay = f"a reply takes {outlook.delay} tick{'s' * (outlook.delay != 1)}"
+    plain = Async(adaptive=None if smooth is None else True)
     if outlook.corrected:
-        return (
-            Async(),
-            f"{delay}, and the corrector changes the actions in flight, so chunks cannot lean on them",
-        )
-    if Prefix.fits(outlook):
-        return Prefix(), f"{delay}, and the policy was trained to follow on from the actions in flight"
-    if Rtc.fits(outlook):
-        return Rtc(), f"{delay}, and the policy can be guided to agree with the actions in flight"
-    return Async(), f"{delay}, and the policy cannot use the actions in flight, so chunks are cross-faded"
+        return plain, f"{delay}, and the corrector changes the actions in flight, so chunks cannot use them"
+    if smooth is False and not outlook.policy.increment_mask[outlook.policy.arm_mask].all():
+        return plain, f"{delay}, and the actions are positions, so each new chunk can take over at once"
+    for kind in (Prefix, Rtc) if smooth is None else (Rtc, Prefix):
+        if kind.fits(outlook):
+            return kind(), f"{delay}, and the policy can follow on from the actions in flight"
+    return plain, f"{delay}, and the policy cannot use the actions in flight"

@@ -7,7 +7,7 @@ import numpy as np
 
 from policyloop.robot.control.strategies.base import Chunk, RequestOptions, SchedulerState, Strategy
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.spec import PolicySpec
+from policyloop.robot.spec import ActionKind, Array, PolicySpec
 
 
 class Sync(Strategy):
@@ -70,14 +70,32 @@ def soften(chunk: Chunk, progress: SchedulerState, most_rows: int) -> Chunk:
     return replace(chunk, rows=rows)
 
 
+def catch_up(chunk: Chunk, progress: SchedulerState, meanwhile: Array) -> Chunk:
+    """`chunk`, with the travel added that brings the end effector back to the path which it predicts.
+
+    Its first deltas are skipped, and the arm has executed those of `meanwhile` in their place. The
+    difference is made up smoothly, in as many ticks as it took to arise.
+    """
+    first = progress.tick - chunk.start
+    if (length := min(first, chunk.end - progress.tick)) <= 0:
+        return chunk
+    is_delta = [kind is ActionKind.EE_DELTA for kind in progress.robot.action_kinds]
+    missed = (chunk.rows[:first].sum(0) - meanwhile[:first].sum(0)) * is_delta
+    rows, shares = chunk.rows.copy(), np.hanning(length + 2)[1:-1, None]
+    rows[first : first + length] += missed * shares / shares.sum()
+    return replace(chunk, rows=rows)
+
+
 class Async(Strategy):
     """Asks ahead by the measured delay, and softens the jump to the chunk when it lands.
 
     The fade takes `fade` actions at most, from the last that is wholly old to the first that is wholly new.
-    Unless it is `adaptive`, it takes them all, however small the jump.
+    Unless it is `adaptive`, it takes them all, however small the jump, and does not `catch_up`.
     """
 
     name = "async"
+    _meanwhile: Array | None = None
+    """What was scheduled when the request in flight was made."""
 
     def __init__(self, fade: int = FADE_ROWS, adaptive: bool | None = True) -> None:
         if fade < 0:
@@ -85,10 +103,19 @@ class Async(Strategy):
         self.fade, self.adaptive = fade, adaptive
 
     def ask(self, progress: SchedulerState) -> RequestOptions | None:
-        return RequestOptions() if progress.is_due else None
+        if not progress.is_due:
+            return None
+        self._meanwhile = progress.timeline.upcoming()
+        return RequestOptions()
+
+    def restart(self) -> None:
+        self._meanwhile = None
 
     def merge(self, chunk: Chunk, progress: SchedulerState) -> None:
-        super().merge((soften if self.adaptive else cross_fade)(chunk, progress, self.fade), progress)
+        joined = (soften if self.adaptive else cross_fade)(chunk, progress, self.fade)
+        if self.adaptive and self._meanwhile is not None:
+            joined = catch_up(joined, progress, self._meanwhile)
+        super().merge(joined, progress)
 
 
 class Ensemble(Strategy):

@@ -12,6 +12,7 @@ from policyloop.robot.control.latency import DelayForecast
 from policyloop.robot.control.scheduler import Scheduler
 from policyloop.robot.control.strategies import (
     Async,
+    Auto,
     Ensemble,
     SchedulerState,
     StrategyContext,
@@ -172,18 +173,21 @@ def test_a_delay_beyond_the_training_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("abilities", "latency_ms", "choice"),
+    ("abilities", "smooth", "delay", "choice"),
     [
-        (ABLE, 0, ("sync", 8)),
-        (ABLE, 300, ("prefix", 9)),
-        ({**ABLE, "max_delay": 4}, 300, ("rtc", 9)),
-        ({}, 100, ("async", 8)),
+        (ABLE, False, 0, ("sync", 8)),
+        (ABLE, False, 9, ("async", 9)),
+        (ABLE, True, 9, ("rtc", 9)),
+        ({**ABLE, "action_kind": ActionKind.JOINT_DELTA}, False, 3, ("rtc", 8)),
+        ({"methods": ("prefix",), "action_kind": ActionKind.JOINT_VELOCITY}, False, 3, ("prefix", 8)),
+        ({"methods": ("prefix",), "max_delay": 4}, True, 9, ("async", 9)),
+        ({"action_kind": ActionKind.JOINT_DELTA}, False, 3, ("async", 8)),
     ],
 )
-def test_auto_chooses_and_says_why(abilities, latency_ms, choice, caplog):
+def test_auto_chooses_and_says_why(abilities, smooth, delay, choice, caplog):
     with caplog.at_level(logging.INFO, "policyloop"):
-        loop = make_loop(ticking(32, **abilities), "auto", latency_ms=latency_ms)
-    assert (loop.controller.strategy.name, loop.controller.horizon) == choice
+        strategy, horizon = Auto(smooth).prepare(StrategyContext(ticking(32, **abilities).spec, delay, None))
+    assert (strategy.name, horizon) == choice
     assert f"chose {choice[0]}" in caplog.text
 
 
@@ -226,3 +230,26 @@ def test_a_reply_that_comes_out_of_an_outage_is_dropped():
 def test_a_horizon_that_the_latency_overrides_is_warned_of(caplog):
     make_loop(ticking(), "async", horizon=2, latency_ms=200)
     assert "the horizon will be 6 and not 2" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("kind", "adaptive", "is_made_up"),
+    [
+        (ActionKind.EE_DELTA, True, True),
+        (ActionKind.EE_DELTA, False, False),
+        (ActionKind.JOINT_DELTA, True, False),
+    ],
+)
+def test_async_makes_up_the_end_effectors_travel_that_a_new_chunk_skips(kind, adaptive, is_made_up):
+    state = progress(horizon=1, delay=4)
+    state.robot = replace(SPEC, action_kind=kind)
+    scheduler = Scheduler(Async(fade=0, adaptive=adaptive), state, 30)
+    scheduler.timeline.splice(Chunk(np.full((ROWS, 3), -0.25), 0, 0, 0), 0)
+    asked, executed = scheduler.next_request(), []
+    for tick in range(1, 5):
+        executed.append(scheduler.next_action().action)
+        scheduler.begin_tick(tick, state.state)
+    scheduler.deliver(asked, np.ones((ROWS, 3)))
+    travel = np.sum([*executed, *scheduler.timeline.upcoming()], axis=0)
+    np.testing.assert_allclose(travel[SPEC.arm_mask], ROWS if is_made_up else ROWS - 5)
+    np.testing.assert_allclose(travel[~SPEC.arm_mask], ROWS - 5)

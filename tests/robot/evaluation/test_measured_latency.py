@@ -17,7 +17,7 @@ def slow():
 
 
 def evaluate(out, policy, **options):
-    return pl.evaluate(PointRobot(), policy, out=out, max_ticks=12, record=False, strategy="sync", **options)
+    return pl.evaluate(PointRobot(), policy, out=out, max_ticks=24, record=False, strategy="sync", **options)
 
 
 @pytest.mark.parametrize(("latency_ms", "warnings"), [(0, 1), (100, 0), ("measured", 0)])
