@@ -10,7 +10,6 @@ PICK_PLACE = shipped("pick_place")
 SHOVE = "strategy=sync disturbance=shove max_ticks=110"
 SETTINGS = {
     "`pick_place`": (PICK_PLACE, SHOVE),
-    "`pick_place`, 100 ms": (PICK_PLACE, f"{SHOVE} latency_ms=100"),
     "`conveyor`": (shipped("conveyor"), SHOVE),
     "`push`": (shipped("push"), SHOVE),
 }

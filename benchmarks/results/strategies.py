@@ -15,6 +15,7 @@ HARD_MASK = {"rtc, zeros mask": "strategy=rtc strategy.mask=zeros"}
 CORRECTED = {"async + corrector": "strategy=async corrector=residual"}
 OURS = ("pick_place", "push", "conveyor")
 CURVE_TASK = "pick-place-wall-v3"
+_MAIN = ("sync", "naive", "async", "rtc")
 
 
 def at(latency_ms: int, cells: dict[str, str]) -> dict[str, str]:
@@ -39,16 +40,17 @@ def metaworld(bench: Bench) -> dict[str, str]:
 
 def metaworld_latency(bench: Bench) -> dict[str, str]:
     subject = subjects.metaworld(CURVE_TASK)
-    return {"metaworld_latency": _against_latency(bench, subject, FOR_INCREMENTS, (0, 100, 200, 300))}
+    cells = {name: FOR_INCREMENTS[name] for name in (*_MAIN, "prefix")}
+    return {"metaworld_latency": _against_latency(bench, subject, cells, (0, 100, 300))}
 
 
 def ours(bench: Bench) -> dict[str, str]:
-    conveyor = FOR_POSITIONS | HARD_MASK | CORRECTED
-    still = {task: bench.results(shipped(task), at(300, FOR_POSITIONS)) for task in OURS[:2]}
-    rows = [[name, *(_cost(runs[name]) for runs in still.values())] for name in FOR_POSITIONS]
+    conveyor, cells = FOR_POSITIONS | HARD_MASK | CORRECTED, {name: FOR_POSITIONS[name] for name in _MAIN}
+    still = {task: bench.results(shipped(task), at(300, cells)) for task in OURS[:2]}
+    rows = [[name, *(_cost(runs[name]) for runs in still.values())] for name in cells]
     return {
         "still": markdown.table(["Strategy", *(f"`{task}`" for task in still)], rows),
-        "conveyor": _against_latency(bench, shipped("conveyor"), conveyor, (100, 200, 300)),
+        "conveyor": _against_latency(bench, shipped("conveyor"), conveyor, (100, 300)),
     }
 
 

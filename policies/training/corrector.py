@@ -61,6 +61,9 @@ def fit_corrector(
     oldest_age = chunks.shape[1] - 1 - (np.arange(len(newest)) - starts[newest]).max()
     states, actions = run.tensor(corpus.states), run.tensor(corpus.actions)
     bounds = [limits.gripper if channel.is_gripper else limits.joints for channel in spec.action]
+    # The default is meant for positions, and would be many times the size of a delta.
+    largest = np.where(spec.increment_mask, np.abs(corpus.actions).max(0), np.inf)
+    bounds = np.minimum(bounds, largest).tolist()
     head = CorrectorHead(spec, features.shape[2], torch.tensor(bounds)).to(run.device)
 
     def inputs(frames: Array, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:

@@ -34,7 +34,7 @@ def main(config: DictConfig) -> None:
         say(f"{tuning.verdict}\nStart it: policyloop eval --config {shlex.quote(str(out / TRIAL))}")
         return
     say(_table(tuning))
-    say(f"{tuning.verdict}\nIt took {tuning.episodes} episodes and {tuning.calls} policy calls.")
+    say(f"{tuning.verdict}\nEpisodes: {tuning.episodes}. Policy calls: {tuning.calls}.")
     say(f"Plot: {out / PLOT}\nUse it: policyloop eval --config {shlex.quote(str(out / BEST))}")
 
 

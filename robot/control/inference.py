@@ -26,6 +26,7 @@ from policyloop.robot.policy import Request
 from policyloop.robot.spec import Array, PolicySpec
 
 log = logging.getLogger(__name__)
+_MEASURED_CALLS, _MEASURING_S = 20, 5.0
 _LATENCY_STREAM = 0x1A7  # Keeps these draws apart from everything else that uses the episode's seed.
 _WAIT_SLICE_S = 0.2
 _KEEP_THEIR_OWN_TIME = ("future_state", "stream")
@@ -58,10 +59,16 @@ class Inference:
 
     def measure(self, request: Request) -> float:
         """The seconds that a reply takes once warm. On the virtual clock, replies then take that long."""
-        taken_s = statistics.median(self.link.warm_up(request).round_trip_s for _ in range(3))
-        if self._clock.is_virtual:
-            self.latency = Latency(milliseconds := math.ceil(1000 * taken_s))
-            log.info(f"A reply takes {milliseconds} ms, so this is {argument('latency_ms', milliseconds)}.")
+        taken = [self.link.warm_up(request).round_trip_s for _ in range(3)]
+        if not self._clock.is_virtual:  # There, the delay forecast goes on learning.
+            return statistics.median(taken)
+        while len(taken) < _MEASURED_CALLS and sum(taken) < _MEASURING_S:
+            taken.append(self.link.warm_up(request).round_trip_s)
+        taken_s = float(np.percentile(taken, 90))
+        self.latency = Latency(milliseconds := math.ceil(1000 * taken_s))
+        log.info(
+            f"Nine replies in ten are as quick as {argument('latency_ms', milliseconds)}, so that is used."
+        )
         return taken_s
 
     def forget_history(self) -> None:

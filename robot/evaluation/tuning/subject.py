@@ -11,16 +11,18 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from policyloop.robot.config.compose import amended, choices_of, is_given, to_plain, to_yaml
 from policyloop.robot.config.overrides import escape
 from policyloop.robot.config.userfile import target_of
+from policyloop.robot.control.latency import MEASURED
 from policyloop.robot.control.monitors.latent import LatentMonitor
 from policyloop.robot.control.strategies import Auto
 from policyloop.robot.evaluation.python_run import PythonRun
-from policyloop.robot.evaluation.runs import ConfiguredRun, Run
+from policyloop.robot.evaluation.runs import ConfiguredRun, Run, RunKeys
 from policyloop.robot.evaluation.tuning.candidates import Candidate
 
 _AUTO = "policyloop.robot.control.strategies.Auto"
 _FLOW = "policyloop.policies.flow.policy.FlowPolicy"
 _LATENT = "policyloop.policies.shipped.latent_monitor"
-_OF_ONE_RUN = ("episodes", "seed", "out", "record", "resume", "workers", "executor", "ray", "tune", "trial")
+_OF_ONE_RUN = (*RunKeys.__struct_fields__, "out", "ray", "tune", "trial")
+"""They stay out of the files that it writes. `confirm=false` must not follow those to an arm."""
 _TRIAL_PAIRS = 20
 
 
@@ -35,13 +37,17 @@ class Subject(ABC):
     """Whether the user gave a monitor that only replans. One that can stop the arm is never left out."""
     may_find_monitor: bool = False
     """Whether the policy may have come with one."""
+    kept_strategy: object = None
+    """A Python caller's own."""
 
     @abstractmethod
     def run_of(self, candidate: Candidate, out: Path, seed: int, episodes: int) -> Run:
         """It carries on whatever `out` holds."""
 
     def settings_file(self, candidate: Candidate) -> str:
-        """What `eval` and `run` take as `--config`. Of objects, it has only the strategy and the horizon."""
+        """What `eval` and `run` take as `--config`. Of objects, it has only what was chosen."""
+        if self.keeps_strategy:
+            return to_yaml({"horizon": candidate.horizon}, {})
         choices = {"strategy": candidate.strategy}
         node = {"_target_": f"{Auto.__module__.rpartition('.')[0]}.{type(candidate.build()).__name__}"}
         return to_yaml({"strategy": node | candidate.join, "horizon": candidate.horizon}, choices)
@@ -57,7 +63,8 @@ class ConfiguredSubject(Subject):
     def __init__(self, config: DictConfig, out: Path) -> None:
         self.run, plain = ConfiguredRun(config, out), to_plain(config)
         monitor = plain["monitor"]
-        self.horizon, self.keeps_strategy = plain["horizon"], target_of(plain["strategy"]) != _AUTO
+        self.horizon, strategy = plain["horizon"], plain["strategy"]
+        self.keeps_strategy = target_of(strategy) != _AUTO or strategy.get("smooth") is True
         self.has_monitor = target_of(monitor) == _LATENT and monitor.get("verdict") in (None, "replan")
         self.may_find_monitor = target_of(plain["policy"]) == _FLOW and not is_given(config, "monitor")
 
@@ -67,11 +74,11 @@ class ConfiguredSubject(Subject):
         return ConfiguredRun(config, out, values=candidate.values)
 
     def settings_file(self, candidate: Candidate) -> str:
-        return _without_run(self._config_of(candidate))
+        return self._file(self._config_of(candidate))
 
     def trial_file(self, proposed: Candidate) -> str:
         keys = " ".join(f"{key}={text}" for key, text in self._changes(proposed).items())
-        return _without_run(self.run.config, episodes=_TRIAL_PAIRS, trial={"b": keys})
+        return self._file(self.run.config, episodes=_TRIAL_PAIRS, trial={"b": keys})
 
     def _changes(self, candidate: Candidate) -> dict[str, str]:
         changes = {"horizon": str(candidate.horizon)} if self.keeps_strategy else candidate.values
@@ -90,13 +97,13 @@ class ConfiguredSubject(Subject):
             config.pop("tune", None)
         return config
 
-
-def _without_run(config: DictConfig, **more: Any) -> str:
-    """Without a `clock` of its own, `run` takes the wall clock and `eval` the one that suits the backend."""
-    values = {key: value for key, value in to_plain(config).items() if key not in _OF_ONE_RUN}
-    if values["clock"] is None:
-        del values["clock"]
-    return to_yaml(values | more, choices_of(config))
+    def _file(self, config: DictConfig, **more: Any) -> str:
+        values = {key: value for key, value in to_plain(config).items() if key not in _OF_ONE_RUN}
+        if values["clock"] is None:  # Then `run` takes the wall clock, and `eval` one that suits the backend.
+            del values["clock"]
+        if self.run.measures_latency:  # A number would also be injected on an arm.
+            values["latency_ms"] = MEASURED
+        return to_yaml(values | more, choices_of(config))
 
 
 class PythonSubject(Subject):
@@ -105,7 +112,8 @@ class PythonSubject(Subject):
     def __init__(self, run: PythonRun) -> None:
         self.run, strategy, monitor = run, run.parts["strategy"], run.parts["monitor"]
         self.horizon = run.parts["horizon"]
-        self.keeps_strategy = strategy != "auto" and not isinstance(strategy, Auto)
+        self.keeps_strategy = bool(strategy.smooth) if isinstance(strategy, Auto) else strategy != "auto"
+        self.kept_strategy = strategy if self.keeps_strategy else None
         self.has_monitor = isinstance(monitor, str | Path) or (
             isinstance(monitor, LatentMonitor) and monitor.verdict in (None, "replan")
         )

@@ -18,7 +18,7 @@ from policyloop.robot.evaluation.results import Results, summarise
 from policyloop.robot.evaluation.runner import Preview
 from policyloop.robot.evaluation.runs import Frontend, Run
 from policyloop.robot.evaluation.tuning.candidates import Candidate, propose
-from policyloop.robot.evaluation.tuning.outcome import Score, Tuning, plot
+from policyloop.robot.evaluation.tuning.outcome import GIVEN, Score, Tuning, plot
 from policyloop.robot.evaluation.tuning.search import DEFAULT, Budget, Episodes, Search
 from policyloop.robot.evaluation.tuning.subject import Subject
 from policyloop.robot.evaluation.workers.executors import Parallel, Serial, open_executor
@@ -43,6 +43,10 @@ def tune(subject: Subject, keys: TuneKeys, frontend: Frontend) -> Tuning:
         raise ConfigError(f"Tuning needs a budget of at most {_FRESH_SEEDS} {argument('episodes')}.")
     budget = Budget(root.keys.episodes, keys.calls or math.inf, keys.max_calls_per_100_ticks or math.inf)
     root.require_usable()
+    if budget.episodes < (spent := max(_earlier_budgets(root.out), default=0)):
+        raise ConfigError(
+            f"The tuning in {root.out} had {argument('episodes', spent)}. A resume may only raise that."
+        )
     with open_executor([root], Frontend()) as executor:
         shown = executor.check()[0]
         with claim(root.out, root.stored_settings(shown), root.keys.resume):
@@ -52,7 +56,13 @@ def tune(subject: Subject, keys: TuneKeys, frontend: Frontend) -> Tuning:
                 tuner.search(keys.alpha, frontend) if shown.simulated else tuner.propose_trial(keys.alpha)
             )
             write_json(root.out / FINDINGS, tuning)
+            vars(tuning)[GIVEN] = subject.kept_strategy
             return tuning
+
+
+def _earlier_budgets(out: Path) -> list[int]:
+    """Each has a folder for its confirmation, and seeds of its own."""
+    return [int(path.name) for path in out.glob("confirm/*") if path.name.isdecimal()]
 
 
 class _Tuner:
@@ -68,13 +78,20 @@ class _Tuner:
         if unsupported:
             log.info(f"The policy does not support {', '.join(unsupported)} at this latency.")
         self._candidates = [found[DEFAULT], *filter(self._may_keep_rate, found[1:])]
+        if len(found) == 1:
+            raise ConfigError("Both the strategy and the horizon are given, so there is nothing to try.")
+        if len(self._candidates) == 1:
+            raise ConfigError(
+                f"No other candidate keeps to {budget.calls_per_100_ticks:g} calls per 100 ticks."
+            )
 
     def search(self, alpha: float, frontend: Frontend) -> Tuning:
         budget, wanted = self._budget, len(self._candidates)
         candidates = self._candidates = self._candidates[: budget.room(wanted)]
-        more = f" More episodes would make room for {wanted}." * (len(candidates) < wanted)
+        more = " More episodes would make room for all." * (len(candidates) < wanted)
         log.info(
-            f"Trying {len(candidates)} candidates within {budget.episodes} episodes, in {self._out}.{more}"
+            f"Trying {len(candidates)} of {wanted} candidates within {budget.episodes} episodes.{more} "
+            f"If it is interrupted, {argument('resume', True)} carries on in {self._out}."
         )
         if SEED_IGNORED.items() <= self._shown.setup.details.items():
             log.warning(
@@ -109,8 +126,6 @@ class _Tuner:
     def propose_trial(self, alpha: float) -> Tuning:
         """The horizon matters most, so a short trial sets the default against half or twice its own."""
         default, others = self._default, self._candidates[1:]
-        if not others:
-            raise ConfigError("Both the strategy and the horizon are given, so there is nothing to try.")
         proposed = min(
             others,
             key=lambda each: (
@@ -137,7 +152,10 @@ class _Tuner:
         return 100 / ticks <= self._budget.calls_per_100_ticks
 
     def _roll_out(self, indices: Sequence[int], count: int, is_fresh: bool) -> list[Episodes]:
-        part, seed = ("confirm", self._seed + _FRESH_SEEDS) if is_fresh else ("search", self._seed)
+        part, seed, budget = "search", self._seed, self._budget.episodes
+        if is_fresh:
+            part = f"confirm/{budget}"
+            seed += _FRESH_SEEDS + sum(each for each in _earlier_budgets(self._out) if each < budget)
         runs = [self._run_of(self._candidates[index], part, seed, count) for index in indices]
         if unfinished := [run for run in runs if len(self._episodes(run)) < count]:
             self._executor.take(unfinished)

@@ -1,6 +1,7 @@
 """A slow policy is not evaluated as an instant one without a word, and can be given its own latency."""
 
 import time
+from itertools import count
 
 import numpy as np
 import pytest
@@ -41,3 +42,10 @@ def test_a_measured_latency_is_stored_and_a_resume_keeps_it(tmp_path):
     both = evaluate(tmp_path / "run", quick, episodes=2, latency_ms="measured", resume=True)
     assert read_config(tmp_path / "run")["latency_ms"] == stored
     assert both.episodes[0].stalled_ticks == both.episodes[1].stalled_ticks
+
+
+def test_a_policy_that_is_slow_now_and_then_is_not_measured_as_quick(tmp_path):
+    calls = count()
+    jittery = Planned(lambda request: time.sleep(SLOW_S * (next(calls) % 3 == 0)) or np.zeros((16, 3)))
+    evaluate(tmp_path, jittery, episodes=1, latency_ms="measured")
+    assert read_config(tmp_path)["latency_ms"] >= 1000 * SLOW_S

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import policyloop as pl
+from policyloop.robot.control.strategies import Naive
 from policyloop.robot.files import read_json
 from tests.commands import in_process, results
 from tests.fakes import PointArm, creeping
@@ -47,7 +48,7 @@ class Follower(pl.Policy):
 
 
 KEYS = [f"backend={{_target_:'{__file__}:Drifter'}}", f"policy={{_target_:'{__file__}:Follower'}}"]
-KEYS += ["link.connect_timeout_s=60", "link.request_timeout_s=60", "latency_ms=30"]
+KEYS += ["link.connect_timeout_s=60", "link.request_timeout_s=60", "latency_ms=30", "confirm=false"]
 
 
 def findings(out):
@@ -55,6 +56,10 @@ def findings(out):
     for score in tuning["searched"] + tuning["confirmed"]:
         del score["summary"]["timing"]
     return tuning
+
+
+def seeds(folder):
+    return {episode["seed"] for run in folder.iterdir() for episode in results(run)["episodes"]}
 
 
 @pytest.fixture(scope="module")
@@ -69,11 +74,8 @@ def test_it_finds_a_short_horizon_and_eval_and_run_take_the_result(tuned, tmp_pa
     assert (tuning.gain, tuning.default.horizon) == ("success", 8) and tuning.best.horizon <= 2
     assert "succeeds more often" in printed and "does not support" in printed and "prefix" in printed
     assert tuning.episodes <= 400 and (out / "tune.png").stat().st_size > 1000
-    seeds = [
-        {episode["seed"] for run in (out / part).iterdir() for episode in results(run)["episodes"]}
-        for part in ("search", "confirm")
-    ]
-    assert seeds[0].isdisjoint(seeds[1])
+    assert seeds(out / "search").isdisjoint(seeds(out / "confirm/400"))
+    assert "confirm" not in (out / "best.yaml").read_text()
     for command in ("eval", "run"):
         keys = ["--config", str(out / "best.yaml"), "episodes=1", "record=false", f"out={tmp_path}/{command}"]
         in_process(command, *keys)
@@ -91,12 +93,21 @@ def test_an_interrupted_search_resumes_with_workers_to_the_same_result(tuned, tm
     assert "resume=true" in in_process(*keys, status=2).stderr
     in_process(*keys, "resume=true", "workers=2")
     assert findings(out) == findings(tuned[0])
+    assert "only raise" in in_process(*keys, "resume=true", "episodes=100", status=2).stderr
+    in_process(*keys, "resume=true", "episodes=420")
+    assert seeds(out / "confirm/420").isdisjoint(seeds(out / "confirm/400"))
 
 
 def test_from_python_it_says_no_better_and_keeps_what_was_given(tmp_path):
-    tuning = pl.tune(Drifter(drift=0), Follower(), episodes=40, strategy="naive", out=tmp_path / "out")
+    class Mine(Naive):
+        name = "mine"
+
+    tuning = pl.tune(
+        Drifter(drift=0), Follower(), episodes=40, strategy=(mine := Mine()), out=tmp_path / "out"
+    )
+    assert tuning.options["strategy"] is mine
     assert tuning.best == tuning.default and tuning.gain is None and "no better" in tuning.verdict
-    assert {score.candidate.strategy for score in tuning.searched} == {"naive"}
+    assert {score.candidate.strategy for score in tuning.searched} == {"mine"}
     assert len({score.candidate.horizon for score in tuning.searched}) > 2
     assert pl.evaluate(
         Drifter(0), Follower(), episodes=1, out=tmp_path / "a", **tuning.options
@@ -113,3 +124,10 @@ def test_an_arm_does_not_move_and_a_trial_is_proposed(tmp_path):
 def test_a_stored_tuning_opens():
     tuning = read_json(Path(__file__).parents[3] / "compatibility/format_1/tune.json", pl.Tuning)
     assert "succeeds more often" in tuning.verdict
+
+
+def test_it_does_not_say_no_better_of_what_it_never_tried(tmp_path):
+    assert "too small" in pl.tune(Drifter(0), Follower(), calls=1, out=tmp_path / "small").verdict
+    for index, options in enumerate(({"strategy": "naive", "horizon": 4}, {"max_calls_per_100_ticks": 1})):
+        with pytest.raises(pl.ConfigError, match=r"nothing to try|No other candidate"):
+            pl.tune(Drifter(0), Follower(), out=tmp_path / str(index), **options)
