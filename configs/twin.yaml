@@ -7,6 +7,7 @@ arm: so101  # so101, so100 or koch
 port: ???  # Where the serial port appears. Its calibration goes to PORT.json
 cameras: [front, wrist]  # What the feed at PORT.feed shows
 image_size: [96, 96]  # Height and width in pixels
+ros2: false  # Be a ROS 2 robot too, with its motors on; see docs/ros2.md
 leader: false  # Without torque, stay in place and do not fall
 drop: 0  # The chance that a servo's reply is lost
 corrupt: 0  # The chance that a servo's reply has a wrong bit

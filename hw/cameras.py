@@ -1,4 +1,4 @@
-"""Cameras through OpenCV: their settings, their sources, and a thread that reads each one.
+"""Cameras: their settings, the sources that OpenCV reads, and a thread that reads each one.
 
 The control loop takes the frames that have arrived, and never waits for a camera.
 """
@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import cv2
 import numpy as np
@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from policyloop.hw.settings import parse
 from policyloop.robot.errors import BackendFault, ConfigError, for_caller
-from policyloop.robot.spec import Camera, Image, require_positive
+from policyloop.robot.spec import Array, Camera, Image, require_positive
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ _TURNS = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_C
 class CameraSettings(Struct, frozen=True):
     """A size or rate that is left out is the device's own. The size is that before rotation."""
 
-    path: str
+    path: str = ""
     width: int | None = None
     height: int | None = None
     fps: float | None = None
@@ -50,8 +50,16 @@ class CameraSettings(Struct, frozen=True):
     latency_ms: float = 0.0
     timeout_s: float = TIMEOUT_S
     loop: bool = True
+    serial: str = ""
+    topic: str = ""
+    depth: bool | str = False
+    """Whether a RealSense gives depth too, or the topic of a ROS camera's depth."""
 
     def __post_init__(self) -> None:
+        if sum(map(bool, (self.path, self.serial, self.topic))) != 1:
+            raise ConfigError("Give one of `path`, a RealSense's `serial`, and a ROS 2 `topic`.")
+        if self.depth and not (isinstance(self.depth, str) if self.topic else self.is_realsense):
+            raise ConfigError("`depth` can be true for a RealSense, or a second topic beside `topic`.")
         for key in ("width", "height", "fps", "timeout_s"):
             if (value := getattr(self, key)) is not None:
                 require_positive(key, value)
@@ -60,6 +68,14 @@ class CameraSettings(Struct, frozen=True):
             raise ConfigError(f"rotate must be 0, 90, 180 or 270 (degrees clockwise), not {self.rotate}.")
         if self.fourcc is not None and not (len(self.fourcc) == 4 and self.fourcc.isascii()):
             raise ConfigError(f"fourcc must be four letters, such as MJPG or YUYV, not '{self.fourcc}'.")
+
+    @property
+    def is_realsense(self) -> bool:
+        return bool(self.serial) or self.path.endswith((".db3", ".bag"))
+
+    @property
+    def origin(self) -> str:
+        return f"RealSense {self.serial}" if self.serial else self.topic or str(self.device)
 
     @property
     def device(self) -> Path:
@@ -81,6 +97,8 @@ def read_cameras(cameras: Mapping[str, Any] | None) -> dict[str, CameraSettings]
     }
     owners: dict[Path, str] = {}
     for name, settings in found.items():
+        if not settings.path:
+            continue
         device = settings.device
         if not device.exists() or device.is_dir():
             raise ConfigError(f"Camera '{name}': there is no camera or video at {device}. {_plugged_in()}")
@@ -105,9 +123,43 @@ def _plugged_in() -> str:
 
 def _read_camera(name: str, given: Any) -> CameraSettings:
     keys = dict(given) if isinstance(given, Mapping) else {"path": given}
-    if isinstance(keys.get("path"), int | Path):
-        keys["path"] = str(keys["path"])
+    for key in ("path", "serial"):
+        if isinstance(keys.get(key), int | Path):
+            keys[key] = str(keys[key])
     return parse(keys, CameraSettings, f"Camera '{name}'")
+
+
+class Source(Protocol):
+    """Where a camera's pictures come from. All but `rewind` is called on its thread."""
+
+    ended: bool
+
+    @property
+    def fourcc(self) -> str | None: ...
+
+    def grab(self) -> bool:
+        """Wait for the next picture, and say whether one came."""
+
+    def retrieve(self) -> tuple[Image, Array | None] | None:
+        """That picture as RGB, with any depth in metres. None if it cannot be decoded."""
+
+    def rewind(self) -> None:
+        """Start an episode."""
+
+    def close(self) -> None: ...
+
+
+def _open(name: str, settings: CameraSettings) -> Source:
+    """These two need extras, so they are imported only when they are used."""
+    if settings.is_realsense:
+        from policyloop.hw.realsense import RealSenseSource
+
+        return RealSenseSource(name, settings)
+    if settings.topic:
+        from policyloop.hw.ros2_camera import TopicSource
+
+        return TopicSource(name, settings.topic, str(settings.depth or ""))
+    return (FileSource if settings.device.is_file() else DeviceSource)(name, settings)
 
 
 class DeviceSource:
@@ -131,11 +183,17 @@ class DeviceSource:
             )
 
     def grab(self) -> bool:
-        """Wait for the next image, and say whether one came."""
         return self.video.grab()
 
+    def retrieve(self) -> tuple[Image, None] | None:
+        decoded, image = self.video.retrieve()
+        return (cast(Image, cv2.cvtColor(image, cv2.COLOR_BGR2RGB)), None) if decoded else None
+
     def rewind(self) -> None:
-        """Start an episode."""
+        """A device has no beginning."""
+
+    def close(self) -> None:
+        self.video.release()
 
     def _negotiate(self, name: str, settings: CameraSettings) -> None:
         """MJPG is tried first, since two uncompressed cameras can exceed one USB bus's bandwidth."""
@@ -206,6 +264,7 @@ class Frame(NamedTuple):
     capture_ns: int
     """When it arrived, less the camera's declared latency."""
     image: Image
+    depth: Array | None = None
 
 
 class Capture:
@@ -215,10 +274,11 @@ class Capture:
         self.name, self.settings = name, settings
         self.latency_ns = round(settings.latency_ms * 1e6)
         self.failed_reads = 0
+        self._causes = "Check that its node is running." if settings.topic else CAUSES
         self.fps = 0.0
-        self._source = (FileSource if settings.device.is_file() else DeviceSource)(name, settings)
+        self._source = _open(name, settings)
         self._frames: tuple[Frame, ...] = ()  # Replaced whole, so a reader needs no lock.
-        self._error: cv2.error | None = None
+        self._error: Exception | None = None
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"camera {name}", daemon=True)
         self._thread.start()
@@ -226,7 +286,7 @@ class Capture:
 
     @property
     def details(self) -> dict[str, str]:
-        found = {f"camera {self.name}": f"{self.settings.device}, {self.fps:.1f} frames a second"}
+        found = {f"camera {self.name}": f"{self.settings.origin}, {self.fps:.1f} frames a second"}
         return found | ({f"camera {self.name} format": self._source.fourcc} if self._source.fourcc else {})
 
     def verify(self, rate_hz: float) -> Camera:
@@ -253,16 +313,17 @@ class Capture:
 
     def frames(self) -> tuple[Frame, ...]:
         """The last few frames, oldest first."""
-        frames, device = self._frames, self.settings.device
+        frames, device = self._frames, self.settings.origin
         if self._error is not None:
             raise BackendFault(f"Camera '{self.name}' ({device}) failed: {self._error}") from self._error
         if self._source.ended:
             raise BackendFault(f"Camera '{self.name}': the video {device} ended. Set loop=true to repeat it.")
         silent_s = (time.monotonic_ns() - self.latency_ns - frames[-1].capture_ns) / 1e9
         if silent_s > self.settings.timeout_s:
-            state = "" if device.exists() else " It is unplugged."
+            state = " It is unplugged." if self.settings.path and not self.settings.device.exists() else ""
             raise BackendFault(
-                f"Camera '{self.name}' ({device}) has given no frame for {silent_s:.1f} s.{state} {CAUSES}"
+                f"Camera '{self.name}' ({device}) has given no frame for {silent_s:.1f} s.{state} "
+                f"{self._causes}"
             )
         return frames
 
@@ -280,8 +341,8 @@ class Capture:
             time.sleep(0.01)
         if len(self._frames) < count:
             raise ConfigError(
-                f"Camera '{self.name}' ({self.settings.device}) opened, but gave {len(self._frames)} frames "
-                f"in {START_S:g} s. {self._error or CAUSES}"
+                f"Camera '{self.name}' ({self.settings.origin}) opened, but gave {len(self._frames)} frames "
+                f"in {START_S:g} s. {self._error or self._causes}"
             )
         return self._frames
 
@@ -301,18 +362,19 @@ class Capture:
                 elif not self._source.ended:
                     self.failed_reads += 1
                     self._stop.wait(0.02)
-        except cv2.error as error:
+        except Exception as error:  # noqa: BLE001 - `frames` raises it on the loop's thread
             self._error = error
         finally:
-            self._source.video.release()
+            self._source.close()
 
     def _read(self) -> Frame | None:
         if not self._source.grab():
             return None
         capture_ns = time.monotonic_ns() - self.latency_ns  # Before decoding, which takes a while.
-        decoded, image = self._source.video.retrieve()
-        if not decoded:
+        if (picture := self._source.retrieve()) is None:
             return None
+        image, depth = picture
         if turn := self.settings.rotate % 360:
-            image = cv2.rotate(image, _TURNS[turn])
-        return Frame(capture_ns, cast(Image, cv2.cvtColor(image, cv2.COLOR_BGR2RGB)))
+            image = cast(Image, cv2.rotate(image, _TURNS[turn]))
+            depth = None if depth is None else cv2.rotate(depth, _TURNS[turn])
+        return Frame(capture_ns, image, depth)

@@ -47,7 +47,7 @@ class Combined(Arm):
                 state=self._joined("state"),
                 action=self._actions(kind),
                 cameras=(*self.sensors.cameras, *self._joined("cameras")),
-                sensors=self._joined("sensors"),
+                sensors=(*self.sensors.depths, *self._joined("sensors")),
             )
             opened.pop_all()
         self.unattended = all(arm.unattended for arm in arms.values())
@@ -107,7 +107,7 @@ class Combined(Arm):
             capture_ns=min(part.capture_ns for part in (shared, *parts.values())),
             newest_state=np.concatenate(newest),
             success=success,
-            sensors=_flatten({name: part.sensors for name, part in parts.items()}),
+            sensors={**shared.sensors, **_flatten({name: part.sensors for name, part in parts.items()})},
             reward=sum(rewards) if rewards else None,
             # An arm that has succeeded waits for the others.
             terminated=any(part.terminated and (success or not part.success) for part in parts.values()),
@@ -116,9 +116,12 @@ class Combined(Arm):
         )
 
     def act(self, action: Array) -> None:
-        ends = np.cumsum([len(arm.spec.action) for arm in self._arms.values()])
-        shares = zip(self._arms.items(), np.split(action, ends[:-1]), strict=True)
-        _call_all({name: partial(arm.act, share) for (name, arm), share in shares})
+        _call_all({name: partial(arm.act, share) for name, arm, share in self._shares(action)})
+
+    def send_waypoint(self, action: Array, due_ns: int) -> None:
+        _call_all(
+            {name: partial(arm.send_waypoint, part, due_ns) for name, arm, part in self._shares(action)}
+        )
 
     def counts(self) -> Mapping[str, int]:
         return {**super().counts(), **self._prefixed(lambda arm: arm.counts())}
@@ -131,6 +134,10 @@ class Combined(Arm):
             _call_all({name: arm.close for name, arm in self._arms.items()})
         finally:
             super().close()
+
+    def _shares(self, action: Array) -> Iterator[tuple[str, Backend, Array]]:
+        ends = np.cumsum([len(arm.spec.action) for arm in self._arms.values()])
+        return zip(self._arms, self._arms.values(), np.split(action, ends[:-1]), strict=True)
 
     def _prefixed(self, read: Callable[[Backend], Mapping[str, T]]) -> dict[str, T]:
         return _flatten({name: read(arm) for name, arm in self._arms.items()})

@@ -15,7 +15,7 @@ import numpy as np
 from policyloop.hw.cameras import TIMEOUT_S, Capture, Frame, read_cameras, require_latency
 from policyloop.robot.backend import Observation
 from policyloop.robot.errors import BackendFault, ConfigError
-from policyloop.robot.spec import Array, Camera, names, require_positive
+from policyloop.robot.spec import Array, Camera, Sensor, names, require_positive
 from policyloop.robot.transport.feed import FeedClient, feed_path
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,11 @@ class Sensors:
             self._feed = FeedClient(feed) if feed else None
             if self._feed:
                 opened.callback(self._feed.close)
-            from_feed = self._feed.cameras if self._feed else ()
+            # A twin that is a ROS 2 robot has its cameras on topics too.
+            on_topics = [name for name, camera in settings.items() if camera.topic]
+            from_feed = (
+                [each for each in self._feed.cameras if each.name not in on_topics] if self._feed else []
+            )
             if twice := set(settings) & set(names(from_feed)):
                 raise ConfigError(f"The feed at {feed} has a camera '{min(twice)}' too. Rename yours.")
             self._captures = []
@@ -63,6 +67,11 @@ class Sensors:
             self.cameras: tuple[Camera, ...] = (
                 *from_feed,
                 *(each.verify(rate_hz) for each in self._captures),
+            )
+            self.depths = tuple(
+                Sensor(each.name, "depth", depth.shape, unit="m")
+                for each in self._captures
+                if (depth := each.frames()[-1].depth) is not None
             )
             self._opened = opened.pop_all()
         self.unattended = self._feed is not None
@@ -91,6 +100,7 @@ class Sensors:
             image_ns=image_ns,
             state_ns=state_ns,
             newest_state=newest,
+            sensors={name: frame.depth for name, frame in frames.items() if frame.depth is not None},
         )
 
     def reset(self, seed: int) -> None:

@@ -67,6 +67,7 @@ class WidowXAI(Arm):
                 state=channels,
                 action=channels,
                 cameras=sensors.cameras,
+                sensors=sensors.depths,
             )
             self._set_poses(start_pose, raised_pose, park_pose)
             self._opened = opened.pop_all()

@@ -94,6 +94,14 @@ class Backend(ABC):
     def act(self, action: Array) -> None:
         """Command one action, in the order and units of `RobotSpec.action`."""
 
+    def send_waypoint(self, action: Array, due_ns: int) -> None:
+        """As `act`, for a physical arm that can time its motion: be there at `time.monotonic_ns()` `due_ns`.
+
+        The loop calls this on every physical arm. One that overrides it must come to rest by itself, no
+        further than its last waypoint, if no other follows.
+        """
+        self.act(action)
+
     def counts(self) -> Mapping[str, int]:
         """Running totals of recovered errors, such as retried reads."""
         return {}

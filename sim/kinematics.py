@@ -12,10 +12,12 @@ from policyloop.robot.errors import ConfigError, unknown_name
 from policyloop.robot.kinematics import Arm, ToolPose, matching_arms
 from policyloop.robot.spec import Array, RobotSpec, names
 from policyloop.sim.grippers import fingertips, is_below, shared_prefix
+from policyloop.sim.lab_models import LAB_MODELS, lab_model
 
 log = logging.getLogger(__name__)
 
 _MODELS = {name: Path(__file__).parent / "models" / f"{name}.xml" for name in ("so101", "koch")}
+_BUILT_IN = (*_MODELS, *LAB_MODELS)
 _DEFAULT_SITE = "gripperframe"
 _USUAL_SITES = (
     _DEFAULT_SITE,
@@ -119,20 +121,23 @@ class MujocoModels:
         if robot.name == "sim" and self._scene and not _has_an_so101(robot):
             return self._matching(str(self._scene), robot, key)
         models = ["so101"] if robot.name == "sim" else robot.name.split("+")
-        if set(models) <= set(_MODELS):
+        if set(models) <= set(_BUILT_IN):
             candidates = [self._matching(model, robot, key) for model in models]
             if all(len(arms) == len(models) for arms in candidates):
                 return [arms[index] for index, arms in enumerate(candidates)]
         raise ConfigError(
             f"No built-in model is known to fit '{robot.name}'. Set {key}.model to the arm's MJCF file "
-            f"and {key}.site to its end effector. The built-in ones are {', '.join(_MODELS)}."
+            f"and {key}.site to its end effector. The built-in ones are {', '.join(_BUILT_IN)}."
         )
 
     def _matching(self, model: str, robot: RobotSpec, key: str) -> list[Arm]:
         path = _MODELS.get(str(model)) or Path(str(model)).expanduser()
-        if not path.is_file():
-            raise ConfigError(f"{key}.model must be {', '.join(_MODELS)} or an MJCF file, not '{model}'.")
-        source, compiled = _load(path)
+        if str(model) in LAB_MODELS:
+            compiled = (source := lab_model(model, _DEFAULT_SITE)).compile()
+        elif path.is_file():
+            source, compiled = _load(path)
+        else:
+            raise ConfigError(f"{key}.model must be {', '.join(_BUILT_IN)} or an MJCF file, not '{model}'.")
         moving = [channel for channel in robot.action if not channel.is_gripper]
         # A base's channels name their own kind, whatever the action space makes of the arm's.
         on_arm = [c for c in moving if c.action_kind is None or not c.action_kind.is_incremental]

@@ -95,7 +95,7 @@ class LeRobotArm(Arm):
                 action=tuple(joint.channel for joint in self._joints),
                 action_kind=ActionKind.JOINT_VELOCITY if is_all_base else ActionKind.JOINT_POSITION,
                 cameras=(*sensors.cameras, *self._own_cameras),
-                sensors=self._own_sensors,
+                sensors=(*sensors.depths, *self._own_sensors),
             )
             self._set_poses(start_pose, raised_pose, park_pose)
             opened.callback(self._connection.close)
@@ -134,6 +134,7 @@ class LeRobotArm(Arm):
             images = {camera.name: np.array(read[camera.name], np.uint8) for camera in self._own_cameras}
         seen = self.sensors.observe(state.astype(np.float32), capture_ns)
         image_ns = {**seen.image_ns, **dict.fromkeys(images, capture_ns)}  # LeRobot gives no times.
+        readings = {**seen.sensors, **readings}
         return replace(seen, images={**seen.images, **images}, image_ns=image_ns, sensors=readings)
 
     def act(self, action: Array) -> None:

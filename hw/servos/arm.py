@@ -69,7 +69,12 @@ class ServoArm(Arm):
             opened.callback(self.sensors.close)
             channels, seen = servos.scale.channels, self.sensors.cameras
             self.spec = RobotSpec(
-                name=description.name, rate_hz=rate_hz, state=channels, action=channels, cameras=seen
+                name=description.name,
+                rate_hz=rate_hz,
+                state=channels,
+                action=channels,
+                cameras=seen,
+                sensors=self.sensors.depths,
             )
             servos.find_pose()  # Cameras are slow to start, and the first reading may have to stand in.
             self._opened = opened.pop_all()

@@ -236,7 +236,7 @@ class RobotController:
         if self._sent_s - before_s >= self._command_s + self.backend.spec.period_s:
             self.clock.advance(0.0)  # Or the command after a late one would follow it at once.
         self.safety.note_delivered(command, self._command_s)
-        self.backend.act(command)
+        self.backend.send_waypoint(command, round(1e9 * (self._sent_s + self._command_s)))
 
     def _await_tick(self, meanwhile: Meanwhile | None, check_stop: Callable[[], None]) -> None:
         """Send the rest of the last tick's commands, each at its time, unless the program froze."""

@@ -101,6 +101,11 @@ class LiveWorld(World):
         if self._stays_put and not powered:
             self._held_rad[joint] = self.angle_rad(joint)
 
+    def drive_all(self, joints: Array) -> None:
+        """In radians, and the gripper's opening."""
+        for joint, target_rad in enumerate(self._to_radians(joints).tolist()):
+            self.drive(joint, target_rad)
+
     def hold(self, joints: Array) -> None:
         """Carry the joints without torque to `joints`, as a hand would, and keep them there."""
         angles = self._to_radians(joints).tolist()

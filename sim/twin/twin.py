@@ -113,6 +113,7 @@ class Twin:
         image_size: Sequence[int] = (96, 96),
         leader: bool = False,
         seed: int = 0,
+        ros2: bool = False,
     ) -> None:
         if arm not in ARMS:
             raise unknown_name("arm", arm, ARMS)
@@ -136,6 +137,11 @@ class Twin:
             self._feed = Feed(self._take_files(stack, calibration), self._bus, task, chosen)
             self._start(stack, self._bus.serve, self._bus.unplug)
             self._start(stack, self._feed.serve, self._feed.close)
+            if ros2:
+                from policyloop.sim.twin.ros2 import Ros2Robot  # It needs an extra.
+
+                robot = Ros2Robot(self._bus, self.feed)
+                self._start(stack, robot.serve, robot.close)
             self._undo = stack.pop_all()
 
     @property

@@ -7,6 +7,7 @@ import re
 
 _LEROBOT = "It needs LeRobot's environment. `make interop` runs its like"
 _GYM = "It needs gym-aloha and gymnasium-robotics. `make interop` runs its like"
+_LAB = "It needs an arm, or multicasts. `make lab` runs its like in a network namespace"
 _RAY = "Ray listens beyond loopback. tests/clusters.py runs a cluster in a network namespace"
 
 NOT_RUN = {
@@ -32,6 +33,13 @@ NOT_RUN = {
     "episodes=1 max_ticks=10": _GYM,
     "policyloop check backend=widowx_ai backend.address=192.168.1.2": "It needs Trossen's controller",
     "policyloop check --config-dir my_configs backend=my_rig": "It needs Trossen's controller",
+    **{
+        f"policyloop {command} {arm}...": _LAB
+        for command in ("check", "run")
+        for arm in ("backend=franka", "backend=ur", "backend=piper", "--config ros_arm.yaml")
+    },
+    "policyloop twin ros2=true port=~/twin": _LAB,
+    "policyloop eval --config examples/ros2_twin.yaml ...": _LAB,
     "ray start --head --port=6379 --include-dashboard=false --disable-usage-stats": _RAY,
     "ray start --address=HEAD:6379 --disable-usage-stats": _RAY,
     "policyloop eval -m strategy=sync,rtc latency_ms=0,100,300 executor=ray": _RAY,

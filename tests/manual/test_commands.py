@@ -16,6 +16,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 @each_page
 def test_each_command_is_run_or_excepted_and_its_keys_compose(page, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     for block in blocks_for(page):
         assert block.language in (*SHELLS, "python", "yaml", "json", ""), "Nothing would check this block."
         assert block.language or "policyloop " not in block.text, "Mark a block of commands as sh."
