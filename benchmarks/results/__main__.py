@@ -12,7 +12,7 @@ SECTIONS = {
     "metaworld": strategies.metaworld,
     "metaworld_latency": strategies.metaworld_latency,
     "metaworld_monitor": monitor.metaworld,
-    "ours": strategies.ours,
+    "conveyor": strategies.conveyor,
     "auto": strategies.auto,
     "tune_go1": tuning.go1,
     "tune_conveyor": tuning.conveyor,

@@ -74,7 +74,7 @@ class Bench:
         path = out / "results.json"
         if not path.exists() or read_json(path, Results).summary.episodes != EPISODES:
             common = [f"episodes={EPISODES}", f"seed={FIRST_SEED}", "record=false"]
-            afresh("eval", out, *subject.keys, *keys.split(), *self.policy(subject), *common)
+            afresh("eval", out, *subject.keys, *common, *keys.split(), *self.policy(subject))
         results = read_json(path, Results)
         print(f"{subject.name} {keys}: {results.summary.successes}/{EPISODES}", flush=True)
         return results

@@ -31,10 +31,6 @@ def ticks_to_success(results: Results) -> str:
     return f"{statistics.mean(ticks):.0f}" if ticks else "-"
 
 
-def jerk(results: Results) -> str:
-    return f"{max(episode.max_second_difference for episode in results.episodes):.3f}"
-
-
 def lead(first: Results, second: Results) -> str:
     """The difference in points on the same seeds, with Agresti and Min's 95% interval for pairs."""
     outcomes = ([episode.success for episode in run.episodes] for run in (first, second))

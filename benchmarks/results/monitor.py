@@ -31,15 +31,15 @@ _AGAINST_FIXED = ["Monitor, %", "Fixed horizon", "Fixed, %", "Lead, points", "Ca
 def metaworld(bench: Bench) -> dict[str, str]:
     subject, keys = subjects.metaworld(CURVE_TASK), "strategy=sync disturbance=shove"
     monitor = f"monitor=latent monitor.path={fit_monitor(CURVE_TASK)}"
-    fixed = bench.results(subject, {str(h): f"{keys} horizon={h}" for h in (50, 40, 30, 20, 10)})
-    watched = bench.results(subject, {str(h): f"{keys} horizon={h} {monitor}" for h in (50, 30, 10)})
+    fixed = bench.results(subject, {str(h): f"{keys} horizon={h}" for h in (50, 30, 20, 10)})
+    watched = bench.results(subject, {str(h): f"{keys} horizon={h} {monitor}" for h in (50, 20)})
     curves = [
         plots.Curve(name, [(run.summary.calls_per_100_ticks, run) for run in runs.values()])
         for name, runs in (("fixed horizon, 50 to 10", fixed), ("with the monitor", watched))
     ]
     plots.draw("calls", f"{CURVE_TASK}, shoved", curves, "Policy calls per 100 ticks")
-    rows = [[horizon, *_against_fixed(bench, subject, keys, run)] for horizon, run in watched.items()]
-    return {"metaworld_monitor": markdown.table(["Its horizon", *_AGAINST_FIXED], rows)}
+    row = _against_fixed(bench, subject, keys, watched["50"])
+    return {"metaworld_monitor": markdown.table(_AGAINST_FIXED, [row])}
 
 
 def ours(bench: Bench) -> dict[str, str]:

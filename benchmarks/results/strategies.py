@@ -14,8 +14,8 @@ FULL_FADE = {"async, full fade": "strategy=async strategy.adaptive=false"}
 HARD_MASK = {"rtc, zeros mask": "strategy=rtc strategy.mask=zeros"}
 CORRECTED = {"async + corrector": "strategy=async corrector=residual"}
 OURS = ("pick_place", "push", "conveyor")
-CURVE_TASK = "pick-place-wall-v3"
-_MAIN = ("sync", "naive", "async", "rtc")
+CURVE_TASK = "peg-insert-side-v3"
+_OTHER_SEED = 110_000
 
 
 def at(latency_ms: int, cells: dict[str, str]) -> dict[str, str]:
@@ -40,37 +40,31 @@ def metaworld(bench: Bench) -> dict[str, str]:
 
 def metaworld_latency(bench: Bench) -> dict[str, str]:
     subject = subjects.metaworld(CURVE_TASK)
-    cells = {name: FOR_INCREMENTS[name] for name in (*_MAIN, "prefix")}
+    cells = {name: FOR_INCREMENTS[name] for name in ("sync", "naive", "async", "rtc", "stream")}
     return {"metaworld_latency": _against_latency(bench, subject, cells, (0, 100, 300))}
 
 
-def ours(bench: Bench) -> dict[str, str]:
-    conveyor, cells = FOR_POSITIONS | HARD_MASK | CORRECTED, {name: FOR_POSITIONS[name] for name in _MAIN}
-    still = {task: bench.results(shipped(task), at(300, cells)) for task in OURS[:2]}
-    rows = [[name, *(_cost(runs[name]) for runs in still.values())] for name in cells]
-    return {
-        "still": markdown.table(["Strategy", *(f"`{task}`" for task in still)], rows),
-        "conveyor": _against_latency(bench, shipped("conveyor"), conveyor, (100, 300)),
-    }
+def conveyor(bench: Bench) -> dict[str, str]:
+    cells = FOR_POSITIONS | HARD_MASK | CORRECTED
+    return {"conveyor": _against_latency(bench, shipped("conveyor"), cells, (100, 300))}
 
 
 def auto(bench: Bench) -> dict[str, str]:
     rows = []
     for subject, latency_ms, cells in _settings():
-        chosen = bench.result(subject, f"strategy=auto latency_ms={latency_ms}")
-        is_unbeatable = chosen.summary.success_rate == 1
-        runs = bench.results(subject, at(latency_ms, {"naive": cells["naive"]} if is_unbeatable else cells))
-        naive = runs["naive"]
-        best = max(runs, key=lambda name: runs[name].summary.successes)
-        rows.append(
-            [
-                f"`{subject.name}`, {latency_ms} ms",
-                markdown.success(chosen),
-                "-" if is_unbeatable else f"{best}, {100 * runs[best].summary.success_rate:.1f}",
-                "-" if is_unbeatable else markdown.lead(chosen, runs[best]),
-                f"{chosen.summary.join_second_difference / naive.summary.join_second_difference:.2f}",
-            ]
-        )
+        # The rule for deltas was settled after a look at the usual seeds.
+        setting = f"latency_ms={latency_ms}" + f" seed={_OTHER_SEED}" * (subject.name in TASKS)
+        chosen = bench.result(subject, f"strategy=auto {setting}")
+        naive = bench.result(subject, f"{cells['naive']} latency_ms={latency_ms}")
+        against = ["-", "-"]
+        if chosen.summary.success_rate < 1:
+            runs = bench.results(subject, at(latency_ms, cells))
+            name = max(set(runs) - {chosen.setup.strategy}, key=lambda n: (runs[n].summary.successes, n))
+            best = bench.result(subject, f"{cells[name]} {setting}")
+            against = [f"{name}, {100 * best.summary.success_rate:.1f}", markdown.lead(chosen, best)]
+        joins = chosen.summary.join_second_difference / naive.summary.join_second_difference
+        figure = f"{chosen.setup.strategy}, {markdown.success(chosen)}"
+        rows.append([f"`{subject.name}`, {latency_ms} ms", figure, *against, f"{joins:.2f}"])
     header = ["Setting", "`auto`, %", "Best other, %", "Difference, points", "Joins, as a share of naive's"]
     return {"auto": markdown.table(header, rows)}
 
@@ -98,7 +92,3 @@ def _successes(columns: dict[str, dict[str, Results]], last_rows: list[list[str]
 def _spread(runs: dict[str, Results]) -> str:
     worst, *_, best = sorted(runs.values(), key=lambda run: run.summary.successes)
     return markdown.lead(best, worst)
-
-
-def _cost(results: Results) -> str:
-    return f"{markdown.success(results)}; {markdown.ticks_to_success(results)}; {markdown.jerk(results)}"

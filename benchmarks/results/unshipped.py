@@ -65,7 +65,7 @@ class Bid(FlowPolicy):
 
 def trials(bench: Bench) -> dict[str, str]:
     rows = []
-    for subject, longest in ((subjects.metaworld(CURVE_TASK), 50), (shipped("conveyor"), 32)):
+    for subject, longest in ((shipped("conveyor"), 32), (subjects.metaworld(CURVE_TASK), 50)):
         paced = bench.result(subject, f"strategy=sync strategy._target_={_HERE}:Pace horizon={longest}")
         fixed = equal_cost(bench, subject, "strategy=sync", paced)
         sampler = Subject(

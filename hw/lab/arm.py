@@ -34,12 +34,13 @@ class Options(Struct, frozen=True):
     max_acceleration: float = 5.0
     max_jerk: float = 500.0
     timeout_s: float = 0.5
+    max_lag_s: float = 0.3
     cameras: Any = None
     latency_ms: float = 0.0
     start_pose: dict[str, Any] | None = {}
 
     def __post_init__(self) -> None:
-        for key in ("rate_hz", "servo_rate_hz", "max_speed", "max_acceleration", "max_jerk", "timeout_s"):
+        for key in self.__struct_fields__[: self.__struct_fields__.index("cameras")]:
             require_positive(key, getattr(self, key))
         check_rates("the arm", self.max_speed, self.max_acceleration)
         if not self.rate_hz <= self.servo_rate_hz <= _FASTEST_HZ:
@@ -91,7 +92,7 @@ class LabArm(Arm):
             if not any(compress(channels, arm)):
                 raise ConfigError(f"{driver.title} needs a joint that is no gripper.")
             self._servo = ServoProcess(
-                Settings(driver, options.servo_rate_hz, options.timeout_s, arm, limits)
+                Settings(driver, options.servo_rate_hz, options.timeout_s, options.max_lag_s, arm, limits)
             )
             opened.callback(self._servo.close)
             super().__init__(sensors, self._servo.status().details)

@@ -24,6 +24,8 @@ class Driver(ABC):
 
     title: str
     """As a sentence's subject, such as "The UR at 192.168.1.2"."""
+    identity: str
+    """Two drivers with the same one would command the same arm."""
     causes: str
     """What to check if it is silent."""
 
@@ -40,8 +42,12 @@ class Driver(ABC):
         """Take control, and hold `pose`."""
 
     @abstractmethod
-    def send(self, setpoint: Array) -> None:
-        """Called every cycle once engaged, also at rest and after a fault."""
+    def send(self, setpoint: Array, moves_gripper: bool) -> None:
+        """Called every cycle, also at rest.
+
+        Until `moves_gripper`, the gripper's target is only where its fingers were found. Sending that would
+        loosen a grip.
+        """
 
     def give_up(self) -> None:  # noqa: B027 - optional hook
         """Called at the first fault. Whatever happens next, the arm must not start again."""

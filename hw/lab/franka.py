@@ -33,7 +33,6 @@ _MOST_STIFFNESS = 1000
 _HAND_M_S, _GRIP_N = 0.1, (20, 70)
 _GRASP_BELOW, _DEAD_BAND = 0.1, 0.01
 _UNFIT = {
-    "Reflex": "has stopped with a reflex",
     "UserStopped": "is stopped by its user stop or its enabling device",
     "Guiding": "is being guided by hand",
     "AutomaticErrorRecovery": "is recovering from an error",
@@ -55,7 +54,7 @@ class Franka(LabArm):
         collision_force_n: float = 30.0,
         **options: Any,
     ) -> None:
-        settings = Options.of(options)
+        settings = Options.of(options, max_lag_s=0.5)
         bounds = {
             "max_acceleration": (settings.max_acceleration, 0, _SHARE * _MOST_ACCELERATION),
             "max_jerk": (settings.max_jerk, 0, _SHARE * _MOST_JERK),
@@ -93,6 +92,7 @@ class _Fci(Driver):
     ) -> None:
         self.title, self._address, self._stiffness = f"The Franka at {address}", address, stiffness
         self._realtime, self._thresholds, self._grip_n = realtime, thresholds, grip_n
+        self.identity = f"franka {address}"
         self._robot: Any = None
         self._hand: _Hand | None = None
         self._tracker: Any = None
@@ -121,7 +121,7 @@ class _Fci(Driver):
                 self._robot.poll_motion()
             state = self._robot.state
         except franky.ControlException as error:
-            raise BackendFault(self._reflex(" ".join(str(error).split()))) from error
+            raise BackendFault(self._stopped(" ".join(str(error).split()))) from error
         except franky.NetworkException as error:
             raise BackendFault(f"{self.title} has fallen silent: {error}. {self.causes}") from error
         if self._hand is not None:
@@ -133,10 +133,9 @@ class _Fci(Driver):
     def engage(self, pose: Array) -> None:
         self._tracker = franky.JointImpedanceTracker(self._robot, stiffness=self._stiffness)
 
-    def send(self, setpoint: Array) -> None:
-        """After a reflex it does nothing, since the controller has ended and is never started again."""
+    def send(self, setpoint: Array, moves_gripper: bool) -> None:
         self._tracker.set_target(setpoint[:7])
-        if self._hand is not None:
+        if self._hand is not None and moves_gripper:
             self._hand.target = float(setpoint[7])
 
     def close(self) -> None:
@@ -144,16 +143,14 @@ class _Fci(Driver):
             self._tracker.stop()
 
     def _fault(self, state: Any) -> str | None:
-        if (mode := state.robot_mode.name) not in _UNFIT:
-            return None
-        if mode != "Reflex":
-            return f"{self.title} {_UNFIT[mode]}."
+        if (mode := state.robot_mode.name) != "Reflex":
+            return f"{self.title} {_UNFIT[mode]}." if mode in _UNFIT else None
         both = state.current_errors, state.last_motion_errors
         named = [name for name in dir(both[0]) if any(getattr(errors, name) is True for errors in both)]
-        return self._reflex(", ".join(named))
+        return self._stopped(f"a reflex, {', '.join(named)}")
 
-    def _reflex(self, cause: str) -> str:
-        return f"{self.title} {_UNFIT['Reflex']}: {cause}. Find the cause, and clear it in Desk."
+    def _stopped(self, cause: str) -> str:
+        return f"{self.title} has stopped: {cause}. Find the cause, and clear it in Desk."
 
 
 class _Hand:
@@ -166,7 +163,7 @@ class _Hand:
         if not self._stroke_m > 0:
             raise BackendFault(f"{self._title} is not homed. Home it in Desk.")
         self.target: float | None = None
-        self._sent = math.nan
+        self._sent, self._is_grasping = math.inf, False
         self._measure()
         self._threads = Repeating(self._measure, 0.0), Repeating(self._follow, 0.005)
 
@@ -182,16 +179,18 @@ class _Hand:
         if self.target is None:
             return
         target = float(np.clip(self.target, 0, 1))
-        if math.isnan(self._sent):  # That is where the fingers are. Going there would loosen a grip.
-            self._sent = target
-        if abs(target - self._sent) < _DEAD_BAND:
+        if abs(target - self._sent) < _DEAD_BAND or (
+            self._is_grasping and target < self.opening + _DEAD_BAND
+        ):
             return
         is_closing, self._sent, width_m = target < self.opening, target, target * self._stroke_m
         if not is_closing:
+            self._is_grasping = False
             self._gripper.move(width_m, _HAND_M_S)
         elif target < _GRASP_BELOW or not self._closes_freely(width_m):
             # Only a grasp keeps pressing. It accepts an object of any width.
             self._gripper.grasp(width_m, _HAND_M_S, self._grip_n, self._stroke_m, self._stroke_m)
+            self._is_grasping = True
 
     def _closes_freely(self, width_m: float) -> bool:
         try:

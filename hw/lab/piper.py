@@ -21,7 +21,8 @@ _RANGES_DEG = ((-150, 150), (0, 180), (-170, 0), (-100, 100), (-70, 70), (-120, 
 _SPEED_RAD_S = 3.0
 _UNITS_PER_RAD = 1000 * 180 / math.pi
 _CAN_CONTROL, _TEACHING, _JOINT_MOVES, _FULL_SPEED = 1, 2, 1, 100
-_ENABLE_S = 5.0
+_ARM_FRAMES, _GRIPPER_FRAME, _MOTOR_FRAMES = (0x2A1, 0x2A5, 0x2A6, 0x2A7), 0x2A8, range(0x261, 0x267)
+_ENABLE_S, _SLACK_DEG = 5.0, 4.0
 _MOST_GRIP_NM = 5.0
 
 
@@ -52,20 +53,33 @@ class Piper(LabArm):
         super().__init__("piper" if gripper else "piper_flange", driver, channels, settings)
 
 
+class _Sdk(C_PiperInterface_V2):  # type: ignore[misc]
+    """The SDK reads zero for a frame that never came, and keeps one stamp for several frames."""
+
+    arrived_s: dict[int, float]
+
+    def ParseCANFrame(self, frame: Any) -> None:
+        super().ParseCANFrame(frame)
+        self.arrived_s[frame.arbitration_id] = time.monotonic()
+
+
 class _Can(Driver):
     causes = "Check its power and its CAN cable, that the bus is up at 1 Mbit/s, and backend.gripper."
 
     def __init__(self, channel: str, interface: str, stroke_m: float | None, torque_nm: float) -> None:
-        self.title, self._bus = f"The Piper on {channel}", (channel, interface)
+        self.title, self.identity, self._bus = (
+            f"The Piper on {channel}",
+            f"piper {channel}",
+            (channel, interface),
+        )
         self._stroke_um, self._torque = stroke_m and 1e6 * stroke_m, round(1000 * torque_nm)
+        self._frames = (*_ARM_FRAMES, _GRIPPER_FRAME) if stroke_m else _ARM_FRAMES
         self._is_engaged = False
-        self._first_stamp: float | None = None
-        self._grip_um: int | None = None
-        self._is_gripping = False
         self._sdk: Any = None
 
     def connect(self) -> Mapping[str, str]:
-        self._sdk = C_PiperInterface_V2(self._bus[0], judge_flag=False, can_auto_init=False)
+        self._sdk = _Sdk(self._bus[0], judge_flag=False, can_auto_init=False)
+        self._sdk.arrived_s = {}
         try:
             self._sdk.CreateCanBus(*self._bus)
         except ConnectionError as error:
@@ -74,19 +88,15 @@ class _Can(Driver):
         return {"bus": " ".join(reversed(self._bus))}
 
     def read(self) -> Feedback | None:
-        """All reads zero before its first frame, and the joints come in three frames with one stamp."""
         sdk = self._sdk
-        joints, status, gripper = sdk.GetArmJointMsgs(), sdk.GetArmStatus(), sdk.GetArmGripperMsgs()
-        parts = (joints, status, sdk.GetArmLowSpdInfoMsgs(), *([gripper] if self._stroke_um else []))
-        if not all(part.time_stamp for part in parts):
+        if not set(self._frames) | set(_MOTOR_FRAMES) <= set(arrived_s := dict(sdk.arrived_s)):
             return None
-        self._first_stamp = self._first_stamp or joints.time_stamp
-        if joints.time_stamp < self._first_stamp + 0.1:  # By then each frame has come several times.
-            return None
-        positions = [getattr(joints.joint_state, f"joint_{n}") / _UNITS_PER_RAD for n in range(1, 7)]
+        joints = sdk.GetArmJointMsgs().joint_state
+        positions = [getattr(joints, f"joint_{number}") / _UNITS_PER_RAD for number in range(1, 7)]
         if self._stroke_um:
-            positions.append(gripper.gripper_state.grippers_angle / self._stroke_um)
-        return Feedback(np.array(positions), joints.time_stamp, self._fault(status.arm_status))
+            positions.append(sdk.GetArmGripperMsgs().gripper_state.grippers_angle / self._stroke_um)
+        oldest_s = min(arrived_s[frame] for frame in self._frames)
+        return Feedback(np.array(positions), oldest_s, self._fault(sdk.GetArmStatus().arm_status))
 
     def engage(self, pose: Array) -> None:
         sdk, deadline_s = self._sdk, time.monotonic() + _ENABLE_S
@@ -94,6 +104,12 @@ class _Can(Driver):
             raise BackendFault(
                 f"{self.title} is in teaching mode, which only a reset ends. That drops the arm, so lay it "
                 "down and turn it off and on."
+            )
+        low, high = np.array(_RANGES_DEG).T
+        if (beyond := np.abs(np.degrees(pose[:6]) - np.degrees(pose[:6]).clip(low, high))).max() > _SLACK_DEG:
+            raise BackendFault(
+                f"{self.title} has joint{beyond.argmax() + 1} {beyond.max():.0f} degrees outside its range, "
+                "and would snap into it. Turn it back by hand."
             )
         # An old goal would take effect with the motors or with the mode, so this one goes before each.
         self._send_joints(pose)
@@ -111,15 +127,12 @@ class _Can(Driver):
             time.sleep(0.01)
         self._is_engaged = True
 
-    def send(self, setpoint: Array) -> None:
+    def send(self, setpoint: Array, moves_gripper: bool) -> None:
         self._send_joints(setpoint)
-        if self._stroke_um:
-            grip_um = round(self._stroke_um * float(np.clip(setpoint[6], 0, 1)))
-            # The first target is where the fingers are. Sending that would loosen a grip.
-            self._is_gripping |= self._grip_um not in (None, grip_um)
-            self._grip_um = grip_um
-            if self._is_gripping:
-                self._sdk.GripperCtrl(grip_um, self._torque, 1, 0)
+        if self._stroke_um and moves_gripper:
+            self._sdk.GripperCtrl(
+                round(self._stroke_um * float(np.clip(setpoint[6], 0, 1))), self._torque, 1, 0
+            )
 
     def close(self) -> None:
         """Nothing is sent, so it keeps its last goal."""

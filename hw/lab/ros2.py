@@ -25,6 +25,7 @@ _KEPT_STATES = 32
 """Several publishers may share the topic, and one must not crowd out another."""
 _JOINTS_S = 5.0
 _PERIODS_AHEAD = 2
+_WIDEST_FINGER = 2.0
 
 
 class _Joint(Struct, frozen=True):
@@ -66,12 +67,16 @@ class Ros2Arm(LabArm):
         feed: str | None = None,
         **options: Any,
     ) -> None:
-        if not joints:
+        if not isinstance(joints, Mapping) or not any(joints.values()):
             raise ConfigError(
                 f"{setting('backend.joints')} must give each joint, as NAME: {{range: [LOW, HIGH]}}."
             )
         settings = Options.of(options, servo_rate_hz=100)
-        given = {str(key): parse(keys, _Joint, f"Joint '{key}'") for key, keys in joints.items()}
+        given = {
+            str(key): parse(keys, _Joint, f"Joint '{key}'")
+            for key, keys in joints.items()
+            if keys is not None
+        }
         channels = tuple(_channel(key, joint, settings) for key, joint in given.items())
         apart = [at for at, channel in enumerate(channels) if channel.is_gripper and gripper_topic]
         if gripper_topic and not apart:
@@ -83,17 +88,22 @@ class Ros2Arm(LabArm):
             for joint, each in zip(given.values(), channels, strict=True)
         ]
         topics = [state_topic] if isinstance(state_topic, str) else list(state_topic)
+        if {each.topic.strip("/") for each in commands} & {each.strip("/") for each in topics}:
+            raise ConfigError(
+                "Commands and joint states need different topics, or a command would pass for a reading."
+            )
         driver = _Topics(list(given), np.array(ends), topics, commands, dict(wrenches or {}), settings)
         readings = tuple(sensor for each in wrenches or () for sensor in wrench_sensors(each))
         super().__init__(name, driver, channels, settings, readings, feed)
 
 
 def _channel(name: str, joint: _Joint, options: Options) -> Channel:
-    if (
-        any(word in name.lower() for word in ("gripper", "finger"))
-        if joint.gripper is None
-        else joint.gripper
-    ):
+    is_named_so = joint.gripper is None and any(word in name.lower() for word in ("gripper", "finger"))
+    if is_named_so and abs(joint.range[1] - joint.range[0]) > _WIDEST_FINGER:
+        raise ConfigError(
+            f"'{name}' has a gripper's name and a joint's range. Add `gripper: true` or `false`."
+        )
+    if joint.gripper or is_named_so:
         check_rates(f"'{name}'", joint.max_speed, joint.max_acceleration, OPENING)
         return Channel(name, OPENING, 0.0, 1.0, joint.max_speed or GRIPPER.max_speed, joint.max_acceleration)
     check_position(f"The range of '{name}'", joint.range, joint.unit)
@@ -102,10 +112,8 @@ def _channel(name: str, joint: _Joint, options: Options) -> Channel:
         raise ConfigError(
             f"'{name}' is in metres, so it needs a max_speed and a max_acceleration of its own."
         )
-    speed, acceleration = (
-        joint.max_speed or options.max_speed,
-        joint.max_acceleration or options.max_acceleration,
-    )
+    speed = min(joint.max_speed or math.inf, options.max_speed)
+    acceleration = min(joint.max_acceleration or math.inf, options.max_acceleration)
     return Channel(name, joint.unit, min(joint.range), max(joint.range), speed, acceleration)
 
 
@@ -125,7 +133,7 @@ class _Topics(Driver):
     ) -> None:
         self._names, self._zeros, self._units = names, ends[:, 0], ends[:, 1] - ends[:, 0]
         self._state_topics, self._commands, self._wrench_topics = state_topics, commands, wrenches
-        self._options = options
+        self._options, self.identity = options, f"ros2 {ros2.domain_id()} {commands[0].topic.strip('/')}"
         self.causes = f"Check that every joint is still published on {', '.join(state_topics)}."
         self._positions: dict[str, float] = {}
         self._readings: dict[str, Array] = {}
@@ -153,7 +161,7 @@ class _Topics(Driver):
                 )
             time.sleep(0.01)
         self._require_listeners()
-        return {"commands": ", ".join(f"{each.topic} ({each.controller})" for each in self._commands)}
+        return {each.topic: ", ".join(self._names[at] for at in each.columns) for each in self._commands}
 
     def read(self) -> Feedback | None:
         now_s = time.monotonic()
@@ -186,13 +194,11 @@ class _Topics(Driver):
             time.sleep(0.01)
         self._publishers = publishers
 
-    def send(self, setpoint: Array) -> None:
+    def send(self, setpoint: Array, moves_gripper: bool) -> None:
         values = self._zeros + setpoint * self._units
         self._publish(0, values)
-        if len(self._commands) > 1:
-            goal = values[self._commands[1].columns].tolist()
-            # The first goal is where the fingers are. Sending that would loosen a grip.
-            if self._gripper_goal not in (None, goal):
+        if len(self._commands) > 1 and moves_gripper:
+            if (goal := values[self._commands[1].columns].tolist()) != self._gripper_goal:
                 self._publish(1, values)
             self._gripper_goal = goal
 

@@ -8,14 +8,17 @@ import pickle
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 
 from policyloop.hw.lab.driver import Driver, Feedback
 from policyloop.hw.lab.trajectory import Limits, Reference, Smoother
 from policyloop.robot.errors import BackendFault, ConfigError
+from policyloop.robot.lock import lock_folder
 from policyloop.robot.priority import wake_promptly
 from policyloop.robot.processes import ChildProcess, ParentProcess
 from policyloop.robot.spec import Array
@@ -24,6 +27,10 @@ _START_S, _ENGAGE_S = 60.0, 30.0
 _FIRST_FEEDBACK_S, _LAST_MOVE_S = 10.0, 3.0
 _BLIND_NS = 100_000_000
 """After this long without feedback, or without a cycle, the arm may have stopped following."""
+_STEADY_NS = 50_000_000
+"""Feedback must then flow for this long, since its first readings may be old ones."""
+_LEAST_LAG, _GRIP_PLAY, _LAST_COMMANDS = 0.1, 0.02, 3
+_CLAIMS = Path("~/.cache/policyloop/arms")
 _REPORT_EVERY_S = 0.004
 _FROZEN_S, _FROZEN_READS = 1.5, 10
 
@@ -33,6 +40,8 @@ class Settings(NamedTuple):
     rate_hz: float
     timeout_s: float
     """How long the arm may be silent before that is a fault."""
+    max_lag_s: float
+    """How far a joint may fall behind, as the time that it would need at its top speed."""
     arm_mask: Array
     """Grippers go to each waypoint at once."""
     limits: Limits
@@ -93,7 +102,7 @@ class ServoProcess:
             self._await("is_engaged", _ENGAGE_S)
 
     def send(self, waypoint: Waypoint) -> None:
-        """After a fault it is ignored, since the process is then holding the arm by itself."""
+        """After a fault it is ignored, since the process has then stopped the arm by itself."""
         self._require_alive()
         if not self._status.is_engaged:
             raise BackendFault(f"{self._title} takes no commands before it is engaged.")
@@ -134,9 +143,15 @@ class _Servo:
         self._settings: Settings = pickle.loads(parent.receive())
         self._driver, self._status = self._settings.driver, Status()
         self._reference: Reference | None = None
-        self._setpoint = np.zeros(0)
+        """It is there from engaging until a fault."""
+        self._smoother: Smoother | None = None
+        """It is dropped while the arm may not be hearing its commands."""
+        self._setpoint = self._first_pose = np.zeros(0)
+        self._moves_gripper = False
+        self._steady_ns = 0
+        """Since when feedback has come without a gap."""
         self._closing_s: float | None = None
-        self._cycle_ns = 0
+        self._claim = ExitStack()
 
     def run(self) -> None:
         threading.Thread(target=self._report, daemon=True).start()
@@ -147,12 +162,11 @@ class _Servo:
         while not self._is_done():
             due_s = max(due_s + 1 / self._settings.rate_hz, time.monotonic())
             time.sleep(max(0.0, due_s - time.monotonic()))
-            if self._status.feedback is not None:
-                with self._latching():
+            with self._latching():
+                if self._status.fault is None:
                     self._read()
             with self._latching():
                 self._take_messages()
-            with self._latching():
                 self._send()
         self._driver.close()
 
@@ -168,20 +182,41 @@ class _Servo:
     def _read(self) -> None:
         feedback, status, now_ns = self._driver.read(), self._status, time.monotonic_ns()
         assert feedback is not None and status.feedback is not None
-        is_new = feedback.stamp != status.feedback.stamp
+        is_new, gap_ns = feedback.stamp != status.feedback.stamp, now_ns - status.read_ns
+        if gap_ns > _BLIND_NS:
+            self._smoother, self._steady_ns = None, now_ns
         if is_new:
             self._status = status._replace(feedback=feedback, read_ns=now_ns)
+        title, gap_s = self._driver.title, gap_ns / 1e9
         if feedback.fault is not None:
-            # The arm may have met something, and must not go on pushing.
-            self._latch(feedback.fault, feedback.positions if is_new else None)
-        elif (silent_s := (now_ns - self._status.read_ns) / 1e9) > self._settings.timeout_s:
-            self._latch(f"{self._driver.title} has been silent for {silent_s:.1f} s. {self._driver.causes}")
+            self._latch(feedback.fault, feedback.positions)
+        elif gap_s > self._settings.timeout_s and not is_new:
+            self._latch(f"{title} has been silent for {gap_s:.1f} s. {self._driver.causes}")
+        elif gap_s > self._settings.timeout_s and self._reference is not None:
+            self._latch(
+                f"{title} had no command for {gap_s:.1f} s, since it was silent or this computer froze."
+            )
+        elif self._smoother is not None and is_new:
+            self._require_following(feedback.positions)
+
+    def _require_following(self, measured: Array) -> None:
+        """An arm that has stopped without saying so would leap to its setpoint once it went on."""
+        settings = self._settings
+        lags = np.abs(measured - self._setpoint)[settings.arm_mask]
+        excess = lags - np.maximum(settings.max_lag_s * np.array(settings.limits.speed), _LEAST_LAG)
+        if excess.max() > 0:
+            self._latch(
+                f"{self._driver.title} does not follow: its joint number {excess.argmax() + 1} is "
+                f"{lags[excess.argmax()]:.2f} behind. It may be blocked, in a protective stop, or slowed "
+                "down. If it is only soft, raise backend.max_lag_s.",
+                measured,
+            )
 
     def _take_messages(self) -> None:
         while self._closing_s is None and (message := self._next_message()) is not None:
             now_ns = time.monotonic_ns()
             if isinstance(message, Waypoint):
-                if self._reference is not None and self._status.fault is None:
+                if self._reference is not None:
                     self._reference.head_for(*message, now_ns)
             elif message == "close":
                 self._closing_s = time.monotonic()
@@ -196,14 +231,24 @@ class _Servo:
             return "close"
 
     def _engage(self) -> None:
+        (folder := _CLAIMS.expanduser() / quote(self._driver.identity, safe="")).mkdir(
+            parents=True, exist_ok=True
+        )
+        try:
+            self._claim.enter_context(lock_folder(folder))
+        except BlockingIOError:
+            raise BackendFault(
+                f"{self._driver.title} is already driven from this computer, perhaps by a suspended run."
+            ) from None
         self._driver.engage(self._fresh_pose())
-        self._setpoint = self._fresh_pose()  # It may have settled as its motors came on.
-        self._reference = Reference(self._setpoint)
+        self._setpoint = self._first_pose = self._fresh_pose()  # It may have settled as its motors came on.
+        self._reference, self._steady_ns = Reference(self._setpoint), 0
         self._status = self._status._replace(is_engaged=True)
 
     def _fresh_pose(self) -> Array:
         """A silent arm's last pose must not become its goal."""
         asked_ns = time.monotonic_ns()
+        self._status = self._status._replace(read_ns=asked_ns)  # A slow `engage` is no silence.
         for _ in range(2):  # The first new reading may have waited for a while.
             while self._status.read_ns <= asked_ns:
                 time.sleep(1 / self._settings.rate_hz)
@@ -215,17 +260,21 @@ class _Servo:
         return np.array(self._status.feedback.positions, float)
 
     def _send(self) -> None:
-        if self._reference is None:
-            return
+        """An arm that is not heard may not hear either. It gets nothing, and then starts from where it is."""
         settings, arm, now_ns = self._settings, self._settings.arm_mask, time.monotonic_ns()
-        if now_ns - self._cycle_ns > _BLIND_NS:  # The arm has stood still, so it starts from rest.
-            self._smoother = Smoother(settings.limits, 1 / settings.rate_hz, self._setpoint[arm])
-        if now_ns - self._status.read_ns <= _BLIND_NS or self._status.fault is not None or not self._cycle_ns:
-            self._target = self._reference.at(now_ns)[arm]
-        setpoint, self._cycle_ns = self._reference.goal.copy(), now_ns
-        setpoint[arm] = self._smoother.step(self._target)
+        if self._reference is None or self._status.feedback is None:
+            return
+        if self._smoother is None:
+            if self._status.read_ns < self._steady_ns + _STEADY_NS:
+                return
+            self._smoother = Smoother(
+                settings.limits, 1 / settings.rate_hz, self._status.feedback.positions[arm]
+            )
+        setpoint = self._reference.goal.copy()
+        setpoint[arm] = self._smoother.step(self._reference.at(now_ns)[arm])
+        self._moves_gripper |= bool((np.abs(setpoint - self._first_pose)[~arm] > _GRIP_PLAY).any())
         self._setpoint = setpoint
-        self._driver.send(setpoint)
+        self._driver.send(setpoint, self._moves_gripper)
 
     def _is_done(self) -> bool:
         if self._closing_s is None or self._reference is None:
@@ -243,18 +292,21 @@ class _Servo:
             self._latch(f"{self._driver.title}: {type(error).__name__}: {str(error).strip().rstrip('.')}.")
 
     def _latch(self, fault: str, measured: Array | None = None) -> None:
+        """An arm that still hears is sent to where it stands, so as not to push on. Then nothing is."""
         if self._status.fault is not None:
             return
         self._status = self._status._replace(fault=fault)
-        if self._reference is not None:
-            rest, arm = self._setpoint.copy(), self._settings.arm_mask
-            if self._cycle_ns:
-                rest[arm] = self._target if measured is None else measured[arm]
-            self._reference = Reference(rest)
-            try:
-                self._driver.give_up()
-            except Exception as error:  # noqa: BLE001 - it is added to the fault that came first
-                self._status = self._status._replace(fault=f"{fault} Then, as it stopped: {error}")
+        if self._reference is None:
+            return
+        self._reference = None
+        try:
+            if measured is not None and self._smoother is not None:
+                for _ in range(_LAST_COMMANDS):
+                    self._driver.send(np.where(self._settings.arm_mask, measured, self._setpoint), False)
+                    time.sleep(1 / self._settings.rate_hz)
+            self._driver.give_up()
+        except Exception as error:  # noqa: BLE001 - it is added to the fault that came first
+            self._status = self._status._replace(fault=f"{fault} Then, as it stopped: {error}")
 
     def _report(self) -> None:
         """On a thread, since a frozen client takes no messages."""

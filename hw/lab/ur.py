@@ -85,11 +85,10 @@ class _Rtde(Driver):
 
     def __init__(self, address: str, options: Options, gripper_force: float | None) -> None:
         self.title, self._address, self._options = f"The UR at {address}", address, options
-        self._gripper_force = gripper_force
+        self.identity, self._gripper_force = f"ur {address}", gripper_force
         self._receiver: Any = None
         self._control: Any = None
         self._gripper: _Robotiq | None = None
-        self._has_given_up = False
 
     def connect(self) -> Mapping[str, str]:
         """Only the receive interface, since making a control interface stops the program that is running."""
@@ -114,35 +113,33 @@ class _Rtde(Driver):
     def engage(self, pose: Array) -> None:
         if self._receiver.getRobotMode() != _POWERED:
             raise BackendFault(f"{self.title} is off or braked. Power it on, and start it, on its pendant.")
-        if self._gripper is not None:
-            self._gripper.activate()
         try:
             control = RTDEControlInterface(self._address, self._options.servo_rate_hz)
         except RuntimeError as error:
             raise BackendFault(f"{self.title} refuses control: {error} Is it in remote control?") from error
         self._control = control
+        if self._gripper is not None:
+            self._gripper.activate()
         # The controller then stops by itself if this process freezes or dies.
         if not control.setWatchdog(1 / self._options.timeout_s):
             raise BackendFault(f"{self.title} did not start its watchdog.")
 
-    def send(self, setpoint: Array) -> None:
-        if self._has_given_up:
-            return
+    def send(self, setpoint: Array, moves_gripper: bool) -> None:
         period_s = 1 / self._options.servo_rate_hz
         # The next `read` names the cause of a refusal.
         self._control.servoJ(setpoint[:6].tolist(), 0, 0, period_s, _LOOKAHEAD_S, _GAIN)
-        if self._gripper is not None:
+        if self._gripper is not None and moves_gripper:
             self._gripper.target = float(setpoint[6])
 
     def give_up(self) -> None:
         """Or ur_rtde would reconnect and upload its script again. The watchdog ends what a stop cannot."""
-        self._has_given_up = True
-        self._control.stopScript()
-        self._control.disconnect()
+        control, self._control = self._control, None
+        control.servoStop(_STOP_RAD_S2)
+        control.stopScript()
+        control.disconnect()
 
     def close(self) -> None:
-        if self._control is not None and not self._has_given_up:
-            self._control.servoStop(_STOP_RAD_S2)
+        if self._control is not None:
             self.give_up()
 
     def _fault(self) -> str | None:
@@ -163,7 +160,7 @@ class _Robotiq:
         self._sent: int | None = None
         self._wants_activation = False
         try:
-            self._socket = socket.create_connection((address, _ROBOTIQ_PORT), max(timeout_s, 2.0))
+            self._socket = socket.create_connection((address, _ROBOTIQ_PORT), timeout_s)
             self._poll()
         except OSError as error:
             raise BackendFault(f"{self._title} does not answer: {error}. Is its URCap installed?") from error
@@ -193,8 +190,7 @@ class _Robotiq:
         if (code := self._get("FLT")) or not is_ready:
             raise BackendFault(f"It is no longer active, and has the fault code {code}")
         position = min(255, max(0, round(255 * (1 - self.target))))
-        # The first target is where the fingers are. Sending that would loosen a grip.
-        if self._sent not in (None, position):
+        if position != self._sent:
             self._ask(f"SET POS {position} SPE 255 FOR {self._force} GTO 1")
         self._sent = position
 

@@ -23,6 +23,7 @@ _PATH_KEYS = (
     "out",
     "path",
     "port",
+    "feed",
     "dataset",
     "calibration",
     "model",
@@ -32,7 +33,7 @@ _PATH_KEYS = (
     "keys",
     "python",
 )
-_TEXT_KEYS = (*_PATH_KEYS, "instruction", "address", "bind", "target", "name", "id")
+_TEXT_KEYS = (*_PATH_KEYS, "instruction", "address", "bind", "target", "name", "id", "serial", "topic")
 _KEYS_OF_OVERRIDES = ("trial.a", "trial.b")
 
 

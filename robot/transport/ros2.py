@@ -196,7 +196,7 @@ def await_topic(topic: str, *kinds: type, is_published: bool = True) -> type:
             verb = "publishes" if is_published else "listens for"
             listed = ", ".join(f"{name} ({', '.join(sorted(types))})" for name, types in sorted(seen.items()))
             raise ConfigError(
-                f"Nobody {verb} {' or '.join(wanted)} on {topic} in ROS domain {_domain_id()}. "
+                f"Nobody {verb} {' or '.join(wanted)} on {topic} in ROS domain {domain_id()}. "
                 + (
                     f"There is: {listed}."
                     if seen
@@ -233,12 +233,12 @@ def _join() -> tuple[Domain, DomainParticipant]:
     is_local = os.environ.get("ROS_LOCALHOST_ONLY") == "1" or discovery in ("LOCALHOST", "OFF")
     parts = [_FAST_DDS + _LOOPBACK * is_local, os.environ.get("CYCLONEDDS_URI")]
     try:
-        return Domain(_domain_id(), ",".join(filter(None, parts))), DomainParticipant(_domain_id())
+        return Domain(domain_id(), ",".join(filter(None, parts))), DomainParticipant(domain_id())
     except DDSException as error:
         raise ConfigError(f"DDS cannot start: {error}. Check CYCLONEDDS_URI and the network.") from error
 
 
-def _domain_id() -> int:
+def domain_id() -> int:
     given = os.environ.get("ROS_DOMAIN_ID", "").strip() or "0"
     if not given.isdecimal() or int(given) > _LAST_DOMAIN:
         raise ConfigError(f"ROS_DOMAIN_ID must be a number from 0 to {_LAST_DOMAIN}, not '{given}'.")

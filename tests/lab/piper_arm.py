@@ -21,6 +21,7 @@ class PiperArm:
         """It has an old goal, as a real one may."""
         self.goals, self.frames = [], []
         self.grip_um, self.status, self.mode = 30000, 0, 0
+        self.withheld = None
         self.is_enabled = self.is_silent = False
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -75,6 +76,10 @@ class PiperArm:
         frames |= {
             0x261 + motor: bytes([0, 240, 0, 30, 30, 0x40 * self.is_enabled, 0, 0]) for motor in range(6)
         }
-        text = "".join(f"t{identifier:03X}8{data.hex().upper()}\r" for identifier, data in frames.items())
+        text = "".join(
+            f"t{identifier:03X}8{data.hex().upper()}\r"
+            for identifier, data in frames.items()
+            if identifier != self.withheld
+        )
         if self.frames and select.select([], [self._port], [], 0)[1]:  # Not before someone has opened it.
             os.write(self._port, text.encode())

@@ -8,8 +8,10 @@ import pytest
 
 import policyloop as pl
 from policyloop.hw.combined import Combined
+from policyloop.robot.control.strategies.base import built_in_strategies
 from policyloop.robot.testing import BackendContract
 from tests.commands import policyloop, results, served, started, wait_for_episodes
+from tests.fakes import Planned
 from tests.lab import rigs
 from tests.lab.rigs import PATIENT, connect
 from tests.twins import wait_until
@@ -17,7 +19,7 @@ from tests.twins import wait_until
 EVERY = pytest.mark.parametrize("rig", ["ur", "piper", "franka", "ros2_twin"], indirect=True)
 EMULATED = pytest.mark.parametrize("rig", ["ur", "piper"], indirect=True)
 SLOW_MACHINE = [*PATIENT, "safety.stale_limit_s=60", "safety.outage_after_s=60", "link.request_timeout_s=60"]
-SLOW_MACHINE += ["link.connect_timeout_s=60", "confirm=false"]
+SLOW_MACHINE += ["link.connect_timeout_s=60", "confirm=false", "backend.max_lag_s=60"]
 WILD = ["policy=python", f"policy.target={__file__}:wild"]
 
 
@@ -105,25 +107,76 @@ def test_without_its_client_the_arm_brakes_within_its_limits(rig, ending, tmp_pa
     assert np.percentile(np.abs(np.diff(goals, 2, axis=0)).max(1) * rate_hz**2, 99) <= 5 + 0.4
 
 
+def under_way(rig, arm):
+    """Send it a long way off, and return once it is at speed."""
+    arm.engage()
+    goal = arm.observe().state + 1.2 * np.eye(7)[0]
+    arm.act(goal)
+    wait_until(lambda: rig.pose[0] > goal[0] - 1.0)
+    return goal
+
+
 @EMULATED
-@pytest.mark.parametrize("trouble", ["silence", "fault"])
-def test_trouble_is_named_and_nothing_moves_once_it_has_passed(rig, trouble):
-    with connect(*rig.keys, "backend.timeout_s=2") as arm:
-        arm.engage()
-        goal = arm.observe().state + 0.3
-        arm.act(goal)
-        wait_until(lambda: abs(rig.pose[0] - goal[0]) < 1e-3 and is_at_rest(rig))
+@pytest.mark.parametrize("trouble", ["silence", "fault", "frozen servo"])
+def test_trouble_in_motion_is_named_and_nothing_moves_once_it_has_passed(rig, trouble):
+    with connect(*rig.keys, "backend.timeout_s=2", "backend.max_speed=0.5") as arm:
+        goal, servo = under_way(rig, arm), arm._servo._child.process
         rig.is_silent = trouble == "silence"
         if trouble == "fault":
             rig.fail()
-        cause = "has been silent" if rig.is_silent else "protective stop|collision occurred"
-        with pytest.raises(pl.BackendFault, match=cause):
+        if trouble == "frozen servo":
+            servo.send_signal(signal.SIGSTOP)
+        with pytest.raises(
+            pl.BackendFault, match="protective stop|collision" if trouble == "fault" else "silent"
+        ):
             wait_until(lambda: arm.observe() is None)
+        time.sleep(0.5)
+        stopped = rig.pose
         rig.is_silent, rig.safety_bits, rig.status = False, 1, 0
-        arm.act(goal + 0.3)
-        assert is_at_rest(rig) and abs(rig.pose[0] - goal[0]) < 1e-3
-        with pytest.raises(pl.BackendFault, match=cause):
+        servo.send_signal(signal.SIGCONT)
+        arm.act(goal)
+        time.sleep(0.5)
+        assert rig.pose == stopped and stopped[0] < goal[0] - 0.1
+        with pytest.raises(pl.BackendFault):
             arm.observe()
+
+
+@EMULATED
+def test_after_a_dropout_it_goes_on_from_where_it_stands(rig):
+    with connect(*rig.keys, *PATIENT, "backend.servo_rate_hz=100") as arm:
+        goal = under_way(rig, arm)
+        rig.is_silent = True
+        time.sleep(1)
+        rig.is_silent = False
+        wait_until(lambda: abs(arm.observe().state[0] - goal[0]) < 1e-3)
+    assert np.abs(np.diff(rig.goals, axis=0)).max() < 0.0151
+
+
+def test_a_ur_that_stops_following_is_noticed_and_a_second_client_is_refused():
+    with rigs.ur() as rig, connect(*rig.keys, *PATIENT) as arm:
+        with connect(*rig.keys, *PATIENT) as second:
+            under_way(rig, arm)
+            rig.is_blocked = True
+            with pytest.raises(pl.BackendFault, match="already driven"):
+                second.engage()
+        with pytest.raises(pl.BackendFault, match="does not follow: its joint number 1"):
+            wait_until(lambda: arm.observe() is None)
+        wait_until(lambda: rig.runtime_state == 1)
+        assert rig.goals[-1] == rig.pose
+
+
+def test_a_ur_under_each_strategy():
+    patient = pl.SafetySettings(stale_limit_s=60, outage_after_s=60)
+    with rigs.ur() as rig, connect(*rig.keys, *PATIENT) as arm:
+        policy = Planned(
+            lambda request: np.tile(request.state + 0.01, (16, 1)),
+            robot=arm.spec,
+            methods=("rtc", "prefix", "future_state", "stream"),
+        )
+        for strategy in built_in_strategies():
+            before = rig.pose[0]
+            pl.run_episode(arm, policy, strategy=strategy, max_ticks=12, safety=patient)
+            wait_until(lambda: rig.pose[0] > before + 0.005)  # noqa: B023
 
 
 def test_a_ur_has_a_watchdog_and_an_active_gripper_keeps_its_load():
@@ -156,7 +209,11 @@ def test_a_piper_never_goes_to_an_old_goal_and_is_never_dropped():
             with pytest.raises(pl.BackendFault):
                 wait_until(lambda: arm.observe() is None)
         np.testing.assert_allclose(rig.goals, np.tile(start, (len(rig.goals), 1)), atol=1e-6)
-        assert rig.is_enabled and 0x150 not in dict(rig.frames)
+        assert rig.is_enabled and not {0x150, 0x159} & set(dict(rig.frames))
+    with rigs.piper() as rig:
+        rig.withheld = 0x2A6
+        with pytest.raises(pl.ConfigError, match="gave no feedback"):
+            connect(*rig.keys)
 
 
 @pytest.mark.parametrize("rig", ["franka", "ros2_twin"], indirect=True)

@@ -43,7 +43,12 @@ def test_a_reflex_is_named_and_not_cleared(monkeypatch):
 
     # Far more than the robot takes, to make the simulator object.
     monkeypatch.setattr(franka, "_SHARE", 10)
-    reckless = ["backend.max_speed=15", "backend.max_acceleration=60", "backend.max_jerk=4000"]
+    reckless = [
+        "backend.max_speed=15",
+        "backend.max_acceleration=60",
+        "backend.max_jerk=4000",
+        "backend.max_lag_s=60",
+    ]
     with rigs.franka() as rig, connect(*rig.keys, *PATIENT, *reckless) as arm:
         arm.engage()
         arm.act(arm.observe().state + np.eye(8)[0] * 2.5)

@@ -26,7 +26,7 @@ class UrController:
         self.goals, self.scripts, self.gripper_lines = [], 0, []
         self.runtime_state, self.safety_bits, self.is_silent = _STOPPED, 1, False
         self.gripper = {"POS": 100, "STA": 0, "FLT": 0}
-        self._answer, self.has_watchdog = 0, False
+        self._answer, self.has_watchdog, self.is_blocked = 0, False, False
         self._is_open, self._sockets = True, []
         for port, talk in {
             30004: self._rtde,
@@ -114,7 +114,7 @@ class UrController:
             return
         if command == _SERVO_J:
             self.goals.append(goal := list(struct.unpack_from(">6d", body, 4)))
-            self.pose = goal if self.safety_bits == 1 else self.pose
+            self.pose = goal if self.safety_bits == 1 and not self.is_blocked else self.pose
         elif command == _END:
             self.runtime_state = _STOPPED
         else:

@@ -5,6 +5,7 @@ import logging
 from policyloop.robot.control.strategies.base import RequestOptions, SchedulerState, Strategy, StrategyContext
 from policyloop.robot.control.strategies.conditioned import Prefix, Rtc
 from policyloop.robot.control.strategies.plain import Async, Sync
+from policyloop.robot.control.strategies.stream import Stream, longest_stride
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,10 @@ def _choose(outlook: StrategyContext, smooth: bool | None) -> tuple[Strategy, st
         return plain, f"{delay}, and the corrector changes the actions in flight, so chunks cannot use them"
     if smooth is False and not outlook.policy.increment_mask[outlook.policy.arm_mask].all():
         return plain, f"{delay}, and the actions are positions, so each new chunk can take over at once"
+    # It asks as often as it can, so it is not for someone who wants a horizon.
+    is_free = smooth is False and outlook.horizon is None and not outlook.event_triggered
+    if is_free and Stream.fits(outlook) and outlook.delay <= longest_stride(outlook.policy):
+        return Stream(), f"{delay}, and the policy can keep refining the actions in flight"
     for kind in (Prefix, Rtc) if smooth is None else (Rtc, Prefix):
         if kind.fits(outlook):
             return kind(), f"{delay}, and the policy can follow on from the actions in flight"

@@ -31,9 +31,9 @@ class Stream(Strategy):
 
     def prepare(self, outlook: StrategyContext) -> tuple[Strategy, int]:
         prepared, policy = super().prepare(outlook), outlook.policy
-        if max(outlook.delay, outlook.horizon or 1) > _longest_stride(policy):
+        if max(outlook.delay, outlook.horizon or 1) > longest_stride(policy):
             raise ConfigError(
-                f"The strategy stream can execute at most {_longest_stride(policy)} actions a call with "
+                f"The strategy stream can execute at most {longest_stride(policy)} actions a call with "
                 f"'{policy.name}'. Lower the horizon or the latency, or use {argument('strategy', 'auto')}."
             )
         self._image_delay = to_ticks(self._image_latency_s, policy.rate_hz)
@@ -54,7 +54,7 @@ class Stream(Strategy):
         self._previous: Chunk | None = None
 
     def ask(self, progress: SchedulerState) -> RequestOptions | None:
-        stride = min(max(progress.delay.likely, progress.horizon), _longest_stride(progress.policy))
+        stride = min(max(progress.delay.likely, progress.horizon), longest_stride(progress.policy))
         captured, previous = self._newest_frame(progress.tick), self._previous
         if captured is None or (progress.timeline and progress.tick - progress.asked < stride):
             return None
@@ -83,6 +83,6 @@ class Stream(Strategy):
         return self._first_capture + (finished - 1) * self._image_delay if finished else None
 
 
-def _longest_stride(policy: PolicySpec) -> int:
+def longest_stride(policy: PolicySpec) -> int:
     """The schedule needs committed actions, actions of pure noise, and at least one between them."""
     return min((policy.chunk_rows - 1) // 2, policy.max_delay or policy.chunk_rows)
