@@ -22,6 +22,10 @@ def success(results: Results) -> str:
     return percent(results.summary.successes, results.summary.episodes)
 
 
+def flagged(results: Results) -> str:
+    return percent(results.summary.disturbances_flagged, results.summary.disturbances)
+
+
 def calls(results: Results) -> str:
     return f"{results.summary.calls_per_100_ticks:.1f}"
 

@@ -33,13 +33,23 @@ def metaworld(bench: Bench) -> dict[str, str]:
     monitor = f"monitor=latent monitor.path={fit_monitor(CURVE_TASK)}"
     fixed = bench.results(subject, {str(h): f"{keys} horizon={h}" for h in (50, 30, 20, 10)})
     watched = bench.results(subject, {str(h): f"{keys} horizon={h} {monitor}" for h in (50, 20)})
+    keen = bench.result(subject, f"{keys} horizon=50 {monitor} monitor.false_alarm_rate=0.3")
+    families = {
+        "fixed horizon, 50 to 10": fixed.values(),
+        "monitor at 10%, horizon 50 and 20": watched.values(),
+        "monitor at 30%, horizon 50": [keen],
+    }
     curves = [
-        plots.Curve(name, [(run.summary.calls_per_100_ticks, run) for run in runs.values()])
-        for name, runs in (("fixed horizon, 50 to 10", fixed), ("with the monitor", watched))
+        plots.Curve(name, [(run.summary.calls_per_100_ticks, run) for run in runs])
+        for name, runs in families.items()
     ]
     plots.draw("calls", f"{CURVE_TASK}, shoved", curves, "Policy calls per 100 ticks")
-    row = _against_fixed(bench, subject, keys, watched["50"])
-    return {"metaworld_monitor": markdown.table(_AGAINST_FIXED, [row])}
+    rows = [
+        [rate, markdown.flagged(run), *_against_fixed(bench, subject, keys, run)]
+        for rate, run in (("0.1, the default", watched["50"]), ("0.3", keen))
+    ]
+    header = ["`false_alarm_rate`", "Shoves flagged, %", *_AGAINST_FIXED]
+    return {"metaworld_monitor": markdown.table(header, rows)}
 
 
 def ours(bench: Bench) -> dict[str, str]:
@@ -87,7 +97,7 @@ def _detection(bench: Bench) -> str:
     rows = []
     for task in OURS:
         shoved, calm, alone = bench.results(shipped(task), cells).values()
-        flagged = markdown.percent(shoved.summary.disturbances_flagged, shoved.summary.disturbances)
+        flagged = markdown.flagged(shoved)
         # Until its first alarm, a watched episode is the unwatched one of the same seed.
         pairs = zip(calm.episodes, alone.episodes, strict=True)
         needless = [bool(watched.alarm_ticks) for watched, unwatched in pairs if unwatched.success]

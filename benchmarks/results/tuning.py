@@ -25,7 +25,8 @@ def _row(bench: Bench, subject: Subject, latency_ms: int, cells: dict[str, str],
         is_default = horizon == _DEFAULT_HORIZON and name not in ("ensemble", "stream")
         return f"{cells[name]} {latency}" + f" horizon={horizon}" * (not is_default)
 
-    grid = bench.results(subject, {f"{name}, {h}": keys(name, h) for name in cells for h in horizons})
+    possible = [(name, h) for name in cells for h in horizons if name != "stream" or h <= _DEFAULT_HORIZON]
+    grid = bench.results(subject, {f"{name}, {h}": keys(name, h) for name, h in possible})
     best, out = max(grid, key=lambda name: grid[name].summary.successes), RUNS / subject.name / "tune"
     if not (out / "tune.json").exists():
         afresh(

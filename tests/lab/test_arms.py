@@ -10,7 +10,10 @@ import policyloop as pl
 from policyloop.hw.combined import Combined
 from policyloop.robot.control.strategies.base import built_in_strategies
 from policyloop.robot.testing import BackendContract
+from policyloop.sim.kinematics import MujocoKinematics
+from policyloop.sim.lab_models import lab_model
 from tests.commands import policyloop, results, served, started, wait_for_episodes
+from tests.consoles import console
 from tests.fakes import Planned
 from tests.lab import rigs
 from tests.lab.rigs import PATIENT, connect
@@ -27,6 +30,10 @@ def wild(request):
     """It oscillates at the control rate, and jumps with every chunk."""
     jump = request.rng().uniform(-0.4, 0.4, len(request.state))
     return request.state + jump + 0.2 * (-1) ** np.arange(16)[:, None]
+
+
+def lower(request):
+    return [[0, 0, -0.001, 0.5]] * 16
 
 
 @pytest.fixture
@@ -177,6 +184,22 @@ def test_a_ur_under_each_strategy():
             before = rig.pose[0]
             pl.run_episode(arm, policy, strategy=strategy, max_ticks=12, safety=patient)
             wait_until(lambda: rig.pose[0] > before + 0.005)  # noqa: B023
+
+
+def test_a_ur_takes_end_effector_actions_from_the_console(tmp_path):
+    with rigs.ur() as rig:
+        keys = [*rig.keys, *SLOW_MACHINE, "policy=python", f"policy.target={__file__}:lower"]
+        model = MujocoKinematics(lab_model("ur5e_2f85", "tip").compile(), "tip")
+
+        def position():
+            return model.forward(dict(zip(model.joints, rig.pose, strict=True))).position
+
+        start = position()
+        with console(tmp_path, *keys, "action_space=ee_delta", "action_space.rotation=none") as client:
+            client.send("run")
+            client.until(lambda _: position()[2] < start[2] - 0.03)
+            client.settle()
+        np.testing.assert_allclose(position()[:2], start[:2], atol=0.005)
 
 
 def test_a_ur_has_a_watchdog_and_an_active_gripper_keeps_its_load():
