@@ -6,10 +6,9 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 from scipy.signal import find_peaks
 
-from benchmarks.results import markdown, subjects
+from benchmarks.results import markdown
 from benchmarks.results.bench import Bench, Subject, shipped
 from benchmarks.results.monitor import equal_cost
-from benchmarks.results.strategies import CURVE_TASK
 from policyloop import Request
 from policyloop.policies.flow.policy import FlowPolicy
 from policyloop.robot.control.strategies import Sync
@@ -64,18 +63,16 @@ class Bid(FlowPolicy):
 
 
 def trials(bench: Bench) -> dict[str, str]:
-    rows = []
-    for subject, longest in ((shipped("conveyor"), 32), (subjects.metaworld(CURVE_TASK), 50)):
-        paced = bench.result(subject, f"strategy=sync strategy._target_={_HERE}:Pace horizon={longest}")
-        fixed = equal_cost(bench, subject, "strategy=sync", paced)
-        sampler = Subject(
-            f"{subject.name}-bid", subject.keys, (*subject.served, f"policy._target_={_HERE}:Bid")
-        )
-        chosen, single = (bench.result(each, "strategy=async latency_ms=100") for each in (sampler, subject))
+    subject = shipped("conveyor")
+    paced = bench.result(subject, f"strategy=sync strategy._target_={_HERE}:Pace horizon=32")
+    fixed = equal_cost(bench, subject, "strategy=sync", paced)
+    sampler = Subject("bid", subject.keys, (*subject.served, f"policy._target_={_HERE}:Bid"))
+    chosen, single = (bench.result(each, "strategy=async latency_ms=100") for each in (sampler, subject))
+    rows = [
+        [method, markdown.success(run), rival, markdown.success(other), markdown.lead(run, other)]
         for method, run, rival, other in (
-            ("PACE", paced, f"`sync` at horizon {fixed.setup.horizon}", fixed),
-            ("BID", chosen, "one sample", single),
-        ):
-            figures = markdown.success(run), rival, markdown.success(other), markdown.lead(run, other)
-            rows.append([f"{method} on `{subject.name}`", *figures])
+            ("PACE", paced, f"`sync` at horizon {fixed.setup.horizon}, with as many calls", fixed),
+            (f"BID, {_SAMPLES} samples", chosen, "One sample, `async` at 100 ms", single),
+        )
+    ]
     return {"unshipped": markdown.table(["Method", "Success, %", "Against", "Its success, %", "Lead"], rows)}

@@ -30,6 +30,8 @@ _JOINTS = (
 _MOST_ACCELERATION, _MOST_JERK, _SHARE = 10.0, 5000.0, 0.9
 """The maker's limits, and the share of them that is used, since the controller filters what it is sent."""
 _MOST_STIFFNESS = 1000
+_USED_NM = 0.4 * np.array([87, 87, 87, 87, 12, 12, 12])
+"""Of the joints' greatest torques. The rest is for what changes between two targets."""
 _HAND_M_S, _GRIP_N = 0.1, (20, 70)
 _GRASP_BELOW, _DEAD_BAND = 0.1, 0.01
 _UNFIT = {
@@ -119,7 +121,7 @@ class _Fci(Driver):
         try:
             if self._tracker is not None:
                 self._robot.poll_motion()
-            state = self._robot.state
+            self._state = state = self._robot.state
         except franky.ControlException as error:
             raise BackendFault(self._stopped(" ".join(str(error).split()))) from error
         except franky.NetworkException as error:
@@ -134,7 +136,11 @@ class _Fci(Driver):
         self._tracker = franky.JointImpedanceTracker(self._robot, stiffness=self._stiffness)
 
     def send(self, setpoint: Array, moves_gripper: bool) -> None:
-        self._tracker.set_target(setpoint[:7])
+        # The target leads by no more than keeps the torque in range, however far the arm has fallen behind.
+        state, stiffness = self._state, self._stiffness
+        damping_nm = 2 * np.sqrt(stiffness) * state.dq
+        torque_nm = np.clip(stiffness * (setpoint[:7] - state.q) - damping_nm, -_USED_NM, _USED_NM)
+        self._tracker.set_target(state.q + (torque_nm + damping_nm) / stiffness)
         if self._hand is not None and moves_gripper:
             self._hand.target = float(setpoint[7])
 
