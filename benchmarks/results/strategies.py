@@ -41,7 +41,7 @@ def metaworld(bench: Bench) -> dict[str, str]:
 def metaworld_latency(bench: Bench) -> dict[str, str]:
     subject = subjects.metaworld(CURVE_TASK)
     cells = {name: FOR_INCREMENTS[name] for name in ("sync", "naive", "async", "rtc", "stream")}
-    return {"metaworld_latency": _against_latency(bench, subject, cells, (0, 100, 300))}
+    return {"metaworld_latency": _against_latency(bench, subject, cells, (100, 300))}
 
 
 def conveyor(bench: Bench) -> dict[str, str]:

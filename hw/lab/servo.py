@@ -3,6 +3,7 @@
 If the client freezes or dies, waypoints stop coming, and the arm comes to rest at the last one.
 """
 
+import faulthandler
 import os
 import pickle
 import threading
@@ -24,7 +25,7 @@ from policyloop.robot.processes import ChildProcess, ParentProcess
 from policyloop.robot.spec import Array
 
 _START_S, _ENGAGE_S = 60.0, 30.0
-_FIRST_FEEDBACK_S, _LAST_MOVE_S = 10.0, 3.0
+_FIRST_FEEDBACK_S, _LAST_MOVE_S, _CLOSE_S = 10.0, 3.0, 5.0
 _BLIND_NS = 100_000_000
 """After this long without feedback, or without a cycle, the arm may have stopped following."""
 _STEADY_NS = 50_000_000
@@ -111,7 +112,7 @@ class ServoProcess:
     def close(self) -> None:
         if not self._child.connection.closed:
             self._child.send(pickle.dumps("close"))
-            self._reader.join(_LAST_MOVE_S + 5)
+            self._reader.join(_LAST_MOVE_S + _CLOSE_S)
             self._child.stop(1.0)
 
     def _await(self, field: str, timeout_s: float) -> None:
@@ -220,6 +221,8 @@ class _Servo:
                     self._reference.head_for(*message, now_ns)
             elif message == "close":
                 self._closing_s = time.monotonic()
+                # A maker's library can hang on a dead link, and no client may be left to end this process.
+                faulthandler.dump_traceback_later(_LAST_MOVE_S + _CLOSE_S, exit=True)
             elif self._status.fault is None and self._reference is None:
                 self._engage()
 

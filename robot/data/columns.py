@@ -31,7 +31,7 @@ EXTRAS = "trace.extras"
 """A JSON object as text: a policy's extra values may come, go and change shape, and a column may not."""
 SURPRISE_PREFIX = "policyloop/surprise/"
 """In that object, this and a camera's name is the key of the monitor's map."""
-UNCORRECTED = "trace.uncorrected_action"
+REQUESTED, UNCORRECTED = "trace.requested_action", "trace.uncorrected_action"
 LATER_COLUMNS = (REWARD, TERMINATED, TRUNCATED, EXTRAS, UNCORRECTED)
 """A dataset from an earlier release lacks these, and is continued without them."""
 
@@ -75,7 +75,7 @@ COLUMNS = (
     Column(TRUNCATED, "bool", lambda step: step.truncated),
     Column("intervention", "bool", lambda step: step.intervention),
     Column(COMMAND, "float32", lambda step: step.command, COMMAND),
-    Column("trace.requested_action", "float32", lambda step: step.requested, ACTION),
+    Column(REQUESTED, "float32", lambda step: step.requested, ACTION),
     Column(UNCORRECTED, "float32", _uncorrected, ACTION),
     Column("trace.chunk", "int64", lambda step: step.chunk),
     Column("trace.row", "int64", lambda step: step.row),

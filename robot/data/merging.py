@@ -15,11 +15,13 @@ from policyloop.robot.data.columns import (
     DONE,
     EXTRAS,
     LATER_COLUMNS,
+    REQUESTED,
     REWARD,
     STATE,
     SUCCESS,
     TERMINATED,
     TRUNCATED,
+    UNCORRECTED,
 )
 from policyloop.robot.data.features import column_names, frame_size
 from policyloop.robot.data.layout import MODALITY, Feature
@@ -132,7 +134,7 @@ def declare_later_columns(dataset: Dataset, among: Iterable[Dataset]) -> Dataset
         return dataset
     log.warning(
         f"{dataset.root} was recorded without {', '.join(lacking)}. In the copy its rewards are 0, it has no "
-        "extras, and an episode's outcome says whether it terminated."
+        "extras, its actions count as uncorrected, and an episode's outcome says whether it terminated."
     )
     widened = copy.copy(dataset)
     widened.info = replace(dataset.info, features=dataset.info.features | lacking)
@@ -153,7 +155,7 @@ def fill_later_columns(table: pa.Table, dataset: Dataset, index: int) -> pa.Tabl
         EXTRAS: ["{}"] * len(table),
     }
     for key in lacking:
-        table = table.append_column(key, pa.array(values[key]))
+        table = table.append_column(key, table[REQUESTED] if key == UNCORRECTED else pa.array(values[key]))
     return table
 
 

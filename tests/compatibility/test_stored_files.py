@@ -83,7 +83,7 @@ def test_a_dataset_with_an_open_episode_opens_and_resumes(tmp_path):
 def test_a_dataset_with_sensors_resumes(tmp_path, caplog):
     root = shutil.copytree(STORED.with_name("format_2") / "sensors", tmp_path / "dataset")
     sensing.write(root, [1])
-    assert not caplog.messages
+    assert all("begun without trace.uncorrected_action, so" in message for message in caplog.messages)
     for episode in range(2):
         assert_whole(root, episode)
 

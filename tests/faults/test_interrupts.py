@@ -39,10 +39,12 @@ WORK = {
     "demo": ("out/*/dataset/videos", "demo", "out=out"),
     "train": ("out/unfinished/*", "train", f"dataset={COPIES[0]}", "fit=policy", "image_size=32", "out=out"),
     "study": ("out/*", "study", "errors", "policy=expert", "out=out"),
+    "tune": ("out/search/*", "tune", *MODEL, *policy(), "max_ticks=30", "episodes=100000", "out=out"),
+    "refine": ("out/config.yaml", "refine", "task=conveyor", "out=out"),
     "sweep": ("out/*/dataset/data", "eval", "-m", "horizon=4,8", "workers=2", *MODEL, *policy(), *MANY),
 }
 """What each prints, or the file that it makes, once it is at work, and then its arguments."""
-HEAVY = ("run", "collect", "demo", "train", "study", "sweep")
+HEAVY = ("run", "collect", "demo", "train", "study", "tune", "refine", "sweep")
 """These take seconds to get to work, so here the quick suite interrupts them at start-up alone."""
 
 

@@ -6,5 +6,13 @@
 import os
 import socket
 
+import pytest
+
 if [name for _, name in socket.if_nameindex()] != ["lo"] or "POLICYLOOP_LAB" not in os.environ:
     collect_ignore_glob = ["test_*.py"]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """The claims on arms are kept there, and other namespaces have the same addresses."""
+    monkeypatch.setenv("HOME", str(tmp_path))

@@ -2,6 +2,7 @@
 
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import policyloop as pl
 from policyloop.hw.combined import Combined
 from policyloop.robot.control.strategies.base import built_in_strategies
+from policyloop.robot.lock import lock_folder
 from policyloop.robot.testing import BackendContract
 from policyloop.sim.kinematics import MujocoKinematics
 from policyloop.sim.lab_models import lab_model
@@ -105,6 +107,9 @@ def test_without_its_client_the_arm_brakes_within_its_limits(rig, ending, tmp_pa
         wait_until(lambda: is_at_rest(rig))
         goals = np.array([start, *rig.goals])
         client.kill()
+    [claim] = Path.home().glob(".cache/policyloop/arms/*")
+    with lock_folder(claim, wait_s=60):  # The servo process has ended by itself.
+        pass
     moving = np.flatnonzero(np.abs(np.diff(goals, axis=0)).max(1) > 1e-6)
     print(f"It came to rest {(moving[-1] - sent) / rate_hz:.2f} s after the signal.")
     assert moving[-1] - sent < 0.6 * rate_hz

@@ -8,11 +8,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from policyloop import Controller, PolicyLoopError, RecordingFault, run_episode
@@ -110,6 +113,7 @@ class Lab(RuleBasedStateMachine):
     def clear_the_table(self):
         for arm in self.world.arms:
             arm.walls = -np.inf, np.inf
+        self.world.pass_time(1)  # An arm that went blind against an obstacle now springs to its last goal.
 
     @rule(motion=MOTIONS, **RUNS)
     def call_run_episode(self, events, motion, latency_s, ticks, strategy):
@@ -193,7 +197,10 @@ def explore(examples):
     logging.disable(logging.WARNING)
     try:
         chosen = settings(max_examples=examples, suppress_health_check=list(HealthCheck), **options)
-        run_state_machine_as_test(Lab, settings=chosen)
+        # Hypothesis also draws the constants of whatever has been imported, which depends on earlier tests.
+        providers.CONSTANTS_CACHE.cache.clear()
+        with mock.patch.object(providers, "_get_local_constants", Constants):
+            run_state_machine_as_test(Lab, settings=chosen)
     finally:
         logging.disable(logging.NOTSET)
 

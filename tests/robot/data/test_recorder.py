@@ -47,6 +47,7 @@ def test_everything_recorded_reads_back(tmp_path, realtime):
         "next.reward": [0.0] * 13,
         "trace.extras": ["{}"] * 13,
         "trace.requested_action": np.float32([step.requested for step in ticks]),
+        "trace.uncorrected_action": np.float32([step.requested for step in ticks]),
         "trace.capture_ns": [step.observation.capture_ns for step in ticks],
         "trace.disturbed": [step.observation.disturbed for step in ticks],
         "timestamp": np.float32(np.arange(13) / 30),
