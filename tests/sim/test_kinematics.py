@@ -46,7 +46,7 @@ def test_the_robots_name_chooses_the_model():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        ("so102", "so101, koch or an MJCF file"),
+        ("so102", "so101, koch, fr3, .* or an MJCF file"),
         ({"lft": "so101"}, "Did you mean 'left'"),
         ({}, "names no arm"),
     ],
