@@ -4,7 +4,6 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -89,7 +88,7 @@ class LabArm(Arm):
             )
             self._set_poses(options.start_pose, None, None)
             arm, limits = self.spec.arm_mask, _limits_of(channels, options)
-            if not any(compress(channels, arm)):
+            if not arm.any():
                 raise ConfigError(f"{driver.title} needs a joint that is no gripper.")
             self._servo = ServoProcess(
                 Settings(driver, options.servo_rate_hz, options.timeout_s, options.max_lag_s, arm, limits)

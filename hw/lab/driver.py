@@ -1,6 +1,7 @@
 """What the servo process needs of a maker's library."""
 
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
@@ -62,19 +63,16 @@ class Repeating:
 
     def __init__(self, work: Callable[[], None], pause_s: float) -> None:
         self._error: Exception | None = None
-        self._stop = threading.Event()
         threading.Thread(target=self._run, args=(work, pause_s), daemon=True).start()
 
     def check(self, title: str) -> None:
         if self._error is not None:
             raise BackendFault(f"{title}: {str(self._error).rstrip('.')}.") from self._error
 
-    def stop(self) -> None:
-        self._stop.set()
-
     def _run(self, work: Callable[[], None], pause_s: float) -> None:
         try:
-            while not self._stop.wait(pause_s):
+            while True:
+                time.sleep(pause_s)
                 work()
         except Exception as error:  # noqa: BLE001 - `check` raises it on the servo thread
             self._error = error

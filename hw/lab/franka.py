@@ -5,7 +5,6 @@ causes a reflex.
 """
 
 import math
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -171,7 +170,7 @@ class _Hand:
         self.target: float | None = None
         self._sent, self._is_grasping = math.inf, False
         self._measure()
-        self._threads = Repeating(self._measure, 0.0), Repeating(self._follow, 0.005)
+        self._threads = Repeating(self._measure, 0.005), Repeating(self._follow, 0.005)
 
     def check(self) -> None:
         for thread in self._threads:
@@ -179,7 +178,6 @@ class _Hand:
 
     def _measure(self) -> None:
         self.opening = self._gripper.width / self._stroke_m
-        time.sleep(0.005)
 
     def _follow(self) -> None:
         if self.target is None:

@@ -12,7 +12,7 @@ from msgspec import Struct, ValidationError
 
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data import layout, tables
-from policyloop.robot.data.columns import ACTION, COMMAND, STATE, feature_keys
+from policyloop.robot.data.columns import ACTION, COMMAND, REQUESTED, STATE, feature_keys
 from policyloop.robot.data.quality import assess
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError
@@ -30,7 +30,6 @@ from policyloop.robot.evaluation.report.readings import (
 from policyloop.robot.evaluation.results import summarise
 from policyloop.robot.spec import ActionKind, Array, Channel, RobotSpec, names
 
-_REQUESTED = "trace.requested_action"
 _MARKS = ("stalled", "clipped", "unreachable", "alarm", "disturbed")
 Span = tuple[int, int]
 """The first tick, and the one after the last."""
@@ -102,7 +101,7 @@ def spans(flags: Array) -> list[Span]:
 
 def _signals(columns: Mapping[str, Array], spec: RobotSpec) -> list[Signal]:
     """A measurement shares a plot with an action only if both are positions."""
-    state, requested = _by_name(columns, STATE, spec.state), _by_name(columns, _REQUESTED, spec.action)
+    state, requested = _by_name(columns, STATE, spec.state), _by_name(columns, REQUESTED, spec.action)
     sent, command = _by_name(columns, ACTION, spec.action), _by_name(columns, COMMAND, spec.command)
     signals = []
     for channel, kind in zip(spec.action, spec.action_kinds, strict=True):
@@ -148,7 +147,7 @@ class DatasetStatistics:
         self.waits += [began - asked for asked, began in trace.requests if began is not None]
         alarm = columns["trace.alarm"]
         self.stalled_after_alarm += sum(end - start for start, end in trace.marks["stalled"] if alarm[start])
-        requested = columns[_REQUESTED].reshape(columns[ACTION].shape).astype(float)
+        requested = columns[REQUESTED].reshape(columns[ACTION].shape).astype(float)
         changed = ~np.isclose(requested, columns[ACTION], atol=1e-6)
         counts = changed[columns["trace.clipped"]].sum(axis=0).tolist()
         self.clipped += Counter({channel.name: n for channel, n in zip(spec.action, counts, strict=True)})
