@@ -123,8 +123,10 @@ class MujocoModels:
         models = ["so101"] if robot.name == "sim" else robot.name.split("+")
         if set(models) <= set(_BUILT_IN):
             candidates = [self._matching(model, robot, key) for model in models]
-            if all(len(arms) == len(models) for arms in candidates):
-                return [arms[index] for index, arms in enumerate(candidates)]
+            # Models with the same joint names fit the same arms, and share those out in order.
+            fits = [[arm.prefix for arm in arms] for arms in candidates]
+            if all(fits.count(fit) == len(fit) for fit in fits):
+                return [arms[fits[:at].count(fits[at])] for at, arms in enumerate(candidates)]
         raise ConfigError(
             f"No built-in model is known to fit '{robot.name}'. Set {key}.model to the arm's MJCF file "
             f"and {key}.site to its end effector. The built-in ones are {', '.join(_BUILT_IN)}."

@@ -1,7 +1,7 @@
 """An AgileX Piper, through its maker's SDK.
 
-Its emergency stop lets it sink, and a reset or disabling drops it. So none of those is ever sent, and it
-holds by being sent the same pose again.
+Its emergency stop lets it sink, and a reset or disabling drops it. So none of those is ever sent. It
+holds by being sent its pose, and keeps its last goal when nothing more comes.
 """
 
 import math

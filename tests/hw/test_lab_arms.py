@@ -15,7 +15,7 @@ from tests.clusters import ISOLATED
 def test_in_a_namespace(chosen):
     if subprocess.run(["env", *ISOLATED, "ip", "link", "set", "lo", "up"], capture_output=True).returncode:
         pytest.skip("This needs unshare and ip, and the right to make namespaces.")
-    tests = [sys.executable, "-m", "pytest", "--tb=short", "tests/lab/test_arms.py", "-k", chosen]
+    tests = [sys.executable, "-m", "pytest", "--tb=short", "tests/lab", "-k", chosen]
     done = subprocess.run(
         [*ISOLATED, "sh", "-c", 'ip link set lo up; "$@"', "-", *tests],
         cwd=Path(__file__).parents[2],

@@ -8,6 +8,8 @@ import socket
 
 import pytest
 
+from tests.lab import rigs
+
 if [name for _, name in socket.if_nameindex()] != ["lo"] or "POLICYLOOP_LAB" not in os.environ:
     collect_ignore_glob = ["test_*.py"]
 
@@ -16,3 +18,9 @@ if [name for _, name in socket.if_nameindex()] != ["lo"] or "POLICYLOOP_LAB" not
 def home(tmp_path, monkeypatch):
     """The claims on arms are kept there, and other namespaces have the same addresses."""
     monkeypatch.setenv("HOME", str(tmp_path))
+
+
+@pytest.fixture
+def rig(request):
+    with getattr(rigs, request.param)() as stand_in:
+        yield stand_in

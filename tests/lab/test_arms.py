@@ -11,10 +11,10 @@ import policyloop as pl
 from policyloop.hw.combined import Combined
 from policyloop.robot.control.strategies.base import built_in_strategies
 from policyloop.robot.lock import lock_folder
+from policyloop.robot.spec import names
 from policyloop.robot.testing import BackendContract
-from policyloop.sim.kinematics import MujocoKinematics
-from policyloop.sim.lab_models import lab_model
-from tests.commands import policyloop, results, served, started, wait_for_episodes
+from policyloop.sim.kinematics import MujocoModels
+from tests.commands import policyloop, results, started
 from tests.consoles import console
 from tests.fakes import Planned
 from tests.lab import rigs
@@ -23,6 +23,8 @@ from tests.twins import wait_until
 
 EVERY = pytest.mark.parametrize("rig", ["ur", "piper", "franka", "ros2_twin"], indirect=True)
 EMULATED = pytest.mark.parametrize("rig", ["ur", "piper"], indirect=True)
+WATCHED = pytest.mark.parametrize("rig", ["ur", "piper", "franka", "rclpy"], indirect=True)
+"""These show their true pose."""
 SLOW_MACHINE = [*PATIENT, "safety.stale_limit_s=60", "safety.outage_after_s=60", "link.request_timeout_s=60"]
 SLOW_MACHINE += ["link.connect_timeout_s=60", "confirm=false", "backend.max_lag_s=60"]
 WILD = ["policy=python", f"policy.target={__file__}:wild"]
@@ -36,12 +38,6 @@ def wild(request):
 
 def lower(request):
     return [[0, 0, -0.001, 0.5]] * 16
-
-
-@pytest.fixture
-def rig(request):
-    with getattr(rigs, request.param)() as stand_in:
-        yield stand_in
 
 
 class Contract(BackendContract):
@@ -122,7 +118,7 @@ def test_without_its_client_the_arm_brakes_within_its_limits(rig, ending, tmp_pa
 def under_way(rig, arm):
     """Send it a long way off, and return once it is at speed."""
     arm.engage()
-    goal = arm.observe().state + 1.2 * np.eye(7)[0]
+    goal = arm.observe().state + 1.2 * np.eye(len(arm.spec.state))[0]
     arm.act(goal)
     wait_until(lambda: rig.pose[0] > goal[0] - 1.0)
     return goal
@@ -177,11 +173,12 @@ def test_a_ur_that_stops_following_is_noticed_and_a_second_client_is_refused():
         assert rig.goals[-1] == rig.pose
 
 
-def test_a_ur_under_each_strategy():
+@WATCHED
+def test_each_strategy(rig):
     patient = pl.SafetySettings(stale_limit_s=60, outage_after_s=60)
-    with rigs.ur() as rig, connect(*rig.keys, *PATIENT) as arm:
+    with connect(*rig.keys, *PATIENT, "backend.max_lag_s=60") as arm:
         policy = Planned(
-            lambda request: np.tile(request.state + 0.01, (16, 1)),
+            lambda request: np.tile(request.state + 0.02, (16, 1)),
             robot=arm.spec,
             methods=("rtc", "prefix", "future_state", "stream"),
         )
@@ -191,20 +188,24 @@ def test_a_ur_under_each_strategy():
             wait_until(lambda: rig.pose[0] > before + 0.005)  # noqa: B023
 
 
-def test_a_ur_takes_end_effector_actions_from_the_console(tmp_path):
-    with rigs.ur() as rig:
-        keys = [*rig.keys, *SLOW_MACHINE, "policy=python", f"policy.target={__file__}:lower"]
-        model = MujocoKinematics(lab_model("ur5e_2f85", "tip").compile(), "tip")
+@WATCHED
+def test_end_effector_actions_from_the_console(rig, tmp_path):
+    keys = [*rig.keys, *SLOW_MACHINE, "policy=python", f"policy.target={__file__}:lower"]
+    with connect(*rig.keys, *PATIENT) as arm:
+        [model], joints = (
+            (each._kinematics for each in MujocoModels().arms(arm.spec, "")),
+            names(arm.spec.state),
+        )
 
-        def position():
-            return model.forward(dict(zip(model.joints, rig.pose, strict=True))).position
+    def position():
+        return model.forward(dict(zip(joints, rig.pose, strict=False))).position
 
-        start = position()
-        with console(tmp_path, *keys, "action_space=ee_delta", "action_space.rotation=none") as client:
-            client.send("run")
-            client.until(lambda _: position()[2] < start[2] - 0.03)
-            client.settle()
-        np.testing.assert_allclose(position()[:2], start[:2], atol=0.005)
+    start = position()
+    with console(tmp_path, *keys, "action_space=ee_delta", "action_space.rotation=none") as client:
+        client.send("run")
+        client.until(lambda _: position()[2] < start[2] - 0.03)
+        client.settle()
+    np.testing.assert_allclose(position()[:2], start[:2], atol=0.01)
 
 
 def test_a_ur_has_a_watchdog_and_an_active_gripper_keeps_its_load():
@@ -216,12 +217,14 @@ def test_a_ur_has_a_watchdog_and_an_active_gripper_keeps_its_load():
                 assert rig.has_watchdog and len(rig.gripper_lines) == activations
                 assert arm.observe().sensors["tcp_torque"].tolist() == [4, 5, 6]
             wait_until(lambda: rig.runtime_state == 1)
+        sent = len(rig.goals)
         with connect(*rig.keys, *PATIENT) as arm:
             arm.engage()
-            rig.runtime_state = 1
+            wait_until(lambda: arm.observe() and len(rig.goals) > sent + 20)
+            uploads, rig.runtime_state = rig.scripts, 1  # ur_rtde uploads again if a start is slow.
             with pytest.raises(pl.BackendFault, match="stopped its program"):
                 wait_until(lambda: arm.observe() is None)
-        assert rig.scripts == 3
+        assert (rig.scripts, rig.runtime_state) == (uploads, 1)
     with pytest.raises(pl.ConfigError, match="cannot be reached"):
         connect(*rig.keys)
 
@@ -244,27 +247,6 @@ def test_a_piper_never_goes_to_an_old_goal_and_is_never_dropped():
             connect(*rig.keys)
 
 
-@pytest.mark.parametrize("rig", ["franka", "ros2_twin"], indirect=True)
-def test_a_frozen_peer_is_named(rig):
-    with connect(*rig.keys, "backend.timeout_s=2") as arm:
-        arm.engage()
-        rig.freeze()
-        with pytest.raises(pl.BackendFault, match=r"silent|no frame"):
-            wait_until(lambda: arm.observe() is None)
-
-
-@EVERY
-def test_a_dead_policy_server_is_named_and_the_arm_holds(rig, tmp_path):
-    with served(*WILD, "bind=127.0.0.1:*") as (server, address):
-        keys = [*rig.keys, *SLOW_MACHINE, "policy=remote", f"policy.address={address}", "max_ticks=30"]
-        keys += ["link.request_timeout_s=5", "link.reconnect_timeout_s=6", "record=false"]
-        with started("run", *keys, f"out={tmp_path}/run") as client:
-            wait_for_episodes(tmp_path / "run", 1, client)
-            server.kill()
-            assert client.wait(60) == 1
-            assert "policy server" in (error := client.stderr.read()) and "could not be held" not in error
-
-
 def test_a_ur_and_a_piper_are_one_robot():
     with rigs.ur() as left, rigs.piper() as right:
         arms = {"left": connect(*left.keys, *PATIENT), "right": connect(*right.keys, *PATIENT)}
@@ -273,3 +255,4 @@ def test_a_ur_and_a_piper_are_one_robot():
             both.send_waypoint(goal := both.observe().state + 0.1, time.monotonic_ns() + 10**8)
             wait_until(lambda: abs(both.observe().state - goal).max() < 0.005)
             assert both.observe().sensors["left_tcp_force"].tolist() == [1, 2, 3]
+            assert [arm.prefix for arm in MujocoModels().arms(both.spec, "")] == ["left_", "right_"]

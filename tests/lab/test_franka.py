@@ -74,3 +74,11 @@ def test_a_droid_policy_drives_it_from_droids_start(keys, action, tmp_path):
         )
     assert requests[-1]["observation/joint_position"][0] > 0.1
     assert requests[-1]["observation/joint_position"][3] == pytest.approx(-2.513, abs=0.05)
+
+
+def test_the_hand_closes_on_an_object_and_lets_go():
+    with rigs.franka() as rig, connect(*rig.keys, *PATIENT) as arm:
+        arm.engage()
+        for target, opening in ((0, 0.03 / 0.08), (1, 1), (0.6, 0.6), (0.2, 0.03 / 0.08)):
+            arm.act(np.array([*arm.observe().state[:7], target]))
+            wait_until(lambda: abs(arm.observe().state[7] - opening) < 0.02)  # noqa: B023

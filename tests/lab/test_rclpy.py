@@ -1,11 +1,9 @@
 """The ROS 2 backend against real rclpy on Fast DDS, with a simulated SO-101 behind the node."""
 
 import os
-import threading
 import time
-from contextlib import closing, contextmanager, suppress
-from multiprocessing.connection import Listener
-from pathlib import Path
+from contextlib import closing
+from functools import partial
 
 import cv2
 import numpy as np
@@ -17,7 +15,7 @@ from policyloop.robot.transport.feed import FeedClient
 from policyloop.sim.tasks.pick_place import PickPlace
 from policyloop.sim.twin import Twin
 from tests.commands import policyloop, results
-from tests.lab.rigs import PATIENT, ROOT, connect, environment, peer
+from tests.lab.rigs import PATIENT, ROOT, connect, rclpy_node
 from tests.twins import wait_until
 
 KEYS = ["--config", str(ROOT / "examples/ros2_twin.yaml"), "backend.cameras.wrist.topic=/wrist/compressed"]
@@ -41,7 +39,7 @@ def relay(twin, node):
     bus, shown_ns = twin._bus, 0
     joints = names(bus.world.spec.state)
     targets = dict(zip(joints, twin.joints, strict=True))
-    with closing(FeedClient(twin.feed)) as feed, suppress(EOFError, OSError):  # The node has been ended.
+    with closing(FeedClient(twin.feed)) as feed:
         while True:
             time.sleep(0.01)
             while node.poll():
@@ -54,21 +52,14 @@ def relay(twin, node):
             node.send((dict(zip(joints, twin.joints.tolist(), strict=True)), fresh))
 
 
-@contextmanager
-def robot(release, folder):
-    command = [environment(release) / "python", Path(__file__).with_name("rclpy_node.py"), folder / "node"]
-    with Twin("so101", folder / "twin", PickPlace()) as twin, Listener(str(folder / "node")) as listener:
-        with peer(command, "ready") as node:
-            (thread := threading.Thread(target=relay, args=(twin, listener.accept()), daemon=True)).start()
-            yield twin, node
-        thread.join()
-
-
 @pytest.fixture(params=["jazzy", "kilted"])
 def running(request, tmp_path, monkeypatch):
     monkeypatch.setenv("ROS_DOMAIN_ID", "42")
-    with robot(request.param, tmp_path) as both:
-        yield both
+    with (
+        Twin("so101", tmp_path / "twin", PickPlace()) as twin,
+        rclpy_node(request.param, partial(relay, twin)) as node,
+    ):
+        yield twin, node
 
 
 def test_each_controller_and_each_kind_of_reading(running):
