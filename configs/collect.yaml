@@ -10,3 +10,4 @@ task:
 horizon: 12
 episodes: 100
 seed: 1000000  # Episode k uses seed + k; far from those of eval
+countdown_s: 3  # From Enter until a demonstration is recorded. Space calls it off

@@ -12,6 +12,7 @@ defaults:
   - workspace: none
   - teleop: none
   - pedal: none
+  - watch: none
   - _self_
   - _link
 

@@ -38,6 +38,7 @@ steps:
   monitor: 4000
   corrector: 10000
 validation_fraction: 0.1  # Of the episodes. The dense monitor holds out at least 40%, or 100
+trackers: null  # Log the curves to tensorboard, wandb or [tensorboard,wandb] too
 seed: 0
 device: cpu  # cpu, cuda or mps
 half: false  # Compute in bfloat16, which is for GPUs

@@ -9,6 +9,7 @@ cameras: [front, wrist]  # What the feed at PORT.feed shows
 image_size: [96, 96]  # Height and width in pixels
 ros2: false  # Be a ROS 2 robot too, with its motors on; see docs/ros2.md
 leader: false  # Without torque, stay in place and do not fall
+factory: false  # Be as out of the box: every motor has the id 1, nothing is calibrated, and you start and judge episodes
 drop: 0  # The chance that a servo's reply is lost
 corrupt: 0  # The chance that a servo's reply has a wrong bit
 seed: 0  # Decides which replies those are

@@ -5,6 +5,8 @@ The control loop takes the frames that have arrived, and never waits for a camer
 
 import atexit
 import logging
+import os
+import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -35,6 +37,9 @@ CAUSES = (
     "Check its cable, and that no other program took it. Cameras on one USB hub can run out of bandwidth: "
     "use separate sockets or a smaller size, and leave fourcc unset or MJPG."
 )
+_CAPTURE_APIS = {"darwin": cv2.CAP_AVFOUNDATION, "win32": cv2.CAP_MSMF}
+"""Of the systems whose cameras have an index, and no file."""
+_MOST_CAMERAS = 8
 _TURNS = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
 
 
@@ -75,7 +80,18 @@ class CameraSettings(Struct, frozen=True):
 
     @property
     def origin(self) -> str:
+        if self.index is not None:
+            return f"index {self.index}"
         return f"RealSense {self.serial}" if self.serial else self.topic or str(self.device)
+
+    @property
+    def index(self) -> int | None:
+        """On macOS and Windows. On Linux, a number stands for a device file."""
+        return int(self.path) if self.path.isdecimal() and sys.platform in _CAPTURE_APIS else None
+
+    @property
+    def is_file(self) -> bool:
+        return self.index is None and self.device.is_file()
 
     @property
     def device(self) -> Path:
@@ -100,25 +116,49 @@ def read_cameras(cameras: Mapping[str, Any] | None) -> dict[str, CameraSettings]
         if not settings.path:
             continue
         device = settings.device
-        if not device.exists() or device.is_dir():
+        if settings.index is None and (not device.exists() or device.is_dir()):
             raise ConfigError(f"Camera '{name}': there is no camera or video at {device}. {_plugged_in()}")
         if not device.is_file() and (owner := owners.setdefault(device.resolve(), name)) != name:
             raise ConfigError(
-                f"Cameras '{owner}' and '{name}' are the same device, {device.resolve()}. Two cameras of one "
-                "model can share an id: tell them apart by their USB socket, under /dev/v4l/by-path."
+                f"Cameras '{owner}' and '{name}' are the same device, {settings.origin}. Two of one model "
+                "can share an id: on Linux, tell them apart by their USB socket, under /dev/v4l/by-path."
             )
-        if device.parent == DEVICES and device.name.startswith("video"):
+        if settings.index is None and device.parent == DEVICES and device.name.startswith("video"):
             log.warning(
                 "Camera '%s': numbers such as %s can swap at a restart. %s", name, device, _plugged_in()
             )
     return found
 
 
+def plugged_in() -> list[str]:
+    """The `path` of each camera: a name that survives a restart where it has one, or else its index."""
+    if sys.platform in _CAPTURE_APIS:
+        found = []
+        for index in range(_MOST_CAMERAS):
+            found += [str(index)] * (video := _open_index(index)).isOpened()
+            video.release()
+        return found
+    # A USB camera has further nodes, which carry no images. Its id comes last, and so wins over its socket.
+    links = [*sorted(DEVICES.glob("v4l/by-path/*index0")), *sorted(DEVICES.glob("v4l/by-id/*index0"))]
+    return sorted(map(str, {link.resolve(): link for link in links}.values() or DEVICES.glob("video*")))
+
+
+def _open_index(index: int) -> cv2.VideoCapture:
+    # With these transforms, Windows takes up to a minute to open some webcams.
+    os.environ.setdefault("OPENCV_VIDEOIO_MSMF_ENABLE_HW_TRANSFORMS", "0")
+    level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # We say what is wrong.
+    try:
+        return cv2.VideoCapture(index, _CAPTURE_APIS[sys.platform])
+    finally:
+        cv2.utils.logging.setLogLevel(level)
+
+
 def _plugged_in() -> str:
-    """A sentence that lists the cameras plugged in, by their stable names."""
-    # A USB camera has further nodes, which carry no images.
-    paths = sorted(DEVICES.glob("v4l/by-*/*index0")) or sorted(DEVICES.glob("video*"))
-    return f"Cameras plugged in: {', '.join(map(str, paths))}." if paths else "No camera is plugged in."
+    if sys.platform in _CAPTURE_APIS:  # Listing them would turn each on.
+        return "Here a camera is a number from 0. `policyloop cameras` shows them."
+    return (
+        f"Cameras plugged in: {', '.join(paths)}." if (paths := plugged_in()) else "No camera is plugged in."
+    )
 
 
 def _read_camera(name: str, given: Any) -> CameraSettings:
@@ -159,28 +199,31 @@ def _open(name: str, settings: CameraSettings) -> Source:
         from policyloop.hw.ros2_camera import TopicSource
 
         return TopicSource(name, settings.topic, str(settings.depth or ""))
-    return (FileSource if settings.device.is_file() else DeviceSource)(name, settings)
+    return (FileSource if settings.is_file else DeviceSource)(name, settings)
 
 
 class DeviceSource:
-    """A Video4Linux device, or a named pipe that carries a video stream."""
+    """A camera behind the system's own capture interface, or a named pipe that carries a video stream."""
 
     def __init__(self, name: str, settings: CameraSettings) -> None:
         device = settings.device
         self.ended = False
         self.fourcc: str | None = None
         """The pixel format that a device has chosen."""
-        if device.is_char_device():
+        causes = "Another program may be using it, or you may need to join the group 'video'."
+        if settings.index is not None:
+            self.video = _open_index(settings.index)
+            self._request(settings.fourcc and settings.fourcc.upper(), settings)  # The system picks a format.
+            causes = f"It may be in use, or barred by the system's privacy settings. {_plugged_in()}"
+        elif device.is_char_device():
             self.video = cv2.VideoCapture(str(device.resolve()), cv2.CAP_V4L2)
             if self.video.isOpened():
                 self._negotiate(name, settings)
         else:
             self.video = cv2.VideoCapture(str(device.absolute()), cv2.CAP_FFMPEG)
         if not self.video.isOpened():
-            causes = "Another program may be using it, or you may need to join the group 'video'."
-            raise ConfigError(
-                f"Camera '{name}': cannot open {device}. {'It is no video.' if device.is_file() else causes}"
-            )
+            cause = "It is no video." if settings.is_file else causes
+            raise ConfigError(f"Camera '{name}': cannot open {settings.origin}. {cause}")
 
     def grab(self) -> bool:
         return self.video.grab()
@@ -215,9 +258,9 @@ class DeviceSource:
         sizes = ((cv2.CAP_PROP_FRAME_WIDTH, settings.width), (cv2.CAP_PROP_FRAME_HEIGHT, settings.height))
         return self._format() == fourcc and all(size in (None, self.video.get(key)) for key, size in sizes)
 
-    def _request(self, fourcc: str, settings: CameraSettings) -> None:
-        # First, since the sizes and rates on offer depend on it.
-        self.video.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*fourcc))
+    def _request(self, fourcc: str | None, settings: CameraSettings) -> None:
+        if fourcc:  # First, since the sizes and rates on offer depend on it.
+            self.video.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*fourcc))
         for key, value in (
             (cv2.CAP_PROP_FRAME_WIDTH, settings.width),
             (cv2.CAP_PROP_FRAME_HEIGHT, settings.height),
@@ -320,7 +363,8 @@ class Capture:
             raise BackendFault(f"Camera '{self.name}': the video {device} ended. Set loop=true to repeat it.")
         silent_s = (time.monotonic_ns() - self.latency_ns - frames[-1].capture_ns) / 1e9
         if silent_s > self.settings.timeout_s:
-            state = " It is unplugged." if self.settings.path and not self.settings.device.exists() else ""
+            has_file = self.settings.path and self.settings.index is None
+            state = " It is unplugged." if has_file and not self.settings.device.exists() else ""
             raise BackendFault(
                 f"Camera '{self.name}' ({device}) has given no frame for {silent_s:.1f} s.{state} "
                 f"{self._causes}"

@@ -1,8 +1,8 @@
 """A USB foot pedal, read as a Linux input device."""
 
-import fcntl
 import os
 import struct
+import sys
 from pathlib import Path
 
 from policyloop.robot.errors import BackendFault, ConfigError
@@ -20,7 +20,11 @@ class Pedal:
     def __init__(self, path: str | Path) -> None:
         self._path = Path(path).expanduser()
         self._descriptor: int | None = None
-        self._unread = b""
+        self._unread: bytes = b""
+        if sys.platform != "linux":
+            raise ConfigError("A pedal works only on Linux. Use the stop file, or the space bar.")
+        import fcntl
+
         if not (self._path.is_char_device() or self._path.is_fifo()):
             found = ", ".join(map(str, sorted(_DEVICES.glob("*-event-*")))) or "none"
             raise ConfigError(f"There is no pedal at {self._path}. Input devices plugged in: {found}.")

@@ -41,7 +41,7 @@ class Sensors:
         require_positive("rate_hz", rate_hz)
         require_latency("latency_ms", latency_ms)
         settings = read_cameras(cameras)
-        if not settings and not feed and port and feed_path(port).expanduser().exists():
+        if not settings and not feed and port and feed_path(port).expanduser().is_socket():
             feed = str(feed_path(port))
             log.info("Taking the cameras and the task's outcome from the twin's feed at %s.", feed)
         self._latency_ns = round(latency_ms * 1e6)
@@ -74,7 +74,7 @@ class Sensors:
                 if (depth := each.frames()[-1].depth) is not None
             )
             self._opened = opened.pop_all()
-        self.unattended = self._feed is not None
+        self.unattended = self._feed is not None and not self._feed.attended
         self.instruction: str = self._feed.instruction if self._feed else ""
         self.max_ticks: int | None = self._feed.max_ticks if self._feed else None
         self.details: Mapping[str, str] = ({"feed": str(feed)} if feed else {}) | {

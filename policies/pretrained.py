@@ -95,7 +95,7 @@ def _pooling(side: int) -> Tensor:
 
 
 def _auto_model(name: str) -> tuple[Any, list[float], list[float]]:
-    preprocessing = json.loads(_file(name, "preprocessor_config.json").read_text())
+    preprocessing = json.loads(_file(name, "preprocessor_config.json").read_bytes())
     model = transformers.AutoModel.from_pretrained(
         name, use_safetensors=True, trust_remote_code=False, attn_implementation="eager", dtype=torch.float32
     )
@@ -104,7 +104,7 @@ def _auto_model(name: str) -> tuple[Any, list[float], list[float]]:
 
 def _timm_resnet(name: str) -> tuple[Any, list[float], list[float]]:
     """timm's weights in the same network from transformers, which needs neither timm nor torchvision."""
-    card = json.loads(_file(name, "config.json").read_text())
+    card = json.loads(_file(name, "config.json").read_bytes())
     if card["architecture"] not in _TIMM_RESNETS:
         raise ValueError(f"Of timm's models, only {' and '.join(_TIMM_RESNETS)} are supported.")
     depths = _TIMM_RESNETS[card["architecture"]]

@@ -1,6 +1,9 @@
 """Errors, classed by what must happen next, and the reasons an episode can end."""
 
 import os
+import shlex
+import subprocess
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -105,6 +108,11 @@ def setting(key: str, value: object = ...) -> str:
     """
     name = key.split(".", 1)[-1]
     return for_caller(f"`{name}`", key) if value is ... else argument(name, value, key=key)
+
+
+def quoted(word: object) -> str:
+    """As one word of a command that the user is to type into this system's shell."""
+    return subprocess.list2cmdline([str(word)]) if sys.platform == "win32" else shlex.quote(str(word))
 
 
 def for_caller(python: str, command: str) -> str:

@@ -26,6 +26,9 @@ _EXTRAS = {
     "zenoh": "zenoh",
     "transformers": "pretrained",
     "huggingface_hub": "hub",
+    "rerun": "rerun",
+    "tensorboard": "tensorboard",
+    "wandb": "wandb",
     "plotly": "console",
     "aiohttp": "console",
 }

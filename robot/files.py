@@ -8,10 +8,14 @@ key that appears twice, is refused with a message that names the file.
 import json
 import os
 import re
+import shutil
+import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from copy import deepcopy
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,6 +28,7 @@ from policyloop.robot.errors import ConfigError
 T = TypeVar("T")
 
 DRAFT_SUFFIX = ".tmp"
+_READER_S = 10.0
 CONFIG_FORMAT = 2
 CONFIG_HEADER = "# policyloop configuration, format "
 _ANY_KEY = "[...]"
@@ -61,7 +66,7 @@ def draft_of(path: Path) -> Path:
 def publish(path: Path) -> None:
     """Durably move the finished `draft_of(path)` into place."""
     _sync(draft_of(path))
-    draft_of(path).replace(path)
+    _replace(draft_of(path), path)
     _sync(path.parent)
 
 
@@ -73,8 +78,32 @@ def make_folder(path: Path) -> None:
         _sync(path.parent)
 
 
+def back_up(path: Path) -> Path | None:
+    """Copy a file that is about to be replaced, if it is there, and return the copy."""
+    if not path.exists():
+        return None
+    backup = next(each for n in count(1) if not (each := path.with_name(f"{path.name}.{n}.bak")).exists())
+    return Path(shutil.copy2(path, backup))
+
+
+def _replace(draft: Path, path: Path) -> None:
+    """Windows refuses while someone reads either file, as a virus scanner or the console may."""
+    deadline_s = time.monotonic() + _READER_S * (sys.platform == "win32")
+    while True:
+        try:
+            draft.replace(path)
+            return
+        except PermissionError:
+            if time.monotonic() >= deadline_s:
+                raise
+            time.sleep(0.01)
+
+
 def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    """Windows flushes only what is open for writing, and no folder, whose changes NTFS journals."""
+    if sys.platform == "win32" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

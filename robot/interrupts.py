@@ -28,6 +28,10 @@ else:
         signal.pthread_kill(threading.main_thread().ident or 0, number)
 
 
+_causes: list[int | None] = []
+"""The signals that have asked this command to end, in order. None is a closed pipe."""
+
+
 class _Interrupt(KeyboardInterrupt):
     """Unlike its parent, it takes a weak reference, and cannot make Python end itself with SIGINT."""
 
@@ -39,6 +43,7 @@ class _Handler:
         self.unwinding = self.closed = False
 
     def __call__(self, number: int, _frame: object) -> None:
+        _causes.append(number)
         # A closing terminal signals twice, which must not cut the clean-up short. A second Ctrl-C may.
         if number == signal.SIGINT or not self.unwinding:
             self.unwinding = True
@@ -62,6 +67,7 @@ def interruptible() -> Iterator[None]:
         yield
         return
     handler, hook = _Handler(), sys.unraisablehook
+    _causes.clear()
     # A signal that is already ignored, as under nohup, stays ignored.
     usual = (signal.SIG_DFL, signal.default_int_handler)
     before = {
@@ -78,6 +84,17 @@ def interruptible() -> Iterator[None]:
         handler.closed, sys.unraisablehook = True, hook
         for number, earlier in before.items():
             signal.signal(number, earlier)
+
+
+def hang_up() -> None:
+    """End the command because nobody reads its output, unless it is ending already."""
+    if not _causes and sys.exception() is None and callable(signal.getsignal(signal.SIGTERM)):
+        _causes.append(None)
+        _signal_main_thread(signal.SIGTERM)
+
+
+def was_hung_up() -> bool:
+    return _causes[:1] == [None]
 
 
 def _on_main_thread() -> bool:
@@ -98,6 +115,7 @@ class _StopRequest:
         self._timer: threading.Timer | None = None
 
     def __call__(self, number: int, _frame: object) -> None:
+        _causes.append(number)
         if self._closed:
             self.asked = True
         elif self._overdue:

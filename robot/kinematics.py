@@ -45,7 +45,7 @@ class Arm:
     """One arm of a robot: the action channels that are named `prefix` and then a joint of `kinematics`."""
 
     def __init__(self, kinematics: Kinematics, robot: RobotSpec, prefix: str = "") -> None:
-        self.prefix, self._kinematics = prefix, kinematics
+        self.prefix, self.kinematics = prefix, kinematics
         self.names = [prefix + joint for joint in kinematics.joints]
         self.columns = [names(robot.action).index(name) for name in self.names]
         channels = [robot.action[column] for column in self.columns]
@@ -54,13 +54,13 @@ class Arm:
 
     def pose(self, positions: Array) -> ToolPose:
         """`positions` are those of this arm's joints alone, as in `solve`."""
-        return self._kinematics.forward(dict(zip(self._kinematics.joints, positions.tolist(), strict=True)))
+        return self.kinematics.forward(dict(zip(self.kinematics.joints, positions.tolist(), strict=True)))
 
     def skeleton(self, positions: Array) -> Array:
-        return self._kinematics.skeleton(dict(zip(self._kinematics.joints, positions.tolist(), strict=True)))
+        return self.kinematics.skeleton(dict(zip(self.kinematics.joints, positions.tolist(), strict=True)))
 
     def solve(self, goal: ToolPose, seed: Array, weight: float = ORIENTATION_WEIGHT) -> Array:
-        return self._kinematics.inverse(goal, seed, self._low, self._high, weight)
+        return self.kinematics.inverse(goal, seed, self._low, self._high, weight)
 
 
 class ArmModels(Protocol):

@@ -1,18 +1,20 @@
 """Child processes: starting one, talking to it, and making sure that it ends with its parent.
 
 A child is a module that runs as `python -P -m`, so the current folder shadows nothing. The rest of its
-parent's path comes last on its own. It inherits one end of a socket pair. The system closes the other end
+parent's path comes last on its own. It has a socket to its parent. The system closes the other end
 however the parent ends, which the child notices.
 """
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -23,13 +25,12 @@ from policyloop.released import add_user_folder
 
 _DESCRIPTOR = "POLICYLOOP_PARENT"
 _PATH = "POLICYLOOP_PARENT_PATH"
+_Start = Callable[..., subprocess.Popen[bytes]]
+_Started = tuple[subprocess.Popen[bytes], socket.socket]
 
 
 class ChildProcess:
-    """Starts `module` out of reach of Ctrl-C, since the parent needs it while it stops the arm.
-
-    `sockets` keep their descriptors in the child.
-    """
+    """Starts `module` out of reach of Ctrl-C, since the parent needs it while it stops the arm."""
 
     def __init__(
         self,
@@ -38,20 +39,14 @@ class ChildProcess:
         python: str = sys.executable,
         cwd: Path | None = None,
         env: Mapping[str, str] = os.environ,
-        sockets: Sequence[socket.socket] = (),
     ) -> None:
         # Another environment must not get the packages of this one.
         path = [os.path.realpath(folder) for folder in sys.path] if python == sys.executable else []
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            self.process = subprocess.Popen(
-                [python, "-P", "-m", module, *arguments],
-                stdin=subprocess.DEVNULL,
-                cwd=cwd,
-                env={**env, _DESCRIPTOR: str(theirs.fileno()), _PATH: os.pathsep.join(path)},
-                **_detached([theirs, *sockets]),
-            )
-            self.connection = Connection(ours.detach())
+        start = partial(
+            subprocess.Popen, [python, "-P", "-m", module, *arguments], stdin=subprocess.DEVNULL, cwd=cwd
+        )
+        self.process, ours = _start_connected(start, {**env, _PATH: os.pathsep.join(path)})
+        self.connection = Connection(ours.detach())
 
     def send(self, message: bytes) -> None:
         with suppress(ConnectionError):  # If the child has ended, the next `receive` says so.
@@ -81,7 +76,7 @@ class ParentProcess:
     """A child's connection to the `ChildProcess` that started it."""
 
     def __init__(self) -> None:
-        self.connection = Connection(int(os.environ.pop(_DESCRIPTOR)))
+        self.connection = Connection(_connect_to_parent(os.environ.pop(_DESCRIPTOR)))
         own = {"", *map(os.path.realpath, sys.path)}
         for folder in os.environ.pop(_PATH, "").split(os.pathsep):
             if folder not in own:  # Such as a script's folder, whose modules a `_target_` may name.
@@ -142,14 +137,30 @@ if sys.platform == "win32":
         zmq_socket.bind("tcp://127.0.0.1:*")
         return f"{zmq_socket.getsockopt_string(zmq.LAST_ENDPOINT)} {key.decode()}"
 
-    def _detached(sockets: Sequence[socket.socket]) -> dict[str, Any]:
-        for inherited in sockets:
-            inherited.set_inheritable(True)
-        handles = {"handle_list": [inherited.fileno() for inherited in sockets]}
-        return {
-            "startupinfo": subprocess.STARTUPINFO(lpAttributeList=handles),
-            "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP,
-        }
+    def _start_connected(start: _Start, env: dict[str, str]) -> _Started:
+        """An inherited socket is not reliable here, so the child calls back with a secret."""
+        secret = secrets.token_hex(16)
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            env[_DESCRIPTOR] = f"{listener.getsockname()[1]} {secret}"
+            process = start(env=env, creationflags=subprocess.CREATE_NEW_PROCESS_GROUP)
+            listener.settimeout(0.1)
+            while process.poll() is None:
+                with suppress(OSError), listener.accept()[0] as caller:
+                    caller.settimeout(5)
+                    if secrets.compare_digest(caller.recv(len(secret)), secret.encode()):
+                        caller.settimeout(None)
+                        caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                        return process, socket.socket(fileno=caller.detach())
+        ours, theirs = socket.socketpair()  # The first `receive` then says that it has ended.
+        theirs.close()
+        return process, ours
+
+    def _connect_to_parent(address: str) -> int:
+        port, secret = address.split()
+        parent = socket.create_connection(("127.0.0.1", int(port)))
+        parent.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        parent.sendall(secret.encode())
+        return parent.detach()
 
 else:
 
@@ -158,5 +169,10 @@ else:
         zmq_socket.bind(endpoint := f"ipc://{folder}/socket")
         return endpoint
 
-    def _detached(sockets: Sequence[socket.socket]) -> dict[str, Any]:
-        return {"pass_fds": [inherited.fileno() for inherited in sockets], "start_new_session": True}
+    def _start_connected(start: _Start, env: dict[str, str]) -> _Started:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            env[_DESCRIPTOR] = str(theirs.fileno())
+            return start(env=env, pass_fds=[theirs.fileno()], start_new_session=True), ours
+
+    _connect_to_parent = int

@@ -1,7 +1,6 @@
 """Training as a configuration describes it, into a folder that is claimed and resumed like a run's."""
 
 import logging
-import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
@@ -13,7 +12,7 @@ from policyloop.robot.config.compose import build, is_given, settings, to_plain
 from policyloop.robot.config.wiring import LoadedPolicy, connect_policy, make_loop, open_devices
 from policyloop.robot.control.corrector import ResidualCorrector
 from policyloop.robot.control.loop import ControlLoop
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, quoted
 from policyloop.robot.evaluation.folder import claim
 from policyloop.robot.evaluation.runner import preview
 from policyloop.robot.evaluation.runs import ConfiguredRun, Frontend, choose_out, stored_config
@@ -77,7 +76,7 @@ def refine(config: DictConfig, frontend: Frontend) -> None:
         frontend.progress_bar() as progress,
     ):
         refiner.run(env, run.keys.seed, run.out, progress)
-    log.info(f"Try it: add corrector=residual corrector.path={shlex.quote(str(run.out))}")
+    log.info(f"Try it: add corrector=residual corrector.path={quoted(run.out)}")
 
 
 def _changed(config: DictConfig, key: str) -> bool:

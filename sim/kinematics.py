@@ -55,30 +55,28 @@ class MujocoKinematics:
         prefix: str = "",
         driven: Collection[str] | None = None,
     ) -> None:
-        self._model = model if isinstance(model, mujoco.MjModel) else _load(model)[1]
-        sites = [self._model.site(index).name for index in range(self._model.nsite)]
+        self.model = model if isinstance(model, mujoco.MjModel) else _load(model)[1]
+        sites = [self.model.site(index).name for index in range(self.model.nsite)]
         if site not in sites:
             raise unknown_name("site", site, sites)
-        self._data = mujoco.MjData(self._model)
-        self._end_effector = self._data.site(site)
-        chain = _joints_up_to(self._model, int(self._model.site(site).bodyid[0]))
+        self.data = mujoco.MjData(self.model)
+        self._end_effector = self.data.site(site)
+        chain = _joints_up_to(self.model, int(self.model.site(site).bodyid[0]))
         self._names = [name for name in chain if driven is None or name in driven]
         if not self._names or not all(self._names):
             raise ConfigError(f"The site '{site}' must be moved by joints that all have names.")
         self.joints = tuple(name.removeprefix(prefix) for name in self._names)
-        self._addresses = [int(self._model.joint(name).qposadr[0]) for name in self._names]
-        self._solver = _InverseSolver(
-            self._model, site, self._names, freeze_others=self._names != list(chain)
-        )
+        self._addresses = [int(self.model.joint(name).qposadr[0]) for name in self._names]
+        self._solver = _InverseSolver(self.model, site, self._names, freeze_others=self._names != list(chain))
 
     def forward(self, joints: Mapping[str, float]) -> ToolPose:
-        self._data.qpos[self._addresses] = [joints[name] for name in self.joints]
-        mujoco.mj_kinematics(self._model, self._data)
+        self.data.qpos[self._addresses] = [joints[name] for name in self.joints]
+        mujoco.mj_kinematics(self.model, self.data)
         return ToolPose(self._end_effector.xpos.copy(), self._end_effector.xmat.reshape(3, 3).copy())
 
     def skeleton(self, joints: Mapping[str, float]) -> Array:
         tip = self.forward(joints).position
-        anchors = [self._data.joint(name).xanchor for name in self._names]
+        anchors = [self.data.joint(name).xanchor for name in self._names]
         return np.array([anchors[0] * [1, 1, 0], *anchors, tip])
 
     def inverse(self, goal: ToolPose, seed: Array, low: Array, high: Array, weight: float) -> Array:

@@ -132,7 +132,7 @@ class MetaWorldBackend(Backend):
         full_state: bool = False,
         draw_arm: bool = False,
     ) -> None:
-        self._scene = scene = _Scene(task)
+        self._scene = self.world = scene = _Scene(task)
         self.task, self.disturbance, self.draw_arm = scene.task, disturbance, draw_arm
         self.instruction = scene.task.removesuffix("-v3").replace("-", " ")
         state, chosen = _HAND + _SCENE * full_state, choose_cameras(scene.model, cameras, image_size)

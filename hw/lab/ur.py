@@ -134,8 +134,12 @@ class _Rtde(Driver):
     def give_up(self) -> None:
         """Or ur_rtde would reconnect and upload its script again. The watchdog ends what a stop cannot."""
         control, self._control = self._control, None
-        control.servoStop(_STOP_RAD_S2)
-        control.stopScript()
+        before_s, deadline_s = self._receiver.getTimestamp(), time.monotonic() + self._options.timeout_s
+        while (is_dead := self._receiver.getTimestamp() == before_s) and time.monotonic() < deadline_s:
+            time.sleep(0.001)
+        if not is_dead:  # On a dead link, these would wait, and then reconnect.
+            control.servoStop(_STOP_RAD_S2)
+            control.stopScript()
         control.disconnect()
 
     def close(self) -> None:

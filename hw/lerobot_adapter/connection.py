@@ -6,10 +6,10 @@ it. So where the robot has serial servo buses, those are opened alone until the 
 
 import dataclasses
 import errno
-import fcntl
 import logging
 import os
 import pkgutil
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
@@ -220,6 +220,11 @@ class Connection:
 
 @contextmanager
 def _locked(port: str) -> Iterator[None]:
+    if sys.platform == "win32":  # It lets only one program open a port anyway.
+        yield
+        return
+    import fcntl
+
     with ExitStack() as opened:
         try:
             descriptor = os.open(port, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)

@@ -7,7 +7,7 @@ import errno
 import inspect
 import re
 import select
-import termios
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -17,14 +17,23 @@ from typing import ClassVar, NamedTuple
 
 import serial
 from dynamixel_sdk import COMM_SUCCESS, Protocol2PacketHandler
-from serial.tools.list_ports import comports
 
 from policyloop.hw.servos.registers import DYNAMIXEL, FEETECH, Family
 from policyloop.robot.errors import BackendFault, ConfigError
 
+if sys.platform == "win32":
+    _PORT_ERRORS = (OSError,)
+else:
+    import termios
+
+    _PORT_ERRORS = (OSError, termios.error)
+
 PING, WRITE, SYNC_READ, SYNC_WRITE = 0x01, 0x03, 0x82, 0x83
 BROADCAST = 0xFE
 _SPARE_BYTES = 15
+_POLL_S = 0.0002
+_SCAN_S = 0.9
+"""Dynamixels answer a broadcast in turn, with 3 ms for each possible id."""
 # Outside the control loop there is time to wait for a busy computer.
 _SETUP_TIMEOUT_S, _SETUP_ATTEMPTS = 0.1, 8
 
@@ -52,7 +61,7 @@ class Unplugged(BackendFault):
 
 
 class Port:
-    """A serial port that one process holds at a time. Replies collect in `received`, with no busy wait."""
+    """A serial port that one process holds at a time. Replies collect in `received`."""
 
     def __init__(self, path: str, baud: int) -> None:
         self.path = path
@@ -61,7 +70,7 @@ class Port:
         try:
             # The lock is on the device and not on its name, so it holds against a symbolic link too.
             self._serial = serial.Serial(path, baud, timeout=0, write_timeout=0, exclusive=True)
-        except (OSError, ValueError, OverflowError, termios.error) as error:
+        except (*_PORT_ERRORS, ValueError, OverflowError) as error:
             raise ConfigError(_advice(path, error)) from error
         # FTDI adapters otherwise keep replies back for 16 ms. Others have no such mode.
         with suppress(ValueError, NotImplementedError, AttributeError):
@@ -90,21 +99,33 @@ class Port:
             return False
         left_s = max(self._deadline - time.monotonic(), 0.0)
         with self._plugged_in():
-            ready = bool(select.select([self._serial], [], [], left_s)[0])
-            if ready:
-                self.received += self._serial.read(4096)
+            self.received += (data := self._read(left_s))
+        ready = bool(data)
         if not ready or not left_s:
             self._deadline = None
         return ready
 
+    def set_baud(self, baud: int) -> None:
+        with self._plugged_in():
+            self._serial.baudrate = baud
+
     def close(self) -> None:
         self._serial.close()
+
+    def _read(self, wait_s: float) -> bytes:
+        if sys.platform == "win32":  # It selects only sockets, and changing the timeout resets the adapter.
+            deadline_s = time.perf_counter() + wait_s
+            while not self._serial.in_waiting and time.perf_counter() < deadline_s:
+                time.sleep(_POLL_S)
+        elif not select.select([self._serial], [], [], wait_s)[0]:
+            return b""
+        return bytes(self._serial.read(4096))
 
     @contextmanager
     def _plugged_in(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, termios.error) as error:
+        except _PORT_ERRORS as error:
             raise Unplugged(
                 f"The arm on {self.path} is unplugged and cannot be held. Servos that still have power keep "
                 "their last goal. Support the arm, cut its power and check the USB cable."
@@ -113,6 +134,9 @@ class Port:
 
 def _advice(path: str, error: Exception) -> str:
     number = getattr(error, "errno", None)
+    if sys.platform == "win32":  # pyserial gives only the text of the system's error.
+        kinds = {"PermissionError": errno.EBUSY, "FileNotFoundError": errno.ENOENT}
+        number = next((kinds[kind] for kind in kinds if kind in str(error)), None)
     if number in (errno.EAGAIN, errno.EBUSY):
         return f"The port {path} is in use by another program, or by another arm of this one. Stop it first."
     if number == errno.EACCES:
@@ -120,6 +144,8 @@ def _advice(path: str, error: Exception) -> str:
             f"You may not open {path}. Join the group that owns it, on most Linux systems with "
             "`sudo usermod -aG dialout $USER`, and log in again."
         )
+    from serial.tools.list_ports import comports  # Only advice needs it, and it does not load under Wine.
+
     found = ", ".join(sorted(port.device for port in comports() if port.vid is not None)) or "none"
     problem = f"There is no port {path}" if number == errno.ENOENT else f"{path} is no usable serial port"
     return f"{problem}. USB serial ports here: {found}. Plug the arm in, or start `policyloop twin`."
@@ -164,6 +190,13 @@ class Bus(ABC):
     def ping(self, id: int) -> bool:
         return any(self._ask(id, PING, b"", self.ping_bytes) for _ in range(_SETUP_ATTEMPTS))
 
+    def scan(self) -> list[int]:
+        """The ids that answer a ping to all."""
+        self.port.discard()
+        self._send(BROADCAST, PING, b"")
+        self.port.listen(_SCAN_S)
+        return sorted({packet.id for packet in iter(lambda: self._receive(self.ping_bytes), None)})
+
     def read(
         self,
         names: Sequence[str],
@@ -201,6 +234,10 @@ class Bus(ABC):
                 return
         raise BackendFault(f"{self.label([id])} refused {name} = {value}, and kept {kept}.")
 
+    def write(self, name: str, id: int, value: int) -> None:
+        """Write one register, and do not check it."""
+        self._ask(id, WRITE, self._numbers(self.family[name].address) + self.family[name].encode(value), 0)
+
     def broadcast(self, name: str, values: Mapping[int, int]) -> None:
         """Write one register of several servos at once. None answers, so none can hold the others up."""
         register = self.family[name]
@@ -208,17 +245,17 @@ class Bus(ABC):
         self._send(BROADCAST, SYNC_WRITE, self._numbers(register.address, register.size) + entries)
 
     def label(self, ids: Iterable[int]) -> str:
-        return ", ".join(f"{self.names[id]} (id {id})" for id in ids)
+        return ", ".join(f"{self.names.get(id, 'a servo')} (id {id})" for id in ids)
 
     def explain_silence(self, ids: Sequence[int]) -> str:
         if len(ids) == len(self.ids):
             return (
                 f"No servo on {self.port.path} answers. Check the arm's power supply, the cable to the first "
-                "servo, and that this is the right port and kind of arm."
+                "servo, and that this is the right port and kind of arm. New motors need `policyloop setup`."
             )
         return (
             f"No answer from {self.label(ids)} on {self.port.path}. Likely causes: a loose cable before "
-            f"{self.names[ids[0]]}, a weak power supply, or an overload that shut the servo down."
+            f"{self.names.get(ids[0], 'it')}, a weak power supply, or an overload that shut the servo down."
         )
 
     def _read_span(

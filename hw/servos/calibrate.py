@@ -5,12 +5,7 @@ sign and offset against the zero pose of the arm's model.
 """
 
 import os
-import select
-import shlex
-import sys
-import termios
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -18,8 +13,6 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 from msgspec.structs import replace
-from rich.console import Console, RenderableType
-from rich.live import Live
 from rich.table import Table
 
 from policyloop.hw.servos import torque
@@ -37,55 +30,14 @@ from policyloop.hw.servos.calibration import (
 from policyloop.hw.servos.description import Description, check_sweep, describe, least_ticks
 from policyloop.hw.servos.registers import RAD_PER_TICK, TURN
 from policyloop.hw.servos.servos import Servos, connect
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.dialogue import Dialogue
+from policyloop.robot.errors import ConfigError, quoted
 from policyloop.robot.files import dump_yaml
 from policyloop.robot.spec import Array
-
-_POLL_S = 0.02
-_SCRIPT_TIMEOUT_S = 60.0
 
 _MIDDLE = 2047
 
 _LEAST_RAD = 0.2
-
-
-class Dialogue:
-    """Asks the user to do something and press Enter, with or without a terminal."""
-
-    def __init__(self) -> None:
-        self._console = Console(markup=False, highlight=False, emoji=False)
-
-    def say(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True)
-
-    def ask(self, request: str, show: Callable[[], RenderableType] = str) -> None:
-        """Wait for Enter. `show` is called 50 times a second meanwhile, and what it returns is displayed."""
-        try:
-            keyboard = sys.stdin.fileno()
-        except (AttributeError, ValueError, OSError):
-            raise _no_operator() from None
-        if os.isatty(keyboard):  # A key that was pressed twice must not answer the next question too.
-            termios.tcflush(keyboard, termios.TCIFLUSH)
-        deadline = float("inf") if os.isatty(keyboard) else time.monotonic() + _SCRIPT_TIMEOUT_S
-        self.say(f"\n{request} Then press Enter.")
-        with Live(show(), console=self._console, auto_refresh=False) as display:
-            while not _entered(keyboard):
-                if time.monotonic() > deadline:
-                    raise _no_operator()
-                display.update(show(), refresh=True)
-            display.update(show())
-
-
-def _entered(keyboard: int) -> bool:
-    if not select.select([keyboard], [], [], _POLL_S)[0]:
-        return False
-    if not (key := os.read(keyboard, 1)):
-        raise _no_operator()
-    return key == b"\n"
-
-
-def _no_operator() -> ConfigError:
-    return ConfigError("Calibrating needs someone to press Enter, and no key came. Run it in a terminal.")
 
 
 def calibrate(
@@ -95,13 +47,13 @@ def calibrate(
     calibration: str | None = None,
     id: str | None = None,
     joints: Mapping[str, Any] | None = None,
-    group: str = "backend",
+    group: str | None = "backend",
     dialogue: Dialogue | None = None,
 ) -> None:
-    """`group` is the key under which the user configures this arm."""
+    """`group` is the key under which the user configures this arm, if they have yet to."""
     description, dialogue = describe(arm, joints=joints), dialogue or Dialogue()
     if step == "zero":
-        _zero(Servos(description, port, calibration, id), group, dialogue)
+        _zero(Servos(description, port, calibration, id), group or "backend", dialogue)
         return
     bus = connect(description, port)
     with closing(bus.port):
@@ -110,7 +62,8 @@ def calibrate(
             _write(bus, description, path, dialogue)
         else:
             _sweep(bus, description, path, dialogue)
-            dialogue.say(f"Use it with {group}.calibration={shlex.quote(str(path))}")
+            if group:
+                dialogue.say(f"Use it with {group}.calibration={quoted(path)}")
 
 
 def _sweep(bus: Bus, arm: Description, path: Path, dialogue: Dialogue) -> None:
@@ -143,7 +96,7 @@ def _zero(servos: Servos, group: str, dialogue: Dialogue) -> None:
         _require_writable(path)
         _release_torque(servos.bus, dialogue)
         _report(path, replace_with_backup(path, _measure_zero(servos, dialogue)), dialogue)
-    dialogue.say(f"Use it with {group}.arm={shlex.quote(str(path))}")
+    dialogue.say(f"Use it with {group}.arm={quoted(path)}")
 
 
 def _release_torque(bus: Bus, dialogue: Dialogue) -> None:

@@ -2,9 +2,7 @@
 
 import logging
 import os
-import shutil
 from collections.abc import Mapping
-from itertools import count
 from pathlib import Path
 
 import msgspec
@@ -16,7 +14,7 @@ from policyloop.hw.servos.bus import Bus
 from policyloop.hw.servos.description import Description, End, Joint, check_sweep
 from policyloop.hw.servos.registers import RAD_PER_TICK, TURN
 from policyloop.robot.errors import ConfigError, for_caller, setting
-from policyloop.robot.files import fold_fields, fold_names, read_json, write_atomically
+from policyloop.robot.files import back_up, fold_fields, fold_names, read_json, write_atomically
 from policyloop.robot.spec import Array, Channel
 
 log = logging.getLogger(__name__)
@@ -53,7 +51,7 @@ def locate(arm: Description, port: str, calibration: str | None, id: str | None)
         raise ConfigError(
             f"'{arm.name}' lists no lerobot_folders to find '{id}' in. Set calibration instead."
         )
-    if (beside := Path(f"{port}.json").expanduser()).exists():
+    if (beside := Path(f"{port}.json").expanduser()).is_file():
         log.info("Using the calibration beside the port, %s.", beside)
         return beside
     leader = for_caller("", " (teleop.calibration or teleop.id for a leader)")
@@ -113,11 +111,8 @@ def save(path: Path, calibration: Calibration) -> Path | None:
 
 def replace_with_backup(path: Path, data: bytes) -> Path | None:
     """Write `path`, and return where its old content was kept."""
-    backup = None
     try:
-        if path.exists():
-            backup = next(p for n in count(1) if not (p := path.with_name(f"{path.name}.{n}.bak")).exists())
-            shutil.copy2(path, backup)
+        backup = back_up(path)
         write_atomically(path.resolve(), data)
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from error
@@ -136,6 +131,13 @@ def differences(bus: Bus, calibration: Calibration) -> list[str]:
         for name, entry in calibration.items()
         for key, values in held.items()
         if values[entry.id] != getattr(entry, key)
+    ]
+
+
+def lerobot_files(arm: Description) -> list[Path]:
+    """The calibrations that LeRobot keeps for arms of this kind."""
+    return [
+        path for folder in arm.lerobot_folders for path in sorted((_lerobot_root() / folder).glob("*.json"))
     ]
 
 

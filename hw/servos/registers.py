@@ -60,6 +60,8 @@ class Family:
     """A servo reports its encoder plus this times its homing offset."""
     volatile: tuple[str, ...]
     """Registers near the position that an engaged servo has set, and that a restart clears."""
+    baud_codes: dict[int, int]
+    """What the register `baud_rate` holds for each rate, the commonest first."""
 
     def __getitem__(self, name: str) -> Register:
         return self.own.get(name) or self.settings[name]
@@ -71,6 +73,8 @@ FEETECH = Family(
         "firmware_major": Register(0),
         "firmware_minor": Register(1),
         "model": Register(3, 2),
+        "servo_id": Register(5),
+        "baud_rate": Register(6),
         "range_min": Register(9, 2),
         "range_max": Register(11, 2),
         "homing_offset": Register(31, 2, sign_bit=11, needs_rest=True),
@@ -98,6 +102,7 @@ FEETECH = Family(
     offset_sign=-1,
     # The second shows a restart even if a goal has already turned the torque on again.
     volatile=("torque", "acceleration"),
+    baud_codes={1_000_000: 0, 115_200: 4, 500_000: 1, 250_000: 2, 128_000: 3},
 )
 
 DYNAMIXEL = Family(
@@ -113,6 +118,8 @@ DYNAMIXEL = Family(
     },
     own={
         "model": Register(0, 2),
+        "servo_id": Register(7, needs_rest=True),
+        "baud_rate": Register(8, needs_rest=True),
         "drive_mode": Register(10, needs_rest=True),
         "homing_offset": Register(20, 4, signed=True, needs_rest=True),
         "range_max": Register(48, 4, needs_rest=True),
@@ -140,6 +147,7 @@ DYNAMIXEL = Family(
     defaults={"operating_mode": 4, "return_delay": 0},
     offset_sign=1,
     volatile=("watchdog",),
+    baud_codes={57_600: 1, 1_000_000: 3, 115_200: 2, 9_600: 0, 2_000_000: 4, 3_000_000: 5},
 )
 
 FAMILIES = {"feetech": FEETECH, "dynamixel": DYNAMIXEL}

@@ -101,12 +101,18 @@ class Servos:
         self._reach = np.minimum(self.scale.lowest, ticks), np.maximum(self.scale.highest, ticks)
 
 
-def connect(arm: Description, port: str) -> Bus:
-    """Open and lock the port, and check that each servo is there and of its model."""
+def open_bus(arm: Description, port: str) -> Bus:
+    """Open and lock the port."""
     if not port:
         raise ConfigError(f"'{arm.name}' needs a port, such as /dev/ttyACM0.")
     names = {joint.id: name for name, joint in arm.joints.items()}
-    bus = _BUSES[arm.bus](Port(str(Path(port).expanduser()), arm.baud), names)
+    return _BUSES[arm.bus](Port(str(Path(port).expanduser()), arm.baud), names)
+
+
+def connect(arm: Description, port: str) -> Bus:
+    """Open the bus, and check that each servo is there and of its model."""
+    bus = open_bus(arm, port)
+    names = bus.names
     with ExitStack() as opened, before_any_motion():
         opened.callback(bus.port.close)
         # Without power every ping would run out its time, so only the first is tried.

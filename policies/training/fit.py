@@ -13,6 +13,7 @@ from rich.progress import Progress
 from torch import Tensor, nn
 
 from policyloop.policies.devices import Accelerator
+from policyloop.policies.training.curves import Curves, Point
 from policyloop.robot.files import write_atomically
 from policyloop.robot.spec import Array
 
@@ -21,6 +22,7 @@ Loss = Callable[[Array, np.random.Generator], Tensor]
 
 _SAVE_EVERY_S = 20.0
 _VALIDATION_BATCHES = 8
+_STEPS_A_POINT, _STEPS_A_VALIDATION = 25, 250
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class TrainingRun:
     progress: Progress
     half: bool = False
     augment: bool = False
+    curves: Curves | None = None
 
     def tensor(self, values: Array) -> Tensor:
         return Accelerator(self.device).tensor(values)
@@ -57,22 +60,35 @@ class TrainingRun:
         path = self.folder / f"{stage.name}.safetensors"
         done = _restore(path, model, optimiser) if path.exists() else 0
         bar = self.progress.add_task(stage.name, total=stage.steps, completed=done)
-        saved_s = time.monotonic()
+        saved_s, recent = time.monotonic(), []
         model.train()
         for step in range(done, stage.steps):
             rng = np.random.default_rng([self.seed, step])
             torch.manual_seed(hash((self.seed, step)))  # So that a resumed run draws what it would have.
-            optimiser.param_groups[0]["lr"] = stage.rate * _schedule(step, stage.steps)
+            optimiser.param_groups[0]["lr"] = rate = stage.rate * _schedule(step, stage.steps)
             optimiser.zero_grad()
             with Accelerator(self.device, self.half).precision():
                 error = loss(rng.choice(training, stage.batch), rng)
             torch.autograd.backward(error)
             optimiser.step()
             self.progress.advance(bar)
-            if time.monotonic() - saved_s > _SAVE_EVERY_S or step + 1 == stage.steps:
+            recent.append(error.detach())
+            is_last = step + 1 == stage.steps
+            if self.curves is not None and ((step + 1) % _STEPS_A_POINT == 0 or is_last):
+                unseen = None
+                if validation is not None and ((step + 1) % _STEPS_A_VALIDATION == 0 or is_last):
+                    model.eval()
+                    unseen = self._mean_loss(loss, validation, stage.batch)
+                    model.train()
+                self.curves.add(Point(stage.name, step + 1, torch.stack(recent).mean().item(), unseen, rate))
+                recent.clear()
+            if time.monotonic() - saved_s > _SAVE_EVERY_S or is_last:
+                if self.curves is not None:
+                    self.curves.save()
                 _store(path, model, optimiser, step + 1)
                 saved_s = time.monotonic()
         model.eval()
+        torch.manual_seed(hash((self.seed, stage.steps)))  # What follows must not depend on the curves.
         if validation is None:
             return math.nan
         seen, unseen = (self._mean_loss(loss, frames, stage.batch) for frames in (training, validation))

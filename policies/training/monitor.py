@@ -4,7 +4,6 @@ That encoder is the policy's, a small one of its own, or a reduced pretrained mo
 """
 
 import itertools
-import shlex
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -31,7 +30,7 @@ from policyloop.policies.training.settings import Settings
 from policyloop.robot.control.monitors import latent_model
 from policyloop.robot.control.monitors.dense_model import parse_mask
 from policyloop.robot.control.monitors.threshold import DEFAULT_RATE, episodes_needed
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, quoted
 from policyloop.robot.files import write_json
 from policyloop.robot.spec import Array, PolicySpec, names
 
@@ -84,7 +83,7 @@ class MonitorJob:
         if self._shortfall:
             return []
         rate = self._settings.false_alarm_rate
-        path = [f"monitor.path={shlex.quote(str(out))}"] if self._settings.fit == "monitor" else []
+        path = [f"monitor.path={quoted(out)}"] if self._settings.fit == "monitor" else []
         return [
             "monitor=latent",
             *path,

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from policyloop.robot.control.monitors.threshold import DEFAULT_RATE
 from policyloop.robot.errors import ConfigError
 
+Tracker = Literal["tensorboard", "wandb"]
 Count = Annotated[int, Meta(ge=1)]
 
 
@@ -53,6 +54,11 @@ class Settings(Struct, forbid_unknown_fields=True, kw_only=True):
     mask: dict[str, Any] | None = None
     tune_encoder: bool = False
     intervention_weight: Annotated[int, Meta(ge=1, le=100)] = 1
+    trackers: Tracker | list[Tracker] | None = None
+
+    @property
+    def tracker_names(self) -> list[Tracker]:
+        return [self.trackers] if isinstance(self.trackers, str) else self.trackers or []
 
     @property
     def datasets(self) -> list[str]:

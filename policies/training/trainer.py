@@ -1,9 +1,10 @@
 """One training run, from a dataset to a folder with a policy and a monitor."""
 
+import gc
 import math
-import shlex
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from policyloop.policies.training.corpus import (
     load_corpus,
 )
 from policyloop.policies.training.corrector import ServedPolicy, fit_corrector, predict_everywhere
+from policyloop.policies.training.curves import PLOT, Curves, require_trackers
 from policyloop.policies.training.fit import TrainingRun
 from policyloop.policies.training.flow import encode_looks, fit_encoder, fit_head, fit_scales
 from policyloop.policies.training.monitor import MonitorJob
@@ -34,12 +36,13 @@ from policyloop.robot.control.mapping import Mapping
 from policyloop.robot.data.kinds import with_action_kind
 from policyloop.robot.data.layout import UNKNOWN_UNIT, with_units
 from policyloop.robot.data.reader import Dataset, open_datasets
-from policyloop.robot.errors import ConfigError
+from policyloop.robot.errors import ConfigError, quoted
 from policyloop.robot.link import PolicyLink
 from policyloop.robot.spec import PolicySpec, RobotSpec, names
 from policyloop.robot.starts import typical_start
 
 _CORRECTOR_HISTORY_S = 0.1
+_FRAMES = "frames.u8"
 
 
 class Trainer:
@@ -54,6 +57,7 @@ class Trainer:
         except msgspec.ValidationError as error:
             raise ConfigError(f"{error}. See `policyloop train --help`.") from error
         settings.check(is_served=link is not None)
+        require_trackers(settings.tracker_names)
         self._device = pick_device(settings.device)
         self._datasets = open_datasets([Path(path) for path in settings.datasets], settings.columns)
         if len({dataset.root for dataset in self._datasets}) < len(self._datasets):
@@ -75,34 +79,38 @@ class Trainer:
 
     def run(self, out: Path, progress: Progress) -> str:
         """Returns the keys with which `eval` uses the result."""
-        settings = self._settings
-        run = TrainingRun(
-            out / "unfinished",
-            self._device,
-            settings.seed,
-            progress,
-            settings.half,
-            settings.augment is not False,
-        )
-        run.folder.mkdir(exist_ok=True)
+        settings, folder = self._settings, out / "unfinished"
+        folder.mkdir(exist_ok=True)
+        with Curves(out, settings.tracker_names, msgspec.to_builtins(settings)) as curves:
+            augments = settings.augment is not False
+            run = TrainingRun(folder, self._device, settings.seed, progress, settings.half, augments, curves)
+            try:
+                self._train(run, out)
+            except BaseException:
+                with suppress(PermissionError):  # On Windows, the traceback still holds it open.
+                    (folder / _FRAMES).unlink(missing_ok=True)
+                raise
+        if settings.fit == "all" and self._monitor is None:
+            progress.console.print("The policy reads the state alone. It has no monitor, which needs images.")
+        gc.collect()  # Windows deletes no file that is still mapped.
+        shutil.rmtree(folder)
+        progress.console.print(f"Curves: {out / PLOT}")
+        return " ".join(self._usage(out))
+
+    def _train(self, run: TrainingRun, out: Path) -> None:
+        progress = run.progress
         for warning in self._warnings():
             progress.console.print(f"Warning: {warning}", markup=False)
         for dataset in self._datasets:
             used = sum(episode.dataset is dataset for episode in self._episodes)
             progress.console.print(f"{dataset.root}: using {used} of {len(dataset.episodes)} episodes")
-        frames = run.folder / "frames.u8"
-        try:
-            corpus = load_corpus(self._episodes, self._spec.cameras, self._settings, frames, progress)
-            network = None if settings.fit == "monitor" else self._network
-            features = None if network is None else self._fit(network, corpus, run, out)
-            if self._monitor is not None:
-                self._monitor.run(corpus, features, run, out)
-        finally:
-            frames.unlink(missing_ok=True)
-        if self._settings.fit == "all" and self._monitor is None:
-            progress.console.print("The policy reads the state alone. It has no monitor, which needs images.")
-        shutil.rmtree(run.folder)
-        return " ".join(self._usage(out))
+        corpus = load_corpus(
+            self._episodes, self._spec.cameras, self._settings, run.folder / _FRAMES, progress
+        )
+        network = None if self._settings.fit == "monitor" else self._network
+        features = None if network is None else self._fit(network, corpus, run, out)
+        if self._monitor is not None:
+            self._monitor.run(corpus, features, run, out)
 
     def _require_no_images(self) -> None:
         """Refuse whatever was asked for by name, and cannot be fitted without a camera."""
@@ -168,9 +176,9 @@ class Trainer:
         return features[0]
 
     def _usage(self, out: Path) -> list[str]:
-        path = shlex.quote(str(out))
+        path = quoted(out)
         if self._settings.fit == "corrector":
-            policy = [] if self._served else [f"policy.path={shlex.quote(str(self._settings.checkpoint))}"]
+            policy = [] if self._served else [f"policy.path={quoted(self._settings.checkpoint)}"]
             return [*policy, "corrector=residual", f"corrector.path={path}"]
         keys = [] if self._settings.fit == "monitor" else [f"policy.path={path}"]
         return keys + ([] if self._monitor is None else self._monitor.usage(out))

@@ -5,13 +5,20 @@ For the expert, the starts are varied and the scene is disturbed, so that the da
 Examples:
   policyloop collect episodes=100 out=runs/demos
   policyloop collect disturbance=none task.varied_starts=false
-  policyloop collect --config my_arm.yaml teleop=so101_leader teleop.port=/dev/ttyACM1 teleop.id=my_leader
+  policyloop collect --config arm.yaml episodes=60 out=runs/demos
 """
 
+from typing import Annotated
+
+from msgspec import Meta, Struct
 from omegaconf import DictConfig
 
 from policyloop.robot.cli.run import run_command
-from policyloop.robot.config.compose import is_given
+from policyloop.robot.config.compose import is_given, settings
+
+
+class _Keys(Struct):
+    countdown_s: Annotated[float, Meta(ge=0, le=600)]
 
 
 def main(config: DictConfig) -> None:
@@ -19,4 +26,4 @@ def main(config: DictConfig) -> None:
         config.policy, config.clock = None, config.clock or "wall"
         if not is_given(config, "disturbance"):
             config.disturbance = None
-    run_command(config, "collect", scored=True)
+    run_command(config, "collect", scored=True, countdown_s=settings(config, _Keys).countdown_s)

@@ -29,6 +29,7 @@ from policyloop.robot.evaluation.comparison import (
     Measure,
     Side,
     compare_runs,
+    setting_differences,
     task_difference,
 )
 from policyloop.robot.evaluation.folder import StoredRun
@@ -36,18 +37,6 @@ from policyloop.robot.evaluation.results import Results
 from policyloop.robot.evaluation.statistics import share
 
 NOT_PROMOTED = 3
-_UNINTERESTING = (
-    "out",
-    "resume",
-    "record",
-    "episodes",
-    "seed",
-    "workers",
-    "executor",
-    "trial",
-    "link",
-    "subscribers",
-)
 
 
 class _Keys(Struct):
@@ -74,7 +63,8 @@ def main(config: DictConfig) -> int:
             print(f"Warning: {VOID_PAIRS}", file=sys.stderr)
         print(msgspec.json.encode(found).decode())
     else:
-        _show_differences(a, b)
+        for key, (first, second) in setting_differences(a, b).items():
+            console.print(f"{key}: A has {first}, B has {second}")
         show(found, [str(a.root), str(b.root)], {"A": a.results, "B": b.results})
     return NOT_PROMOTED if keys.gate and found.winner != "B" else 0
 
@@ -95,9 +85,3 @@ def show(found: Comparison, names: list[str], runs: Mapping[Side, Results]) -> N
     if any(episode.taken_over for results in runs.values() for episode in results.episodes):
         console.print("Episodes with a takeover count as failures here.")
     console.print(found.verdict, style="bold")
-
-
-def _show_differences(a: StoredRun, b: StoredRun) -> None:
-    for key, (first, second) in a.differences(b).items():
-        if key.split(".")[0] not in _UNINTERESTING:
-            console.print(f"{key}: A has {first}, B has {second}")

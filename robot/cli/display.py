@@ -1,7 +1,7 @@
 """What the commands print."""
 
 import logging
-import shlex
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,8 +13,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 from policyloop.robot.control.result import EpisodeResult
+from policyloop.robot.errors import quoted
 from policyloop.robot.evaluation.folder import DATASET, RESULTS
-from policyloop.robot.evaluation.results import DETECTION_TICKS, Results
+from policyloop.robot.evaluation.results import DETECTION_TICKS, Results, unaided_score
 from policyloop.robot.evaluation.statistics import share
 
 console = Console(markup=False, highlight=False, soft_wrap=True, emoji=False)
@@ -82,9 +83,7 @@ def _figures(results: Results) -> dict[str, str]:
         "strategy": f"{setup.strategy}, horizon {setup.horizon}",
         "success": share(summary.successes, summary.episodes),
         "success without takeover": (
-            share(summary.successes - summary.aided_successes, summary.episodes)
-            if summary.aided_successes
-            else ""
+            share(unaided_score(summary)[0], summary.episodes) if summary.aided_successes else ""
         ),
         "faults, not counted": ", ".join(f"{count} {reason}" for reason, count in faults.items()),
         "mean time to success": f"{ticks:.1f} ticks, {ticks / setup.rate_hz:.2f} s" if ticks else "",
@@ -131,7 +130,12 @@ def report_run(results: Results, out: Path) -> None:
 
 
 def offer_report(out: Path) -> None:
-    say(f"Report: policyloop report {shlex.quote(str(out))}")
+    say(f"Report: policyloop report {quoted(out)}")
+
+
+def offer_stop_file(path: Path) -> None:
+    create = "echo stop >" if sys.platform == "win32" else "touch"
+    say(f"To stop the arm from another terminal: {create} {quoted(path)}")
 
 
 def say(text: object) -> None:

@@ -19,7 +19,7 @@ from omegaconf import DictConfig
 from policyloop.robot.cli.compare import show
 from policyloop.robot.cli.display import offer_report, say
 from policyloop.robot.cli.run import run_command
-from policyloop.robot.cli.terminal import Terminal, has_terminal
+from policyloop.robot.cli.terminal import Terminal
 from policyloop.robot.config.compose import settings
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.runs import ConfiguredRun, choose_out
@@ -32,6 +32,7 @@ from policyloop.robot.evaluation.trial import (
     wants_trial,
 )
 from policyloop.robot.interrupts import deferred_interrupts
+from policyloop.robot.keypresses import has_terminal
 
 
 def main(config: DictConfig) -> None:
@@ -48,7 +49,7 @@ def _run_trial(config: DictConfig) -> None:
     run.require_usable()
     milestones = settings(config.trial, TrialSettings).milestones
     should_stop: Callable[[], bool]
-    with open_candidates(config) as candidates:
+    with open_candidates(config, run.out if run.keys.resume else None) as candidates:
         first, second = candidates.loops.values()
         terminal.require_operator(first, scored=True)
         if milestones and (first.clock.is_virtual or not has_terminal()):

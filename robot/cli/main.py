@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
 
+from policyloop.robot.cli.output import guarded_output
 from policyloop.robot.errors import (
     ConfigError,
     PolicyLoopError,
@@ -17,7 +18,7 @@ from policyloop.robot.errors import (
     unknown_name,
 )
 from policyloop.robot.extras import explain_missing_extras
-from policyloop.robot.interrupts import hasten_exit, interruptible
+from policyloop.robot.interrupts import hasten_exit, interruptible, was_hung_up
 
 COMMANDS = {
     "demo": "See the whole loop in under a minute, on shipped parts",
@@ -33,12 +34,16 @@ COMMANDS = {
     "compare": "Say which of two runs is better, or that it is undecided",
     "report": "Write a page with the videos, plots and findings of runs",
     "dataset": "Describe, check, filter, merge or export datasets",
+    "setup": "Take a new arm to a configuration: ports, ids, calibration",
+    "cameras": "List and preview cameras",
+    "teleoperate": "Mirror a leader arm, without recording",
     "check": "Check an arm, its cameras and a policy, without motion",
     "calibrate": "Calibrate an arm's servos",
     "twin": "Emulate an arm's servo bus, with physics behind it",
     "study": "Measure the best horizon, how errors grow, or a monitor",
 }
 
+_CLOSED_PIPE = 141
 _STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 
 _OVERVIEW = """\
@@ -49,14 +54,21 @@ A real-time control stack for robot policies.
 Commands:
 {commands}
 
-`policyloop COMMAND --help` lists a command's keys, with examples. `--version` prints the version.
-Exit status: 0 done, 1 a fault while running, 2 bad input, 130 interrupted."""
+`policyloop COMMAND --help` lists a command's keys, and those of the choices before it.
+`--version` prints the version.
+Exit status: 0 done, 1 a fault while running, 2 bad input, 130 interrupted, 141 its output was closed."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command that `argv` names, and return the exit status."""
     try:
-        with interruptible(), command_wording(), _explain_storage_errors(), explain_missing_extras():
+        with (
+            interruptible(),
+            guarded_output(),
+            command_wording(),
+            _explain_storage_errors(),
+            explain_missing_extras(),
+        ):
             return _dispatch(*(sys.argv[1:] if argv is None else argv))
     except ConfigError as error:
         return _report(str(error), status=2)
@@ -64,12 +76,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _report(" ".join([str(error), *getattr(error, "__notes__", [])]), status=1)
     except KeyboardInterrupt:
         hasten_exit()
-        return _report("Interrupted.", status=130)
+        return _CLOSED_PIPE if was_hung_up() else _report("Interrupted.", status=130)
 
 
 def _dispatch(command: str = "--help", *arguments: str) -> int:
     if command in ("-h", "--help"):
-        rows = (f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+        rows = (f"  {name:<13}{summary}" for name, summary in COMMANDS.items())
         print(_OVERVIEW.format(commands="\n".join(rows)))
     elif command == "--version":
         from importlib.metadata import version
@@ -80,7 +92,7 @@ def _dispatch(command: str = "--help", *arguments: str) -> int:
     elif "-h" in arguments or "--help" in arguments:
         from policyloop.robot.config.catalog import command_help
 
-        print(command_help(command))
+        print(command_help(command, arguments))
     else:
         from policyloop.robot.cli.display import show_log
         from policyloop.robot.config.compose import compose
@@ -102,7 +114,7 @@ def _dispatch(command: str = "--help", *arguments: str) -> int:
 
 
 def _report(message: str, status: int) -> int:
-    with suppress(OSError):  # After a hang-up there is no terminal to write to.
+    with guarded_output(), suppress(OSError):  # After a hang-up there is no terminal to write to.
         print(f"policyloop: {message}", file=sys.stderr)
     return status
 

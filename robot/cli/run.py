@@ -31,10 +31,10 @@ def main(config: DictConfig) -> None:
     run_command(config, "run", scored=False)
 
 
-def run_command(config: DictConfig, command: str, scored: bool) -> None:
+def run_command(config: DictConfig, command: str, scored: bool, countdown_s: float | None = None) -> None:
     """What `run`, `eval` and `collect` have in common."""
     run = ConfiguredRun(config, choose_out(config, command), scored)
-    with Terminal(reports=True) as terminal:
+    with Terminal(reports=True, countdown_s=countdown_s) as terminal:
         if not run.keys.is_serial:
             execute(run, terminal)
             return

@@ -3,13 +3,10 @@
 Keys are read from the terminal itself, so they work over SSH.
 """
 
-import os
+import math
 import re
-import select
 import sys
-import termios
 import time
-import tty
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -17,7 +14,7 @@ from typing import Self
 
 from rich.progress import Progress
 
-from policyloop.robot.cli.display import console, episode_line, progress_bar, report_run, say
+from policyloop.robot.cli.display import console, episode_line, offer_stop_file, progress_bar, report_run, say
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.control.operator import Operator, Question, Signal
 from policyloop.robot.control.teleoperator import Teleoperator
@@ -26,6 +23,9 @@ from policyloop.robot.evaluation.results import Results
 from policyloop.robot.evaluation.runner import needs_attendance
 from policyloop.robot.evaluation.runs import Frontend, Run
 from policyloop.robot.interrupts import deferred_interrupts
+from policyloop.robot.keypresses import discard_typed, has_terminal, read_typed, single_keys
+from policyloop.robot.step import Step
+from policyloop.robot.subscriber import as_subscribers
 
 _SIGNALS = {
     "\n": Signal.GO,
@@ -50,10 +50,13 @@ _KEY = re.compile(r"\x1b[\[O][\d;]*[A-Za-z~]|.", re.DOTALL)
 
 
 class Terminal(Frontend):
-    """With `reports`, leaving a `with` block prints the table of whatever the last run finished."""
+    """With `reports`, leaving a `with` block prints the table of whatever the last run finished.
 
-    def __init__(self, reports: bool = False) -> None:
-        self._reports = reports
+    With `countdown_s`, a person who demonstrates gets a countdown and a cue before each episode.
+    """
+
+    def __init__(self, reports: bool = False, countdown_s: float | None = None) -> None:
+        self._reports, self._countdown_s = reports, countdown_s
         self._last: tuple[Run, Results] | None = None
         self._progress = progress_bar(visible=False)
 
@@ -73,7 +76,7 @@ class Terminal(Frontend):
     ) -> Iterator[None]:
         if not loop.backend.simulated:
             if (stop := loop.robot.safety.stop) is not None:
-                console.print(f"To stop the arm from another terminal: touch {stop.file}")
+                offer_stop_file(stop.file)
             if confirm:
                 _confirm(
                     f"'{loop.spec.name}' is about to move under {driver or repr(loop.link.spec.name)}, at "
@@ -82,7 +85,10 @@ class Terminal(Frontend):
                 )
         with ExitStack() as stack:
             if not loop.clock.is_virtual:  # The virtual clock does not keep a person's pace.
-                loop.operator = stack.enter_context(_operator(loop.teleoperator, milestones))
+                is_cued = loop.teleoperation_only and self._countdown_s is not None
+                countdown_s = (self._countdown_s or 0) * is_cued
+                loop.operator = stack.enter_context(_operator(loop.teleoperator, milestones, countdown_s))
+                loop.subscribers += as_subscribers([_cue] * is_cued)
             yield
 
     def defer_interrupts(self) -> AbstractContextManager[Callable[[], bool]]:
@@ -125,8 +131,16 @@ class TerminalOperator(Operator):
     present = True
 
     def __init__(
-        self, descriptor: int, teleoperator: Teleoperator | None, milestones: Sequence[str] = ()
+        self,
+        descriptor: int,
+        teleoperator: Teleoperator | None,
+        milestones: Sequence[str] = (),
+        countdown_s: float = 0,
     ) -> None:
+        self._countdown_s, self._counts_down = countdown_s, False
+        self._start_s: float | None = None
+        """When the countdown that is running will end."""
+        self._announced = 0
         self._milestones = {str(number): name for number, name in enumerate(milestones, 1)}
         self._descriptor = descriptor
         self._teleoperator = teleoperator
@@ -141,7 +155,9 @@ class TerminalOperator(Operator):
                 before_s, self._space_s = self._space_s, time.monotonic()
                 if self._paused and self._space_s - before_s < _REPEAT_S:
                     continue
-            if key in _SIGNALS:
+            if self._counts_down and key in ("\n", " "):
+                self._toggle_countdown(key)
+            elif key in _SIGNALS:
                 self._paused = False
                 self._signals.append(_SIGNALS[key])
             elif key in self._milestones or (key == "0" and self._milestones):
@@ -149,33 +165,47 @@ class TerminalOperator(Operator):
                 console.print(f"Milestone: {self._milestones.get(key, 'none')}")
             elif self._teleoperator is not None and (news := self._teleoperator.press(key)):
                 console.print(news)
-        return self._signals.popleft() if self._signals else None
+        return self._signals.popleft() if self._signals else self._count_down()
 
     def ask(self, question: Question) -> None:
+        self._counts_down, self._start_s = question is Question.READY and self._countdown_s > 0, None
         self._paused = question is Question.PAUSED
         with suppress(OSError):  # After a hang-up, the next poll stops the run.
             console.print(_PROMPTS[question], style="bold")
             if question is Question.CALLED:
                 console.bell()
 
+    def _toggle_countdown(self, key: str) -> None:
+        if key == "\n" and self._start_s is None:
+            self._start_s, self._announced = time.monotonic() + self._countdown_s, 0
+        elif key == " " and self._start_s is not None:
+            self.ask(Question.READY)
+
+    def _count_down(self) -> Signal | None:
+        if self._start_s is None:
+            return None
+        if (left := math.ceil(self._start_s - time.monotonic())) <= 0:
+            self._counts_down, self._start_s = False, None
+            return Signal.GO
+        if left != self._announced:
+            self._announced = left
+            say(f"Recording in {left}")
+        return None
+
     def _keys(self) -> list[str]:
-        if not select.select([self._descriptor], [], [], 0)[0]:
-            return []
-        try:
-            typed = os.read(self._descriptor, 1024).decode(errors="replace")
-        except OSError:
-            typed = ""
-        if not typed:  # The terminal is gone, and with it whoever was watching the arm.
+        if (
+            typed := read_typed(self._descriptor)
+        ) is None:  # The terminal is gone, and with it whoever was watching the arm.
             return ["q"]
         return [_ARROWS.get(key[-1], key) if len(key) > 1 else key.lower() for key in _KEY.findall(typed)]
 
 
-def has_terminal() -> bool:
-    """A background job has none, since reading would suspend it."""
-    try:
-        return sys.stdin is not None and sys.stdin.isatty() and os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:  # It is a terminal, but not the controlling one, so no job control applies.
-        return True
+def _cue(step: Step) -> None:
+    """The bell is for someone whose eyes are on the arm."""
+    if step.tick == 0:
+        with suppress(OSError):
+            console.print("Recording. s ends it as a success, f as a failure, and r drops it.", style="bold")
+            console.bell()
 
 
 def _confirm(question: str) -> None:
@@ -184,31 +214,23 @@ def _confirm(question: str) -> None:
             "The arm is about to move, and there is no terminal to confirm that on. "
             "In a script, add confirm=false."
         )
-    termios.tcflush(0, termios.TCIFLUSH)  # What was typed while loading is no answer.
+    discard_typed()
     console.print(f"{question} [y/N] ", style="bold", end="")
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise KeyboardInterrupt
 
 
 @contextmanager
-def _operator(teleoperator: Teleoperator | None, milestones: Sequence[str] = ()) -> Iterator[Operator]:
+def _operator(
+    teleoperator: Teleoperator | None, milestones: Sequence[str], countdown_s: float
+) -> Iterator[Operator]:
     """The operator at this terminal, if there is one. The terminal is restored on leaving."""
     if not has_terminal():
         yield Operator()
         return
-    before = termios.tcgetattr(0)
-    try:
-        tty.setcbreak(0)
-        mode = termios.tcgetattr(0)
-        # Ctrl-Z and Ctrl-S would freeze the loop with the arm in mid-motion.
-        mode[0] &= ~termios.IXON
-        mode[6][termios.VSUSP] = bytes([os.fpathconf(0, "PC_VDISABLE")])
-        termios.tcsetattr(0, termios.TCSANOW, mode)
+    with single_keys():
         console.print(" ".join([_HELP, teleoperator.help if teleoperator else ""]).strip())
         if milestones:
             keys = ", ".join(f"{number} {name}" for number, name in enumerate(milestones, 1))
             console.print(f"Mark each milestone as it is reached: {keys}. 0 clears it.")
-        yield TerminalOperator(0, teleoperator, milestones)
-    finally:
-        with suppress(termios.error):  # After a hang-up there is nothing to restore.
-            termios.tcsetattr(0, termios.TCSAFLUSH, before)
+        yield TerminalOperator(0, teleoperator, milestones, countdown_s)

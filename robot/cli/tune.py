@@ -9,8 +9,6 @@ Examples:
   policyloop tune disturbance=shove tune.max_calls_per_100_ticks=6
 """
 
-import shlex
-
 from omegaconf import DictConfig
 from rich.table import Column, Table
 
@@ -18,6 +16,7 @@ from policyloop.robot.cli.display import say
 from policyloop.robot.cli.terminal import Terminal
 from policyloop.robot.config.compose import settings
 from policyloop.robot.config.grid import label
+from policyloop.robot.errors import quoted
 from policyloop.robot.evaluation.runs import choose_out
 from policyloop.robot.evaluation.statistics import share
 from policyloop.robot.evaluation.tuning.outcome import Tuning
@@ -31,11 +30,11 @@ def main(config: DictConfig) -> None:
     out = choose_out(config, "tune")
     tuning = tune(ConfiguredSubject(config, out), settings(config.tune, TuneKeys), Terminal())
     if tuning.proposed is not None:
-        say(f"{tuning.verdict}\nStart it: policyloop eval --config {shlex.quote(str(out / TRIAL))}")
+        say(f"{tuning.verdict}\nStart it: policyloop eval --config {quoted(out / TRIAL)}")
         return
     say(_table(tuning))
     say(f"{tuning.verdict}\nEpisodes: {tuning.episodes}. Policy calls: {tuning.calls}.")
-    say(f"Plot: {out / PLOT}\nUse it: policyloop eval --config {shlex.quote(str(out / BEST))}")
+    say(f"Plot: {out / PLOT}\nUse it: policyloop eval --config {quoted(out / BEST)}")
 
 
 def _table(tuning: Tuning) -> Table:

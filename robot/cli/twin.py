@@ -4,6 +4,7 @@ Faults can also be typed while it runs, such as `silence elbow_flex`.
 
 Examples:
   policyloop twin arm=so101 port=~/twin
+  policyloop twin port=~/twins/follower factory=true
   policyloop twin arm=koch port=~/twin drop=0.01
   policyloop twin port=~/twin overload=elbow_flex after_s=5
 """
@@ -12,6 +13,7 @@ import math
 import os
 import select
 import shlex
+import sys
 import time
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -48,6 +50,10 @@ class _Faults(Struct):
 
 
 def main(config: DictConfig) -> None:
+    if sys.platform == "win32":
+        raise ConfigError(
+            "A twin needs a pseudo-terminal, which Windows lacks. Run it in WSL, or use backend=sim."
+        )
     faults = settings(config, _Faults)
     others = (*_Faults.__struct_fields__, "task_name")
     with build({key: value for key, value in to_plain(config).items() if key not in others}) as twin:
@@ -70,9 +76,17 @@ def main(config: DictConfig) -> None:
 def _welcome(config: DictConfig, twin: Any) -> str:
     port = shlex.quote(twin.port)
     task = "" if config.get("task_name", "pick_place") == "pick_place" else f" task={config.task_name}"
+    state, command = (
+        f"its calibration is in {twin.calibration}",
+        f"eval backend={config.arm} backend.port={port}{task} policy=flow",
+    )
+    if config.factory:
+        state, command = (
+            "its motors are new",
+            f"setup backend={config.arm} ports={shlex.quote(str(twin.calibration.parent))}",
+        )
     return (
-        f"The {config.arm} twin is at {twin.port}, and its calibration is in {twin.calibration}.\n"
-        f"In another terminal: policyloop eval backend={config.arm} backend.port={port}{task} policy=flow\n"
+        f"The {config.arm} twin is at {twin.port}, and {state}.\nIn another terminal: policyloop {command}\n"
         f"Here you can type: {', '.join(twin.usage)}. Ctrl-C stops the twin."
     )
 
@@ -109,6 +123,6 @@ def _read() -> bytes:
 def _in_background() -> bool:
     """Reading the terminal from a job that was started with `&` would suspend the twin."""
     try:
-        return os.tcgetpgrp(_STDIN) != os.getpgrp()
+        return sys.platform != "win32" and os.tcgetpgrp(_STDIN) != os.getpgrp()
     except OSError:
         return False

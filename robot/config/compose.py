@@ -103,7 +103,7 @@ def compose(command: str, arguments: Sequence[str]) -> DictConfig:
 def compose_line(command: str, line: CommandLine) -> DictConfig:
     """As `compose`, for arguments that are already parsed."""
     catalog = Catalog(command, line.folders)
-    file = userfile.load(line.file) if line.file else userfile.UserFile()
+    file = userfile.load(line.file).for_command(catalog) if line.file else userfile.UserFile()
     choices, values = {}, []
     for key, text in line.overrides:
         group = key.lstrip("+").lower()
@@ -183,6 +183,23 @@ def is_given(config: DictConfig, key: str) -> bool:
     return source is not None and key in source.given
 
 
+def is_typed(config: DictConfig, key: str) -> bool:
+    """Whether the command line, and not its file, sets a dotted key or anything under it."""
+    typed = (f"{name.lstrip('+').lower()}." for name, _ in _source(config).line.overrides)
+    return any(name.startswith(f"{key}.") for name in typed)
+
+
+def typed_values(config: DictConfig, group: str) -> dict[str, Any]:
+    """The dotted keys under `group` that the command line sets."""
+    typed = ((key.lstrip("+"), text) for key, text in _source(config).line.overrides)
+    return {key: parse_value(key, text) for key, text in typed if key.startswith(f"{group}.")}
+
+
+def file_of(config: DictConfig) -> Path | None:
+    """The file behind `--config`."""
+    return _source(config).line.file
+
+
 def to_plain(config: Node) -> dict[str, Any]:
     """`config` as ordinary dicts and lists, with its interpolations resolved."""
     if not isinstance(config, DictConfig):
@@ -255,6 +272,8 @@ def _paired_policy(catalog: Catalog, choices: dict[str, str]) -> dict[str, str]:
 
 def _finish(catalog: Catalog, draft: Draft) -> DictConfig:
     def require(key: str, value: Any) -> Any:
+        if value == MISSING and catalog.finds_ports:
+            return None
         if value == MISSING:
             options = " or ".join(f"{key}={name}" for name in catalog.choices(key)) or f"{key}=VALUE"
             raise ConfigError(f"'{key}' is required. Add {options}.")

@@ -32,6 +32,8 @@ _PATH_KEYS = (
     "stop_file",
     "keys",
     "python",
+    "file",
+    "ports",
 )
 _TEXT_KEYS = (*_PATH_KEYS, "instruction", "address", "bind", "target", "name", "id", "serial", "topic")
 _KEYS_OF_OVERRIDES = ("trial.a", "trial.b")

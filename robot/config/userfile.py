@@ -7,7 +7,7 @@ copy wherever there was an interpolation. `reconnect` restores those links, or e
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,15 @@ from policyloop.robot.config.catalog import Catalog
 from policyloop.robot.config.draft import Tree, alternatives, merge_groups
 from policyloop.robot.config.overrides import escape, is_text, map_scalars
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.files import CONFIG_FORMAT, CONFIG_HEADER, dump_yaml, fold_names, read_yaml
+from policyloop.robot.files import (
+    CONFIG_FORMAT,
+    CONFIG_HEADER,
+    dump_yaml,
+    fold_names,
+    read_yaml,
+)
+
+_ROBOT_COMMANDS = ("collect", "console")
 
 
 @dataclass
@@ -30,6 +38,17 @@ class UserFile:
     choices: dict[str, str] = field(default_factory=dict)
     saved_format: int | None = None  # Set if `dump` wrote it, and so every node in it is complete.
     blank: set[str] = field(default_factory=set)  # Keys with nothing after or under them, not even `null`.
+
+    def for_command(self, catalog: Catalog) -> "UserFile":
+        """A file that describes a robot serves every command, and each takes the keys that it has."""
+        if self.saved_format is not None or "backend" not in {*self.values, *self.choices}:
+            return self
+        unused = {key for name in _ROBOT_COMMANDS for key in Catalog(name).keys} - catalog.keys
+        return replace(
+            self,
+            values={key: value for key, value in self.values.items() if key not in unused},
+            choices={group: name for group, name in self.choices.items() if group not in unused},
+        )
 
 
 def dump(values: Tree, choices: Mapping[str, str] | None = None) -> str:
@@ -51,6 +70,24 @@ def load(path: Path) -> UserFile:
     choices = _defaults(values.pop("defaults", None) or [], path)
     values = map_scalars(lambda key, value: _literal(value) if is_text(key) else value, values)
     return UserFile(values, choices, saved_format, blank)
+
+
+def changed(path: Path | None, choices: Mapping[str, str], changes: Mapping[str, Any]) -> str:
+    """A user's file, or an empty one, with these choices and dotted keys. Its comments are lost."""
+    content = {} if path is None else fold_names(read_yaml(path, is_text).content, ["defaults", *choices])
+    before = _defaults(content.pop("defaults", None) or [], path or Path())
+    for group, choice in choices.items():
+        if isinstance(content.get(group), str) or before.get(group, choice) != choice:
+            content.pop(group, None)  # Another choice has other keys.
+    for key, value in changes.items():
+        node, (*parents, last) = content, key.split(".")
+        for name in parents:
+            if not isinstance(node.get(name), dict):
+                node[name] = {}
+            node = node[name]
+        node[last] = value
+    defaults = [{group: name} for group, name in (before | dict(choices)).items() if name != "none"]
+    return dump_yaml({"defaults": defaults} | content)
 
 
 def _defaults(entries: Any, path: Path) -> dict[str, str]:

@@ -24,6 +24,7 @@ from policyloop.robot.link import PolicyLink
 from policyloop.robot.subscriber import Subscriber, as_subscribers
 from policyloop.robot.transport.client import PolicyClient
 from policyloop.robot.transport.process import PolicyProcess
+from policyloop.robot.watching.view import View
 
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
@@ -59,6 +60,7 @@ class Devices:
     teleoperator: Teleoperator | None
     stop: StopInput | None
     subscribers: Sequence[Subscriber] = ()
+    view: View | None = None
 
 
 class LoadedPolicy:
@@ -117,6 +119,7 @@ def open_devices(
         loaded = loaded or policy_side.enter_context(LoadedPolicy())
         loaded.load(config)
         subscribers = policy_side.enter_context(open_subscribers(config))
+        view = _open(policy_side, config.watch)
         # The devices are closed first, so that the arm is never kept waiting by the rest.
         with build(config.backend) as bare, ExitStack() as inputs:
             backend = build(config.noise, backend=bare) if config.noise else bare
@@ -125,8 +128,18 @@ def open_devices(
             teleoperator, pedal = (_open(inputs, config[key]) for key in ("teleop", "pedal"))
             link = policy_side.enter_context(open_link(config, backend, loaded, policy_optional))
             yield Devices(
-                backend, link, teleoperator, _stop_input(config.stop_file, pedal, backend), subscribers
+                backend, link, teleoperator, _stop_input(config.stop_file, pedal, backend), subscribers, view
             )
+
+
+def servo_arms(config: DictConfig) -> dict[str, tuple[str, dict[str, Any]]]:
+    """The dotted key and the node of each arm of servos, by a role such as follower or left_leader."""
+    found = {}
+    for group, alone, suffix in (("backend", "follower", ""), ("teleop", "leader", "_leader")):
+        node = to_plain(config)[group] or {}
+        found[alone] = group, node
+        found |= {name + suffix: (f"{group}.arms.{name}", arm) for name, arm in node.get("arms", {}).items()}
+    return {role: (key, node) for role, (key, node) in found.items() if {"arm", "port"} <= node.keys()}
 
 
 def _refuse_noise_on_an_arm(config: DictConfig) -> None:
@@ -201,6 +214,12 @@ def make_loop(
         **msgspec.structs.asdict(settings(config, _LoopKeys)),
     )
     announce_monitor(config)
+    if devices.view is not None:
+        with ExitStack() as unless_attached:
+            unless_attached.enter_context(loop.controller)
+            devices.view.attach(loop)
+            unless_attached.pop_all()
+        loop.subscribers.append(devices.view)
     if not loop.clock.is_virtual:
         _freeze_start_up_objects()
     return loop

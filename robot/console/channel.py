@@ -29,7 +29,7 @@ class Launch(Struct):
     """The first and only message that the server gets from its parent."""
 
     token: str
-    listener: int
+    port: int
     """The descriptor of a listening socket."""
     endpoint: str
     """Where the loop takes requests."""
@@ -110,15 +110,12 @@ class Channel:
             self._pair.send_multipart(frames, zmq.NOBLOCK, copy=False)
 
 
-@contextmanager
-def listen(port: int) -> Iterator[socket.socket]:
+def listen(port: int) -> socket.socket:
     try:
-        listener = socket.create_server(("127.0.0.1", port))
+        return socket.create_server(("127.0.0.1", port))
     except OSError as error:
         cause = os.strerror(error.errno or 0)
         raise ConfigError(f"Cannot listen on port {port}: {cause}. Choose another console.port.") from error
-    with listener:
-        yield listener
 
 
 @contextmanager
@@ -129,21 +126,19 @@ def scratch_folder() -> Iterator[Path]:
 
 @contextmanager
 def open_channel(
-    listener: socket.socket, scratch: Path, stop_file: Path, runs: Path, heartbeat_s: float
+    port: int, scratch: Path, stop_file: Path, runs: Path, heartbeat_s: float
 ) -> Iterator[Channel]:
-    token, port = secrets.token_urlsafe(24), listener.getsockname()[1]
+    token = secrets.token_urlsafe(24)
     with ExitStack() as stack:
         pair: zmq.Socket[bytes] = stack.enter_context(zmq.Context.instance().socket(zmq.PAIR))
         pair.linger = 0
         endpoint = bind_private(pair, scratch)
-        launch = Launch(
-            token, listener.fileno(), endpoint, str(scratch), str(stop_file), str(runs), heartbeat_s
-        )
-        server = ChildProcess("policyloop.robot.console.server", sockets=[listener])
+        launch = Launch(token, port, endpoint, str(scratch), str(stop_file), str(runs), heartbeat_s)
+        server = ChildProcess("policyloop.robot.console.server")
         stack.callback(server.stop, grace_s=1.0)
         server.send(msgspec.json.encode(launch))
         try:
-            server.receive(_START_S)
+            port = int(server.receive(_START_S))
         except (EOFError, TimeoutError):
             raise ServerFault("The console's server did not start.") from None
         yield Channel(server, pair, f"http://127.0.0.1:{port}/#token={token}")

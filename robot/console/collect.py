@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,13 @@ from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data.columns import REPEATED, RowFormat
 from policyloop.robot.data.quality import assess
 from policyloop.robot.errors import ConfigError, StopReason
-from policyloop.robot.evaluation.folder import RunLog
+from policyloop.robot.evaluation.folder import RunLog, StoredRun
 from policyloop.robot.evaluation.results import is_decided
 from policyloop.robot.evaluation.runner import Recording, needs_attendance
 from policyloop.robot.spec import RobotSpec
 from policyloop.robot.step import Step
 
+_NAMES = ("collect", "teleop")
 _LISTED = 100
 _UNUSABLE = (StopReason.REDO, StopReason.RECORDING_FAULT)
 
@@ -110,7 +110,9 @@ class Collect:
         }
         self._directory = self._directories["policy"]
         self._recording: ReviewedRecording | None = None
-        self._kept: dict[Path | None, list[dict[str, Any]]] = {}
+        self._kept: list[dict[str, Any]] = []
+        self._results = {folder: StoredRun(folder).results for folder in session.earlier_runs(*_NAMES)}
+        """Of each folder, since other settings and the other driver get folders of their own."""
         self.handlers: dict[type, Callable[[Any], None]] = {
             commands.Collect: self._start,
             commands.Keep: self._keep,
@@ -122,12 +124,12 @@ class Collect:
         return None if self._recording is None else self._recording.review
 
     def describe(self) -> dict[str, Any]:
-        log, folder = self._directory.log, self._directory.folder
+        folder, runs = self._directory.folder, list(self._results.values())
         return {
             "folder": folder and str(folder),
-            "count": len(log.results.episodes) if log else 0,
-            "discarded": len(log.results.redone) if log else 0,
-            "kept": self._kept.get(folder, [])[-_LISTED:],
+            "count": sum(len(run.episodes) for run in runs),
+            "discarded": sum(len(run.redone) for run in runs),
+            "kept": self._kept[-_LISTED:],
             "recorded_s": self._recording and self._recording.recorded_s,
             "review": self.review,
         }
@@ -138,7 +140,7 @@ class Collect:
         for by, loop in (("teleop", session.teleop_loop), ("policy", session.loop)):
             if loop is not None and session.resumes(self._directories[by].name):
                 self._directory = self._directories[by]
-                self._directory.open(loop)
+                self._open(loop)
                 return
 
     def close(self) -> None:
@@ -160,8 +162,14 @@ class Collect:
         self._directory, session.rolling_loop = directory, loop
         self._machine.start("collect", Phase.RUNNING, partial(self._record, loop))
 
+    def _open(self, loop: ControlLoop) -> RunLog:
+        log = self._directory.open(loop)
+        assert self._directory.folder is not None
+        self._results[self._directory.folder] = log.results
+        return log
+
     def _record(self, loop: ControlLoop) -> None:
-        log = self._robot.hold_during(partial(self._directory.open, loop))
+        log = self._robot.hold_during(partial(self._open, loop))
         self._recording, seed = ReviewedRecording(log, loop), self._session.seed + len(log.results.episodes)
         self._session.is_staged, self._machine.teleoperated = False, loop.teleoperation_only
         Episode(loop, seed, self._recording, attended=needs_attendance(loop.backend), reviewed=True).run()
@@ -173,8 +181,9 @@ class Collect:
 
         def store() -> None:
             recording.keep(keep.success)
-            review["outcome"] = recording.episode.stop_reason
-            self._kept.setdefault(self._directory.folder, []).append(review)
+            assert self._directory.folder is not None
+            place = {"run": self._directory.folder.name, "number": len(recording.log.results.episodes) - 1}
+            self._kept.append(review | place | {"outcome": recording.episode.stop_reason})
 
         self._robot.hold_during(store)
 

@@ -250,7 +250,7 @@ def open_console(config: DictConfig, out: Path) -> Iterator[Console]:
     keys = settings(config.console, _ConsoleKeys)
     _check(config, keys)
     with ExitStack() as serving, ExitStack() as running:
-        listener = serving.enter_context(listen(int(keys.port)))
+        listen(int(keys.port)).close()  # A port that is taken is refused before a policy loads.
         scratch = serving.enter_context(scratch_folder())
         session = running.enter_context(open_session(config, out, StateMachine(keys.heartbeat_s)))
         safety = session.robot.safety
@@ -258,7 +258,9 @@ def open_console(config: DictConfig, out: Path) -> Iterator[Console]:
         safety.stop = safety.stop or StopInput(scratch / "STOP")
         # The server outlasts the session, so that the stop button works while the arm parks.
         channel = serving.enter_context(
-            open_channel(listener, scratch, safety.stop.file, _runs_folder(keys, out), keys.heartbeat_s)
+            open_channel(
+                int(keys.port), scratch, safety.stop.file, _runs_folder(keys, session.out), keys.heartbeat_s
+            )
         )
         yield Console(session, channel, safety.simulated or not settings(config, RunKeys).confirm, running)
 

@@ -55,7 +55,10 @@ class Evaluate:
 
     def describe(self) -> dict[str, Any]:
         scoreboard = self._scoreboard | {"milestone": self._machine.milestone}
-        if not self._session.candidates and self._scored_with is not self._session.chosen:
+        is_unbegun = (
+            self._trial is None if self._session.candidates else self._scored_with is not self._session.chosen
+        )
+        if is_unbegun:
             instruction = (self._session.trial.instructions or [self._session.loop.instruction])[0]
             scoreboard |= self._make_scoreboard(None, Turn(0, False, instruction), [])
         return scoreboard

@@ -3,25 +3,36 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from importlib.util import find_spec
-from itertools import count
 from pathlib import Path
 
 import msgspec
 from omegaconf import DictConfig
 
-from policyloop.robot.config.compose import amended, build, catalog_of, settings
+from policyloop.robot.config import userfile
+from policyloop.robot.config.compose import amended, build, catalog_of, choices_of, is_given, settings
+from policyloop.robot.config.overrides import escape
 from policyloop.robot.config.wiring import Devices, make_loop, open_devices
 from policyloop.robot.console.commands import Configure
 from policyloop.robot.console.state_machine import StateMachine
 from policyloop.robot.console.telemetry import Telemetry
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.evaluation.folder import RunLog, claim, open_log
+from policyloop.robot.evaluation.folder import (
+    CONFIG,
+    RESULTS,
+    RunLog,
+    StoredRun,
+    claim,
+    open_log,
+    read_config,
+)
 from policyloop.robot.evaluation.runner import describe, preview
 from policyloop.robot.evaluation.runs import RunKeys, stored_config
 from policyloop.robot.evaluation.trial import (
+    TRIAL,
     Candidates,
     Trial,
     TrialSettings,
@@ -32,6 +43,7 @@ from policyloop.robot.evaluation.trial import (
 from policyloop.robot.kinematics import Arm
 
 log = logging.getLogger(__name__)
+_RESUMABLE = ("collect", "teleop", "evaluate", "trial")
 
 
 class Session:
@@ -45,11 +57,13 @@ class Session:
         devices: Devices,
         loop: ControlLoop,
         candidates: Candidates | None,
+        resumed: dict[str, Path],
     ) -> None:
+        """`resumed` has the folder that each view carries on in, if any."""
         self._keys, self.trial = settings(config, RunKeys), settings(config.trial, TrialSettings)
-        self._trial_config, self._out, self._candidates = config, out, candidates
+        self._trial_config, self._candidates = config, candidates
+        self.out, self._resumed = out, resumed
         self._config = candidates.configs["A"] if candidates else config
-        self._opened: set[str] = set()
         self.machine, self.robot = machine, loop.robot
         self.seed, self.episodes = self._keys.seed, self._keys.episodes
         self.candidates = [config.trial[key] or "as configured" for key in "ab"] if candidates else []
@@ -73,6 +87,8 @@ class Session:
         subscribers = [self.telemetry, *loop.subscribers]
         for each in filter(None, (self.loop, self.teleop_loop)):
             each.operator, each.subscribers = machine, subscribers
+        if resumed:
+            self._recall_settings(max(resumed.values(), key=lambda folder: folder.stat().st_mtime))
 
     def configure(self, change: Configure) -> None:
         """Use these settings from the next episode on. If they raise `ConfigError`, nothing changes."""
@@ -92,31 +108,52 @@ class Session:
 
     def resumes(self, name: str) -> bool:
         """Whether opening a run or trial of this name would carry an earlier one on."""
-        return self._folder(name).exists()
+        return name in self._resumed
+
+    def earlier_runs(self, *names: str) -> list[Path]:
+        return [
+            folder for name in names for folder in _numbered(self.out, name) if (folder / RESULTS).exists()
+        ]
 
     @contextmanager
     def open_run(self, name: str, loop: ControlLoop) -> Iterator[tuple[Path, RunLog]]:
         config = amended(self._config, ["policy=none"]) if loop.teleoperation_only else self._config
         folder = self._folder(name)
+        if name in ("collect", "teleop") and self.resumes(name):  # Each episode has its own instruction.
+            config = _with_instruction(deepcopy(config), read_config(folder).get("instruction"))
         with (
             claim(folder, stored_config(config, folder), resume=True),
             open_log(folder, describe(loop), loop.spec, self._keys.record) as run_log,
         ):
-            self._opened.add(name)
+            self._resumed.pop(name, None)
             yield folder, run_log
 
     @contextmanager
     def open_trial(self) -> Iterator[tuple[Path, Trial]]:
         assert self._candidates is not None
         folder = self._folder("trial")
+        for config in (self._trial_config, *self._candidates.configs.values()):
+            _with_instruction(config, self.chosen.instruction)
+        for loop in self._candidates.loops.values():
+            loop.instruction = self.loop.instruction
         with open_trial(self._trial_config, self._candidates, folder, lambda: False) as trial:
             yield folder, trial
 
     def _folder(self, name: str) -> Path:
-        """The next free one. With `resume`, a view's first run is the last one of its name instead."""
-        free = next(number for number in count(1) if not (self._out / f"{name}-{number}").exists())
-        resumed = self._keys.resume and name != "debug" and name not in self._opened and free > 1
-        return self._out / f"{name}-{free - resumed}"
+        highest = max(map(_number, _numbered(self.out, name)), default=0)
+        return self._resumed.get(name) or self.out / f"{name}-{highest + 1}"
+
+    def _recall_settings(self, folder: Path) -> None:
+        """Take up what was set on the page, unless this command's own keys say otherwise."""
+        stored = read_config(folder) | {"strategy": userfile.load(folder / CONFIG).choices.get("strategy")}
+        is_collection = folder in self.earlier_runs("collect", "teleop")
+        for last in StoredRun(folder).results.episodes[-1:] if is_collection else ():
+            stored["instruction"] = None if last.instruction == self.loop.instruction else last.instruction
+        now = msgspec.structs.asdict(self.chosen) | {"strategy": choices_of(self._config).get("strategy")}
+        keys = ["instruction"] if self._candidates else ["strategy", "horizon", "instruction"]
+        changes = {key: stored[key] for key in keys if stored.get(key) not in (None, now[key])}
+        if changes := {key: value for key, value in changes.items() if not is_given(self._trial_config, key)}:
+            self.configure(Configure(**changes))
 
 
 class RunDirectory:
@@ -147,14 +184,11 @@ class RunDirectory:
 @contextmanager
 def open_session(config: DictConfig, out: Path, machine: StateMachine) -> Iterator[Session]:
     keys = settings(config, RunKeys)
-    if out.exists() and not (out.is_dir() and (keys.resume or not any(out.iterdir()))):
-        raise ConfigError(
-            f"{out} is not an empty folder. Add resume=true to carry on, or choose another out=."
-        )
+    out, resumed = _find_runs(out, keys.resume)
     with ExitStack() as stack:
         candidates = None
         if (config.trial.a or config.trial.b) and wants_trial(config):
-            candidates = stack.enter_context(open_candidates(config))
+            candidates = stack.enter_context(open_candidates(config, resumed.get("trial")))
             devices, loops = candidates.devices, list(candidates.loops.values())
         else:
             devices = stack.enter_context(open_devices(config, policy_optional=config.teleop is not None))
@@ -162,7 +196,44 @@ def open_session(config: DictConfig, out: Path, machine: StateMachine) -> Iterat
         for loop in loops:
             preview(loop, keys.record)
             loop.operator = machine
-        yield Session(config, out, machine, devices, loops[0], candidates)
+        yield Session(config, out, machine, devices, loops[0], candidates, resumed)
+
+
+def _find_runs(out: Path, resume: bool) -> tuple[Path, dict[str, Path]]:
+    """The console's folder, and the run that each view carries on.
+
+    `out` may be one of those runs, as in that run's own config.yaml. Otherwise each view takes its last.
+    """
+    if out.exists() and not (out.is_dir() and (resume or not any(out.iterdir()))):
+        raise ConfigError(
+            f"{out} is not an empty folder. Add resume=true to carry on, or choose another out=."
+        )
+    if (out / CONFIG).is_file():
+        name, _, number = out.name.rpartition("-")
+        if name not in (*_RESUMABLE, "debug") or not number.isdecimal():
+            trial = (
+                f"--config {out.parent / CONFIG}"
+                if (out.parent / TRIAL).is_file()
+                else "the command that began it"
+            )
+            raise ConfigError(f"{out} holds no run of a console's view. Carry it on with {trial}.")
+        return out.parent, {} if name == "debug" else {name: out}
+    begun = {name: [f for f in _numbered(out, name) if (f / CONFIG).is_file()] for name in _RESUMABLE}
+    return out, {name: folders[-1] for name, folders in begun.items() if folders}
+
+
+def _numbered(out: Path, name: str) -> list[Path]:
+    found = [path for path in out.glob(f"{name}-*") if path.name.removeprefix(f"{name}-").isdecimal()]
+    return sorted(found, key=_number)
+
+
+def _number(folder: Path) -> int:
+    return int(folder.name.rpartition("-")[2])
+
+
+def _with_instruction(config: DictConfig, instruction: str | None) -> DictConfig:
+    config.instruction = instruction and escape(instruction)
+    return config
 
 
 def _chosen(config: DictConfig) -> Configure:

@@ -1,11 +1,14 @@
 """The two clocks. They differ only in what they wait for: the next deadline, or the next reply."""
 
+import logging
 import time
 from collections.abc import Callable
 from typing import Protocol
 
 from policyloop.robot.errors import ConfigError, argument, unknown_name
 from policyloop.robot.priority import wake_promptly
+
+log = logging.getLogger(__name__)
 
 Meanwhile = Callable[[float], None]
 """Something to do while waiting, for at most this many seconds."""
@@ -75,6 +78,11 @@ class WallClock(Clock):
 def make_clock(clock: str | TimeSource | None, rate_hz: float, speed_scale: float, simulated: bool) -> Clock:
     """The named clock; by default the virtual one in simulation and the wall clock elsewhere."""
     if clock == "wall" or (clock is None and not simulated):
+        if (step_s := time.get_clock_info("monotonic").resolution) > _MARGIN_S:
+            log.warning(
+                f"This Python's clock moves in steps of {1000 * step_s:.0f} ms, so ticks will be uneven. "
+                "On Windows, use Python 3.13 or newer."
+            )
         return WallClock(rate_hz, speed_scale)
     if clock is not None and hasattr(clock, "monotonic_ns") and not isinstance(clock, str):
         return WallClock(rate_hz, speed_scale, clock)

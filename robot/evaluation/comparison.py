@@ -19,6 +19,11 @@ VOID_PAIRS = "The environment ignores its seed, so paired comparisons are void: 
 _TASK_KEYS = ("task", "backend", "disturbance", "noise", "max_ticks", "teleop")
 _WIRING_KEYS = ("backend.port", "backend.calibration", "backend.cameras", "backend.image_size", "teleop.port")
 """Those of the task's keys that make it no easier or harder."""
+_NO_EFFECT = (
+    *("out", "resume", "record", "episodes", "seed", "workers", "executor"),
+    *("trial", "link", "subscribers", "watch"),
+)
+_KIND = "._target_"
 
 
 class BettingTest:
@@ -115,6 +120,28 @@ def task_difference(a: StoredRun, b: StoredRun) -> str | None:
     groups = {key.split(".")[0] for key in a.differences(b) if not key.startswith(_WIRING_KEYS)}
     unequal = ", ".join(key for key in _TASK_KEYS if key in groups)
     return f"The runs were not set the same task: they differ in {unequal}." if unequal else None
+
+
+def setting_differences(a: StoredRun, b: StoredRun) -> dict[str, tuple[str, str]]:
+    """What two runs had differently that could change a result, in words for each."""
+    found = {key: pair for key, pair in a.differences(b).items() if key.split(".")[0] not in _NO_EFFECT}
+    # Where one lacks a whole part, such as a monitor, the part's kind says it all.
+    parts = {key.removesuffix(_KIND): pair for key, pair in found.items() if key.endswith(_KIND)}
+    lacking = tuple(f"{part}." for part, kinds in parts.items() if None in kinds)
+    words = {}
+    for key, pair in found.items():
+        if (part := key.removesuffix(_KIND)) in parts and not part.startswith(lacking):
+            brief = [kind and str(kind).rpartition(".")[2] for kind in parts[part]]
+            words[part] = _in_words(*(parts[part] if brief[0] == brief[1] else brief))
+        elif not key.startswith(lacking):
+            words[key] = _in_words(*pair)
+    if len({run.results.setup.fingerprint for run in (a, b)}) > 1:
+        words["policy fingerprint"] = _in_words(*(run.results.setup.fingerprint or None for run in (a, b)))
+    return words
+
+
+def _in_words(first: object, second: object) -> tuple[str, str]:
+    return "null" if first is None else str(first), "null" if second is None else str(second)
 
 
 def _episodes(run: Results | StoredRun) -> list[EpisodeResult]:

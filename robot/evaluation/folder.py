@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,9 @@ _FREE_ON_RESUME = (
     "backend.append_targets",  # A run from an earlier release needs it to carry on as it began.
     "teleop.port",
     "subscribers",
+    "watch",
+    "countdown_s",
+    "trackers",
     *(f"{part}.grippers" for part in ("backend", "policy", "teleop")),  # The dataset's units are compared.
     *(f"{part}.kinematics.scene" for part in ("action_space", "workspace", "monitor.keep_out", "console")),
 )
@@ -294,11 +297,14 @@ class StoredRun:
             raise ConfigError(f"There is no run at {self.root}: it has no {RESULTS}.{hint}")
         self.results = read_versioned_json(self.root / RESULTS, Results, FORMAT)
 
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """By dotted key."""
+        return read_config(self.root) if (self.root / CONFIG).exists() else {}
+
     def differences(self, other: "StoredRun") -> dict[str, tuple[Any, Any]]:
         """The dotted keys that the two runs set differently."""
-        ours, theirs = (
-            read_config(run.root) if (run.root / CONFIG).exists() else {} for run in (self, other)
-        )
+        ours, theirs = self.config, other.config
         return {
             key: (ours.get(key), theirs.get(key)) for key in ours | theirs if ours.get(key) != theirs.get(key)
         }

@@ -98,6 +98,12 @@ def is_decided(episode: EpisodeResult) -> bool:
     return episode.stop_reason in _DECIDED and episode.judged
 
 
+def unaided_score(summary: Summary) -> tuple[int, tuple[float, float]]:
+    """The policy's own successes, which are those without a takeover, and their 95% interval."""
+    successes = summary.successes - summary.aided_successes
+    return successes, wilson_interval(successes, summary.episodes)
+
+
 def summarise(episodes: Sequence[EpisodeResult]) -> Summary:
     successes = sum(episode.success for episode in episodes)
     decided = sum(map(is_decided, episodes))

@@ -35,7 +35,8 @@ def keep_checkpoints(config: DictConfig) -> None:
     if config.get("resume") is not True or config.get("out") is None:
         return
     out = Path(str(config.out)).expanduser()
-    runs = sorted(file.parent for file in out.glob(f"*/{CONFIG}")) if "console" in config else [out]
+    has_views = "console" in config and not (out / CONFIG).is_file()
+    runs = sorted(file.parent for file in out.glob(f"*/{CONFIG}")) if has_views else [out]
     names = {key: name for root in runs for key, name in pin_run(config, root).items()}
     # A trial's candidates are made from the command line, and then each follows its own run.
     if names and not (config.get("trial") and config.trial.b):

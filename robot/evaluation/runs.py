@@ -163,6 +163,8 @@ class ConfiguredRun(Run):
 
     def for_workers(self) -> Self:
         require_virtual(self.config.clock)
+        if self.config.watch is not None:
+            raise ConfigError(f"A view follows one episode at a time. Leave out watch=, or {_worker_keys()}.")
         for key in ("teleop", "pedal"):
             target = importable_name(str((self.config[key] or {}).get("_target_")))
             if target.startswith("policyloop.hw."):

@@ -1,5 +1,6 @@
 """A blinded trial: two candidates take turns on one robot, in an order that the operator is not told."""
 
+import os
 import random
 import secrets
 import shlex
@@ -164,13 +165,12 @@ def wants_trial(config: DictConfig) -> bool:
 
 
 @contextmanager
-def open_candidates(config: DictConfig) -> Iterator[Candidates]:
+def open_candidates(config: DictConfig, resumed: Path | None) -> Iterator[Candidates]:
+    """`resumed` is the folder of the trial that they are to carry on."""
     configs = {side: _candidate(config, f"trial.{side.lower()}") for side in SIDES}
-    if config.resume and config.out is not None:
-        out = Path(config.out).expanduser() / ("trial" if "console" in config else "")
-        announce(
-            out, [name for side in SIDES for name in pin_run(configs[side], out / side.lower()).values()]
-        )
+    if resumed is not None:
+        pinned = (pin_run(configs[side], resumed / side.lower()) for side in SIDES)
+        announce(resumed, [name for names in pinned for name in names.values()])
     with ExitStack() as stack:
         loaded = {side: stack.enter_context(LoadedPolicy()) for side in SIDES}
         loaded["B"].load(configs["B"])
@@ -206,7 +206,7 @@ def open_trial(
 
 def _candidate(config: DictConfig, key: str) -> DictConfig:
     try:
-        words = shlex.split(config.trial[key[-1]] or "")
+        words = shlex.split((config.trial[key[-1]] or "").replace(os.sep, "/"))  # It would drop backslashes.
         for word in words:
             if word.lstrip("+").split("=")[0].split(".")[0].lower() not in _MAY_DIFFER:
                 raise ConfigError(

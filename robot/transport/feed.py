@@ -50,6 +50,8 @@ class Report(Message, frozen=True):
     judged_ns: int
     success: bool | None
     pictures: tuple[Picture, ...]
+    attended: bool = False
+    """A person starts and judges the episodes, as beside a physical arm."""
 
 
 Kind = TypeVar("Kind", bound=Message)
@@ -103,7 +105,7 @@ class FeedClient:
             raise ConfigError(str(error)) from error
         self.cameras = tuple(picture.camera for picture in report.pictures)
         self.instruction = report.instruction
-        self.max_ticks = report.max_ticks
+        self.max_ticks, self.attended = report.max_ticks, report.attended
 
     def reset(self, seed: int) -> None:
         """Lay out the scene's objects, and leave the arm where it is. No older view is seen afterwards."""

@@ -43,6 +43,8 @@ class Outbox:
         """Returns the offset, or None if the machine's memory is too short."""
         offset = self._end + -self._end % _ALIGNMENT_BYTES
         end = offset + len(data)
+        if sys.platform != "linux":
+            return None
         if end > len(self._view):
             try:
                 # Taken now, since a page that cannot be had later is a crash and not an error.
@@ -70,7 +72,9 @@ def _new_memory() -> int:
 
 
 def _control(descriptor: int, command: int, argument: int = 0) -> int:
-    import fcntl  # Windows has none.
+    if sys.platform != "linux":
+        raise OSError("Only Linux seals memory.")
+    import fcntl
 
     return fcntl.fcntl(descriptor, command, argument)
 
@@ -112,7 +116,7 @@ class Inbox:
 
 def _borrow(size: int) -> memoryview:
     """Memory that is used again once no array refers to it. New pages cost more than the copy."""
-    if size not in _SPARE_BYTES:
+    if sys.platform != "linux" or size not in _SPARE_BYTES:
         return memoryview(bytearray(size))
     pages = _spares.popleft() if _spares else None
     if pages is None or len(pages) < size:
@@ -124,7 +128,7 @@ def _borrow(size: int) -> memoryview:
 
 def accept(offer: Offer | None, port: int) -> Inbox | None:
     """None unless the memory is on this machine, and the client dialled `port` itself and not a relay."""
-    if offer is None or offer.port != port:
+    if sys.platform != "linux" or offer is None or offer.port != port:
         return None
     path = Path(f"/proc/{offer.pid}/fd/{offer.descriptor}")
     try:

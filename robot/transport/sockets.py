@@ -5,6 +5,7 @@ import math
 import os
 import re
 import socket
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -66,6 +67,8 @@ def ipc_path(address: str) -> Path | None:
     text = str(address).strip()
     if not text.lower().startswith(_IPC):
         return None
+    if sys.platform == "win32":
+        raise ConfigError(f"ZeroMQ has no {_IPC} on Windows. Write 127.0.0.1:PORT in place of '{address}'.")
     name = text.removeprefix(text[: len(_IPC)])
     if name in ("", "*") or "\0" in name:
         raise _not_an_address(address)
@@ -91,7 +94,7 @@ def _is_loopback(host: str) -> bool:
 
 def _require_vacant(path: Path) -> None:
     """ZeroMQ deletes whatever is at the path, be it a user's file or a running server's socket."""
-    if not path.exists():
+    if sys.platform == "win32" or not path.exists():
         return
     if not path.is_socket():
         raise ConfigError(f"Cannot listen on {_IPC}{path}: that path exists and is not a socket.")

@@ -57,6 +57,8 @@ class GymBackend(Backend):
         )
         env, self.max_ticks = _make(id, {**drawn, **(options or {})})
         self._env, self._cleanup = env, ExitStack()
+        self.world = getattr(env, "unwrapped", env)
+        """For MuJoCo's viewer, if it has a `model` and its `data`."""
         with ExitStack() as cleanup, self._reporting(ConfigError):
             cleanup.callback(env.close)
             own = env.metadata.get("policyloop", {})

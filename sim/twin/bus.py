@@ -7,6 +7,9 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import reduce
+from itertools import zip_longest
+from operator import and_
 
 from policyloop.sim.twin.physics import LiveWorld
 from policyloop.sim.twin.port import Port
@@ -27,6 +30,7 @@ class Bus:
         self.chances = {"drop": 0.0, "corrupt": 0.0}
         self.counts: Counter[str] = Counter()
         """Of "replies", and of those that were hit by "drop" and "corrupt"."""
+        self.disconnected: set[str] = set()
         self._respond = servos[0].respond
         self._random = random.Random(seed)
         self._lock = threading.RLock()
@@ -56,13 +60,31 @@ class Bus:
             if time.monotonic() - self._received_at_s > _PACKET_GAP_S:
                 self._received.clear()
             self._received += data
-            listening = [servo for servo in self.servos.values() if "silence" not in servo.faults]
-            self.port.send(b"".join(map(self._transmit, self._respond(self._received, listening))))
+            self.port.send(b"".join(map(self._transmit, self._replies())))
             self._received_at_s = time.monotonic()
 
     def unplug(self) -> None:
         with self._lock:
             self.port.unplug()
+
+    def _replies(self) -> list[bytes]:
+        """Servos that share an id answer at once, and a low bit wins on the wire."""
+        crowds: list[dict[int, Servo]] = [{}]
+        for servo in self.servos.values():
+            is_deaf = "silence" in servo.faults or (servo.is_slow and not self.port.is_slow)
+            if is_deaf or servo.name in self.disconnected:
+                continue
+            if servo["id"] in crowds[-1]:
+                crowds.append({})
+            crowds[-1][servo["id"]] = servo
+        copies = [self._received, *(bytearray(self._received) for _ in crowds[1:])]
+        voices = [
+            self._respond(heard, list(each.values())) for heard, each in zip(copies, crowds, strict=True)
+        ]
+        return [
+            bytes(reduce(and_, bits) for bits in zip_longest(*together, fillvalue=0xFF))
+            for together in zip_longest(*voices, fillvalue=b"")
+        ]
 
     def _transmit(self, reply: bytes) -> bytes:
         self.counts["replies"] += 1

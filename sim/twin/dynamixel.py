@@ -6,6 +6,7 @@ A packet of protocol 2.0 is `FF FF FD 00 id length instruction parameters crc`.
 import struct
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from typing import ClassVar
 
 from policyloop.sim.twin.servo import TICKS_PER_TURN, Register, Servo
 
@@ -191,6 +192,7 @@ class DynamixelServo(Servo):
     """It refuses a bad write whole. After a hardware error it has no torque until it is restarted."""
 
     TABLE = X_SERIES
+    FACTORY: ClassVar[dict[str, int]] = {"baud_rate": 1, "mode": _ONE_TURN_MODE}
     EEPROM_BYTES = 64
     OFFSET_SIGN = 1
     _last_packet_ns = 0

@@ -22,7 +22,10 @@ _log = logging.getLogger("policyloop.robot.twin")
 class Feed:
     """Draws only while someone watches, and from a copy of the state, so that the bus need not wait."""
 
-    def __init__(self, router: zmq.Socket[bytes], bus: Bus, task: Task, cameras: Sequence[Camera]) -> None:
+    def __init__(
+        self, router: zmq.Socket[bytes], bus: Bus, task: Task, cameras: Sequence[Camera], attended: bool
+    ) -> None:
+        self._attended = attended
         self.cameras = tuple(cameras)
         self.frozen: set[str] = set()
         self._router, self._bus, self._task = router, bus, task
@@ -66,7 +69,8 @@ class Feed:
         world = self._bus.world
         with self._bus.now():
             state, now_ns = world.save(), world.now_ns
-            if self._success is None:  # It lasts until the next reset, since a client may skip reports.
+            # It lasts until the next reset, since a client may skip reports.
+            if self._success is None and not self._attended:
                 self._success = world.outcome()
         for camera in self.cameras:
             if camera.name not in self.frozen or camera.name not in self._pictures:
@@ -74,7 +78,14 @@ class Feed:
                 self._pictures[camera.name] = Picture(camera, now_ns, image.tobytes())
         pictures = tuple(self._pictures.values())
         return Report(
-            VERSION, 0, self._task.instruction, self._task.max_ticks, now_ns, self._success, pictures
+            VERSION,
+            0,
+            self._task.instruction,
+            self._task.max_ticks,
+            now_ns,
+            self._success,
+            pictures,
+            self._attended,
         )
 
     def _publish(self, report: Report) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import termios
 import tty
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -40,6 +41,11 @@ class Port:
         if self.descriptor is not None:
             self.descriptor = None
             self._undo.close()
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the client has chosen 57600 baud."""
+        return self.descriptor is not None and termios.tcgetattr(self.descriptor)[5] == termios.B57600
 
     def receive(self) -> bytes:
         with suppress(BlockingIOError):

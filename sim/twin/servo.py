@@ -47,6 +47,8 @@ class Servo(ABC):
 
     The goal is stale on purpose: an arm lunges if it is given torque before a goal.
     """
+    FACTORY: ClassVar[dict[str, int]] = {}
+    """Where a new servo of this maker differs from those."""
     EEPROM_BYTES: ClassVar[int]
     OFFSET_SIGN: ClassVar[int]
     """How the homing offset enters the position that is reported."""
@@ -112,6 +114,16 @@ class Servo(ABC):
         self[name] = value
         start, size = self.TABLE[name][:2]
         self._stored[start : start + size] = self._memory[start : start + size]
+
+    def reset_to_factory(self) -> None:
+        new = {"id": 1, "homing_offset": 0, "min_position": 0, "max_position": TICKS_PER_TURN - 1}
+        for name, value in (new | self.FACTORY).items():
+            self.flash(name, value)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it hears only at 57600 baud. No other rate matters to a twin."""
+        return self["baud_rate"] == self.FACTORY.get("baud_rate")
 
     def drive_motor(self) -> None:
         """Make the motor do what the registers say."""

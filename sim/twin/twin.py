@@ -40,6 +40,7 @@ _USAGE = {
     "unplug": "",
     "mend": "",
     "power_cycle": "",
+    "connect": "JOINT|all",
     "move": "JOINT|all POSITION|low|middle|high",
     "let_go": "",
 }
@@ -99,6 +100,7 @@ class Twin:
     """Answers at `port` from construction until `close`. `image_size` is (height, width) in pixels.
 
     `seed` decides which replies are dropped or corrupted. A `leader` stays where it is put, and never falls.
+    A `factory` twin has new servos and no calibration file, and leaves the judging of episodes to a person.
     The methods that inject a fault or move a joint take effect before they return, from any thread.
     """
 
@@ -114,6 +116,7 @@ class Twin:
         leader: bool = False,
         seed: int = 0,
         ros2: bool = False,
+        factory: bool = False,
     ) -> None:
         if arm not in ARMS:
             raise unknown_name("arm", arm, ARMS)
@@ -131,10 +134,14 @@ class Twin:
             design.servo(world, joint, design.servo_models[joint], sweep, self._events.append)
             for joint, sweep in enumerate(sweeps.values())
         ]
+        for servo in servos if factory else ():
+            servo.reset_to_factory()
         self._bus = Bus(Port(Path(self.port)), world, servos, seed)
         calibration = json.dumps({name: sweep._asdict() for name, sweep in sweeps.items()}, indent=4)
         with ExitStack() as stack:
-            self._feed = Feed(self._take_files(stack, calibration), self._bus, task, chosen)
+            self._feed = Feed(
+                self._take_files(stack, None if factory else calibration), self._bus, task, chosen, factory
+            )
             self._start(stack, self._bus.serve, self._bus.unplug)
             self._start(stack, self._feed.serve, self._feed.close)
             if ros2:
@@ -244,6 +251,13 @@ class Twin:
             for servo in self._bus.servos.values():
                 servo.restart()
 
+    def connect(self, joint: str) -> None:
+        """Leave only this servo on the board's cable, or all of them. Each loses its power meanwhile."""
+        self._check("JOINT|all", joint)
+        with self._bus.now():
+            self._bus.disconnected = set() if joint == "all" else set(self._bus.servos) - {joint}
+            self.power_cycle()
+
     def move(self, joint: str, position: float | str) -> None:
         """Carry a joint without torque to `position` (radians, or the gripper's opening), within its range.
 
@@ -293,13 +307,14 @@ class Twin:
         if word not in choices.get(kind, [word]):
             raise unknown_name(kind.partition("|")[0].lower(), word, choices[kind])
 
-    def _take_files(self, stack: ExitStack, calibration: str) -> zmq.Socket[bytes]:
+    def _take_files(self, stack: ExitStack, calibration: str | None) -> zmq.Socket[bytes]:
         port = self._bus.port
         try:
             remove_stale_files(port.path)
             port.plug()
             stack.callback(port.unplug)
-            stack.enter_context(temporary_file(self.calibration, f"{calibration}\n".encode()))
+            if calibration is not None:
+                stack.enter_context(temporary_file(self.calibration, f"{calibration}\n".encode()))
             return stack.enter_context(feed_socket(port.path))
         except (OSError, zmq.ZMQError) as error:
             raise ConfigError(

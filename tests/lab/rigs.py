@@ -18,6 +18,7 @@ from types import SimpleNamespace
 import pytest
 
 from policyloop.robot.config.compose import build, compose
+from policyloop.robot.lock import lock_folder
 from tests.lab.piper_arm import PiperArm
 from tests.lab.ur_controller import ADDRESS, UrController
 from tests.twins import JOINTS, wait_until
@@ -30,11 +31,19 @@ def connect(*keys):
     return build(compose("run", [*keys, "policy=remote"]).backend)
 
 
+def await_servo_processes():
+    """Each holds a claim on its arm until it has ended."""
+    for claim in Path.home().glob(".cache/policyloop/arms/*"):
+        with lock_folder(claim, wait_s=60):
+            pass
+
+
 @contextmanager
 def ur():
     with closing(UrController()) as arm:
         arm.keys = ["backend=ur", f"backend.address={ADDRESS}", "backend.model=ur5e", "backend.gripper=2f85"]
         yield arm
+        await_servo_processes()  # That of a killed client would go on to the next test's controller.
 
 
 @contextmanager

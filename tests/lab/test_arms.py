@@ -2,7 +2,6 @@
 
 import signal
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ import pytest
 import policyloop as pl
 from policyloop.hw.combined import Combined
 from policyloop.robot.control.strategies.base import built_in_strategies
-from policyloop.robot.lock import lock_folder
 from policyloop.robot.spec import names
 from policyloop.robot.testing import BackendContract
 from policyloop.sim.kinematics import MujocoModels
@@ -103,9 +101,7 @@ def test_without_its_client_the_arm_brakes_within_its_limits(rig, ending, tmp_pa
         wait_until(lambda: is_at_rest(rig))
         goals = np.array([start, *rig.goals])
         client.kill()
-    [claim] = Path.home().glob(".cache/policyloop/arms/*")
-    with lock_folder(claim, wait_s=60):  # The servo process has ended by itself.
-        pass
+    rigs.await_servo_processes()
     moving = np.flatnonzero(np.abs(np.diff(goals, axis=0)).max(1) > 1e-6)
     print(f"It came to rest {(moving[-1] - sent) / rate_hz:.2f} s after the signal.")
     assert moving[-1] - sent < 0.6 * rate_hz
@@ -193,7 +189,7 @@ def test_end_effector_actions_from_the_console(rig, tmp_path):
     keys = [*rig.keys, *SLOW_MACHINE, "policy=python", f"policy.target={__file__}:lower"]
     with connect(*rig.keys, *PATIENT) as arm:
         [model], joints = (
-            (each._kinematics for each in MujocoModels().arms(arm.spec, "")),
+            (each.kinematics for each in MujocoModels().arms(arm.spec, "")),
             names(arm.spec.state),
         )
 
@@ -217,14 +213,12 @@ def test_a_ur_has_a_watchdog_and_an_active_gripper_keeps_its_load():
                 assert rig.has_watchdog and len(rig.gripper_lines) == activations
                 assert arm.observe().sensors["tcp_torque"].tolist() == [4, 5, 6]
             wait_until(lambda: rig.runtime_state == 1)
-        sent = len(rig.goals)
         with connect(*rig.keys, *PATIENT) as arm:
             arm.engage()
-            wait_until(lambda: arm.observe() and len(rig.goals) > sent + 20)
-            uploads, rig.runtime_state = rig.scripts, 1  # ur_rtde uploads again if a start is slow.
+            rig.runtime_state = 1
             with pytest.raises(pl.BackendFault, match="stopped its program"):
                 wait_until(lambda: arm.observe() is None)
-        assert (rig.scripts, rig.runtime_state) == (uploads, 1)
+        assert (rig.scripts, rig.runtime_state) == (3, 1)
     with pytest.raises(pl.ConfigError, match="cannot be reached"):
         connect(*rig.keys)
 

@@ -8,7 +8,7 @@ _COMMANDS = {
     "servers": "policyloop serve protocol=groot policy=python policy.target=examples/function_policy.py:wave",
 }
 _SET_UPS = {"evaluating": "so101"}
-"""Another page, followed up to the file that it saves."""
+"""Another page, followed up to its set-up."""
 
 
 def blocks_for(page):
@@ -16,5 +16,7 @@ def blocks_for(page):
     before = [Block("sh", _COMMANDS[page.name], None)] if page.name in _COMMANDS else []
     if page.name in _SET_UPS:
         other = next(other for other in PAGES if other.name == _SET_UPS[page.name]).blocks
-        before += other[: 1 + next(at for at, block in enumerate(other) if block.file)]
+        before += other[
+            : 1 + next(at for at, block in enumerate(other) if "policyloop setup" in block.commands)
+        ]
     return [*before, *page.blocks]

@@ -16,6 +16,7 @@ OPERATOR = {
     "[y/N]": lambda terminal: "y\n",
     "press Enter to start": lambda terminal: "\n",
     "How did it go?": lambda terminal: "s",
+    "Aim the cameras": lambda terminal: "\n",
     "Torque will go off": lambda terminal: "\n",
 }
 

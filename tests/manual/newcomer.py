@@ -13,6 +13,7 @@ from tests.manual.hardware import OPERATOR, plugged_in
 from tests.manual.pages import ROOT
 from tests.manual.shell import Terminal, words
 from tests.manual.shrinking import smaller
+from tests.owners import unboxed
 
 RUNNABLE = re.compile(r"policyloop |python examples/|ls |cp ")
 _READY = {"serve": r"policy\.address=(\S+)\s", "console": r"Open (\S+)\s", "twin": r"twin is at (\S+),"}
@@ -67,6 +68,9 @@ class Newcomer(ExitStack):
         command = self._rewired(command)
         if not command.startswith("policyloop ") or re.search(r" --(help|version)$", command):
             return self._open(command).finish(0)
+        if command == "policyloop setup":
+            self._answers |= self.enter_context(unboxed(self._home / "twins"))[1]
+            command += " ports=twins"
         name, config = composed(command, self._home)
         require_stand_ins(name, config)
         keys = [*smaller(name, config, self._size), *self._addresses(name, config)]

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from policyloop.robot.config.compose import is_given
 
 _PLAYING = ("demo", "run", "eval", "collect", "study")
-_PATIENT = ("link.connect_timeout_s=60", "link.request_timeout_s=60", "safety.stale_after_ms=60000")
+_PATIENT = (
+    "link.connect_timeout_s=60",
+    "link.request_timeout_s=60",
+    "safety.stale_after_ms=60000",
+    "safety.outage_after_s=60",
+)
 _BRIEF_TICKS = 12
 _ALARM_RATE = 0.5
 """One held-out episode is enough for this."""
@@ -29,6 +34,10 @@ def smaller(name, config, size):
     keys = _patience(config) if "link" in config else []
     if name == "tune":
         keys += ["episodes=16", f"max_ticks={_BRIEF_TICKS}"]
+    if name == "teleoperate":
+        keys.append(f"max_ticks={_BRIEF_TICKS}")
+    if name == "collect":
+        keys.append("countdown_s=0.2")
     if name == "refine":
         keys.append("ppo.ticks=20")
     if name in _PLAYING:

@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from policyloop.robot.cli.main import COMMANDS
+from tests.hw.test_setup import ARM
 from tests.manual.brought import blocks_for
 from tests.manual.exceptions import NOT_RUN, entry_for
 from tests.manual.newcomer import RUNNABLE, composed, require_stand_ins, save
@@ -26,6 +27,8 @@ def test_each_command_is_run_or_excepted_and_its_keys_compose(page, tmp_path):
             save(tmp_path, "unnamed.yaml", block.text)
             composed("policyloop eval --config unnamed.yaml", tmp_path)
         for command in block.commands:
+            if command == "policyloop setup":
+                save(tmp_path, "arm.yaml", ARM)
             excepted = entry_for(command) is not None
             assert excepted or RUNNABLE.match(command), f"Neither run nor listed in exceptions.py: {command}"
             if re.match(r"(\S*/)?policyloop (?!.*--(help|version))", command):

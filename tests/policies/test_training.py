@@ -1,3 +1,4 @@
+import csv
 import json
 
 import numpy as np
@@ -18,12 +19,13 @@ from policyloop.policies.training.corpus import (
     good_until,
     load_corpus,
 )
+from policyloop.policies.training.curves import Curves, Point
 from policyloop.policies.training.fit import Stage, TrainingRun
 from policyloop.policies.training.settings import Settings
 from policyloop.robot.cli.main import main
 from policyloop.robot.config.compose import compose, settings
 from policyloop.robot.control.binding import Binding
-from tests.commands import in_process, results
+from tests.commands import in_process, policyloop, results
 from tests.consoles import ROVER
 from tests.robot.data.recordings import make_spec, make_step, write_dataset
 from tests.robot.data.test_foreign import write as write_foreign
@@ -227,3 +229,30 @@ def test_augmentation_varies_light_colour_and_framing_but_keeps_hues():
     is_red = (shown[..., 0] > 2 * shown[..., 1:].max(-1))[:, 30:66, 30:66]
     assert is_red.sum((1, 2)).min() > 80
     assert 0.5 < np.std([np.nonzero(each)[1].mean() for each in is_red]) < 2
+
+
+def test_the_curves_are_stored_once_each_and_reach_the_trackers(tmp_path, monkeypatch):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    for key in ("DIR", "CACHE_DIR", "CONFIG_DIR", "DATA_DIR"):
+        monkeypatch.setenv(f"WANDB_{key}", str(tmp_path))
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    root = write_dataset(tmp_path / "data", range(5))
+    keys = [f"dataset={root}", "cameras=[]", "steps.flow=60", "trackers=[tensorboard,wandb]", "out=model"]
+    policyloop("train", *keys, cwd=tmp_path)
+    with (tmp_path / "model/curves.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["stage"], row["step"]) for row in rows] == [("flow", "25"), ("flow", "50"), ("flow", "60")]
+    losses = [float(row["training_loss"]) for row in rows]
+    assert losses[0] > losses[-1] and (tmp_path / "model/curves.png").read_bytes().startswith(b"\x89PNG")
+    card = json.loads((tmp_path / "model/policy.json").read_text())
+    assert float(rows[-1]["validation_loss"]) == pytest.approx(card["training"]["validation_loss"], rel=0.3)
+    board = EventAccumulator(str(tmp_path / "model/tensorboard")).Reload()
+    assert [event.value for event in board.Scalars("flow/training_loss")] == pytest.approx(losses)
+    [sent] = tmp_path.glob("model/wandb/offline-run-*/*.wandb")
+    assert all(repr(loss).encode() in sent.read_bytes() for loss in losses)
+
+    with Curves(tmp_path / "model") as curves:  # As a run does that is resumed from step 25.
+        curves.add(Point("flow", 50, 0.5, None, 0.1))
+        curves.save()
+    assert (tmp_path / "model/curves.csv").read_text().splitlines()[2:] == ["flow,50,0.5,,0.1"]

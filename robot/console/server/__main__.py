@@ -2,13 +2,12 @@
 
 import asyncio
 import shutil
-import socket
 from pathlib import Path
 
 import msgspec
 from aiohttp import web
 
-from policyloop.robot.console.channel import Launch
+from policyloop.robot.console.channel import Launch, listen
 from policyloop.robot.console.server.api import Api, Relay
 from policyloop.robot.console.server.guard import Guard, Refusal
 from policyloop.robot.console.server.results import Results
@@ -44,14 +43,14 @@ async def _serve(parent: ParentProcess) -> None:
     app.add_routes([*results.routes(), *Api(launch, relay).routes(), *_page_routes()])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
-    await web.SockSite(runner, socket.socket(fileno=launch.listener)).start()
+    await web.SockSite(runner, listener := listen(launch.port)).start()
 
     def end() -> None:
         results.abandon()
         shutil.rmtree(launch.scratch, ignore_errors=True)
 
     parent.watch(on_exit=end)
-    parent.send(b"ready")
+    parent.send(str(listener.getsockname()[1]).encode())
     await relay.listen()
 
 

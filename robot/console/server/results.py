@@ -20,6 +20,7 @@ from policyloop.robot.console.channel import Launch
 from policyloop.robot.console.server.guard import Refusal, is_secret
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.folder import RESULTS, StoredRun
+from policyloop.robot.evaluation.results import unaided_score
 from policyloop.robot.evaluation.sweep import SWEEP
 from policyloop.robot.evaluation.trial import TRIAL
 from policyloop.robot.processes import ChildProcess
@@ -71,7 +72,9 @@ class Results:
         out = self._reports / hashlib.sha256(b"\0".join(map(os.fsencode, folders))).hexdigest()[:16]
         async with self._one_at_a_time:
             await asyncio.to_thread(self._write_report, out, folders)
-        return web.json_response({"url": f"/files/{self._key}{quote(os.fsencode(out))}/index.html"})
+        return web.json_response(
+            {"url": f"/files/{self._key}/{quote(os.fsencode(out.as_posix().lstrip('/')))}/index.html"}
+        )
 
     def _write_report(self, out: Path, folders: list[Path]) -> None:
         self._writer = writer = ChildProcess("policyloop.robot.console.server.reporter", out, *folders)
@@ -87,7 +90,7 @@ class Results:
     async def _file(self, request: web.Request) -> web.StreamResponse:
         if is_secret(request.match_info["key"], self._key):
             with suppress(OSError, ValueError, RuntimeError):  # Such as a name too long, or a loop of links.
-                path = Path("/", request.match_info["path"]).resolve()
+                path = Path("/", request.match_info["path"]).resolve()  # On Windows it begins with its drive.
                 is_video = path.suffix == ".mp4" and path.is_relative_to(self._runs)
                 if (is_video or path.is_relative_to(self._reports)) and path.is_file():
                     return web.FileResponse(path)
@@ -105,7 +108,11 @@ class Results:
                     yield from self._find(Path(child), depth + 1)
 
     def _describe(self, folder: Path, kind: str) -> dict[str, Any]:
-        row = {"name": str(folder.relative_to(self._runs)), "kind": kind, "changed": folder.stat().st_mtime}
+        row = {
+            "name": folder.relative_to(self._runs).as_posix(),
+            "kind": kind,
+            "changed": folder.stat().st_mtime,
+        }
         try:
             if kind == "trial":
                 card = msgspec.json.decode((folder / TRIAL).read_bytes(), type=_Card)
@@ -113,14 +120,15 @@ class Results:
             if kind == "run":
                 results = StoredRun(folder).results
                 summary, setup = results.summary, results.setup
-                figures = {key: getattr(summary, key) for key in ("episodes", "successes", "ci95")}
+                figures = {key: getattr(summary, key) for key in ("episodes", "aided_successes")}
+                figures["successes"], figures["ci95"] = unaided_score(summary)
                 return row | figures | {"policy": setup.policy, "strategy": setup.strategy}
         except (ConfigError, OSError, msgspec.DecodeError) as error:
             return row | {"problem": str(error)}
         return row
 
     def _locate(self, name: str) -> Path:
-        folder = next((f for f, _ in self._find(self._runs) if str(f.relative_to(self._runs)) == name), None)
+        folder = {f.relative_to(self._runs).as_posix(): f for f, _ in self._find(self._runs)}.get(name)
         if folder is None:
             raise Refusal(404, "There is no such run. GET /api/runs lists them.")
         for parent, folders, files in os.walk(folder):

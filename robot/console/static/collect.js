@@ -16,7 +16,7 @@ function keptTable({ kept, count }) {
   const earlier = count ? ` Results has the ${count} from before.` : "";
   if (!kept.length) return el(".empty", `Episodes that you keep are listed here.${earlier}`);
   const columns = [
-    { title: "Episode", cell: (row) => row.number },
+    { title: "Episode", cell: (row) => el("span.nowrap", `${row.run}, ${row.number}`) },
     { title: "Outcome", cell: (row) => outcomeChip(row.outcome) },
     { title: "Length", cell: (row) => `${row.seconds.toFixed(1)} s`, number: true },
     {
@@ -28,7 +28,7 @@ function keptTable({ kept, count }) {
   ];
   return ui.table(
     columns,
-    kept.map((row, index) => ({ ...row, number: count - kept.length + index })).reverse(),
+    [...kept].reverse(),
   );
 }
 
@@ -77,6 +77,7 @@ views.collect = (state) => {
       action("Keep as a failure", "keep", { fields: { success: false }, shown: reviewing(false), key: "F" }),
       action("Discard", "discard", { shown: (now) => !!now.collect.review, key: "D" }),
     ),
+    whyWaiting("collect"),
     episodeNotes("collect"),
     keyboardHelp(),
   );

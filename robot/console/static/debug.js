@@ -33,8 +33,9 @@ function runCard({ robot }) {
       action("Go home", "home", { when: (state) => debugMovable(state) && state.debug.has_home }),
       action("New scene", "reset", { when: debugHeld, title: "Go to the start of the next episode" }),
       robot.shoves &&
-        action("Shove the cube", "shove", { when: (state) => !link.trouble && !scoring(state) }),
+        action("Shove the cube", "shove", { when: (state) => !link.trouble && !scoring(state), key: "X" }),
     ),
+    whyWaiting("debug"),
     episodeNotes("debug"),
     keyboardHelp(),
   );
@@ -130,12 +131,13 @@ views.debug = (state) => {
     oninput: () => link.announce(),
   });
   const step = stepCard(slider);
-  const plots = tickPlots(state);
-  const chunk = chunkPlot(state);
+  // Before the plots' own watchers, which draw only what is on show.
   watch(
     (now) => !!now.debug.preview,
     (previewing) => ([chunk.hidden, plots.joints.hidden] = [!previewing, previewing]),
   );
+  const plots = tickPlots(state);
+  const chunk = chunkPlot(state);
   const scene = cameras(state, armModel(state, () => +slider.value));
   const settings = live(".form", (now) => now.settings, settingsForm);
   const policy = live(

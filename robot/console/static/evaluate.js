@@ -95,6 +95,7 @@ views.evaluate = (state) => {
       }),
       episodeActions("evaluate"),
     ),
+    whyWaiting("evaluate"),
     el(".row.fill", scoreActions({ when: scorable })),
     milestones.length > 0 && [
       el("p.small.muted", "Mark each milestone as it is reached."),

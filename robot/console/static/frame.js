@@ -23,7 +23,7 @@ const STEERING = {
   "[": "[",
   "]": "]",
 };
-const currentView = () => (Object.hasOwn(TABS, location.hash.slice(1)) ? location.hash.slice(1) : "debug");
+const currentView = () => Object.keys(TABS).find((name) => location.hash.split("?")[0] === `#${name}`) ?? "debug";
 
 const isMoving = ({ phase, steered }) =>
   ["running", "moving", "planning", "stepping"].includes(phase) || (phase === "ready" && steered);
@@ -58,6 +58,13 @@ function banners({ fault, confirmed, robot, called, notice }) {
   if (called) return banner("warn", notice);
   const question = `Before '${robot?.name}' moves, at ${ui.percent(robot?.speed_scale)} speed: is the area clear, and the power switch within reach?`;
   return !confirmed && banner("warn", question, action("Yes, allow motion", "confirm"));
+}
+
+/** A refusal and a notice each have their own, so that neither hides the other. A click dismisses one. */
+function toast(tone, pick, forget = () => {}) {
+  const onclick = () => ((node.hidden = true), forget());
+  const node = live(".toast", pick, (words) => words && el(`.notice.${tone}`, { role: "status", onclick }, words));
+  return node;
 }
 
 function start() {
@@ -98,16 +105,10 @@ function start() {
       ({ fault, confirmed, called, notice }) => [link.trouble, fault, confirmed, called && notice],
       (_, state) => banners(state),
     ),
-    live(
-      ".toast",
-      (state) => [link.refusal, !state.called && state.notice],
-      ([refusal, notice]) => {
-        const dismiss = () => ((document.querySelector(".toast").hidden = true), (link.refusal = ""));
-        return (
-          (refusal || notice) &&
-          el(`.notice.${refusal ? "bad" : "info"}`, { role: "status", onclick: dismiss }, refusal || notice)
-        );
-      },
+    el(
+      ".toasts",
+      toast("bad", () => link.refusal, () => (link.refusal = "")),
+      toast("info", (state) => !state.called && state.notice),
     ),
   );
   let nodes;
@@ -129,6 +130,7 @@ function start() {
     link.takeToken() ? location.reload() : ((link.refusal = ""), update()),
   );
   addEventListener("keydown", pressKey, true);
+  DARK.addEventListener("change", update);
   setInterval(update, 1000); // A silent loop announces nothing.
   link.takeToken();
   link.connect();

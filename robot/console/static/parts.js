@@ -27,13 +27,17 @@ const inPhase = (state, ...phases) => !link.trouble && phases.includes(state.pha
 const mayMove = (state, ...phases) => state.confirmed && inPhase(state, ...phases);
 const during = (activity, state, ...phases) => state.activity === activity && inPhase(state, ...phases);
 
+let lastClicked;
+
 /** A button that sends a command, or calls a function. It is there if `shown(state)`, and usable if `when(state)`. */
 function action(label, command, { fields, when, shown, key, kind = "", title } = {}) {
   const press = typeof command === "function" ? command : () => link.send(command, fields);
   function onclick({ detail: clicks }) {
     if (clicks) button.blur(); // Or a later Enter would press it again.
-    // A double click on Pause must not land on the Continue that takes its place.
-    if (clicks < 2 || kind !== "primary") press();
+    // The second half of a double click must not land on the button that has taken the place of the first.
+    const isStray = clicks === 2 ? lastClicked !== button || kind === "primary" : clicks > 2 && kind === "primary";
+    lastClicked = button;
+    if (!isStray || command === link.stop) press();
   }
   const hint = key && el("kbd", { "aria-hidden": "true" }, key);
   const button = el(
@@ -62,6 +66,18 @@ function episodeActions(activity) {
     action("Take over", "takeover", { shown: (state) => canSwap(state) && !state.piloted, key: "T" }),
     action("Hand back", "takeover", { shown: (state) => canSwap(state) && state.piloted, key: "T" }),
   ];
+}
+
+/** Why nothing can be started in this view, if that is down to another. */
+function whyWaiting(view) {
+  const reason = (state) => {
+    const where = TABS[state.activity];
+    if (inPhase(state, "review") && view !== "collect") return ["An episode waits to be kept or discarded in Collect."];
+    if (inPhase(state, "idle") && state.blind && view !== "evaluate") return ["This waits until the trial is over."];
+    if (state.activity === view || link.trouble || inPhase(state, "idle", "review", "stopped", "fault")) return null;
+    return state.phase === "paused" ? [`An episode is paused in ${where}.`, true] : [`The arm is in use in ${where}.`];
+  };
+  return live(".row.small.muted", reason, (why) => why && [why[0], why[1] && action("End it", "end")]);
 }
 
 /** The instruction of the episode under way, which can be changed as it runs, and what the policy says of it. */
@@ -174,4 +190,4 @@ function cameras({ robot }, ...others) {
 const outcomeChip = (outcome) =>
   ui.chip(outcome ?? "cut short", { success: "good", failure: "bad" }[outcome] ?? "warn");
 const folderNote = (folder) =>
-  folder && el("span.small.muted.path", { title: folder }, folder.split("/").slice(-2).join("/"));
+  folder && el("span.small.muted.path", { title: folder }, folder.split(/[/\\]/).slice(-2).join("/"));

@@ -3,7 +3,11 @@
 
 views.results = () => {
   const node = el(".stack");
-  const back = () => action("← All runs", list);
+  // The address names the open report, as in #results?run=a&run=b, so that a reload finds it again.
+  const go = (names) => (location.hash = `results?${new URLSearchParams(names.map((name) => ["run", name]))}`);
+  const back = () => action("← All runs", () => (location.hash = "results"));
+  let keepPlace = () => {};
+  addEventListener("pagehide", () => keepPlace());
   const fail = (error) => ui.fill(node, el(".row", back()), ui.notice("bad", error.message));
   let visit = 0;
 
@@ -16,21 +20,26 @@ views.results = () => {
     });
     // Keys pressed in the frame do not reach this page, and the stop key must work there too.
     const onload = () => frame.contentWindow.addEventListener("keydown", pressKey, true);
-    const frame = el("iframe", { src: url, title: `Report on ${name}`, onload });
+    const place = `place in ${name}`;
+    keepPlace = () => frame.contentWindow && sessionStorage.setItem(place, frame.contentWindow.location.hash);
+    const src = `${url}${sessionStorage.getItem(place) ?? ""}`;
+    sessionStorage.removeItem(place);
+    const frame = el("iframe", { src, title: `Report on ${name}`, onload });
     if (url && mine === visit) ui.fill(node, el(".row", back(), el("h2", name)), frame);
   }
 
   function score(run) {
     if (run.problem) return ui.chip("unreadable", "bad", run.problem);
     if (run.kind !== "run") return ui.chip(run.blind ? "trial, still blinded" : run.kind, "info");
-    return run.episodes ? `${run.successes} of ${run.episodes}` : el("span.muted", "none scored");
+    const aided = run.aided_successes > 0 && el("div.small.muted", `${run.aided_successes} more after a takeover`);
+    return run.episodes ? [`${run.successes} of ${run.episodes}`, aided] : el("span.muted", "none scored");
   }
 
   async function list() {
     const mine = ++visit;
-    const pick = (run) => run.blind || open([run.name]);
+    const pick = (run) => run.blind || go([run.name]);
     const ticked = new Set();
-    const compare = action("Compare", () => open([...ticked]), { title: "Tick two runs or more" });
+    const compare = action("Compare", () => go([...ticked]), { title: "Tick two runs or more" });
     compare.disabled = true;
     const tick = (run) => {
       const onchange = ({ target }) => {
@@ -70,8 +79,8 @@ views.results = () => {
   }
 
   watch(
-    () => location.hash === "#results",
-    (shown) => (shown ? list() : ui.fill(node)),
+    () => currentView() === "results" && new URLSearchParams(location.hash.split("?")[1]).getAll("run"),
+    (names) => (!names ? (visit++, ui.fill(node)) : names.length ? open(names) : list()),
   );
   return node;
 };

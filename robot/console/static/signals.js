@@ -7,30 +7,38 @@ const seriesColor = (index) => `series-${(index % 6) + 1}`;
 let plotLibrary;
 const needPlots = () => (plotLibrary ??= ui.loadScript("/static/plotly.min.js"));
 
-/** A card with one plot. `pick(state)` says what it shows, and `series(state)` gives {series, range, layout}. */
-function plotCard({ title, aside, legend, empty, pick, series }) {
+const DARK = matchMedia("(prefers-color-scheme: dark)");
+
+/**
+ * A card with one plot. `pick(state)` says what it shows, and `series(state)` gives {series, range, layout}.
+ * An `exact` plot is hidden until it has been drawn for the present pick.
+ */
+function plotCard({ title, aside, legend, empty, pick, series, exact = false }) {
   const plot = new ui.TimePlot({ height: 128, left: 40 });
   const blank = live(".empty.blank", empty, (words) => words);
+  const wanted = () => JSON.stringify([pick(link.state), DARK.matches, plot.node.clientWidth]);
+  const isDue = () => !empty(link.state) && !document.hidden && plot.node.offsetParent && drawn !== wanted();
+  const hideIfOld = () => exact && (plot.area.style.visibility = drawn === wanted() ? "" : "hidden");
+  let drawn;
   let drawing = false;
-  let dirty = false;
   async function redraw() {
-    dirty = true;
-    if (drawing) return;
     drawing = true;
-    while (dirty && plot.node.offsetParent && !document.hidden && !empty(link.state)) {
-      await needPlots();
-      if (empty(link.state)) break;
-      dirty = false;
-      const shown = series(link.state);
-      await plot.draw(shown.series, shown.range, shown.layout);
+    await needPlots();
+    while (isDue()) {
+      const [now, shown] = [wanted(), series(link.state)];
+      await plot.draw(shown.series, shown.range, { ...shown.layout, width: plot.node.clientWidth });
+      drawn = now;
+      hideIfOld();
       await new Promise((done) => setTimeout(done, REDRAW_MS));
     }
     drawing = false;
   }
-  watch(
-    (state) => [pick(state), empty(state), location.hash, document.hidden],
-    (_, state) => (plot.node.hidden = !!empty(state)) || redraw(),
-  );
+  // At every update, since a card that was out of sight when its data changed has yet to be drawn.
+  watchers.push((state) => {
+    plot.node.hidden = !!empty(state);
+    hideIfOld();
+    if (!drawing && isDue()) redraw();
+  });
   return ui.card({ title, aside }, blank, plot.node, legend);
 }
 
@@ -172,6 +180,7 @@ function chunkPlot({ robot }) {
       (channels) => channels && ui.legend(key(channels)),
     ),
     pick: (state) => state.debug.preview?.number,
+    exact: true,
     empty: (state) => (state.debug.preview ? "" : "No preview."),
     series({ debug: { preview } }) {
       const { channels, commands, plays } = preview;

@@ -13,8 +13,7 @@ from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.errors import StopReason
 from policyloop.robot.evaluation.comparison import ignores_seeds
 from policyloop.robot.evaluation.report.traces import DatasetStatistics
-from policyloop.robot.evaluation.results import DETECTION_TICKS, Results, is_decided
-from policyloop.robot.evaluation.statistics import wilson_interval
+from policyloop.robot.evaluation.results import DETECTION_TICKS, Results, is_decided, unaided_score
 
 Outcome = Literal["success", "aided", "failure", "unscored", "fault", "redone"]
 _TONES = ("bad", "warn", "info", "good")
@@ -40,11 +39,11 @@ class Evidence:
     @property
     def successes(self) -> int:
         """The policy's own: those without a takeover."""
-        return self.results.summary.successes - self.results.summary.aided_successes
+        return unaided_score(self.results.summary)[0]
 
     @property
     def interval(self) -> tuple[float, float]:
-        return wilson_interval(self.successes, self.results.summary.episodes)
+        return unaided_score(self.results.summary)[1]
 
 
 class Finding(Struct):
@@ -214,6 +213,10 @@ def _pacing(run: Evidence) -> Iterator[Finding]:
         detail = f"A tick has {_tick_ms(run):.0f} ms. Lower the rate, or give this computer less to do."
         yield Finding("warn", f"The loop was a whole period late on {_count(overruns, 'tick')}", detail)
     yield from _latency_warning(run)
+    if summary.ticks and _injected(run).p90_s > 0:
+        effect = "came that late" if run.results.setup.clock == "virtual" else "came no sooner than that"
+        detail = f"Each reply {effect}, by latency_ms. It is no measure of the policy's own speed."
+        yield Finding("info", f"A latency of {run.config['latency_ms']} ms was injected", detail)
 
 
 def _why_stalled(run: Evidence) -> str:

@@ -6,6 +6,7 @@ from itertools import groupby
 from pathlib import Path
 
 import cv2
+from av import VideoFrame
 from msgspec import Struct
 
 from policyloop.robot.data import video
@@ -13,11 +14,11 @@ from policyloop.robot.data.columns import EXTRAS, REWARD, SURPRISE_PREFIX, featu
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.data.surprise import is_map
 from policyloop.robot.errors import ConfigError
+from policyloop.robot.evaluation.report.videos import write_video
 from policyloop.robot.readings import colourise, curves, depth_caption, depth_range, is_picture, pictured
-from policyloop.robot.spec import Array, Camera
+from policyloop.robot.spec import Array
 
 _WIDEST = 320
-_CRF = 20
 
 
 class Plot(Struct):
@@ -106,15 +107,15 @@ def write_depth_videos(
     for number, (name, sensor) in enumerate(pictured(dataset.spec).items()):
         if (frames := _depth_frames(dataset, index, columns, keys[sensor.name])) is None:
             continue
-        # Browsers differ on tiny frames, and an even size allows the pixel format that all of them play.
+        # Browsers differ on tiny frames.
         size = _WIDEST, max(16, 2 * round(_WIDEST * sensor.shape[0] / sensor.shape[1] / 2))
         span, url = depth_range(frames()), f"{stem}-{number}.mp4"
-        encoder = video.Encoder(page / url, Camera(name, size[1], size[0]), round(dataset.info.fps), _CRF)
-        try:
-            for frame in frames():
-                encoder.add(colourise(cv2.resize(frame, size, interpolation=cv2.INTER_NEAREST), span))
-        finally:
-            encoder.finish()
+        pictures = (
+            colourise(cv2.resize(each, size, interpolation=cv2.INTER_NEAREST), span) for each in frames()
+        )
+        write_video(
+            page / url, (VideoFrame.from_ndarray(each, "rgb24") for each in pictures), round(dataset.info.fps)
+        )
         yield Video(f"{name}, {depth_caption(span, sensor.unit)}", url, 0.0, *size)
 
 

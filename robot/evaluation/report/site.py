@@ -1,6 +1,7 @@
 """The report's folder: the page, its data as scripts, and the episode list as CSV."""
 
 import json
+import logging
 import shutil
 import time
 from collections.abc import Sequence
@@ -13,8 +14,15 @@ from msgspec import Struct
 
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.errors import ConfigError
-from policyloop.robot.evaluation.comparison import Comparison, compare_episodes, ignores_seeds
-from policyloop.robot.evaluation.folder import CONFIG, RESULTS, StoredRun, read_config
+from policyloop.robot.evaluation.comparison import (
+    Comparison,
+    compare_episodes,
+    ignores_seeds,
+    setting_differences,
+    task_difference,
+)
+from policyloop.robot.evaluation.folder import RESULTS, StoredRun
+from policyloop.robot.evaluation.report import videos
 from policyloop.robot.evaluation.report.findings import Evidence, Finding, Outcome, find, outcome
 from policyloop.robot.evaluation.report.sources import Sources, SweepCells, find_sources, readable
 from policyloop.robot.evaluation.report.traces import Trace, read_traces
@@ -22,6 +30,7 @@ from policyloop.robot.evaluation.results import Setup, Summary
 from policyloop.robot.evaluation.spreadsheet import as_csv
 from policyloop.robot.evaluation.statistics import wilson_interval
 
+log = logging.getLogger(__name__)
 _MOST_COMPARED = 24
 """With more runs than this, each has a verdict against the first alone."""
 PAGE = "index.html"
@@ -59,6 +68,9 @@ class Verdict(Struct):
     comparison: Comparison
     intervals: dict[str, tuple[float, float]]
     """Of each side's successes among the pairs."""
+    differences: dict[str, tuple[str, str]]
+    warning: str | None
+    """That the two were not set the same task."""
 
 
 class Content(Struct, kw_only=True):
@@ -77,7 +89,7 @@ def write_report(runs: Sequence[Path], out: Path | None = None) -> Path:
     """Write the report on runs, sweeps, trials or folders of those, and return the path of its page.
 
     It goes to the folder `out`, by default `report` in the first of `runs`, and replaces an earlier report.
-    Videos stay in their datasets, and the page refers to them by relative paths.
+    Videos that every browser plays stay in their datasets, and the page refers to them by relative paths.
     """
     if not runs:
         raise ConfigError("Name a run, as in: policyloop report runs/mine")
@@ -85,9 +97,12 @@ def write_report(runs: Sequence[Path], out: Path | None = None) -> Path:
     library, out = plot_library(), (out or folders[0] / "report").resolve()
     try:
         sources = find_sources(folders)
+        for note in sources.left_out:
+            log.warning(note)
         _prepare(out, library)
+        urls: set[str] = set()
         described = [
-            _write_run(number, name, run, out)
+            _write_run(number, name, run, out, urls)
             for number, (name, run) in enumerate(zip(sources.names, sources.runs, strict=True))
         ]
         content = Content(
@@ -100,6 +115,9 @@ def write_report(runs: Sequence[Path], out: Path | None = None) -> Path:
         )
         _write_script(out / "content.js", "report.content", content)
         (out / "episodes.csv").write_bytes(as_csv(_table(described)).encode("utf-8-sig"))
+        (out / "runs.csv").write_bytes(as_csv(_runs_table(content)).encode("utf-8-sig"))
+        for stale in {*(out / videos.FOLDER).glob("*")} - {out / url for url in urls}:
+            stale.unlink()
     except OSError as error:
         raise ConfigError(f"Cannot write the report: {error}. If need be, choose another out=.") from error
     return out / PAGE
@@ -126,12 +144,15 @@ def _prepare(out: Path, library: Path) -> None:
     (out / "traces").mkdir(exist_ok=True)
 
 
-def _write_run(number: int, name: str, run: StoredRun, out: Path) -> Run:
+def _write_run(number: int, name: str, run: StoredRun, out: Path, urls: set[str]) -> Run:
+    """`urls` gains those of its videos."""
+
     def keep(episode: int, trace: Trace) -> None:
+        urls.update(video.url for video in trace.videos)
         _write_script(out / f"traces/{number}-{episode}.js", f'report.traces["{number}-{episode}"]', trace)
 
-    config = read_config(run.root) if (run.root / CONFIG).is_file() else {}
-    return _describe_run(name, Evidence(run.results, config, read_traces(run, out, keep, f"traces/{number}")))
+    dataset = read_traces(run, out, keep, f"traces/{number}")
+    return _describe_run(name, Evidence(run.results, run.config, dataset))
 
 
 def _describe_run(name: str, run: Evidence) -> Run:
@@ -160,17 +181,42 @@ def _verdicts(sources: Sources) -> dict[str, Verdict]:
             comparison = compare_episodes(episodes[a], episodes[b])
         else:
             continue
-        comparison.seeds_ignored = ignores_seeds(sources.runs[a]) or ignores_seeds(sources.runs[b])
+        pair = sources.runs[a], sources.runs[b]
+        comparison.seeds_ignored = any(map(ignores_seeds, pair))
         intervals = {
             str(side): wilson_interval(n, comparison.pairs) for side, n in comparison.successes.items()
         }
-        found[f"{a}-{b}"] = Verdict(comparison.verdict, comparison, intervals)
+        found[f"{a}-{b}"] = Verdict(
+            comparison.verdict, comparison, intervals, setting_differences(*pair), task_difference(*pair)
+        )
     return found
 
 
 def _write_script(path: Path, variable: str, value: object) -> None:
     """A page on disk may load scripts, but not JSON. ASCII reads the same whatever a server says of it."""
-    path.write_text(f"{variable} = JSON.parse({json.dumps(msgspec.json.encode(value).decode())});\n")
+    path.write_text(f"{variable} = JSON.parse({json.dumps(msgspec.json.encode(value).decode())});\n", "utf-8")
+
+
+def _runs_table(content: Content) -> list[dict[str, str]]:
+    """The summary's table, with each cell of a sweep under its values."""
+    swept = {number: values for sweep in content.sweeps for number, values in sweep.cells}
+    rows = []
+    for number, run in enumerate(content.runs):
+        summary, ticks = run.summary, run.summary.mean_ticks_to_success
+        figures = {
+            "scored_episodes": summary.episodes,
+            "successes_without_takeover": run.successes,
+            "ci95_low": round(run.interval[0], 4),
+            "ci95_high": round(run.interval[1], 4),
+            "seconds_to_success": "" if ticks is None else round(ticks / run.setup.rate_hz, 3),
+            "calls_per_100_ticks": round(summary.calls_per_100_ticks, 3),
+            "ticks": summary.ticks,
+            "stalled_ticks": summary.stalled_ticks,
+            "alarms": summary.alarms,
+            "faults": sum(row.outcome == "fault" for row in run.rows),
+        }
+        rows.append({"run": run.name} | swept.get(number, {}) | {key: str(n) for key, n in figures.items()})
+    return rows
 
 
 def _table(runs: Sequence[Run]) -> list[dict[str, str]]:

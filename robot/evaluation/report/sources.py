@@ -1,12 +1,14 @@
 """The runs in the folders that a report was asked for."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import Struct
 
+from policyloop.robot.control.latency import Latency
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation import trial
 from policyloop.robot.evaluation.comparison import Comparison
@@ -44,35 +46,45 @@ class Sources:
         """Each run's path, less what they all have in common. A sweep's cell goes by its values."""
         common = Path(os.path.commonpath([run.root.parent for run in self.runs]))
         paths = [run.root.relative_to(common) for run in self.runs]
-        names = [readable(path) for path in paths]
+        names = [readable(path.as_posix()) for path in paths]
         for number, values in (cell for sweep in self.sweeps for cell in sweep.cells):
             within = "".join(f"{readable(part)}/" for part in paths[number].parent.parts)
             names[number] = within + " ".join(f"{key}={value}" for key, value in values.items())
         return [name or readable(path) for name, path in zip(names, paths, strict=True)]
 
     def add(self, folder: Path, depth: int = 0) -> None:
-        if (folder / RESULTS).is_file():
-            self._number(folder)
-        elif (folder / SWEEP).is_file():
-            self._add_sweep(folder)
-        elif (folder / trial.TRIAL).is_file():
-            self._add_trial(folder)
+        adders = {RESULTS: self._number, SWEEP: self._add_sweep, trial.TRIAL: self._add_trial}
+        if add := next((add for name, add in adders.items() if (folder / name).is_file()), None):
+            with self._leaving_out_if_unreadable():
+                add(folder)
         elif depth < _DEPTH and folder.is_dir():
             for child in sorted(folder.glob("*/")):
                 self.add(child, depth + 1)
+
+    @contextmanager
+    def _leaving_out_if_unreadable(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            self.found += 1
+            self.left_out.append(f"A run is left out, since it cannot be read. {readable(str(error))}")
 
     def _number(self, folder: Path) -> int:
         roots, root = [run.root for run in self.runs], folder.resolve()
         self.found += 1
         if root in roots:
             return roots.index(root)
-        self.runs.append(StoredRun(root))
+        Latency.parse((run := StoredRun(root)).config.get("latency_ms", 0))  # The findings need both.
+        self.runs.append(run)
         return len(roots)
 
     def _add_sweep(self, folder: Path) -> None:
         sweep, name = read_sweep(folder), readable(folder.name)
         begun = [cell for cell in sweep.cells if (folder / cell.folder / RESULTS).is_file()]
-        cells = [(self._number(folder / cell.folder), cell.values) for cell in begun]
+        cells = []
+        for cell in begun:
+            with self._leaving_out_if_unreadable():
+                cells.append((self._number(folder / cell.folder), cell.values))
         self.sweeps.append(SweepCells(name, sweep.keys, cells))
         if missing := len(sweep.cells) - len(begun):
             self.left_out.append(f"{missing} of the {len(sweep.cells)} cells of {name} have not begun.")
@@ -98,6 +110,8 @@ def find_sources(folders: Sequence[Path]) -> Sources:
             cause = f"Nothing in it has a {RESULTS}." if folder.is_dir() else "It is not a folder."
             cause = " ".join(sources.left_out[notes:]) or cause
             raise ConfigError(f"There is no run to report at {folder}. {cause}")
+    if not sources.runs:
+        raise ConfigError(f"There is no run to report. {' '.join(sources.left_out)}")
     return sources
 
 

@@ -1,11 +1,9 @@
 """One pass over a run's dataset: each episode's trace for the plots, and statistics for the findings."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import quote
 
 import numpy as np
 from msgspec import Struct, ValidationError
@@ -27,6 +25,7 @@ from policyloop.robot.evaluation.report.readings import (
     read_surprise,
     write_depth_videos,
 )
+from policyloop.robot.evaluation.report.videos import playable
 from policyloop.robot.evaluation.results import summarise
 from policyloop.robot.spec import ActionKind, Array, Channel, RobotSpec, names
 
@@ -210,8 +209,7 @@ def _instructions(result: EpisodeResult) -> list[tuple[int, int, str]]:
 def _videos(dataset: Dataset, index: int, extras: Extras, page: Path) -> list[Video]:
     videos, keys = [], feature_keys(dataset.spec, dataset.info.features).cameras
     for camera in dataset.spec.cameras:
-        clip = dataset.clip(index, keys[camera.name])
-        url = quote(os.fsencode(os.path.relpath(clip.path, page)))
+        url, start_s = playable(dataset.clip(index, keys[camera.name]), page)
         surprise = read_surprise(extras, camera.name)
-        videos.append(Video(camera.name, url, clip.start_s, camera.width, camera.height, surprise))
+        videos.append(Video(camera.name, url, start_s, camera.width, camera.height, surprise))
     return videos

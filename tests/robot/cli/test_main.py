@@ -1,12 +1,15 @@
 """The entry point's exit statuses and signals, with a command made for these tests."""
 
+import os
 import signal
 import subprocess
 import sys
 
 import pytest
 
+from policyloop import Dataset
 from policyloop.robot.cli.main import COMMANDS, main
+from tests.commands import COMMAND, results, started
 
 PROGRAM = """
 import pathlib, sys, time, types
@@ -81,3 +84,38 @@ def test_help_lists_the_commands_and_imports_nothing_heavy():
     assert all(summary in result.stdout for summary in COMMANDS.values())
     assert "policyloop.robot.cli.main" in imported
     assert not imported & {"hydra", "torch", "mujoco", "cv2", "av", "pyarrow", "scipy", "onnxruntime"}
+
+
+def test_help_ends_with_the_keys_of_the_chosen_groups(tmp_path, capsys):
+    (tmp_path / "arm.yaml").write_text("defaults: [{backend: two_so101}]")
+    assert main(["run", "--config", f"{tmp_path}/arm.yaml", "task=push", "--help", "watch=rerun"]) == 0
+    keys = capsys.readouterr().out.partition("Keys of backend=two_so101")[2]
+    assert all(
+        key in keys for key in ("backend.arms.right.port=(required)", " task.varied_starts=", "watch.file=")
+    )
+    assert "_target_" not in keys and "policy.path" not in keys
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_ctrl_c", [False, True])
+def test_a_closed_pipe_ends_a_run_with_its_episodes_kept(has_ctrl_c, tmp_path):
+    """Under `| tee`, Ctrl-C ends the reader too."""
+    with started(
+        "run", "policy=expert", "max_ticks=10", "safety.stale_after_ms=60000", f"out={tmp_path}"
+    ) as run:
+        assert any(line.startswith("seed 0") for line in run.stdout)
+        if has_ctrl_c:
+            run.send_signal(signal.SIGINT)
+        run.stdout.close()
+        ending = run.wait(120), run.stderr.read()
+    assert ending == ((130, "policyloop: Interrupted.\n") if has_ctrl_c else (141, ""))
+    assert len(Dataset(tmp_path)) == len(results(tmp_path)["episodes"]) > 0
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["eval", "--help"], ["no such command"]])
+def test_a_reader_that_has_gone_gives_no_traceback(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    status = subprocess.run([*COMMAND, *arguments], stdout=writer, stderr=writer, timeout=120).returncode
+    os.close(writer)
+    assert status == (141 if "--help" in arguments else 2)

@@ -1,4 +1,5 @@
 import os
+import re
 import threading
 from types import SimpleNamespace
 
@@ -123,6 +124,20 @@ def test_a_held_space_bar_does_not_end_a_pause(monkeypatch):
             operator.ask(Question.PAUSED)
     os.close(keys), os.close(finger)
     assert heard == [True, False, False, False, True, True]
+
+
+def test_a_countdown_precedes_a_demonstration_and_space_calls_it_off(monkeypatch, capsys):
+    now_s, (keys, finger) = 100.0, os.pipe()
+    monkeypatch.setattr("policyloop.robot.cli.terminal.time", SimpleNamespace(monotonic=lambda: now_s))
+    operator, heard = TerminalOperator(keys, None, countdown_s=2), []
+    operator.ask(Question.READY)
+    for wait_s, key in ((0, b"\n"), (1, b" "), (5, b""), (0, b"\n"), (1, b"\n"), (1, b""), (1, b"")):
+        now_s += wait_s
+        os.write(finger, key)
+        heard.append(operator.poll())
+    os.close(keys), os.close(finger)
+    assert heard == [None] * 5 + [Signal.GO, None]
+    assert re.findall(r"Recording in (\d)", capsys.readouterr().out) == ["2", "2", "1"]
 
 
 def cut_off(loop, requests):

@@ -7,8 +7,8 @@ const sideBadge = (side) =>
 
 /** The numbers of the two runs that the state asks for. */
 function twoRuns({ run, a, b }) {
-  const first = report.runNumber(a, 0);
-  return [first, report.runNumber(b, run !== first ? run : report.runNumber(`${first + 1}`))];
+  const first = a ?? 0;
+  return [first, b ?? (run !== first ? run : (first + 1) % report.content.runs.length)];
 }
 
 /** The seeds that both runs kept an episode of, as {seed, rows, kind}. */
@@ -26,12 +26,13 @@ function pairsOf(state) {
   return pairs.filter(({ kind }) => !state.kind || kind === state.kind);
 }
 
-function verdictNotice({ words, comparison }, more) {
+function verdictNotice({ words, comparison, warning }, more) {
   if (!comparison.pairs)
     return ui.notice("warn", "These runs have no scored seed in common, so they cannot be compared.");
   const { wins, unpaired, by } = comparison;
   return ui.notice(
-    comparison.winner ? "good" : "info",
+    warning ? "warn" : comparison.winner ? "good" : "info",
+    warning && [el("b", warning), " "],
     el("b", words),
     ` Pairs won${by === "milestones" ? ", milestones included" : ""}: A ${wins.A}, B ${wins.B}. `,
     unpaired > 0 && `Episodes without a scored partner: ${unpaired}. `,
@@ -42,7 +43,7 @@ function verdictNotice({ words, comparison }, more) {
 report.views.compare = (state) => {
   const [a, b] = twoRuns(state);
   const runs = [a, b].map((number) => report.content.runs[number]);
-  state = { ...state, a, b };
+  report.remember((state = { ...state, a, b }));
   const verdict = report.content.verdicts[`${a}-${b}`];
   const side = (n) => {
     const pick = (number) => report.go({ ...state, ["ab"[n]]: number, page: null });
@@ -68,7 +69,7 @@ report.views.compare = (state) => {
   return [
     el(".halves", side(0), side(1)),
     verdict ? verdictNotice(verdict, many) : ui.notice("info", missing),
-    el(".columns", pairsCard(runs, state), differencesCard(runs)),
+    el(".columns", pairsCard(runs, state), verdict && differencesCard(verdict.differences)),
   ];
 };
 
@@ -101,27 +102,14 @@ function pairsCard(runs, state) {
   );
 }
 
-function differencesCard(runs) {
-  const [a, b] = runs.map(({ config, setup }) => ({ ...config, "policy fingerprint": setup.fingerprint }));
-  const keys = Object.keys({ ...a, ...b }).filter(
-    (key) => a[key] !== b[key] && !["out", "resume"].includes(key),
-  );
-  // Where one run lacks a whole part, such as a monitor, the part's kind says it all.
-  const isDetail = (key) =>
-    !key.endsWith("._target_") && [a, b].some((config) => config[key.split(".")[0]] === "null");
-  const lastPart = (target) => target?.split(".").at(-1);
-  const brief = (key, value) =>
-    key.endsWith("._target_") && lastPart(a[key]) !== lastPart(b[key]) ? lastPart(value) : value;
+function differencesCard(differences) {
   const columns = [
-    { title: "Key", cell: (key) => el("span.muted", key.replace("._target_", "")) },
-    ...[a, b].map((config, n) => ({
-      title: sideBadge(n),
-      cell: (key) => el("span.wrap", brief(key, config[key] ?? "none")),
-    })),
+    { title: "Key", cell: ([key]) => el("span.muted", key) },
+    ...SIDES.map((_, n) => ({ title: sideBadge(n), cell: ([, values]) => el("span.wrap", values[n]) })),
   ];
-  const shown = keys.filter((key) => !isDetail(key) && !keys.includes(`${key}._target_`));
+  const rows = Object.entries(differences);
   return ui.card(
     { title: "What differs" },
-    shown.length ? ui.table(columns, shown) : el("p.muted", "Nothing in their configurations."),
+    rows.length ? ui.table(columns, rows) : el("p.muted", "Nothing in their configurations."),
   );
 }

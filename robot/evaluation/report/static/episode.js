@@ -27,7 +27,7 @@ report.views.episode = (state, signal) => {
       neighbours(around, +state.row, (index) => ({ ...state, row: index }), signal),
     ),
   );
-  return stage(heading, [{ number: state.run, run, row, side: null }], signal);
+  return stage(heading, [{ number: state.run, run, row, side: null }], state, signal);
 };
 
 report.views.pair = (state, signal) => {
@@ -53,7 +53,7 @@ report.views.pair = (state, signal) => {
     row: pair.rows[side],
     side,
   }));
-  return stage(heading, sides, signal);
+  return stage(heading, sides, { ...state, a: sides[0].number, b: sides[1].number }, signal);
 };
 
 /** Buttons and keys to the entries before and after, in the list as it was filtered. */
@@ -74,7 +74,7 @@ function neighbours(list, current, stateOf, signal) {
   return [button("Previous", "p", -1), button("Next", "n", 1)];
 }
 
-async function stage(heading, sides, signal) {
+async function stage(heading, sides, state, signal) {
   for (const side of sides.filter(({ row }) => row.flags)) {
     const name = `${side.number}-${side.row.number}`;
     if (!report.traces[name]) await ui.loadScript(`traces/${name}.js`);
@@ -99,7 +99,8 @@ async function stage(heading, sides, signal) {
   const plots = new Plots(traced, player, signal);
   const cards = sides.map((side) => sideCard(side, player));
   const events = sides.length === 1 && eventsCard(sides[0], player);
-  player.seek(0);
+  player.watchers.push(() => player.isPlaying || report.remember({ ...state, tick: player.tick }));
+  player.seek(report.tick / player.rate_hz);
   report.whenDrawable(() => setTimeout(() => signal.aborted || plots.zoom(null)));
   return [heading, player.node, el(".stage", el(".stack.watch", cards, events), el(".stack", plots.nodes))];
 }

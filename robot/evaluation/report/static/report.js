@@ -1,9 +1,16 @@
-// The report's frame. All its state is in the address, as in #view=episodes&run=1&outcome=failure, so that
+// The report's frame. All its state is in the address, as in #view=episodes&run=baseline&outcome=failure, so that
 // links, reloading and the back button work. A view is a function from that state to elements.
 "use strict";
 
 const { el } = ui;
 const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const RUN_KEYS = ["run", "a", "b"];
+
+/** An episode goes by its number, and an attempt that has none by its kind, as in "fault-0". */
+function rowNames({ rows }) {
+  const counts = {};
+  return rows.map(({ number, outcome }) => `${number ?? `${outcome}-${(counts[outcome] = (counts[outcome] ?? -1) + 1)}`}`);
+}
 
 const report = {
   content: null,
@@ -12,13 +19,39 @@ const report = {
   /** Aborted when the view changes. */
   visit: new AbortController(),
 
-  href: (state) =>
-    `#${new URLSearchParams(Object.entries(state).filter(([, value]) => value || value === 0))}`,
+  /** The tick that the address asks an episode to open at. */
+  tick: 0,
+
+  /** A view knows runs and episodes by position. The address has their names, which stay when more are added. */
+  href(state) {
+    const { runs } = report.content;
+    const named = { ...state };
+    for (const key of RUN_KEYS) named[key] = runs[state[key]]?.name;
+    if (state.row != null) named.row = rowNames(runs[state.run ?? 0])[state.row] ?? state.row;
+    return `#${new URLSearchParams(Object.entries(named).filter(([, value]) => value || value === 0))}`;
+  },
   go: (state) => location.assign(report.href(state)),
   link: (text, state, selector = "a") => el(selector, { href: report.href(state) }, text),
 
-  /** The number of a run, from text that may name none. */
-  runNumber: (text, otherwise = 0) => (/^\d+$/.test(text) && report.content.runs[+text] ? +text : otherwise),
+  /** Rewrite the address without adding to the history. Safari allows that about three times a second. */
+  remember(state) {
+    const { signal } = report.visit;
+    clearTimeout(report.remembering);
+    const write = () => {
+      if (signal.aborted) return;
+      report.rememberedAt = performance.now();
+      history.replaceState(null, "", report.href(state));
+    };
+    report.remembering = setTimeout(write, (report.rememberedAt ?? -Infinity) + 350 - performance.now());
+  },
+
+  /** The number of the run with this name, or -1. A name gains a folder once runs from elsewhere join it. */
+  runNumber(name) {
+    const names = report.content.runs.map((run) => run.name);
+    const alike = names.filter((other) => other.endsWith(`/${name}`) || name.endsWith(`/${other}`));
+    if (names.includes(name) || alike.length === 1) return names.indexOf(names.includes(name) ? name : alike[0]);
+    return /^\d+$/.test(name) && +name < names.length ? +name : -1; // Older addresses have positions.
+  },
 
   runPicker: (label, chosen, onPick) =>
     ui.select(
@@ -49,11 +82,18 @@ const report = {
     report.visit.abort();
     const { signal } = (report.visit = new AbortController());
     if (!report.content) report.fail(new Error("This report was not written to its end."));
-    const state = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+    const { tick, ...state } = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
     if (!Object.hasOwn(report.views, state.view)) state.view = "summary";
-    state.run = report.runNumber(state.run);
+    const missing = RUN_KEYS.map((key) => state[key]).find((name) => name && report.runNumber(name) < 0);
+    for (const key of RUN_KEYS) state[key] = state[key] && !missing ? report.runNumber(state[key]) : null;
+    state.run ??= 0;
+    const row = rowNames(report.content.runs[state.run]).indexOf(state.row);
+    if (row >= 0) state.row = row;
+    report.tick = parseInt(tick) || 0;
     report.showFrame(state);
-    const nodes = await Promise.resolve(report.views[state.view](state, signal)).catch(report.fail);
+    const nodes = missing
+      ? ui.notice("warn", `This report has no run named “${missing}”.`)
+      : await Promise.resolve(report.views[state.view](state, signal)).catch(report.fail);
     if (signal.aborted) return;
     const focus = document.activeElement.getAttribute("aria-label");
     ui.fill(document.querySelector("main"), nodes);
@@ -84,5 +124,7 @@ const report = {
 };
 
 addEventListener("DOMContentLoaded", report.show);
+// A button that kept the focus after a click would take Space, which is for playing.
+addEventListener("click", ({ detail, target }) => detail && target.closest("button")?.blur(), true);
 addEventListener("hashchange", report.show);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", report.show);

@@ -66,6 +66,7 @@ function runsTable(chosen) {
   return ui.card(
     {},
     ui.table(columns, runs, (run) => report.go(state(run))),
+    el(".row", el("a.button.small.push", { href: "runs.csv", download: true }, "Download this table")),
     runs.length === 2 &&
       verdictNotice(verdicts["0-1"], report.link("Compare seed by seed", { view: "compare" })),
   );

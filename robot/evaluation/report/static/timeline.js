@@ -34,7 +34,8 @@ function timeline(trace, color) {
     trace: {
       type: "bar",
       orientation: "h",
-      base: spans.map(([start]) => start / trace.rate_hz),
+      // A tick's bar is centred on its time, since a click seeks to the nearest tick.
+      base: spans.map(([start]) => (start - 0.5) / trace.rate_hz),
       width: 0.66,
       marker: { color: ui.color(color), opacity, line: { width: 0.5, color: ui.color(color) } },
       hovertext: spans.map(([, , words]) => words),

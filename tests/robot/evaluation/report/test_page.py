@@ -165,7 +165,7 @@ def test_a_simulated_sweep_from_the_command_line(page, tmp_path, capsys, monkeyp
     moved = shutil.move(tmp_path / "my sweep", tmp_path / "moved")
 
     page.goto((moved / "report/index.html").as_uri())
-    expect(page.locator(".sweep .point")).to_have_count(4)
+    expect(page.locator(".sweep .point")).to_have_count(6)  # No time to success.
     assert page.locator(".sweep").first.evaluate("(plot) => plot.data[0].x") == [0, 200]
     page.locator(".sweep .point").nth(1).click(force=True)
     expect(page.get_by_label("Run").locator(":checked")).to_have_text("latency_ms=200")

@@ -1,0 +1,7 @@
+defaults:
+  - loop
+  - _self_
+  - override policy: none
+
+clock: wall
+record: false
