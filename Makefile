@@ -93,7 +93,7 @@ lab: $(INSTALLED) .venv-franka-sim/.installed .venv-jazzy/.installed .venv-kilte
 	POLICYLOOP_LAB=1 unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
 		sh -c 'ip link set lo up; $(BIN)/pytest -s tests/lab'
 
-# The commands on real Windows Python, under Wine. It needs wine, xvfb-run and micromamba.
+# The commands on real Windows Python, under Wine. It needs micromamba, and Debian's wine, xvfb and binutils-mingw-w64-x86-64.
 wine: $(INSTALLED) .venv-windows/.installed
 	$(BIN)/uv pip install --target $(WINDOWS_PACKAGES) --no-deps --reinstall .
 	POLICYLOOP_WINE=1 xvfb-run -a $(BIN)/pytest -s tests/test_windows.py
@@ -105,6 +105,9 @@ WINDOWS_PACKAGES := .venv-windows/Lib/site-packages
 	$(BIN)/uv pip install --target $(WINDOWS_PACKAGES) --python-platform windows --python-version 3.13 '.[all]'
 # Wine 8 crashes in WMI, which Python can do without.
 	rm -f $(@D)/DLLs/_wmi.pyd
+# It also lacks the DLL from which Rust's extensions take random numbers, so that call is forwarded to an older one.
+	printf 'EXPORTS\nProcessPrng = advapi32.SystemFunction036\n' > $(@D)/forward.def
+	x86_64-w64-mingw32-ld --shared --entry 0 -o $(@D)/bcryptprimitives.dll $(@D)/forward.def
 	touch $@
 
 ROS_PACKAGES := rmw-fastrtps-cpp sensor-msgs trajectory-msgs

@@ -25,7 +25,7 @@ from policyloop.released import add_user_folder
 
 _DESCRIPTOR = "POLICYLOOP_PARENT"
 _PATH = "POLICYLOOP_PARENT_PATH"
-_Start = Callable[..., subprocess.Popen[bytes]]
+_Start = Callable[..., subprocess.Popen[Any]]
 _Started = tuple[subprocess.Popen[bytes], socket.socket]
 
 

@@ -22,7 +22,8 @@ ENVIRONMENT = {
 } | {
     "WINEPREFIX": str(PYTHON / "wine"),
     "WINEDEBUG": "-all",
-    # NumPy needs Microsoft's own runtime, and nothing needs Mono or Gecko, which Wine would download. A crash must not wait in its debugger.
+    # NumPy needs Microsoft's own runtime, and nothing needs Mono or Gecko, which Wine would download.
+    # A crash must not wait in its debugger.
     "WINEDLLOVERRIDES": "ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b;mscoree,mshtml,winedbg.exe=",
     "LANG": "C.UTF-8",
     "KMP_AFFINITY": "disabled",  # For PyTorch's OpenMP, since Wine 8 knows no NUMA nodes.

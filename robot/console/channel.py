@@ -30,7 +30,6 @@ class Launch(Struct):
 
     token: str
     port: int
-    """The descriptor of a listening socket."""
     endpoint: str
     """Where the loop takes requests."""
     scratch: str

@@ -7,6 +7,7 @@ from copy import deepcopy
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from omegaconf import DictConfig
@@ -151,7 +152,9 @@ class Session:
             stored["instruction"] = None if last.instruction == self.loop.instruction else last.instruction
         now = msgspec.structs.asdict(self.chosen) | {"strategy": choices_of(self._config).get("strategy")}
         keys = ["instruction"] if self._candidates else ["strategy", "horizon", "instruction"]
-        changes = {key: stored[key] for key in keys if stored.get(key) not in (None, now[key])}
+        changes: dict[str, Any] = {
+            key: stored[key] for key in keys if stored.get(key) not in (None, now[key])
+        }
         if changes := {key: value for key, value in changes.items() if not is_given(self._trial_config, key)}:
             self.configure(Configure(**changes))
 
