@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from policyloop.policies.flow.checkpoint import CARD, Card
+from policyloop.policies.flow.card import CARD, Card
 from policyloop.policies.shipped import SHIPPED
 from policyloop.robot.files import read_json, write_json
 

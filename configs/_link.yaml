@@ -6,3 +6,4 @@ link:
   keys: null  # This client's file from `policyloop keys`, for a server that has keys
   jpeg_quality: null  # Send images as JPEG, such as 70, over a slow link; null is lossless
   shared_memory: true  # Use it for images when the server is on this machine
+  batch: false  # Let workers share one policy that batches their requests. Seeds then repeat only roughly

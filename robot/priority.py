@@ -36,3 +36,7 @@ def give_way(niceness: int) -> None:
         if os.getsid(0) == os.getpid():
             with suppress(OSError):
                 Path("/proc/self/autogroup").write_text(str(niceness))
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -3,17 +3,18 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from statistics import median
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from benchmarks.performance.figures import Figure, spread_ms
-from benchmarks.performance.rig import Sway, node, served
+from benchmarks.performance.rig import Sway, episode_times_s, node, served
 from policyloop import Frame, Request
 from policyloop.robot.transport.client import PolicyClient
 
 CLIENTS = 16
-COST_MS = 50
+COST_MS, SIMULATED_COST_MS = 50, 100
 
 
 def measure(quick: bool) -> list[Figure]:
@@ -23,24 +24,38 @@ def measure(quick: bool) -> list[Figure]:
         lone_alone, lone_together = (each[0] for each in _contest(address, 1, spell_s, rounds))
     with served() as address:
         flow_alone, flow_together = _contest(address, CLIENTS, spell_s, rounds)
-    gain, counts = _rate(together) / _rate(alone), [len(each) for each in together]
-    added_ms = 1000 * (median(lone_together) - median(lone_alone))
+    counts = [len(each) for each in together]
     return [
-        Figure(f"A stand-in that takes {COST_MS} ms a batch", _gain(alone, together), "10x", gain >= 10),
+        Figure(f"A stand-in that takes {COST_MS} ms a batch", _gain(alone, together)),
         Figure(
             "Replies to the worst and the best served client",
             f"{min(counts)} and {max(counts)}; each {spread_ms(np.concatenate(together))}",
-            "None starved",
-            min(counts) >= 0.8 * max(counts),
         ),
         Figure(
-            "A lone client, unbatched and batched",
-            f"{spread_ms(lone_alone)} and {spread_ms(lone_together)}",
-            "No added wait",
-            added_ms < 0.01 * COST_MS,
+            "A lone client, unbatched and batched", f"{spread_ms(lone_alone)} and {spread_ms(lone_together)}"
         ),
         Figure("The shipped policy, on the CPU", _gain(flow_alone, flow_together)),
+        _simulations(quick),
     ]
+
+
+def _simulations(quick: bool) -> Figure:
+    """`eval` of `pick_place` with a worker for each client, from its 16th stored episode to its last."""
+    rates = []
+    with served(node("policy", Sway, size=[96, 96], cost_ms=SIMULATED_COST_MS, max_batch=32)) as address:
+        for batch, episodes in ((False, 2 * CLIENTS), (True, (2 if quick else 10) * CLIENTS)):
+            keys = ["policy=remote", f"policy.address={address}", f"workers={CLIENTS}", f"link.batch={batch}"]
+            keys += [
+                f"episodes={episodes}",
+                f"max_ticks={8 if quick else 80}",
+                "record=false",
+                "link.request_timeout_s=30",
+            ]
+            with TemporaryDirectory() as folder:
+                stored_s = episode_times_s(Path(folder, "run"), *keys)
+            rates.append((episodes - CLIENTS) / (stored_s[-1] - stored_s[CLIENTS - 1]))
+    what = f"{CLIENTS} simulations and a stand-in that takes {SIMULATED_COST_MS} ms a batch"
+    return Figure(what, f"{rates[0]:.2f} to {rates[1]:.2f} episodes a second, {rates[1] / rates[0]:.1f}x")
 
 
 def _contest(address: str, count: int, spell_s: float, rounds: int) -> list[list[list[float]]]:

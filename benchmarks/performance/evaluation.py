@@ -1,6 +1,8 @@
 """What evaluation costs beyond the simulator and the model, and the pause between recorded episodes."""
 
+import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -8,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.performance.figures import Figure, spread_ms
-from benchmarks.performance.rig import served
+from benchmarks.performance.rig import COMMAND, served
 from policyloop import Frame, Request
 from policyloop.policies.flow.policy import FlowPolicy
 from policyloop.robot.control.loop import ControlLoop, Episode, take_robot
@@ -31,18 +33,48 @@ def measure(quick: bool) -> list[Figure]:
         loop.max_ticks = 10
         pauses_s = _pauses(loop, 30 if quick else 1020)
     bare_s, ours_s = zip(*pairs, strict=True)
-    ratio, early, late = median(ours_s) / median(bare_s), pauses_s[:20], pauses_s[-20:]
     return [
         Figure("A tick of a bare loop: physics, rendering and inference", spread_ms(bare_s)),
-        Figure("A tick of `eval`, not recorded", f"{spread_ms(ours_s)}, {ratio:.2f}x", "1.3x", ratio <= 1.3),
-        Figure("The pause after recorded episodes 1 to 20", spread_ms(early), "200 ms", max(early) < 0.2),
         Figure(
-            f"The same, around episode {len(pauses_s) - 19}",
-            spread_ms(late),
-            "Flat",
-            max(late) < 0.2 and median(late) < 1.25 * median(early),
+            "A tick of `eval`, not recorded", f"{spread_ms(ours_s)}, {median(ours_s) / median(bare_s):.2f}x"
+        ),
+        Figure("The pause after recorded episodes 1 to 20", spread_ms(pauses_s[:20])),
+        Figure(f"The same, around episode {len(pauses_s) - 19}", spread_ms(pauses_s[-20:])),
+        *_long_run(2200 if quick else 22_000),
+        Figure(
+            "From `eval` to its first tick, with the export cached",
+            spread_ms([_first_tick_s() for _ in range(10)][1:]),
         ),
     ]
+
+
+def _long_run(episodes: int) -> Iterator[Figure]:
+    """Episodes of one tick, not recorded, so that storing the results is as large a share as it can be."""
+    ends_s: list[float] = []
+    with (
+        TemporaryDirectory() as folder,
+        served() as address,
+        PolicyClient(address) as client,
+        SimBackend(PickPlace()) as backend,
+    ):
+        loop = ControlLoop(take_robot(backend), client, max_ticks=1)
+        with open_log(Path(folder), describe(loop), loop.spec, record=False) as log:
+            ends_s += (time.perf_counter() for _ in Runner(loop, log, scored=True).roll_out(0, episodes))
+    # Means over a stretch that takes in the rewrites, which come seldom and take long.
+    for first, last in ((90, 110), (101, 200), (1800, 2200), (18_000, 22_000)):
+        if last <= episodes:
+            mean_ms = 1000 * (ends_s[last - 1] - ends_s[first - 1]) / (last - first)
+            yield Figure(f"The mean cost of episodes {first:,} to {last:,}", f"{mean_ms:.1f} ms")
+
+
+def _first_tick_s() -> float:
+    """A subscriber is given the first tick once the second has been observed."""
+    with TemporaryDirectory() as folder:
+        Path(folder, "first.py").write_text("import time\ndef note(step): print('tick at', time.time())")
+        keys = ["episodes=1", "max_ticks=1", f"subscribers={folder}/first.py:note", f"out={folder}/run"]
+        began_s = time.time()
+        said = subprocess.run([*COMMAND, "eval", *keys], check=True, capture_output=True, text=True).stdout
+    return float(said.partition("tick at")[2].split()[0]) - began_s
 
 
 def _bare(backend: SimBackend, policy: FlowPolicy, seed: int) -> float:

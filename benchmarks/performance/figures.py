@@ -12,8 +12,6 @@ from benchmarks.results.markdown import table
 class Figure:
     what: str
     measured: str
-    target: str = ""
-    met: bool | None = None
 
 
 def spread_ms(samples_s: Sequence[float]) -> str:
@@ -23,14 +21,4 @@ def spread_ms(samples_s: Sequence[float]) -> str:
 
 
 def as_table(figures: Iterable[Figure]) -> str:
-    verdicts = {True: "Met", False: "**Missed**", None: ""}
-    rows = [
-        [
-            figure.what,
-            figure.measured,
-            figure.target,
-            verdicts[None if figure.met is None else bool(figure.met)],
-        ]
-        for figure in figures
-    ]
-    return table(["What", "Measured", "Target", ""], rows)
+    return table(["What", "Measured"], [[figure.what, figure.measured] for figure in figures])

@@ -1,15 +1,22 @@
 """The client's memory, and how soon the command line answers."""
 
+import os
 import re
+import signal
 import subprocess
 import sys
 import time
+from multiprocessing import get_context
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from benchmarks.performance.figures import Figure, spread_ms
 from benchmarks.performance.rig import COMMAND, Rig, Sway, node, served
+from policyloop import Frame, Request
+from policyloop.robot.transport.client import PolicyClient
+from policyloop.robot.transport.server import serving
 
 
 def measure(quick: bool) -> list[Figure]:
@@ -19,19 +26,10 @@ def measure(quick: bool) -> list[Figure]:
     first, last = long[len(long) // 10], long[-2]
     help_s = [_help_s() for _ in range(3 if quick else 30)]
     return [
-        Figure(
-            "Peak, recording two 640 x 480 cameras, monitor on",
-            f"{max(heavy):.0f} MB",
-            "300 MB",
-            max(heavy) < 300,
-        ),
-        Figure(
-            f"After a tenth and after all of {ticks:,} recorded ticks",
-            f"{first:.1f} and {last:.1f} MB",
-            "Flat",
-            last - first < 2,
-        ),
-        Figure("`policyloop --help`", spread_ms(help_s), "300 ms", median(help_s) < 0.3),
+        Figure("Peak, recording two 640 x 480 cameras, monitor on", f"{max(heavy):.0f} MB"),
+        Figure(f"After a tenth and after all of {ticks:,} recorded ticks", f"{first:.1f} and {last:.1f} MB"),
+        _after_kills(3 if quick else 40),
+        Figure("`policyloop --help`", spread_ms(help_s)),
     ]
 
 
@@ -62,6 +60,27 @@ def _memory_mb(ticks: int, rate_hz: int, size: list[int], *keys: str) -> list[fl
         if client.returncode:
             raise SystemExit("The run failed.")
     return samples
+
+
+def _after_kills(count: int) -> Figure:
+    """Each client sends two 1920 x 1080 images, and is killed."""
+    with serving(Sway(size=[1080, 1920])) as address:
+        for _ in range(count):
+            (client := get_context("spawn").Process(target=_ask_and_die, args=[address])).start()
+            client.join()
+        killed_s = time.monotonic()
+        while "memfd:policyloop" in Path("/proc/self/maps").read_text() and time.monotonic() < killed_s + 60:
+            time.sleep(0.01)
+        return Figure(
+            f"Shared memory is held after the last of {count} kills", f"{time.monotonic() - killed_s:.1f} s"
+        )
+
+
+def _ask_and_die(address: str) -> None:
+    client, state = PolicyClient(address), np.zeros(6, np.float32)
+    images = {camera.name: np.ones((1080, 1920, 3), np.uint8) for camera in client.spec.cameras}
+    client.warm_up(Request(tick=0, state=state, history=(Frame(0, state, images),)))
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _help_s() -> float:

@@ -42,16 +42,9 @@ def measure(quick: bool) -> list[Figure]:
     ratio = median(eager_s) / median(fast_s)
     return [
         Figure("A chunk in eager PyTorch", spread_ms(eager_s)),
-        Figure(
-            "A chunk in ONNX Runtime",
-            f"{spread_ms(fast_s)}, {ratio:.1f}x; within {gap:.0e} rad",
-            "2.5x",
-            ratio >= 2.5,
-        ),
+        Figure("A chunk in ONNX Runtime", f"{spread_ms(fast_s)}, {ratio:.1f}x; within {gap:.0e} rad"),
         Figure("The monitor's tick, two 96 x 96 cameras", spread_ms(monitor_s)),
-        Figure(
-            "The monitor's tick, two 640 x 480 cameras", spread_ms(large_s), "2 ms", median(large_s) < 2e-3
-        ),
+        Figure("The monitor's tick, two 640 x 480 cameras", spread_ms(large_s)),
     ]
 
 

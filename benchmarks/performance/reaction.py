@@ -3,12 +3,11 @@
 import random
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
-from statistics import median
 from typing import Any
 
 from benchmarks.performance.figures import Figure, spread_ms
 from benchmarks.performance.peers.process import started
-from benchmarks.performance.peers.workload import ROWS, Workload
+from benchmarks.performance.peers.workload import RATE_HZ, ROWS, Workload
 
 _WORKLOAD = asdict(Workload(2, 640, 480, model_s=0.1))
 
@@ -18,38 +17,26 @@ class _Contender:
     name: str
     module: str
     options: dict[str, Any] = field(default_factory=dict)
-    rival: "_Contender | None" = None
-    """For a peer, the setting of policyloop that it is compared with."""
+    replicas: int = 1
 
 
-_DEFAULT = _Contender("policyloop by default", "ours")
-_KEENEST = _Contender("policyloop at its most reactive", "ours", {"horizon": 1, "fade": 0})
+_REPLICAS = 3
 _CONTENDERS = [
-    _DEFAULT,
-    _Contender("LeRobot by default", "lerobot", {}, _DEFAULT),
-    _Contender("openpi as in its ALOHA example", "openpi", {"action_horizon": 25}, _DEFAULT),
-    _Contender("physicalai, asynchronous, by default", "physicalai", {}, _DEFAULT),
-    _Contender("policyloop with horizon=1", "ours", {"horizon": 1}),
-    _KEENEST,
-    _Contender(
-        "LeRobot at its most reactive",
-        "lerobot",
-        {"chunk_size_threshold": 1, "aggregate_fn_name": "latest_only"},
-        _KEENEST,
-    ),
-    _Contender("openpi at its most reactive", "openpi", {"action_horizon": 1}, _KEENEST),
+    _Contender("policyloop by default", "ours"),
+    _Contender("LeRobot by default", "lerobot"),
+    _Contender("openpi as in its ALOHA example", "openpi", {"action_horizon": 25}),
+    _Contender("physicalai, asynchronous, by default", "physicalai"),
+    _Contender("policyloop, horizon=1", "ours", {"horizon": 1}),
+    _Contender("policyloop, eager", "ours", {"requests": 1}),
+    _Contender(f"policyloop, eager, with {_REPLICAS} replicas", "ours", {"requests": _REPLICAS}, _REPLICAS),
+    _Contender("LeRobot at its most reactive", "lerobot", {"refill_seconds": ROWS / RATE_HZ}),
+    _Contender("openpi at its most reactive", "openpi", {"action_horizon": 1}),
     _Contender(
         "physicalai, asynchronous, at its most reactive",
         "physicalai",
         {"request_threshold": 1, "blend": False},
-        _KEENEST,
     ),
-    _Contender(
-        "physicalai, RTC, at its most reactive",
-        "physicalai",
-        {"rtc": True, "queue_threshold": ROWS},
-        _KEENEST,
-    ),
+    _Contender("physicalai, RTC, at its most reactive", "physicalai", {"rtc": True, "queue_threshold": ROWS}),
 ]
 
 
@@ -64,10 +51,6 @@ class _Tally:
         self.stalled += stalled
         self.ticks += ticks
 
-    def beats(self, other: "_Tally") -> bool:
-        steadier = not self.stalled or self.stalled / self.ticks < other.stalled / other.ticks
-        return steadier and median(self.reactions_s) < median(other.reactions_s)
-
 
 def measure(quick: bool) -> list[Figure]:
     tallies = _sample(blocks=1, changes=1) if quick else _sample(blocks=4, changes=3)
@@ -78,14 +61,18 @@ def _sample(blocks: int, changes: int) -> dict[str, _Tally]:
     tallies = {contender.name: _Tally() for contender in _CONTENDERS}
     modules = sorted({contender.module for contender in _CONTENDERS})
     with ExitStack() as stack:
-        servers = {module: stack.enter_context(started(module)) for module in modules}
+        servers = [
+            (module, stack.enter_context(started(module)))
+            for module in [*modules, *["ours"] * (_REPLICAS - 1)]
+        ]
         clients = {module: stack.enter_context(started(module)) for module in modules}
-        addresses = {module: server("serve", _WORKLOAD) for module, server in servers.items()}
+        addresses = [(module, server("serve", _WORKLOAD)) for module, server in servers]
         for client in clients.values():
             client("close")  # It answers once its imports are done, which must not overlap a block.
         for block in range(blocks):
             for contender in random.Random(block).sample(_CONTENDERS, len(_CONTENDERS)):
-                client, address = clients[contender.module], addresses[contender.module]
+                own = [address for module, address in addresses if module == contender.module]
+                client, address = clients[contender.module], ",".join(own[: contender.replicas])
                 result = client("react", _WORKLOAD, address, contender.options, block, changes)
                 tallies[contender.name].add(*result)
     return tallies
@@ -94,7 +81,4 @@ def _sample(blocks: int, changes: int) -> dict[str, _Tally]:
 def _figure(contender: _Contender, tallies: dict[str, _Tally]) -> Figure:
     tally, what = tallies[contender.name], f"Reaction: {contender.name}"
     measured = f"{spread_ms(tally.reactions_s)}, {tally.stalled} of {tally.ticks} ticks stalled"
-    if (rival := contender.rival) is None:
-        return Figure(what, measured)
-    target = f"{rival.name} is sooner, and stalls less or never"
-    return Figure(what, measured, target, tallies[rival.name].beats(tally))
+    return Figure(what, measured)

@@ -20,14 +20,18 @@ SO101 = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_rol
 ROWS = 50
 
 
-def arm_spec(rate_hz: float, size: Sequence[int] | None, joints: int) -> RobotSpec:
+def arm_spec(rate_hz: float, size: Sequence[int] | None, joints: int, count: int = 2) -> RobotSpec:
     """With 6 joints it is named as an SO-101, so that the shipped monitor accepts it."""
     names = SO101 if joints == 6 else [f"joint_{number}" for number in range(joints - 1)]
     channels = (
         *(Channel(name, "rad", -2, 2, 4, 90) for name in names),
         Channel("gripper", "opening", 0, 1, 4),
     )
-    cameras = () if size is None else tuple(Camera(name, *size) for name in ("front", "wrist"))
+    cameras = (
+        ()
+        if size is None
+        else tuple(Camera(name, *size) for name in ("front", "wrist", "left", "right")[:count])
+    )
     return RobotSpec(name="rig", rate_hz=rate_hz, state=channels, action=channels, cameras=cameras)
 
 
@@ -47,9 +51,14 @@ class Rig(Backend):
     unattended = True
 
     def __init__(
-        self, rate_hz: float = 30, size: Sequence[int] | None = None, joints: int = 6, path: str | None = None
+        self,
+        rate_hz: float = 30,
+        size: Sequence[int] | None = None,
+        joints: int = 6,
+        path: str | None = None,
+        cameras: int = 2,
     ) -> None:
-        self.spec = arm_spec(rate_hz, size, joints)
+        self.spec = arm_spec(rate_hz, size, joints, cameras)
         self.ticks_s: list[float] = []
         self._frames = footage(*size) if size else []
         self._state, self._path, self._ticks = np.full(joints, 0.5), path, 0
@@ -120,3 +129,19 @@ def served(*keys: str) -> Iterator[str]:
 
 def run(*words: str) -> None:
     subprocess.run([*COMMAND, *words], check=True, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+
+
+def episode_times_s(out: Path, *keys: str) -> list[float]:
+    """When a program that follows `results.json` sees each episode of an `eval` appear."""
+    times_s: list[float] = []
+    with subprocess.Popen([*COMMAND, "eval", *keys, f"out={out}"], stdout=subprocess.DEVNULL) as child:
+        seen_ns, has_ended = 0, False
+        while not has_ended:
+            has_ended = child.poll() is not None
+            if (path := out / "results.json").exists() and (written_ns := path.stat().st_mtime_ns) > seen_ns:
+                count, seen_ns = len(json.loads(path.read_bytes())["episodes"]), written_ns
+                times_s += [written_ns / 1e9] * (count - len(times_s))
+            time.sleep(0.05)
+    if child.returncode:
+        raise SystemExit("The evaluation failed.")
+    return times_s

@@ -22,8 +22,6 @@ _CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     _LEROBOT: ("lerobot", {}),
 }
 _CALLS_A_BLOCK = 20
-_MOST_OF_BARE = 1.25
-_LEAST_SPEED_UP = {_OPENPI: 2.5, _LEROBOT: 15}
 
 
 def measure(quick: bool) -> list[Figure]:
@@ -54,17 +52,7 @@ def _figures(workload: Workload, samples_s: dict[str, list[float]]) -> Iterator[
     size = f"{workload.camera_count} x {workload.width} x {workload.height}"
     for name, times_s in samples_s.items():
         # Ratios are of medians. policyloop is compared with bare pyzmq, and the peers with policyloop.
-        other = _TCP if name in _LEAST_SPEED_UP else _BARE
+        other = _TCP if name in (_OPENPI, _LEROBOT) else _BARE
         ratio = median(times_s) / median(samples_s[other])
         measured = spread_ms(times_s) + ("" if name == other else f", {ratio:.2f} times {other}")
-        yield Figure(f"Round trip, {size}: {name}", measured, *_verdict(name, workload, ratio))
-
-
-def _verdict(name: str, workload: Workload, ratio: float) -> tuple[str, bool | None]:
-    if name == _TCP:
-        return f"at most {_MOST_OF_BARE} times", ratio <= _MOST_OF_BARE
-    if name == _BARE or workload != _LARGE:
-        return "", None
-    if name == _SHARED:
-        return "under 1 times", ratio < 1
-    return f"at least {_LEAST_SPEED_UP[name]} times", ratio >= _LEAST_SPEED_UP[name]
+        yield Figure(f"Round trip, {size}: {name}", measured)

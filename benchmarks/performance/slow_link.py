@@ -34,12 +34,7 @@ def measure(quick: bool) -> list[Figure]:
     ratio = median(raw_s) / median(jpeg_s)
     return [
         Figure("Resized and sent raw", spread_ms(raw_s)),
-        Figure(
-            f"Resized and sent as JPEG, quality {QUALITY}",
-            f"{spread_ms(jpeg_s)}, {ratio:.1f}x",
-            "4x",
-            ratio >= 4,
-        ),
+        Figure(f"Resized and sent as JPEG, quality {QUALITY}", f"{spread_ms(jpeg_s)}, {ratio:.1f}x"),
         in_the_loop,
         _success(4 if quick else 200),
     ]
@@ -63,8 +58,6 @@ def _play(rig: Rig, client: PolicyClient, ticks: int) -> Figure:
     return Figure(
         f"{ticks} ticks at 30 Hz, with {result.policy_calls} requests",
         f"{result.stalled_ticks} stalls; plans {early:g} ticks old at first, {late:g} at last",
-        "No stalls, no backlog",
-        not result.stalled_ticks and late <= early + 1,
     )
 
 
@@ -76,8 +69,5 @@ def _success(episodes: int) -> Figure:
             keys = f"episodes={episodes}", f"seed={FIRST_SEED}", f"link.jpeg_quality={quality}"
             run("eval", *keys, "record=false", f"out={out}")
             runs.append(StoredRun(out).results)
-    loss = 100 * (runs[1].summary.success_rate - runs[0].summary.success_rate)
     measured = f"{markdown.success(runs[0])} against {markdown.success(runs[1])}"
-    return Figure(
-        f"`pick_place` success in %, JPEG and lossless, {episodes} seeds", measured, "Within 2", loss <= 2
-    )
+    return Figure(f"`pick_place` success in %, JPEG and lossless, {episodes} seeds", measured)

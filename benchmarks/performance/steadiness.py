@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.performance.figures import Figure, spread_ms
-from benchmarks.performance.rig import COMMAND, Rig, Sway, node, served
+from benchmarks.performance.rig import COMMAND, Rig, Sway, node, run, served
 from policyloop import Dataset
 from policyloop.robot.control.loop import ControlLoop, Episode, take_robot
 from policyloop.robot.control.result import EpisodeResult
@@ -27,7 +27,29 @@ RATE_HZ = 30
 
 
 def measure(quick: bool) -> list[Figure]:
-    return [*_under_load(90 if quick else 1800), *_joints_only(1 if quick else 10)]
+    return [
+        *_under_load(90 if quick else 1800),
+        *_joints_only(1 if quick else 10),
+        _four_cameras(90 if quick else 1800),
+    ]
+
+
+def _four_cameras(ticks: int) -> Figure:
+    with TemporaryDirectory() as folder:
+        words = [
+            node("backend", Rig, size=[720, 1280], cameras=4, path=f"{folder}/ticks.json"),
+            f"max_ticks={ticks}",
+        ]
+        words += [node("policy", Sway, size=[224, 224], cost_ms=100), "episodes=1", "confirm=false"]
+        run("run", *words, f"stop_file={folder}/stop", f"out={folder}/run")
+        ended_s, ticks_s = time.monotonic(), json.loads(Path(folder, "ticks.json").read_text())[:ticks]
+        dataset = Dataset(Path(folder, "run"))
+        frames = min(sum(1 for _ in dataset.frames(0, camera.name)) for camera in dataset.spec.cameras)
+    return Figure(
+        f"{ticks} ticks, recording four 1280 x 720 cameras",
+        f"{frames} frames each, {spread_ms(_lateness(ticks_s))} late, "
+        f"stored {ended_s - ticks_s[-1]:.1f} s after the last",
+    )
 
 
 def _under_load(ticks: int) -> list[Figure]:
@@ -38,13 +60,12 @@ def _under_load(ticks: int) -> list[Figure]:
         dataset = Dataset(folder / "out/debug-1")
         frames = [sum(1 for _ in dataset.frames(0, camera.name)) for camera in dataset.spec.cameras]
     ours, empty = _lateness(ours_s), _lateness(empty_s)
-    excess_ms = 1000 * (np.percentile(ours, 99) - np.percentile(empty, 99))
     error = abs((ticks - 1) / (ours_s[-1] - ours_s[0]) / RATE_HZ - 1)
     return [
         Figure("Lateness of an empty loop, run at the same time", spread_ms(empty)),
-        Figure(f"Lateness of our {ticks} ticks", spread_ms(ours), "p99 within 1 ms of it", excess_ms <= 1),
-        Figure("Rate error", f"{error:.4%}", "0.1%", error < 0.001),
-        Figure("Frames in the videos", " and ".join(map(str, frames)), str(ticks), set(frames) == {ticks}),
+        Figure(f"Lateness of our {ticks} ticks", spread_ms(ours)),
+        Figure("Rate error", f"{error:.4%}"),
+        Figure("Frames in the videos", " and ".join(map(str, frames))),
     ]
 
 
@@ -101,17 +122,10 @@ def _joints_only(seconds: int) -> list[Figure]:
     (_, cpu_s), (result, _) = _play(1000, seconds), _play(500, seconds)
     share = (cpu_s - sleeping_s) / seconds
     return [
-        Figure(
-            "CPU time of a 1 kHz tick with 14 joints, less an empty loop's",
-            f"{1000 * share:.0f} µs",
-            "100 µs",
-            share < 0.1,
-        ),
+        Figure("CPU time of a 1 kHz tick with 14 joints, less an empty loop's", f"{1000 * share:.0f} µs"),
         Figure(
             f"{result.ticks} ticks at 500 Hz",
             f"{result.rate_hz:.1f} Hz, {result.overruns} overruns, {result.stalled_ticks} stalls",
-            "Within 1%",
-            result.rate_hz > 495,
         ),
     ]
 

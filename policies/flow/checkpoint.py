@@ -1,28 +1,15 @@
-"""A flow policy on disk: `policy.json` beside `policy.safetensors`. Neither can run code."""
+"""Saving a flow network, and building one from its files."""
 
-import hashlib
 from pathlib import Path
 
 import msgspec
 import safetensors.torch
 from safetensors import SafetensorError
 
-from policyloop.policies.flow.network import FlowNetwork, Shape
-from policyloop.robot.errors import ConfigError
-from policyloop.robot.files import read_versioned_json, write_atomically, write_json
-from policyloop.robot.spec import PolicySpec
-
-CARD = "policy.json"
-WEIGHTS = "policy.safetensors"
-FORMAT = 1
-
-
-class Card(msgspec.Struct):
-    format: int
-    spec: PolicySpec
-    shape: Shape
-    training: dict[str, float] = {}
-    """Figures for the reader; nothing depends on them."""
+from policyloop.policies.flow.card import CARD as CARD
+from policyloop.policies.flow.card import FORMAT, WEIGHTS, Card, Stored, bad_weights, read
+from policyloop.policies.flow.network import FlowNetwork
+from policyloop.robot.files import write_atomically, write_json
 
 
 def save(network: FlowNetwork, folder: Path, training: dict[str, float]) -> None:
@@ -39,14 +26,13 @@ def save(network: FlowNetwork, folder: Path, training: dict[str, float]) -> None
 
 
 def load(folder: Path) -> FlowNetwork:
-    card = read_versioned_json(folder / CARD, Card, FORMAT)
+    return build(read(folder))
+
+
+def build(stored: Stored) -> FlowNetwork:
     try:
-        weights = (folder / WEIGHTS).read_bytes()
-        spec = msgspec.structs.replace(card.spec, fingerprint=hashlib.sha256(weights).hexdigest()[:16])
-        network = FlowNetwork(spec, card.shape)
-        network.load_state_dict(safetensors.torch.load(weights))
-    except (OSError, SafetensorError, RuntimeError) as error:
-        raise ConfigError(
-            f"{folder / WEIGHTS} is missing, damaged or not the one for {CARD}: {error}"
-        ) from error
+        network = FlowNetwork(stored.spec, stored.shape)
+        network.load_state_dict(safetensors.torch.load(stored.weights))
+    except (SafetensorError, RuntimeError) as error:
+        raise bad_weights(stored.folder, error) from error
     return network.eval()

@@ -8,18 +8,11 @@ action. So a chunk joins its predecessor by construction, whatever the delay.
 from dataclasses import dataclass
 
 import torch
-from msgspec import Struct
 from torch import Tensor, nn
 
+from policyloop.policies.flow.card import Shape as Shape
 from policyloop.policies.networks import KeypointEncoder, ResidualMlp, Standardise, state_to_action
 from policyloop.robot.spec import PolicySpec
-
-
-class Shape(Struct, frozen=True):
-    width: int = 384
-    blocks: int = 3
-    max_image_age: int = 20
-    """The stalest images, in ticks, that it is trained to use."""
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,16 @@
 """Sampling a chunk from the flow: plain, guided or streamed.
 
-A guide returns a velocity to add, for a batch of one. Plain sampling runs in PyTorch, or on a CPU in ONNX
-Runtime, which is faster.
+A guide returns a velocity to add, for a batch of one.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from policyloop.policies.devices import Accelerator
-from policyloop.policies.flow.network import Condition, FlowNetwork, staggered_times
-from policyloop.policies.networks import to_onnx
-from policyloop.robot.control.onnx_graph import OnnxGraph
-from policyloop.robot.spec import Array
+from policyloop.policies.flow.network import staggered_times
 
 Denoiser = Callable[[Tensor, float], Tensor]
 """The estimate of the clean chunk, from a noisy one at a flow time."""
@@ -117,77 +110,3 @@ def advance_stream(
     noisy = torch.lerp(noise, torch.nn.functional.pad(kept, (0, 0, 0, length - count)), share)
     clean = denoise(noisy, times)
     return clean, (noisy - share * clean) / (1 - share)
-
-
-class Inputs(NamedTuple):
-    """The fields of a `Condition`, and the noise to start from, as float32 arrays with a batch axis."""
-
-    features: Array
-    past_states: Array
-    state: Array
-    image_age: Array
-    delay: Array
-    committed: Array
-    known: Array
-    noise: Array
-
-
-class _Unguided(nn.Module):
-    """Every step of `sample` without a guide, as one graph."""
-
-    def __init__(self, network: FlowNetwork, steps: int) -> None:
-        super().__init__()
-        self.network, self.steps = network, steps
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        condition, chunk = Condition(*inputs[:-1]), inputs[-1]
-        context = self.network.context(condition)
-        for step in range(self.steps):
-            time = step / self.steps
-            clean = self.network.clean(context, chunk, torch.full_like(chunk[..., 0], time))
-            chunk = chunk + (clean - chunk) / (1 - time) / self.steps
-        return self.network.denormalise(chunk, condition)
-
-
-class TorchSampler:
-    def __init__(self, network: FlowNetwork, steps: int, accelerator: Accelerator) -> None:
-        self._encoder, self._unguided, self._accelerator = (
-            network.encoder,
-            _Unguided(network, steps),
-            accelerator,
-        )
-
-    def encode(self, images: Array) -> Array:
-        """(batch, camera, height, width, 3) to (batch, feature)."""
-        return self._run(self._encoder, images)
-
-    def sample(self, inputs: Inputs) -> Array:
-        """(batch, step, action), in the dataset's units."""
-        return self._run(self._unguided, *inputs)
-
-    @torch.no_grad()
-    def _run(self, model: nn.Module, *arrays: Array) -> Array:
-        with self._accelerator.precision():
-            return np.asarray(model(*map(self._accelerator.tensor, arrays)).float().cpu())
-
-
-class OnnxSampler:
-    """Exports the network as it loads, so that a checkpoint holds its weights only once."""
-
-    def __init__(self, network: FlowNetwork, steps: int) -> None:
-        spec = network.spec
-        frames, states, actions = len(spec.history), len(spec.state), len(spec.action)
-        shapes = [(frames, network.encoder.size), (frames, states), (states,), (), ()]
-        shapes += [(network.max_delay, actions), (), (spec.chunk_rows, actions)]
-        example = {name: torch.zeros(1, *shape) for name, shape in zip(Inputs._fields, shapes, strict=True)}
-        self._unguided = OnnxGraph(to_onnx(_Unguided(network, steps), example))
-        if spec.cameras:
-            size = spec.cameras[0].height, spec.cameras[0].width
-            images = torch.zeros(1, len(spec.cameras), *size, 3, dtype=torch.uint8)
-            self._encoder = OnnxGraph(to_onnx(network.encoder, {"images": images}))
-
-    def encode(self, images: Array) -> Array:
-        return self._encoder(images)[0]
-
-    def sample(self, inputs: Inputs) -> Array:
-        return self._unguided(*inputs)[0]

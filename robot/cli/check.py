@@ -9,6 +9,7 @@ Examples:
 """
 
 import math
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -24,9 +25,14 @@ from policyloop.robot.config.wiring import make_loop, make_robot, open_devices
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.control.preflight import Survey, survey
 from policyloop.robot.data.recorder import require_recordable
+from policyloop.robot.data.video import KEYFRAME_EVERY, encoding_s
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.runs import RunKeys, choose_out
 from policyloop.robot.evaluation.snapshots import save_depth_snapshots, save_snapshots
+from policyloop.robot.priority import usable_cores
+
+_MOST_LOAD = 0.75
+"""Of a core. The rest is for capturing, and for the loop."""
 
 
 class _Keys(Struct):
@@ -59,9 +65,30 @@ def main(config: DictConfig) -> None:
             _show_policy(loop)
         if settings(config, RunKeys).record:
             require_recordable(backend.spec)
+            if backend.spec.cameras and not robot.clock.is_virtual:
+                _check_encoding(backend, robot.clock.rate_hz)
         if devices.link is None and not is_given(config, "policy"):
             console.print("No policy was named, so none was checked.")
     console.print("The check passed.")
+
+
+def _check_encoding(backend: Backend, rate_hz: float) -> None:
+    """Encode the cameras' own frames, since noise and detail decide the cost. Each has one thread."""
+    robot, seen = backend.spec, []
+    for _ in range(KEYFRAME_EVERY):
+        seen.append(dict(backend.observe().images))
+        time.sleep(robot.period_s)
+    loads = [
+        rate_hz * encoding_s(camera, [images[camera.name] for images in seen], round(robot.rate_hz))
+        for camera in robot.cameras
+    ]
+    needs = f"Recording the cameras takes {sum(loads):.1f} of this computer's {usable_cores()} cores"
+    if max(loads) > _MOST_LOAD or sum(loads) > _MOST_LOAD * usable_cores():
+        raise ConfigError(
+            f"{needs}, and {max(loads):.1f} for one camera alone, so it would fall behind. "
+            "Use fewer or smaller cameras, a lower rate, or record=false."
+        )
+    console.print(f"{needs}.")
 
 
 def _show_robot(backend: Backend, found: Survey) -> None:

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Self
@@ -22,7 +22,7 @@ from policyloop.robot.control.teleoperator import Teleoperator
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.link import PolicyLink
 from policyloop.robot.subscriber import Subscriber, as_subscribers
-from policyloop.robot.transport.client import PolicyClient
+from policyloop.robot.transport.client import connect_servers
 from policyloop.robot.transport.process import PolicyProcess
 from policyloop.robot.watching.view import View
 
@@ -37,6 +37,7 @@ class LinkKeys(Struct):
     keys: str | None
     jpeg_quality: Annotated[int, Meta(ge=1, le=100)] | None
     shared_memory: bool
+    batch: bool
 
 
 class _ClockKey(Struct):
@@ -99,6 +100,20 @@ class LoadedPolicy:
 
     def __exit__(self, *exception: Any) -> None:
         self._stack.__exit__(*exception)
+
+
+class BorrowedPolicy(LoadedPolicy):
+    """A local policy that another process has loaded, and serves at `address`."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__()
+        self._address = address
+
+    def load_node(self, node: dict[str, Any] | None) -> None:
+        return
+
+    def address(self, timeout_s: float) -> str:
+        return self._address
 
 
 def is_local(config: DictConfig) -> bool:
@@ -187,12 +202,12 @@ def open_link(
         yield client
 
 
-def connect_policy(config: DictConfig, loaded: LoadedPolicy) -> PolicyClient:
+def connect_policy(config: DictConfig, loaded: LoadedPolicy) -> AbstractContextManager[PolicyLink]:
     keys = settings(config.link, LinkKeys)
     if keys.keys is not None and is_local(config):
         raise ConfigError("link.keys is for policy=remote. A local policy's server is on loopback.")
-    address = loaded.address(keys.warm_up_timeout_s) or config.policy.address
-    return PolicyClient(address, **msgspec.structs.asdict(keys))
+    address = loaded.address(keys.warm_up_timeout_s) or to_plain(config.policy)["address"]
+    return connect_servers(address, **msgspec.structs.asdict(keys))
 
 
 def make_robot(config: DictConfig, devices: Devices) -> RobotController:

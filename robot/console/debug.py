@@ -101,14 +101,15 @@ class StepMode:
                 # A simulator stands still meanwhile, so its observation cannot be out of date.
                 if request is None and (loop.backend.simulated or not safety.is_stale):
                     inference.send(request := InFlight(RequestOptions(), 0, self._count))
-                if request is not None and inference.poll(request):
+                inference.receive()
+                if request is not None and inference.has_landed(request):
                     if (actions := inference.actions(request)) is not None:
                         return actions
                     request = None
                 loop.robot.idle()
             return None
         finally:
-            inference.cancel(request)
+            inference.cancel([] if request is None else [request])
 
     def _show(self, loop: ControlLoop, actions: Array, held: Array) -> dict[str, Any]:
         """In the backend's terms, and before the safety stage, which may yet clip them."""

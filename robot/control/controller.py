@@ -43,6 +43,7 @@ from policyloop.robot.spec import Array, RobotSpec, names
 from policyloop.robot.step import Step
 from policyloop.robot.transport.client import connect
 from policyloop.robot.transport.process import PolicyProcess
+from policyloop.robot.transport.replicas import require_replicas
 
 log = logging.getLogger(__name__)
 _NO_FINDING = Finding()
@@ -302,6 +303,8 @@ class Controller:
                 self.inference.send(request)
                 self._collect()  # Without latency, the virtual clock has the answer already.
             step = self._execute(observation, self.scheduler.next_action())
+            if self.scheduler.is_eager and not self.hold_reason:
+                self._ask_before_next_tick(observation)
         step.asked, step.alarm = self.scheduler.calls > calls, finding.verdict is not Verdict.CONTINUE
         step.monitor_score, step.monitor_threshold = finding.score, finding.threshold
         step.alarm_cause = f"{finding.verdict.name.lower()}: {finding.cause}" if step.alarm else ""
@@ -331,15 +334,24 @@ class Controller:
             self.scheduler.wait(span)
 
     def _collect(self) -> None:
-        if (request := self.scheduler.in_flight) is None or not self.inference.poll(request):
-            return
-        if (actions := self.inference.actions(request)) is not None:
-            if not self._is_plausible and len(actions):
-                self._require_plausible(actions[0], self.scheduler.state.state, {})
-            actions = self.action_space.align(actions, self._safety.held)
-        self.scheduler.deliver(request, actions)
-        if self.scheduler.overdue_ticks:
-            self._report_outage(self.scheduler.overdue_ticks / self._clock.rate_hz)
+        self.inference.receive()
+        while request := next(filter(self.inference.has_landed, self.scheduler.in_flight), None):
+            if (actions := self.inference.actions(request)) is not None:
+                if not self._is_plausible and len(actions):
+                    self._require_plausible(actions[0], self.scheduler.state.state, {})
+                actions = self.action_space.align(actions, self._safety.held)
+            self.inference.cancel(self.scheduler.deliver(request, actions))
+            if self.scheduler.overdue_ticks:
+                self._report_outage(self.scheduler.overdue_ticks / self._clock.rate_hz)
+
+    def _ask_before_next_tick(self, observation: Observation) -> None:
+        """A simulator can show this tick only until it is given the command."""
+        if not self._clock.is_virtual:
+            self.inference.binding.fetch_images(observation)  # The rollout loop asks, when a reply comes.
+        elif (at_tick := self.inference.await_landing(self.scheduler.in_flight)) is not None and (
+            request := self.scheduler.next_request(has_landed=True)
+        ):
+            self.inference.send(request, at_tick)
 
     def _execute(self, observation: Observation, planned: ScheduledAction | None) -> Step:
         if planned is not None:
@@ -457,6 +469,8 @@ class Controller:
             return
         cautions = self.monitor is not None and self.monitor.cautions
         context = StrategyContext(policy, self.expected_delay, horizon, self.corrector is not None, cautions)
+        if not self._clock.is_virtual:  # There, a reply costs only its injected latency.
+            require_replicas(self.inference.link, strategy.max_in_flight)
         self.strategy, self.horizon = strategy.prepare(context)
         for warning in self.strategy.doubts(context):
             log.warning(warning)

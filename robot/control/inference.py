@@ -5,11 +5,13 @@ ticks late, the commands on their way to it take the place of a chunk's first ac
 UMI, arXiv 2402.10329).
 """
 
+import dataclasses
 import logging
 import math
 import statistics
 import time
 from collections import deque
+from collections.abc import Iterable
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,7 +19,7 @@ from msgspec.structs import replace
 from policyloop.robot.backend import Observation
 from policyloop.robot.control.binding import Binding
 from policyloop.robot.control.clocks import Clock
-from policyloop.robot.control.latency import MEASURED, Latency, Timing, to_ticks
+from policyloop.robot.control.latency import MEASURED, ROUNDING_TICKS, Latency, Timing
 from policyloop.robot.control.scheduler import InFlight
 from policyloop.robot.control.strategies import RequestOptions
 from policyloop.robot.errors import ConfigError, argument
@@ -49,7 +51,8 @@ class Inference:
         self._rng = np.random.default_rng([seed, _LATENCY_STREAM, 1])
         self._history: deque[Observation] = deque(maxlen=1 + lookback - self.link.spec.history[0])
         self._on_their_way: deque[tuple[Array, bool]] = deque(maxlen=self._lead)
-        self._tick = -1
+        self._tick, self._tick_began_s = -1, 0.0
+        self._unanswered: dict[int, InFlight] = {}
 
     def warm_up(self, request: Request) -> Reply:
         reply = self.link.warm_up(request)
@@ -83,13 +86,15 @@ class Inference:
         else:
             self._on_their_way.extend([(executed, True)] * self._lead)
         self._history.append(observation)
-        self._tick += 1
+        self._tick, self._tick_began_s = self._tick + 1, self._clock.now_s()
 
-    def request(self, options: RequestOptions) -> Request:
+    def request(self, options: RequestOptions, newest: Observation | None = None) -> Request:
+        """`newest` takes the place of this tick's observation."""
         binding, anchor, first = self.binding, self._anchor(options), self._tick + 1 - len(self._history)
+        history = self._history if newest is None else [*list(self._history)[:-1], newest]
         # Before there is enough history, the first observation stands in.
         ticks = [max(first, self._tick - options.image_age + offset) for offset in self.link.spec.history]
-        frames = (binding.frame(tick, self._history[tick - first], options.with_images) for tick in ticks)
+        frames = (binding.frame(tick, history[tick - first], options.with_images) for tick in ticks)
         committed = options.committed
         if committed is not None:
             committed = np.vstack([*(action for action, _ in self._on_their_way), committed])
@@ -107,29 +112,64 @@ class Inference:
             realtime=not self._clock.is_virtual,
         )
 
-    def send(self, pending: InFlight) -> None:
+    def send(
+        self, pending: InFlight, at_tick: float | None = None, glance: Observation | None = None
+    ) -> None:
+        """A request between two ticks is sent `at_tick`, with the images of `glance` if there is one.
+
+        Its joints stay the tick's, so that the chunk starts at a whole tick.
+        """
         now, options, source = self._history[-1], pending.options, self._clock.source
+        newest = None
+        if glance is not None and len(self.link.spec.history) == 1:  # A history must keep its spacing.
+            now = newest = dataclasses.replace(
+                now, images=glance.images, sensors=glance.sensors, capture_ns=glance.capture_ns
+            )
         if options.with_images and not options.image_age:
             self.binding.fetch_images(now)
         captured_ns, began_ns = source.monotonic_ns(), time.monotonic_ns()
-        request = self.request(options)
+        request = self.request(options, newest)
         pending.id, pending.anchor = self.link.send(request), self._anchor(options)
         pending.capture_s = (captured_ns - now.capture_ns) / 1e9
         pending.encode_s = (time.monotonic_ns() - began_ns) / 1e9
-        pending.due_tick = self._tick + to_ticks(self.latency.draw_s(self._rng), self._clock.rate_hz)
+        pending.lands = (at_tick or self._tick) + self.latency.draw_s(self._rng) * self._clock.rate_hz
         # A command that only held the arm takes it nowhere, unless the policy was told to start with it.
         told = options.committed is not None
         pending.skipped = sum(told or not was_stall for _, was_stall in self._on_their_way)
         if self._clock.is_virtual:
             pending.reply = self._await_reply(request)
             self._warn_if_slow(pending.reply)
+        else:
+            self._unanswered[pending.id] = pending
 
-    def poll(self, pending: InFlight, timeout_s: float = 0.0) -> bool:
-        """Take the reply in if it comes in time, and say whether it lands at this tick."""
-        if pending.reply is None:
-            reply = self.link.receive(timeout_s)
-            pending.reply = reply if reply and reply.request_id == pending.id else None
-        return pending.reply is not None and self._tick >= pending.due_tick
+    def receive(self, timeout_s: float = 0.0) -> None:
+        """Take in the replies that have come, and wait up to `timeout_s` if there is none."""
+        while self._unanswered and (reply := self.link.receive(timeout_s)):
+            if (pending := self._unanswered.pop(reply.request_id, None)) is not None:
+                pending.reply = reply
+            timeout_s = 0.0
+
+    def has_landed(self, pending: InFlight) -> bool:
+        """Whether its reply may be used at this tick."""
+        return pending.reply is not None and pending.lands <= self._tick + ROUNDING_TICKS
+
+    def await_landing(self, in_flight: Iterable[InFlight], until_s: float = math.inf) -> float | None:
+        """The fractional tick at which a chunk lands before the next tick, if one does.
+
+        On the wall clock this waits out its injected latency, unless that lasts beyond `until_s`.
+        """
+        answered = [
+            each.lands for each in in_flight if each.reply is not None and each.reply.chunk is not None
+        ]
+        if (lands := min(answered, default=math.inf)) >= self._tick + 1 - ROUNDING_TICKS:
+            return None
+        if self._clock.is_virtual:
+            return lands
+        rate_hz, now_s = self._clock.rate_hz, self._clock.now_s()
+        if (lands_s := self._tick_began_s + (lands - self._tick) / rate_hz) > until_s:
+            return None
+        self._clock.source.sleep(max(0.0, lands_s - now_s))
+        return self._tick + (max(lands_s, now_s) - self._tick_began_s) * rate_hz
 
     def actions(self, landed: InFlight) -> Array | None:
         """The chunk in the robot's terms, or None if the request was lost."""
@@ -139,9 +179,10 @@ class Inference:
         self.timings.append(Timing.of(landed.capture_s, landed.encode_s, landed.reply))
         return self.binding.to_robot(landed.reply.chunk, landed.anchor)[landed.skipped :]
 
-    def cancel(self, pending: InFlight | None) -> None:
-        if pending is not None and pending.reply is None:
-            self.link.cancel(pending.id)
+    def cancel(self, requests: Iterable[InFlight]) -> None:
+        for pending in requests:
+            if self._unanswered.pop(pending.id, None) is not None:
+                self.link.cancel(pending.id)
 
     def usable(self, policy: PolicySpec) -> PolicySpec:
         """What a strategy can count on, when the first `lead` actions of a chunk are already spent."""

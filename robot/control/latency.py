@@ -17,6 +17,7 @@ from policyloop.robot.link import Reply
 
 MEASURED = "measured"
 """In place of a latency: as long as the policy takes in the warm-up."""
+ROUNDING_TICKS = 1e-6
 _NUMBER = r"\s*(\d+(?:\.\d+)?)\s*"
 
 
@@ -61,7 +62,7 @@ def is_measured(latency_ms: object) -> bool:
 
 def to_ticks(duration_s: float, rate_hz: float) -> int:
     """Rounded up, but not by rounding error: 100 ms is 3 ticks at 30 Hz."""
-    return math.ceil(duration_s * rate_hz - 1e-6)
+    return math.ceil(duration_s * rate_hz - ROUNDING_TICKS)
 
 
 class DelayForecast:

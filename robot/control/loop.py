@@ -221,7 +221,7 @@ class Episode:
         robot, controller, operator = self._robot, self._controller, self._operator
         robot.clock.overruns = self._loop.operator.milestone = 0
         while True:
-            observation = robot.observe(meanwhile=self._receive_reply)
+            observation = robot.observe(meanwhile=self._between_ticks)
             self._take_news(observation)
             pauses = operator.pauses
             if (reason := self._reason_to_stop(observation)) is not None:
@@ -235,10 +235,17 @@ class Episode:
             operator.show(step)
             self._publish(step)
 
-    def _receive_reply(self, timeout_s: float) -> None:
-        """Between ticks, that times a reply truly and spares the next tick."""
-        if (request := self._controller.scheduler.in_flight) is not None:
-            self._controller.inference.poll(request, timeout_s)
+    def _between_ticks(self, timeout_s: float) -> None:
+        """Taking a reply in now times it truly, spares the next tick, and lets `eager` ask again."""
+        scheduler, inference = self._controller.scheduler, self._controller.inference
+        until_s = self._robot.clock.now_s() + timeout_s
+        inference.receive(timeout_s)
+        if not scheduler.is_eager or self._last_step is None or self._controller.hold_reason:
+            return
+        at_tick = inference.await_landing(scheduler.in_flight, until_s)
+        if at_tick is not None and (request := scheduler.next_request(has_landed=True)):
+            inference.send(request, at_tick, self._robot.glance(until_s))
+            self._last_step.asked = True
 
     def _take_news(self, observation: Observation) -> None:
         if self._last_step is not None:

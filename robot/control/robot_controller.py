@@ -36,7 +36,7 @@ class RobotController:
         self.start_pose = dict(backend.start_pose)
         self.observation: Observation | None = None
         """The last one, for whoever watches."""
-        self.observed_ns = 0
+        self.observed_ns, self._reading_s = 0, 0.0
         self.is_engaged = False
         self.may_park = True
         self._is_finished = self._has_failed = False
@@ -87,8 +87,14 @@ class RobotController:
         self._await_tick(meanwhile, self.safety.check_stop)
         self.observed_ns = self.clock.source.monotonic_ns()
         self.observation = self.backend.observe()
+        self._reading_s = self.clock.now_s() - self.observed_ns / 1e9
         self.safety.observe(self.observation)
         return self.observation
+
+    def glance(self, until_s: float) -> Observation | None:
+        """A reading between ticks, if there is time for one. A simulator would show the next tick."""
+        has_time = self.clock.now_s() + 2 * self._reading_s < until_s
+        return self.backend.observe() if has_time and not self.backend.simulated else None
 
     def act(self, command: Array) -> None:
         self._deliver(command, self.motion)

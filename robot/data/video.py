@@ -4,7 +4,9 @@ import io
 import logging
 import os
 import struct
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from itertools import dropwhile, islice
@@ -29,6 +31,7 @@ SMALL_CRF, LARGE_CRF = 8, 20
 KEYFRAME_EVERY = 10
 """Training reads frames in random order, and decodes from the keyframe before each."""
 
+_HD_PIXELS = 1280 * 720
 _HEVC_BLOCK = 64
 _BOX_HEADER = struct.Struct(">I4s")
 _PADDING_TO_THE_END = _BOX_HEADER.pack(0, b"free")
@@ -39,6 +42,8 @@ _ONE_FRAGMENT = {
 
 _ENCODERS = {"av1": "libsvtav1"}
 """Where FFmpeg's name for a format does not choose the encoder that LeRobot uses."""
+
+_THREADS = ThreadPoolExecutor(thread_name_prefix="policyloop-encoder")
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +70,7 @@ def video_info(camera: Camera, fps: int) -> dict[str, Any]:
 def _colour_options(camera: Camera, crf: int | None) -> dict[str, str]:
     return {
         "crf": str((SMALL_CRF if _is_small(camera) else LARGE_CRF) if crf is None else crf),
-        "preset": "superfast",
+        "preset": "ultrafast" if camera.height * camera.width >= _HD_PIXELS else "superfast",
         # The matrix is the one FFmpeg converts with. Unlabelled, players guess another for large frames.
         "x264-params": f"keyint={KEYFRAME_EVERY}:bframes=0:colormatrix=smpte170m",
     }
@@ -130,6 +135,26 @@ class Encoder:
     def finish(self) -> None:
         self._container.mux(self._stream.encode(None))
         self._container.close()
+
+
+def encode_together(frames: Sequence[tuple[Encoder, Array]]) -> None:
+    """Give each encoder its frame. Large ones are encoded side by side, since one core may be too slow."""
+    if sum(image.size > 3 * SMALL_PIXELS for _, image in frames) < 2:
+        for encoder, image in frames:
+            encoder.add(image)
+        return
+    # All must have ended before an error is raised, since its handler closes their files.
+    for added in wait([_THREADS.submit(encoder.add, image) for encoder, image in frames]).done:
+        added.result()
+
+
+def encoding_s(camera: Camera, images: Sequence[Image], fps: int) -> float:
+    """The CPU time that recording takes for a frame like these."""
+    began_s, encoder = time.thread_time(), Encoder(io.BytesIO(), camera, fps, None)
+    for image in images:
+        encoder.add(image)
+    encoder.finish()
+    return (time.thread_time() - began_s) / len(images)
 
 
 class Encoded(NamedTuple):

@@ -30,6 +30,7 @@ from policyloop.robot.data.video import (
     count_codes,
     cut,
     empty_histogram,
+    encode_together,
 )
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.files import DRAFT_SUFFIX, draft_of, make_folder
@@ -134,9 +135,8 @@ class Writer:
             texts = self._texts[-1]._replace(surprise=texts.surprise)
         self._texts.append(texts)
         self._instructions[texts.instruction] = None
-        for key, image in zip(self._features.offered, images, strict=True):
-            if key in self._encoding:
-                self._encoding[key].add(image)
+        frames = zip(self._features.offered, images, strict=True)
+        encode_together([(self._encoding[key], image) for key, image in frames if key in self._encoding])
 
     def add_encoded(self, rows: bytes, videos: Sequence[Encoded], texts: Sequence[Texts]) -> None:
         """Add all of an episode's ticks at once: its packed rows, and a video of each source."""

@@ -18,23 +18,22 @@ from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data.layout import read_info
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.data.recorder import Recorder
-from policyloop.robot.errors import ConfigError, RecordingFault, StopReason, argument, for_caller
-from policyloop.robot.evaluation.results import FORMAT, Results, Setup, summarise
+from policyloop.robot.errors import ConfigError, StopReason, argument, for_caller
+from policyloop.robot.evaluation.results import Results, Setup, summarise
+from policyloop.robot.evaluation.results_file import RESULTS as RESULTS
+from policyloop.robot.evaluation.results_file import ResultsFile, read_results
 from policyloop.robot.evaluation.shipped_use import ShippedUse, stored_uses
 from policyloop.robot.files import (
     DRAFT_SUFFIX,
     read_text,
-    read_versioned_json,
     saved_config_format,
     write_atomically,
-    write_json,
 )
 from policyloop.robot.lock import lock_folder
 from policyloop.robot.spec import RobotSpec
 
 log = logging.getLogger(__name__)
 CONFIG = "config.yaml"
-RESULTS = "results.json"
 DATASET = "dataset"
 _FREE_ON_RESUME = (
     "out",
@@ -157,8 +156,8 @@ class RunLog:
         self.recorder = recorder
         self.storing = threading.Lock()
         """Held while an episode is stored, which beside a physical arm is done on another thread."""
-        self._path = root / RESULTS
         self.results = Results(setup=setup, summary=summarise([]), episodes=[])
+        self._file = ResultsFile(root, self.results)
         if (earlier := earlier_results(root, setup)) is not None:
             self.results.episodes, self.results.faults = earlier.episodes, earlier.faults
             self.results.redone = earlier.redone
@@ -167,7 +166,7 @@ class RunLog:
         if (stored := recorder.stored if recorder else stored) is not None:
             # A crash can fall between the dataset's commit and the rewrite of the results.
             self.results.episodes = msgspec.convert(stored, list[EpisodeResult])
-        self._write()
+        self._file.rewrite()
 
     def begin(self, episode: EpisodeResult, scored: bool) -> None:
         """Start recording. An unscored episode on the wall clock is saved as it goes, as `episode` stands."""
@@ -180,8 +179,11 @@ class RunLog:
         if self.recorder is not None:
             self.recorder.commit(msgspec.to_builtins(episode))
             self.recorder.flush()
-        self.results.episodes.append(episode)
-        self._write()
+        self._file.add(episode)
+
+    def flush(self) -> None:
+        """Bring `results.summary` and `results.json` up to date, which in a long run may lag."""
+        self._file.flush()
 
     def catch_up(self, stored: list[dict[str, Any]]) -> None:
         """List an episode that reached the dataset although Ctrl-C or a fault came before its `add` ended."""
@@ -191,33 +193,30 @@ class RunLog:
             faults = self.results.faults
             if faults and (faults[-1].seed, faults[-1].stop_reason, faults[-1].cause) in kept:
                 faults.pop()
-            self._write()
+            self._file.rewrite()
 
     def drop(self, episode: EpisodeResult) -> None:
         if self.recorder is not None:
             self.recorder.discard()
         if episode.stop_reason is StopReason.REDO:
             self.results.redone.append(episode)
-            self._write()
+            self._file.rewrite()
 
     def add_fault(self, episode: EpisodeResult) -> None:
         self.results.faults.append(episode)
-        self._write()
+        self._file.rewrite()
         if episode.stop_reason is not StopReason.RECORDING_FAULT:
             self.drop(episode)
-
-    def _write(self) -> None:
-        self.results.summary = summarise(self.results.episodes)
-        try:
-            write_json(self._path, self.results)
-        except OSError as error:
-            raise RecordingFault(f"Cannot write {self._path}: {error.strerror}.") from error
 
 
 @contextmanager
 def open_log(root: Path, setup: Setup, robot: RobotSpec, record: bool) -> Iterator[RunLog]:
     if not record:
-        yield RunLog(root, setup, None)
+        run_log = RunLog(root, setup, None)
+        try:
+            yield run_log
+        finally:
+            run_log.flush()
         return
     with Recorder(root / DATASET, robot, resume=True, realtime=setup.clock == "wall") as recorder:
         run_log = RunLog(root, setup, recorder)
@@ -231,6 +230,7 @@ def open_log(root: Path, setup: Setup, robot: RobotSpec, record: bool) -> Iterat
                 # A writer that died cannot say what it had saved, so the dataset is asked.
                 is_ahead = read_info(root / DATASET).total_episodes > len(run_log.results.episodes)
                 run_log.catch_up(stored_results(Dataset(root / DATASET)) if is_ahead else [])
+                run_log.flush()
 
 
 def _cut_short(episode: EpisodeResult) -> dict[str, Any]:
@@ -257,7 +257,7 @@ def earlier_results(root: Path, setup: Setup) -> Results | None:
     """What `root` holds already, which must have come from the same policy."""
     if not (root / RESULTS).exists():
         return None
-    earlier = read_versioned_json(root / RESULTS, Results, FORMAT)
+    earlier = read_results(root)
     _require_same_policy(earlier.setup, setup, root)
     return earlier
 
@@ -295,7 +295,7 @@ class StoredRun:
             inside = sorted(str(path.parent) for path in self.root.glob(f"*/{RESULTS}"))
             hint = f" Runs within it: {', '.join(inside[:8])}." if inside else ""
             raise ConfigError(f"There is no run at {self.root}: it has no {RESULTS}.{hint}")
-        self.results = read_versioned_json(self.root / RESULTS, Results, FORMAT)
+        self.results = read_results(self.root)
 
     @cached_property
     def config(self) -> dict[str, Any]:

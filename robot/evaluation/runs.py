@@ -18,7 +18,14 @@ from rich.progress import Progress
 
 from policyloop.robot.config.compose import at_default, choices_of, settings, to_plain, to_yaml
 from policyloop.robot.config.targets import importable_name, join, locate
-from policyloop.robot.config.wiring import LinkKeys, LoadedPolicy, make_loop, open_devices, open_subscribers
+from policyloop.robot.config.wiring import (
+    BorrowedPolicy,
+    LinkKeys,
+    LoadedPolicy,
+    make_loop,
+    open_devices,
+    open_subscribers,
+)
 from policyloop.robot.control.latency import is_measured
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.errors import ConfigError, argument, for_caller
@@ -105,6 +112,10 @@ class Run(ABC):
     def set_latency(self, milliseconds: int) -> None:
         """Put a number in the place of `measured`."""
 
+    def share_policy(self, loaded: LoadedPolicy) -> None:
+        """If its requests may be batched, have all workers use the one policy in `loaded`."""
+        return
+
     def preview(self, loop: ControlLoop) -> Preview:
         return preview(loop, self.keys.record)
 
@@ -139,14 +150,21 @@ class ConfiguredRun(Run):
         waits_s = link.connect_timeout_s + link.request_timeout_s + link.reconnect_timeout_s
         self.silence_s = 2 * link.warm_up_timeout_s + waits_s
         self._subscribers, self._is_in_worker = subscribers, False
+        self._shared_at: str | None = None
         self.policy_key = json.dumps(to_plain(config)["policy"])
         self._recall_latency(config.latency_ms)
 
     def set_latency(self, milliseconds: int) -> None:
         self.config.latency_ms = self.measured_ms = milliseconds
 
+    def share_policy(self, loaded: LoadedPolicy) -> None:
+        if self.config.link.batch:
+            loaded.load(self.config)
+            self._shared_at = loaded.address(self.load_timeout_s)
+
     @contextmanager
     def open(self, loaded: LoadedPolicy | None = None) -> Iterator[ControlLoop]:
+        loaded = loaded if self._shared_at is None else BorrowedPolicy(self._shared_at)
         if self._is_in_worker and loaded is not None and self.config.backend:
             loaded.load(self.config)  # It loads while the simulator is imported.
             require_simulated_class(locate(str(self.config.backend.get("_target_"))))
@@ -227,6 +245,8 @@ def roll_out(
         with loop.robot, frontend.defer_interrupts() as should_stop:
             runner = Runner(loop, run_log, run.scored, should_stop, on_step)
             for _ in runner.roll_out(keys.seed, keys.episodes):
+                if len(run_log.results.episodes) == keys.episodes:
+                    run_log.flush()
                 watch(run, run_log.results)
     warn_of_latency(run, shown, run_log.results)
     return run_log.results

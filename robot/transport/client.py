@@ -2,13 +2,14 @@
 
 import itertools
 import math
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from policyloop.robot.errors import ConfigError, LinkFault, PolicyFault
 from policyloop.robot.link import PolicyLink, Reply
@@ -20,6 +21,7 @@ from policyloop.robot.transport.codec import ArrayReader, ArrayWriter, Buffer, e
 from policyloop.robot.transport.keys import read_client_keys
 from policyloop.robot.transport.messages import check_chunk
 from policyloop.robot.transport.process import PolicyProcess
+from policyloop.robot.transport.replicas import Replicas
 from policyloop.robot.transport.server import serving
 from policyloop.robot.transport.session import Session
 from policyloop.robot.transport.shared import new_outbox
@@ -69,6 +71,7 @@ class PolicyClient:
         keys: Path | str | None = None,
         jpeg_quality: int | None = None,
         shared_memory: bool = True,
+        batch: bool = False,
     ) -> None:
         if jpeg_quality not in (None, *range(1, 101)):
             raise ConfigError(
@@ -82,7 +85,8 @@ class PolicyClient:
         self._warm_up_timeout_s = warm_up_timeout_s
         self._request_timeout_s = request_timeout_s
         self._ids = itertools.count(1)
-        self._jpeg_quality = jpeg_quality
+        self._kinds: set[tuple[str, ...]] = {("plain",)}
+        self._jpeg_quality, self._batch = jpeg_quality, batch
         client_keys = None if keys is None else read_client_keys(keys)
         with ExitStack() as opened:
             self._outbox = new_outbox(self.address) if shared_memory else None
@@ -130,7 +134,13 @@ class PolicyClient:
         return self._call(lambda request_id: encode(wire.Status(id=request_id)), wire.Report)
 
     def send(self, request: Request) -> int:
-        timeout_s = self._request_timeout_s
+        # A policy may load what a method needs when that is first used, and a simulator can wait for it.
+        is_first_use = (
+            not request.realtime and (kind := (request.method, *request.options)) not in self._kinds
+        )
+        if is_first_use:
+            self._kinds.add(kind)
+        timeout_s = max(self._request_timeout_s, self._warm_up_timeout_s * is_first_use)
         return self._start(partial(self._encode, request, timeout_s), timeout_s)
 
     def cancel(self, request_id: int) -> None:
@@ -263,7 +273,7 @@ class PolicyClient:
             outbox.clear()
         arrays = ArrayWriter(outbox, self._jpeg_quality)
         try:
-            return encode_request(request, request_id, min(deadline_s, wire.MAX_SECONDS), arrays)
+            return encode_request(request, request_id, min(deadline_s, wire.MAX_SECONDS), arrays, self._batch)
         except wire.WireError as error:
             raise PolicyFault(f"The request cannot be sent to '{self.spec.name}': {error}.") from error
 
@@ -305,4 +315,18 @@ def connect(policy: Policy | PolicyProcess | PolicyLink | str | Path) -> Iterato
         if isinstance(policy, PolicyProcess):
             policy = policy.address()
         address = policy if isinstance(policy, str) else stack.enter_context(serving(cast(Policy, policy)))
-        yield stack.enter_context(PolicyClient(address))
+        yield stack.enter_context(connect_servers(address))
+
+
+@contextmanager
+def connect_servers(addresses: str | Sequence[str], **options: Any) -> Iterator[PolicyLink]:
+    """A link to one server, or to replicas whose addresses are in a list or have commas between them."""
+    if not isinstance(addresses, Sequence) or isinstance(addresses, str):
+        # A command line gives a list as text, and a socket file's name may hold a comma itself.
+        text = re.sub(r"^\[(.*)\]$", r"\1", str(addresses).strip())
+        addresses = re.split(r",(?=\s*(?:\w+://|[^/,]*:\d+\s*(?:,|$)))", text)
+    if not addresses:
+        raise ConfigError("policy.address is an empty list. Give a server's address, such as localhost:5555.")
+    with ExitStack() as stack:
+        clients = [stack.enter_context(PolicyClient(address, **options)) for address in addresses]
+        yield clients[0] if len(clients) == 1 else Replicas([(each.address, each) for each in clients])

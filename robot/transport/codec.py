@@ -191,7 +191,9 @@ def decode_from_server(frames: Sequence[Buffer]) -> wire.ServerMessage:
     return _decode(frames, _FROM_SERVER)
 
 
-def encode_request(request: Request, request_id: int, deadline_s: float, arrays: ArrayWriter) -> list[Buffer]:
+def encode_request(
+    request: Request, request_id: int, deadline_s: float, arrays: ArrayWriter, batch: bool = False
+) -> list[Buffer]:
     plan = wire.Plan(
         id=request_id,
         deadline_s=deadline_s,
@@ -214,6 +216,7 @@ def encode_request(request: Request, request_id: int, deadline_s: float, arrays:
         delay=request.delay,
         options=arrays.add_values(request.options),
         realtime=request.realtime,
+        batch=batch and not request.realtime,
     )
     return encode(plan, arrays.frames)
 

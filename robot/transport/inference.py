@@ -34,11 +34,13 @@ class QueuedRequest:
     size_bytes: int
     arrived: float
     deadline: float
+    is_patient: bool = False
+    """It is from a simulator that wants the most replies a second, and not the soonest."""
     cancelled: bool = False
 
     @property
     def may_batch(self) -> bool:
-        return self.request.realtime and self.policy.max_batch > 1
+        return (self.request.realtime or self.is_patient) and self.policy.max_batch > 1
 
 
 class RequestQueue:
@@ -83,6 +85,10 @@ class RequestQueue:
         if not self._waiting[0].may_batch or len(self._waiting) >= self._waiting[0].policy.max_batch:
             return False
         return bool(self._last_batch - {job.route for job in self._waiting})
+
+    @property
+    def is_patient(self) -> bool:
+        return all(job.is_patient for job in self._waiting)
 
     def take(self) -> list[QueuedRequest]:
         """The oldest job, and those that may run with it: the oldest of each other client."""

@@ -92,6 +92,8 @@ class Plan(Message, kw_only=True):
     delay: int = 0
     options: Annotated[dict[str, bool | int | float | str | ArrayRef], Meta(max_length=MAX_ARRAYS)] = {}
     realtime: bool = False
+    batch: bool = False
+    """A request that is not `realtime` may be batched all the same, and may wait for a fuller batch."""
 
 
 class Reset(Message, kw_only=True):

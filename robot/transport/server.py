@@ -40,8 +40,10 @@ _MODEL_GRACE_S = 0.5
 _MESSAGES_PER_TURN = 64
 _GATHER_SHARE = 0.25
 """A batch waits this share of the model's time for the clients of the last batch."""
-_LONGEST_GATHER_S = 0.1
+_LONGEST_GATHER_S, _LONGEST_PATIENT_GATHER_S = 0.1, 1.0
 """Since the model's last time may be that of a warm-up, which can take a minute."""
+
+_SWEEP_EVERY_S = 1.0
 
 MAX_CLIENTS = 256
 EXPIRE_AFTER_S = 600.0
@@ -68,6 +70,7 @@ class ClientRegistry:
 
     def __init__(self) -> None:
         self._clients: dict[bytes, Client] = {}
+        self._swept = -math.inf
 
     def __len__(self) -> int:
         return len(self._clients)
@@ -98,6 +101,12 @@ class ClientRegistry:
     def expire(self, now: float) -> None:
         while self._remove_longest_silent(now - EXPIRE_AFTER_S):
             pass
+        if now - self._swept >= _SWEEP_EVERY_S:
+            self._swept = now
+            for client in list(self._clients.values()):
+                # A killed client says no goodbye, and its shared memory lasts for as long as it is open here.
+                if client.inbox is not None and client.inbox.is_abandoned:
+                    self.remove(client.route)
 
     def _remove_longest_silent(self, seen_before: float) -> bool:
         client = next(iter(self._clients.values()), None)
@@ -205,10 +214,9 @@ class MessageHandler:
             log.warning("There is no memory for a request of %d bytes", arrays.size_bytes)
             return wire.Error(id=plan.id, code="dropped", message="The server has no memory for it.")
         arrived, size = client.last_seen, len(frames[0]) + arrays.size_bytes
+        deadline = arrived + plan.deadline_s
         self._queue.submit(
-            QueuedRequest(
-                client.route, plan.id, client.policy, request, size, arrived, arrived + plan.deadline_s
-            )
+            QueuedRequest(client.route, plan.id, client.policy, request, size, arrived, deadline, plan.batch)
         )
         return None
 
@@ -314,11 +322,19 @@ class PolicyServer:
         else:
             self._drain()
         if self._queue and self._queue.batch_may_grow:
-            deadline = time.monotonic() + min(_GATHER_SHARE * self._runner.last_model_s, _LONGEST_GATHER_S)
-            while self._queue.batch_may_grow and (left_s := deadline - time.monotonic()) > 0:
+            began_s = time.monotonic()
+            while (
+                self._queue.batch_may_grow and (left_s := began_s + self._gather_s() - time.monotonic()) > 0
+            ):
                 self._poll(math.floor(1000 * left_s))
             self._drain()
         return bool(self._queue)
+
+    def _gather_s(self) -> float:
+        """Simulators wait up to a whole call, which is what a second batch would cost them."""
+        if self._queue.is_patient:
+            return min(self._runner.last_model_s, _LONGEST_PATIENT_GATHER_S)
+        return min(_GATHER_SHARE * self._runner.last_model_s, _LONGEST_GATHER_S)
 
     def _drain(self) -> None:
         for _ in range(_MESSAGES_PER_TURN):

@@ -94,9 +94,17 @@ def port_of(endpoint: str) -> int:
 class Inbox:
     """A server's view of one client's outbox."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._file = os.fdopen(descriptor, "rb", buffering=0)
+    def __init__(self, descriptor: int, clients_link: Path) -> None:
+        self._file, self._clients_link = os.fdopen(descriptor, "rb", buffering=0), clients_link
         self._view = memoryview(b"")
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether the client has let go of the memory, as by dying."""
+        try:
+            return not os.path.samestat(self._clients_link.stat(), os.fstat(self._file.fileno()))
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | ProcessLookupError)
 
     def read(self, offset: int, size: int) -> memoryview:
         end = offset + size
@@ -141,7 +149,7 @@ def accept(offer: Offer | None, port: int) -> Inbox | None:
     ours = _is_outbox(Path(f"/proc/self/fd/{descriptor}"))
     sealed = ours and _control(descriptor, _GET_SEALS) & _SEAL_SHRINK
     if sealed and secrets.compare_digest(os.pread(descriptor, _NONCE_BYTES, 0), offer.nonce.encode()):
-        return Inbox(descriptor)
+        return Inbox(descriptor, path)
     os.close(descriptor)
     return None
 

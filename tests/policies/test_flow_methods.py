@@ -106,7 +106,7 @@ def test_a_prefix_is_kept_exactly_and_followed_on_from(asked):
 
 def test_a_stream_costs_one_evaluation_a_call_after_the_first():
     policy, evaluations = FlowPolicy(task="pick_place", engine="torch"), []
-    policy._network.head.register_forward_hook(lambda *_: evaluations.append(None))
+    policy._torch._network.head.register_forward_hook(lambda *_: evaluations.append(None))
     with SimBackend(PickPlace()) as backend:
         result = run_episode(backend, policy, strategy="stream", latency_ms="30..130")
     assert result.success

@@ -60,7 +60,7 @@ MOTIONS = st.builds(
 )
 RUNS = {
     "events": EVENTS,
-    "strategy": st.sampled_from(["sync", "async", "ensemble"]),
+    "strategy": st.sampled_from(["sync", "async", "ensemble", "eager"]),
     "latency_s": st.sampled_from([0.01, 0.1]),
     "ticks": st.sampled_from([40, 8, 17, 60]),
 }

@@ -1,116 +1,160 @@
-"""LeRobot's asynchronous client and server, with the server's pacing and both sides' logs turned off."""
+"""LeRobot's remote inference over Zenoh: its own server, client and engine, with a stand-in for the model."""
 
 import logging
+import socket
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import grpc
 import numpy as np
 import torch
-from lerobot.async_inference.configs import PolicyServerConfig, RobotClientConfig
-from lerobot.async_inference.helpers import TimedObservation, map_robot_keys_to_lerobot_features
-from lerobot.async_inference.policy_server import PolicyServer
-from lerobot.async_inference.robot_client import RobotClient
 from lerobot.configs import FeatureType, PolicyFeature
-from lerobot.transport import services_pb2, services_pb2_grpc
+from lerobot.inference import FeatureSpec, ObservationSnapshot, PolicyRunner, RemoteInferenceConfig
+from lerobot.policies.chunk import ChunkPolicySpec
+from lerobot.remote_inference import PolicyServer, RemoteClient, RemoteInferenceEngine, SessionWorker
+from lerobot.transport import ZenohConfig, ZenohTransport
 
 from benchmarks.performance.peers.arm import MockArm
-from benchmarks.performance.peers.lerobotarm import LeRobotArm, LeRobotArmConfig, raw_observation
-from benchmarks.performance.peers.workload import CUES, HOST, INSTRUCTION, RATE_HZ, ROWS, Ask, Scene, Workload
+from benchmarks.performance.peers.workload import (
+    CUES,
+    HOST,
+    INSTRUCTION,
+    JOINTS,
+    RATE_HZ,
+    ROWS,
+    Ask,
+    Scene,
+    Workload,
+)
 from policyloop.robot.spec import Array
 
-logging.disable(logging.INFO)
+if [name for _, name in socket.if_nameindex()] != ["lo"]:
+    raise SystemExit("Zenoh runs only in a network namespace with nothing but loopback. Use `make bench`.")
+logging.disable(logging.WARNING)
+
+_NAME = "stand-in"
+_STATE, _IMAGES = "observation.state", "observation.images."
+_ACTION = FeatureSpec("action", (len(JOINTS),), "float32", names=tuple(JOINTS), semantics="rad")
+
+
+def _features(workload: Workload) -> tuple[FeatureSpec, ...]:
+    state = FeatureSpec(_STATE, _ACTION.shape, "float32", names=_ACTION.names, semantics="rad")
+    shape = workload.image_shape
+    return state, *(
+        FeatureSpec(_IMAGES + name, shape, "uint8", "rgb", semantics="rgb") for name in workload.cameras
+    )
+
+
+def _observation(scene: Scene) -> dict[str, Array]:
+    return {_STATE: scene.state} | {_IMAGES + name: image for name, image in scene.images.items()}
 
 
 class _StandIn:
+    """As much of a LeRobot policy as its server uses."""
+
+    config = SimpleNamespace(action_feature=PolicyFeature(FeatureType.ACTION, _ACTION.shape), device="cpu")
+
     def __init__(self, workload: Workload) -> None:
-        image = PolicyFeature(FeatureType.VISUAL, (3, workload.height, workload.width))
-        self._keys = [f"observation.images.{camera}" for camera in workload.cameras]
         self._workload = workload
-        self.config = SimpleNamespace(image_features=dict.fromkeys(self._keys, image))
+
+    def chunk_inference_spec(self) -> ChunkPolicySpec:
+        return ChunkPolicySpec(ROWS, ROWS)
 
     def predict_action_chunk(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
-        cues = 255 * batch[self._keys[0]].numpy()[0, :, :1, :CUES].transpose(1, 2, 0)
-        chunk = self._workload.plan(np.radians(batch["observation.state"].numpy()[0]), cues)
-        return torch.from_numpy(np.degrees(chunk))
+        cues = 255 * batch[_IMAGES + self._workload.cameras[0]].numpy()[0, :, :1, :CUES].transpose(1, 2, 0)
+        return torch.from_numpy(self._workload.plan(batch[_STATE].numpy()[0], cues))[None]
+
+    def reset(self, *_: object) -> None:
+        pass
+
+    supports_text_generation = validate_chunk_input_features = drop_queued_actions = reset
 
 
-class _Server(PolicyServer):
-    """It loads only LeRobot's own kinds of policy, so the loading is replaced, and nothing else."""
+class _NoProcessing:
+    steps = ()
 
-    def __init__(self, workload: Workload) -> None:
-        super().__init__(PolicyServerConfig(host=HOST, fps=RATE_HZ, inference_latency=0))
-        self.policy, self.actions_per_chunk = _StandIn(workload), ROWS
-        self.preprocessor = self.postprocessor = lambda unchanged: unchanged
-        self.lerobot_features = map_robot_keys_to_lerobot_features(LeRobotArm(_config(_idle_arm(workload))))
+    def __call__(self, unchanged: Any) -> Any:
+        return unchanged
 
-    def SendPolicyInstructions(self, request: object, context: object) -> Any:
-        return services_pb2.Empty()
-
-
-def _idle_arm(workload: Workload) -> MockArm:
-    return MockArm(workload, seed=0, changes=0)
-
-
-def _config(arm: MockArm) -> LeRobotArmConfig:
-    return LeRobotArmConfig(arm=arm, calibration_dir=Path.cwd())
+    def reset(self) -> None:
+        pass
 
 
 @contextmanager
 def serve(workload: Workload) -> Iterator[str]:
-    server = grpc.server(ThreadPoolExecutor(4))
-    services_pb2_grpc.add_AsyncInferenceServicer_to_server(_Server(workload), server)
-    port = server.add_insecure_port(f"{HOST}:0")
-    server.start()
-    try:
-        yield f"{HOST}:{port}"
-    finally:
-        server.stop(None)
-
-
-@contextmanager
-def _receiving(arm: MockArm, address: str, **options: Any) -> Iterator[RobotClient]:
-    client = RobotClient(
-        RobotClientConfig(
-            "act", "stand-in", _config(arm), ROWS, server_address=address, fps=RATE_HZ, **options
-        )
+    runner = PolicyRunner(
+        _StandIn(workload),
+        _NoProcessing(),
+        _NoProcessing(),
+        action_interval=1 / RATE_HZ,
+        features=_features(workload),
+        action_feature=_ACTION,
     )
-    if not client.start():
-        raise RuntimeError("LeRobot's client did not reach its server.")
-    # It reports the calls that stopping cuts short as errors.
-    client.logger.filters = [lambda record: client.running]
-    receiver = threading.Thread(target=client.receive_actions, daemon=True)
-    receiver.start()
+    worker = SessionWorker(
+        runner, deployment=_NAME, artifact_identity=_NAME, semantics=_NAME, idle_timeout_s=600
+    )
+    with socket.create_server((HOST, 0)) as vacant:
+        address = f"tcp/{HOST}:{vacant.getsockname()[1]}"
+    server = PolicyServer(worker, ZenohTransport(ZenohConfig(listen_endpoints=[address])))
+    (thread := threading.Thread(target=server.serve, daemon=True)).start()
+    time.sleep(1)  # It has no signal for when it listens.
     try:
-        yield client
+        yield address
     finally:
-        client.stop()
-        receiver.join(5)
+        server.stop()
+        thread.join(10)
+
+
+def _engine(workload: Workload, address: str, **options: Any) -> RemoteInferenceEngine:
+    config = RemoteInferenceConfig(endpoint=address, deployment=_NAME, semantics=_NAME, **options)
+    client = RemoteClient.connect(config)
+    client.admit(
+        features=_features(workload),
+        action_feature=_ACTION,
+        semantics=_NAME,
+        action_interval=1 / RATE_HZ,
+        mode=config.mode,
+    )
+    return RemoteInferenceEngine(client, config, task=INSTRUCTION)
 
 
 @contextmanager
 def connect(workload: Workload, address: str) -> Iterator[Ask]:
-    with _receiving(_idle_arm(workload), address, aggregate_fn_name="latest_only") as client:
-        client.start_barrier.wait()
+    """The client alone, without the engine's thread, which would add up to 2 ms of polling."""
+    engine = _engine(workload, address, chunk_merge="append")
+    engine.resume()
 
-        def ask(scene: Scene) -> Array:
-            observation = raw_observation(scene) | {"task": INSTRUCTION}
-            client.must_go.clear()  # The receiving thread sets it once a chunk is in the queue.
-            client.send_observation(TimedObservation(time.time(), 0, observation, must_go=True))
-            if not client.must_go.wait(30):
-                raise RuntimeError("The request was lost.")
-            return np.radians(torch.stack([row.action for row in client.action_queue.queue]).numpy())
+    def ask(scene: Scene) -> Array:
+        request = engine.runtime.begin(
+            ObservationSnapshot(_observation(scene), time.monotonic(), INSTRUCTION, 0, "1")
+        )
+        engine.runtime.pending, engine.runtime.started_at = None, time.monotonic()
+        return np.asarray(engine.client.infer(request).canonical_actions)
 
+    try:
         yield ask
+    finally:
+        engine.client.close()
 
 
 def drive(arm: MockArm, address: str, **options: Any) -> None:
-    with _receiving(arm, address, **options) as client:
-        client.shutdown_event = arm.finished
-        client.control_loop(INSTRUCTION)
+    """The calls that LeRobot asks of a control loop outside `lerobot-rollout`."""
+    engine = _engine(arm.workload, address, **options)
+    engine.start()
+    engine.resume()
+    due_s = time.monotonic()
+    try:
+        while not arm.finished.wait(max(0.0, (due_s := due_s + 1 / RATE_HZ) - time.monotonic())):
+            engine.submit_observation(_observation(arm.observe()))
+            action = engine.get_action(None)
+            if engine.failed:
+                raise RuntimeError(engine.failure_traceback)
+            if not engine.dispatch_allowed():
+                engine.acknowledge_hold()
+            elif action is not None:
+                arm.command(action.numpy())
+    finally:
+        engine.stop()

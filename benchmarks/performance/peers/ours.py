@@ -9,13 +9,13 @@ from benchmarks.performance.peers.arm import MockArm
 from benchmarks.performance.peers.workload import INSTRUCTION, JOINTS, RATE_HZ, ROWS, Ask, Scene, Workload
 from policyloop import Backend, Camera, Channel, Frame, Observation, Policy, PolicySpec, Request, RobotSpec
 from policyloop.robot.api import run_episode
-from policyloop.robot.control.strategies import Async, Auto
+from policyloop.robot.control.strategies import Auto, Eager
 from policyloop.robot.spec import Array
 from policyloop.robot.transport.client import PolicyClient
 from policyloop.robot.transport.server import serving
 
 # A horizon below the delay draws a warning in every block.
-logging.getLogger("policyloop.robot.control.loop").setLevel(logging.ERROR)
+logging.getLogger("policyloop.robot.control.controller").setLevel(logging.ERROR)
 
 
 def _robot(workload: Workload) -> RobotSpec:
@@ -76,6 +76,7 @@ def connect(workload: Workload, address: str, shared_memory: bool = True) -> Ite
         yield ask
 
 
-def drive(arm: MockArm, address: str, horizon: int | None = None, fade: int | None = None) -> None:
-    strategy = Auto() if fade is None else Async(fade)
-    run_episode(_Backend(arm), address, strategy=strategy, horizon=horizon)
+def drive(arm: MockArm, address: str, horizon: int | None = None, requests: int | None = None) -> None:
+    run_episode(
+        _Backend(arm), address, strategy=Auto() if requests is None else Eager(requests), horizon=horizon
+    )

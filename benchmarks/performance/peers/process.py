@@ -16,7 +16,7 @@ Call = Callable[..., Any]
 """Takes the name of a method of `Side`, then its arguments."""
 
 _ROOT = Path(__file__).resolve().parents[3]
-_ENVIRONMENT = _ROOT / ".venv-interop"
+_ENVIRONMENT = _ROOT / ".venv-interop-0.7"
 _VARIABLES = {
     "PYTHONPATH": str(_ROOT),
     "no_proxy": HOST,
@@ -33,9 +33,9 @@ _EXIT_S = 20
 
 @contextmanager
 def started(contender: str) -> Iterator[Call]:
-    """A process for the module of that name, in a folder of its own, since LeRobot writes logs there."""
+    """A process for the module of that name, in a folder of its own, for physicalai's model file."""
     if not (_ENVIRONMENT / ".peers").exists():
-        raise SystemExit("The peers are not installed. Run: make .venv-interop/.peers")
+        raise SystemExit("The peers are not installed. Use `make bench`.")
     with (
         tempfile.TemporaryDirectory() as folder,
         subprocess.Popen(

@@ -17,6 +17,7 @@ class AfterAlarm(Strategy):
 
     def __init__(self, strategy: Strategy, horizon: int, binding: Binding) -> None:
         self._strategy, self._horizon, self._binding = strategy, horizon, binding
+        self.max_in_flight, self.is_eager = strategy.max_in_flight, strategy.is_eager
         self._guidance: Guidance | None = None
         self._short_horizon, self._cautious_until = horizon, 0
 

@@ -9,13 +9,14 @@ from policyloop.robot.control.strategies.base import (
     built_in_strategies,
 )
 from policyloop.robot.control.strategies.conditioned import FutureState, Prefix, Rtc
-from policyloop.robot.control.strategies.plain import Async, Ensemble, Naive, Sync
+from policyloop.robot.control.strategies.plain import Async, Eager, Ensemble, Naive, Sync
 from policyloop.robot.control.strategies.stream import Stream
 from policyloop.robot.errors import unknown_name
 
 __all__ = [
     "Async",
     "Auto",
+    "Eager",
     "Ensemble",
     "FutureState",
     "Naive",

@@ -138,6 +138,10 @@ class Strategy(ABC):
     method: str = PLAIN
     """What the policy must implement."""
     plays_while_waiting: bool = True
+    max_in_flight: int = 1
+    """How many requests may be in flight at once."""
+    is_eager: bool = False
+    """Whether `ask` is also called between two ticks, as soon as a reply has come."""
     lookback: int = 0
     """The largest `RequestOptions.image_age` that it will ask for."""
 
@@ -187,7 +191,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def ask(self, progress: SchedulerState) -> RequestOptions | None:
-        """The request to make at this tick, if any. Called only while none is in flight."""
+        """The request to make at this tick, if any. Called only while fewer than `max_in_flight` are in flight."""
 
     def merge(self, chunk: Chunk, progress: SchedulerState) -> None:
         """Put a chunk that has landed on the timeline."""

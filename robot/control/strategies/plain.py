@@ -1,11 +1,18 @@
 """The strategies that work with any policy, since they tell it nothing of the chunk in execution."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from policyloop.robot.control.strategies.base import Chunk, RequestOptions, SchedulerState, Strategy
+from policyloop.robot.control.strategies.base import (
+    Chunk,
+    RequestOptions,
+    SchedulerState,
+    Strategy,
+    StrategyContext,
+)
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.spec import ActionKind, Array, PolicySpec
 
@@ -98,9 +105,7 @@ class Async(Strategy):
     """What was scheduled when the request in flight was made."""
 
     def __init__(self, fade: int = FADE_ROWS, adaptive: bool | None = True) -> None:
-        if fade < 0:
-            raise ConfigError(f"strategy.fade must be 0 or more actions, not {fade}.")
-        self.fade, self.adaptive = fade, adaptive
+        self.fade, self.adaptive = _checked_fade(fade), adaptive
 
     def ask(self, progress: SchedulerState) -> RequestOptions | None:
         if not progress.is_due:
@@ -116,6 +121,51 @@ class Async(Strategy):
         if self.adaptive and self._meanwhile is not None:
             joined = catch_up(joined, progress, self._meanwhile)
         super().merge(joined, progress)
+
+
+class Eager(Strategy):
+    """Asks again as soon as a reply has come, without waiting for a tick, and joins chunks as `async` does.
+
+    Several `requests` in flight are spread over a reply's time, and a reply outdates the requests before it.
+    """
+
+    name = "eager"
+    is_eager = True
+    _asked: int | None = None
+
+    def __init__(self, requests: int = 1, fade: int = FADE_ROWS) -> None:
+        if requests < 1:
+            raise ConfigError(f"strategy.requests must be 1 or more, not {requests}.")
+        self.max_in_flight, self.fade = requests, _checked_fade(fade)
+
+    def default_horizon(self, policy: PolicySpec) -> int:
+        return 1
+
+    def doubts(self, outlook: StrategyContext) -> Iterator[str]:
+        yield from super().doubts(replace(outlook, horizon=None))
+        if outlook.delay and outlook.policy.increment_mask[outlook.policy.arm_mask].any():
+            yield "The strategy eager does not make up the deltas that each chunk skips. Prefer async."
+
+    def restart(self) -> None:
+        self._asked = None
+
+    def ask(self, progress: SchedulerState) -> RequestOptions | None:
+        # However long the horizon, the next chunk must land before this one ends.
+        horizon = min(progress.horizon, progress.policy.chunk_rows - progress.delay.worst - 1)
+        spread = progress.delay.likely // self.max_in_flight if self.max_in_flight > 1 else 0
+        if self._asked is not None and progress.tick - self._asked < max(horizon, spread):
+            return None
+        self._asked = progress.tick
+        return RequestOptions()
+
+    def merge(self, chunk: Chunk, progress: SchedulerState) -> None:
+        super().merge(soften(chunk, progress, self.fade), progress)
+
+
+def _checked_fade(fade: int) -> int:
+    if fade < 0:
+        raise ConfigError(f"strategy.fade must be 0 or more actions, not {fade}.")
+    return fade
 
 
 class Ensemble(Strategy):

@@ -16,6 +16,8 @@ _JOINS: dict[str, list[dict[str, Any]]] = {"async": [{"adaptive": False}], "rtc"
 _AS_SYNC_WITHOUT_DELAY = ("naive", "prefix", "future_state")
 _SHORT_HORIZONS = {"ensemble": 2, "stream": 1}
 """These are made for frequent calls, and get only so many of the shortest horizons."""
+_NOT_TRIED = ("auto", "eager")
+"""In a simulator, `eager` differs by less than a tick from `async` at its shortest horizon."""
 _WATCHED = ("sync", "async")
 
 
@@ -60,7 +62,7 @@ def propose(
 
 def _strategies(context: StrategyContext) -> Iterator[str]:
     for name in sorted(built_in_strategies(), key=lambda name: name != "async"):
-        if name != "auto" and (context.delay or name not in _AS_SYNC_WITHOUT_DELAY):
+        if name not in _NOT_TRIED and (context.delay or name not in _AS_SYNC_WITHOUT_DELAY):
             yield name
 
 

@@ -5,8 +5,8 @@ It can then `take` other runs, and keeps its workers and their policy for them.
 """
 
 import logging
-import os
 import pickle
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
@@ -36,6 +36,7 @@ from policyloop.robot.evaluation.runs import (
 from policyloop.robot.evaluation.workers.cluster import cluster_pool
 from policyloop.robot.evaluation.workers.pool import Pool, WorkerLost
 from policyloop.robot.evaluation.workers.worker import Answer, Job, WorkerProcess
+from policyloop.robot.priority import usable_cores
 from policyloop.robot.subscriber import Subscriber
 
 log = logging.getLogger(__name__)
@@ -70,9 +71,10 @@ def open_executor(runs: Sequence[Run], frontend: Frontend) -> Iterator["Serial |
             yield Parallel(pool, runs, frontend)
     else:
         size = min(first.keys.workers or 1, most)
-        start_worker = partial(WorkerProcess, max(1, _cores() // size), Path.cwd())
-        with Pool[Job, Answer](start_worker, size, first.load_timeout_s) as pool:
-            yield Parallel(pool, runs, frontend)
+        start_worker = partial(WorkerProcess, max(1, usable_cores() // size), Path.cwd())
+        with ExitStack() as policies, Pool[Job, Answer](start_worker, size, first.load_timeout_s) as pool:
+            shared: dict[str, LoadedPolicy] = defaultdict(lambda: policies.enter_context(LoadedPolicy()))
+            yield Parallel(pool, runs, frontend, lambda run: run.share_policy(shared[run.policy_key]))
 
 
 def _settle_latency(runs: Sequence[Run], measure: Callable[[Run], Preview]) -> None:
@@ -122,8 +124,14 @@ class Serial:
 class Parallel:
     """Stores the workers' episodes in the order of their seeds. Workers do not wait between runs."""
 
-    def __init__(self, pool: Pool[Job, Answer], runs: Sequence[Run], frontend: Frontend) -> None:
-        self._pool, self._frontend, self._cells = pool, frontend, count()
+    def __init__(
+        self,
+        pool: Pool[Job, Answer],
+        runs: Sequence[Run],
+        frontend: Frontend,
+        share_policy: Callable[[Run], None] = lambda run: None,
+    ) -> None:
+        self._pool, self._frontend, self._cells, self._share_policy = pool, frontend, count(), share_policy
         self._logged: set[tuple[str, str]] = set()
         self.take(runs)
 
@@ -134,6 +142,9 @@ class Parallel:
         self._logs: dict[int, _WorkerLog] = {}
 
     def check(self) -> list[Preview]:
+        for run in self._runs.values():
+            with blaming(run.values):
+                self._share_policy(run)
         _settle_latency(list(self._runs.values()), self._measure)
         self._checks = [Job(cell, run.for_workers()) for cell, run in self._runs.items()]
         # Ending on the first run, once for each worker, has them all load at the same time.
@@ -153,9 +164,9 @@ class Parallel:
                 run, run_log = self._runs[job.cell], self._logs[job.cell]
                 with self._frontend.defer_interrupts():
                     run_log.publish(self._receive(job, reply), subscribers[job.cell])
-                    watch(run, run_log.results)
                     if len(run_log.results.episodes) == run.keys.episodes:
                         run_log.close()
+                    watch(run, run_log.results)
         for cell, run in self._runs.items():
             warn_of_latency(run, self._previews[cell], self._logs[cell].results)
         return [run_log.results for run_log in self._logs.values()]
@@ -214,6 +225,7 @@ class _WorkerLog(RunLog):
             self._store = stack.enter_context(closing(EncodedStore(run.out / DATASET, shown.spec)))
             stored = [msgspec.json.decode(result) for result in self._store.results]
         super().__init__(run.out, shown.setup, None, stored)
+        stack.callback(self.flush)
         store_config(run.out, run.stored_settings(shown))
 
     def publish(self, answer: Answer, subscribers: Sequence[Subscriber]) -> None:
@@ -250,7 +262,3 @@ def _require_same(ours: Setup, theirs: Setup) -> None:
                 f"Two workers differ in their {name}: {getattr(ours, name)} and {getattr(theirs, name)}. "
                 "Give every machine the same files and packages, and leave them alone during a run."
             )
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -22,7 +22,7 @@ from policyloop.robot.control.strategies import (
 from policyloop.robot.control.strategies.base import Chunk, Timeline
 from tests.fakes import SPEC, Planned, PointRobot, creeping, make_loop, play, ticking
 
-EVERY = ["sync", "naive", "async", "ensemble", "rtc", "prefix", "future_state", "stream"]
+EVERY = ["sync", "naive", "async", "ensemble", "rtc", "prefix", "future_state", "stream", "eager"]
 ABLE = {"methods": ("rtc", "prefix", "future_state", "stream")}
 ROWS = 16
 
@@ -163,7 +163,7 @@ def test_a_stream_has_fresh_joints_and_sends_each_slow_image_once():
 
 @pytest.mark.parametrize("name", ABLE["methods"])
 def test_asking_for_more_than_a_policy_supports_lists_the_alternatives(name):
-    with pytest.raises(ConfigError, match=r"Valid choices: async, auto, ensemble, naive, sync\."):
+    with pytest.raises(ConfigError, match=r"Valid choices: async, auto, eager, ensemble, naive, sync\."):
         make_loop(ticking(), name)
 
 

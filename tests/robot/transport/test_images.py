@@ -1,6 +1,8 @@
 import ctypes
 import io
 import os
+import subprocess
+import sys
 
 import numpy as np
 import PIL.Image
@@ -14,7 +16,7 @@ from policyloop.robot.transport import codec
 from policyloop.robot.transport.codec import ArrayReader, ArrayWriter
 from policyloop.robot.transport.messages import ArrayRef, Offer, WireError
 from policyloop.robot.transport.shared import Outbox, accept
-from tests.robot.transport.support import PATIENCE_S, make_request
+from tests.robot.transport.support import PATIENCE_S, make_request, until
 
 SMOOTH = np.dstack([*np.mgrid[:160, :200], np.full((160, 200), 200)]).astype(np.uint8)
 
@@ -118,3 +120,20 @@ def test_a_damaged_jpeg_is_refused_or_has_the_declared_shape(changes, length):
         assert codec.decode_jpeg(bytes(data[:length]), (16, 16, 3)).shape == (16, 16, 3)
     except WireError as error:
         assert "JPEG" in str(error)
+
+
+def test_a_killed_clients_shared_memory_is_let_go(connect, address):
+    def held():
+        return subprocess.getoutput(f"ls -l /proc/{os.getpid()}/fd").count("memfd:policyloop")
+
+    living, before = connect(address), held()
+    script = (
+        f"from policyloop.robot.transport.client import *; c = PolicyClient({address!r}); print(); input()"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-uc", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as child:
+        child.stdout.readline()
+        assert held() == before + 1 and living.status().clients == 2
+        child.kill()
+    until(lambda: held() == before and living.status().clients == 1)
