@@ -16,7 +16,7 @@ from policyloop.robot.control.monitors import Finding, Monitor, Scene, Verdict
 from policyloop.robot.control.monitors.supervisor import Supervisor
 from policyloop.robot.control.monitors.surprise import checked
 from policyloop.robot.control.result import EpisodeResult
-from policyloop.robot.control.spaces.end_effector import no_increment
+from policyloop.robot.control.spaces.channels import no_increment
 from policyloop.robot.data.columns import ACTION, STATE, SUCCESS
 from policyloop.robot.data.layout import UNKNOWN_UNIT
 from policyloop.robot.data.playback import DatasetBackend

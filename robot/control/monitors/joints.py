@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from policyloop.robot.control.spaces.end_effector import DELTA, POSE
+from policyloop.robot.control.spaces.channels import DELTA, POSE
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.spec import ActionKind, Array, RobotSpec, names
 

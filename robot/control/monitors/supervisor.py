@@ -11,7 +11,7 @@ from policyloop.robot.control.monitors.base import Finding, Monitor, Scene, Verd
 from policyloop.robot.control.monitors.joints import Positions
 from policyloop.robot.control.monitors.rules import ticks
 from policyloop.robot.control.monitors.surprise import checked, merged
-from policyloop.robot.control.spaces.end_effector import DELTA, no_increment
+from policyloop.robot.control.spaces.channels import DELTA, no_increment
 from policyloop.robot.errors import ConfigError, argument, unknown_name
 from policyloop.robot.spec import ActionKind, Array, RobotSpec, names, require_positive
 
