@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.performance.figures import Figure, spread_ms
-from benchmarks.performance.rig import Sway, episode_times_s, node, served
+from benchmarks.performance.rig import Still, Sway, episode_times_s, node, served
 from policyloop import Frame, Request
 from policyloop.robot.transport.client import PolicyClient
 
@@ -42,7 +42,7 @@ def measure(quick: bool) -> list[Figure]:
 def _simulations(quick: bool) -> Figure:
     """`eval` of `pick_place` with a worker for each client, from its 16th stored episode to its last."""
     rates = []
-    with served(node("policy", Sway, size=[96, 96], cost_ms=SIMULATED_COST_MS, max_batch=32)) as address:
+    with served(node("policy", Still, size=[96, 96], cost_ms=SIMULATED_COST_MS, max_batch=32)) as address:
         for batch, episodes in ((False, 2 * CLIENTS), (True, (2 if quick else 10) * CLIENTS)):
             keys = ["policy=remote", f"policy.address={address}", f"workers={CLIENTS}", f"link.batch={batch}"]
             keys += [

@@ -109,6 +109,14 @@ class Sway(Policy):
         return [np.repeat(0.5 + 0.2 * np.sin(each), len(self.spec.action), 1) for each in seconds]
 
 
+class Still(Sway):
+    """Holds the pose, and so suits a simulated SO-101 wherever it starts."""
+
+    def plan_batch(self, requests: Sequence[Request]) -> list[Array]:
+        time.sleep(self._cost_s)
+        return [np.tile(request.state, (ROWS, 1)) for request in requests]
+
+
 def node(key: str, kind: type, **options: object) -> str:
     """The command line's word that makes `key` one of this file's classes."""
     pairs = {"_target_": f"{HERE}:{kind.__name__}", **options}

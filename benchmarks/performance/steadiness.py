@@ -1,7 +1,6 @@
 """How late ticks are under a full load, and what a tick costs with joints alone."""
 
 import json
-import signal
 import subprocess
 import time
 import urllib.request
@@ -90,7 +89,7 @@ def _play_from_the_console(folder: Path, ticks: int) -> list[float]:
                 time.sleep(0.5)
             return empty.result()
         finally:
-            console.send_signal(signal.SIGINT)
+            console.terminate()
 
 
 def _call(link: str, name: str, body: bytes | None = None) -> dict:

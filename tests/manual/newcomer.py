@@ -95,9 +95,9 @@ class Newcomer(ExitStack):
             return ["bind=127.0.0.1:*" if name == "serve" else "console.port=0"]
         if "address" not in (config.get("policy") or {}):
             return []
-        port = config.policy.address.rpartition(":")[2]
-        assert port in self._running, f"The page has started no server on port {port}."
-        return [f"policy.address={self._running[port][1]}"]
+        ports = [address.rpartition(":")[2] for address in config.policy.address.split(",")]
+        assert set(ports) <= set(self._running), f"The page has started no server on one of {ports}."
+        return [f"policy.address={','.join(self._running[port][1] for port in ports)}"]
 
     def _run_python(self, block):
         save(self._home, name := block.file or "block.py", block.text)

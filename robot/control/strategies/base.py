@@ -191,7 +191,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def ask(self, progress: SchedulerState) -> RequestOptions | None:
-        """The request to make at this tick, if any. Called only while fewer than `max_in_flight` are in flight."""
+        """The request to make at this tick, if any. Called only while there is room for one in flight."""
 
     def merge(self, chunk: Chunk, progress: SchedulerState) -> None:
         """Put a chunk that has landed on the timeline."""
