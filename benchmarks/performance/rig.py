@@ -46,7 +46,7 @@ def footage(height: int, width: int) -> list[Image]:
 
 
 class Rig(Backend):
-    """Obeys at once, on the wall clock. With `path`, it stores the time of each command there."""
+    """Obeys at once, on the wall clock."""
 
     unattended = True
 
@@ -55,20 +55,16 @@ class Rig(Backend):
         rate_hz: float = 30,
         size: Sequence[int] | None = None,
         joints: int = 6,
-        path: str | None = None,
         cameras: int = 2,
     ) -> None:
         self.spec = arm_spec(rate_hz, size, joints, cameras)
-        self.ticks_s: list[float] = []
         self._frames = footage(*size) if size else []
-        self._state, self._path, self._ticks = np.full(joints, 0.5), path, 0
-        self._observed_s = 0.0
+        self._state, self._ticks = np.full(joints, 0.5), 0
 
     def reset(self, seed: int) -> None:
-        self.ticks_s.clear()
+        pass
 
     def observe(self) -> Observation:
-        self._observed_s = time.monotonic()
         images = {
             camera.name: self._frames[(self._ticks + 3 * at) % len(self._frames)]
             for at, camera in enumerate(self.spec.cameras)
@@ -77,12 +73,6 @@ class Rig(Backend):
 
     def act(self, action: Array) -> None:
         self._state, self._ticks = action, self._ticks + 1
-        if self._path is not None:
-            self.ticks_s.append(self._observed_s)
-
-    def close(self) -> None:
-        if self._path is not None:
-            Path(self._path).write_text(json.dumps(self.ticks_s))
 
 
 class Sway(Policy):

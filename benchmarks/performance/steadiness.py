@@ -36,17 +36,17 @@ def measure(quick: bool) -> list[Figure]:
 def _four_cameras(ticks: int) -> Figure:
     with TemporaryDirectory() as folder:
         words = [
-            node("backend", Rig, size=[720, 1280], cameras=4, path=f"{folder}/ticks.json"),
+            node("backend", Rig, size=[720, 1280], cameras=4),
             f"max_ticks={ticks}",
         ]
         words += [node("policy", Sway, size=[224, 224], cost_ms=100), "episodes=1", "confirm=false"]
         run("run", *words, f"stop_file={folder}/stop", f"out={folder}/run")
-        ended_s, ticks_s = time.monotonic(), json.loads(Path(folder, "ticks.json").read_text())[:ticks]
-        dataset = Dataset(Path(folder, "run"))
+        ended_s, dataset = time.monotonic(), Dataset(Path(folder, "run"))
+        ticks_s = _ticks_s(dataset)
         frames = min(sum(1 for _ in dataset.frames(0, camera.name)) for camera in dataset.spec.cameras)
     return Figure(
         f"{ticks} ticks, recording four 1280 x 720 cameras",
-        f"{frames} frames each, {spread_ms(_lateness(ticks_s))} late, "
+        f"{frames} frames each, lateness {_pace(ticks_s)}; "
         f"stored {ended_s - ticks_s[-1]:.1f} s after the last",
     )
 
@@ -55,14 +55,13 @@ def _under_load(ticks: int) -> list[Figure]:
     with TemporaryDirectory() as name:
         folder = Path(name)
         empty_s = _play_from_the_console(folder, ticks)
-        ours_s = json.loads((folder / "ticks.json").read_text())[:ticks]
         dataset = Dataset(folder / "out/debug-1")
+        ours_s = _ticks_s(dataset)
         frames = [sum(1 for _ in dataset.frames(0, camera.name)) for camera in dataset.spec.cameras]
-    ours, empty = _lateness(ours_s), _lateness(empty_s)
     error = abs((ticks - 1) / (ours_s[-1] - ours_s[0]) / RATE_HZ - 1)
     return [
-        Figure("Lateness of an empty loop, run at the same time", spread_ms(empty)),
-        Figure(f"Lateness of our {ticks} ticks", spread_ms(ours)),
+        Figure("Lateness of an empty loop, run at the same time", _pace(empty_s)),
+        Figure(f"Lateness of our {ticks} ticks", _pace(ours_s)),
         Figure("Rate error", f"{error:.4%}"),
         Figure("Frames in the videos", " and ".join(map(str, frames))),
     ]
@@ -70,7 +69,7 @@ def _under_load(ticks: int) -> list[Figure]:
 
 def _play_from_the_console(folder: Path, ticks: int) -> list[float]:
     """One recorded and monitored episode, watched in Chromium. Returns when an empty loop woke meanwhile."""
-    words = [node("backend", Rig, size=[480, 640], path=f"{folder}/ticks.json"), f"max_ticks={ticks}"]
+    words = [node("backend", Rig, size=[480, 640]), f"max_ticks={ticks}"]
     words += [node("policy", Sway, size=[224, 224], cost_ms=100), "monitor=latent", "monitor.resize=true"]
     words += ["confirm=false", f"stop_file={folder}/stop", f"out={folder}/out"]
     with (
@@ -108,10 +107,25 @@ def _empty_loop(ticks: int, rate_hz: float) -> list[float]:
     return woke
 
 
+def _ticks_s(dataset: Dataset) -> list[float]:
+    return (dataset.columns(0)["trace.capture_ns"].ravel() / 1e9).tolist()
+
+
 def _lateness(times_s: Sequence[float]) -> Array:
-    """Against the exact grid that the promptest tick lies on."""
+    """Against the grid that the promptest tick lies on. After an overrun, a new grid begins."""
     offsets = np.array(times_s) - np.arange(len(times_s)) / RATE_HZ
-    return offsets - offsets.min()
+    return np.concatenate([part - part.min() for part in np.split(offsets, _overruns(times_s) + 1)])
+
+
+def _overruns(times_s: Sequence[float]) -> Array:
+    return np.flatnonzero(np.diff(times_s) >= 2 / RATE_HZ)
+
+
+def _pace(times_s: Sequence[float]) -> str:
+    gap_ms = 1000 * np.diff(times_s).max()
+    return (
+        f"{spread_ms(_lateness(times_s))}; {len(_overruns(times_s))} overruns, longest period {gap_ms:.0f} ms"
+    )
 
 
 def _joints_only(seconds: int) -> list[Figure]:
