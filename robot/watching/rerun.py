@@ -23,8 +23,6 @@ log = logging.getLogger(__name__)
 _BACKLOG_BYTES, _TICK_BYTES = 256 * 2**20, 4096
 _JPEG_QUALITY = 80
 _COLOURS = {"measured": (80, 160, 255), "sent": (255, 160, 40), "chunk": (150, 150, 150)}
-_TURNS = 2
-"""Chunks take turns on this many lines, so that each is seen whole where it overlaps the next."""
 
 
 class _Tick(NamedTuple):
@@ -119,6 +117,7 @@ def _unused(path: Path) -> Path:
 
 
 def _draw(drawing: Drawing) -> None:
+    os.environ.setdefault("RUST_LOG", "error")
     import rerun as rr  # It takes a second, which only this process need spend.
 
     robot, file, is_monitored = drawing.setup
@@ -129,8 +128,10 @@ def _draw(drawing: Drawing) -> None:
     else:
         stream.save(file)
     stream.send_blueprint(layout)
-    _style_lines(rr, stream, robot)
-    turns = count()
+    for line in ("measured", "sent"):
+        _style_line(rr, stream, robot, line, line)
+    _flush(stream)  # So that a viewer that did not start is found out before anything moves.
+    ends_s: list[float] = []  # Of each line's last chunk. Rerun would average two that overlap on one line.
     for tick in drawing.messages():
         stream.set_time("time", duration=tick.seconds)
         for path, number in tick.numbers.items():
@@ -143,18 +144,26 @@ def _draw(drawing: Drawing) -> None:
         if tick.note:
             stream.log("events", rr.TextLog(tick.note))
         if tick.chunk is not None:
-            _draw_chunk(rr, stream, robot, tick, f"chunk{next(turns) % _TURNS}")
-    stream.flush()
+            free = next((at for at, end_s in enumerate(ends_s) if end_s < tick.seconds), len(ends_s))
+            if free == len(ends_s):
+                _style_line(rr, stream, robot, f"chunk{free}", "chunk")
+            ends_s[free : free + 1] = [tick.seconds + robot.period_s * (len(tick.chunk) + 1)]
+            _draw_chunk(rr, stream, robot, tick, f"chunk{free}")
+    _flush(stream)
     stream.disconnect()
 
 
-def _style_lines(rr: Any, stream: Any, robot: RobotSpec) -> None:
-    lines = {"measured": "measured", "sent": "sent"} | {f"chunk{turn}": "chunk" for turn in range(_TURNS)}
+def _flush(stream: Any) -> None:
+    try:
+        stream.flush()
+    except RuntimeError as error:
+        print(f"Rerun did not take all that it was sent: {error}", file=sys.stderr, flush=True)
+        os._exit(1)  # Its own shutdown would try again for seconds.
+
+
+def _style_line(rr: Any, stream: Any, robot: RobotSpec, line: str, kind: str) -> None:
     for joint in {*names(robot.state), *names(robot.action)}:
-        for line, kind in lines.items():
-            stream.log(
-                ["joints", joint, line], rr.SeriesLines(colors=_COLOURS[kind], names=kind), static=True
-            )
+        stream.log(["joints", joint, line], rr.SeriesLines(colors=_COLOURS[kind], names=kind), static=True)
 
 
 def _draw_chunk(rr: Any, stream: Any, robot: RobotSpec, tick: _Tick, line: str) -> None:

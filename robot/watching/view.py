@@ -52,7 +52,9 @@ class View(Subscriber, ABC):
         except BaseException as error:
             child.stop()
             if isinstance(error, EOFError | TimeoutError):
-                raise ConfigError("The view could not open. It needs a screen, and OpenGL.") from None
+                raise ConfigError(
+                    "The view could not open. It needs a screen, and a graphics driver."
+                ) from None
             raise
         self._queue: deque[object] = deque(maxlen=backlog)
         self._news, self._is_closing, self._dropped = threading.Event(), False, 0

@@ -1,6 +1,6 @@
 """Rollouts on the virtual clock that every version must reproduce.
 
-`rollouts.npz` holds them as version 0.1.0 executed them. When a change of behaviour is intended, store the
+`rollouts.npz` holds each as the first release that had it executed it. When a change is intended, store the
 affected ones again by their names or by patterns, and say why in the commit:
 
     python -m tests.golden.rollouts 'action_latency-*'
@@ -27,7 +27,18 @@ from policyloop.robot.control.strategies import Async, Auto, Ensemble, Rtc, Stre
 from tests.golden.stand_ins import Alarms, Arm, Nudger, Waver
 
 STORED = Path(__file__).with_name("rollouts.npz")
-STRATEGIES = ("sync", "naive", "async", "ensemble", "rtc", "prefix", "future_state", "stream", "auto")
+STRATEGIES = (
+    "sync",
+    "naive",
+    "async",
+    "ensemble",
+    "rtc",
+    "prefix",
+    "future_state",
+    "stream",
+    "auto",
+    "eager",
+)
 AS_RELEASED = {"async": partial(Async, adaptive=None), "auto": partial(Auto, smooth=None)}
 """These defaults have changed, and a resumed run gets the earlier ones."""
 LATENCIES = {"instant": 0, "fixed": 100, "random": "30..190"}

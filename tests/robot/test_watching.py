@@ -51,6 +51,18 @@ def test_a_recording_has_what_the_dataset_has_and_replaces_no_file(tmp_path):
     assert shown["/joints/elbow_flex/chunk1"][:8] == pytest.approx(columns[REQUESTED][8:16, 2])
 
 
+def test_chunks_that_overlap_never_share_a_line(tmp_path):
+    with (
+        closing(rerun.RerunView(str(tmp_path / "run.rrd"))) as view,
+        make_loop(creeping(), "async", horizon=3, latency_ms=60) as loop,
+    ):
+        view.attach(loop)
+        Episode(loop, 0, view).run()
+    lines = [values for name, values in recorded(tmp_path / "run.rrd").items() if "/a/chunk" in name]
+    steps = np.concatenate([np.diff(values) for values in lines])
+    assert len(lines) > 4 and steps[np.isfinite(steps)] == pytest.approx(0.01, abs=1e-4)
+
+
 def test_a_view_that_hangs_or_dies_holds_up_no_tick(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(rerun, "_BACKLOG_BYTES", 1)
     with (

@@ -5,7 +5,8 @@ from scipy.spatial.transform import Rotation
 
 from policyloop import ActionKind, ConfigError, Observation, PolicySpec
 from policyloop.robot.control.binding import Binding
-from policyloop.robot.control.spaces.end_effector import EeDelta, EePose, no_increment
+from policyloop.robot.control.spaces.channels import no_increment
+from policyloop.robot.control.spaces.end_effector import EeDelta, EePose
 from policyloop.robot.control.spaces.joint import JointDelta, JointVelocity
 from policyloop.robot.control.spaces.rotations import NOTATIONS
 from policyloop.robot.spec import names
