@@ -22,6 +22,7 @@ from policyloop.robot.spec import OPENING, Array, Channel, RobotSpec, Sensor, re
 GRIPPER = Channel("gripper", OPENING, 0.0, 1.0, max_speed=10.0)
 """These grippers keep a speed of their own."""
 _FASTEST_HZ = 1000
+_LEAST_LAG_RAD, _LEAST_LAG_M = 0.1, 0.01
 
 
 class Options(Struct, frozen=True):
@@ -90,8 +91,10 @@ class LabArm(Arm):
             arm, limits = self.spec.arm_mask, _limits_of(channels, options)
             if not arm.any():
                 raise ConfigError(f"{driver.title} needs a joint that is no gripper.")
+            least_lag = [_LEAST_LAG_M if each.unit == "m" else _LEAST_LAG_RAD for each in channels]
+            most_lag = np.maximum(options.max_lag_s * np.array(limits.speed), np.array(least_lag)[arm])
             self._servo = ServoProcess(
-                Settings(driver, options.servo_rate_hz, options.timeout_s, options.max_lag_s, arm, limits)
+                Settings(driver, options.servo_rate_hz, options.timeout_s, most_lag, arm, limits)
             )
             opened.callback(self._servo.close)
             super().__init__(sensors, self._servo.status().details)

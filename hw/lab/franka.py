@@ -143,7 +143,12 @@ class _Fci(Driver):
         if self._hand is not None and moves_gripper:
             self._hand.target = float(setpoint[7])
 
+    def give_up(self) -> None:
+        if self._hand is not None:
+            self._hand.target = None
+
     def close(self) -> None:
+        self.give_up()
         if self._tracker is not None and self._tracker.is_running:
             self._tracker.stop()
 
@@ -168,6 +173,7 @@ class _Hand:
         if not self._stroke_m > 0:
             raise BackendFault(f"{self._title} is not homed. Home it in Desk.")
         self.target: float | None = None
+        """With None it starts nothing more, and keeps what it holds."""
         self._sent, self._is_grasping = math.inf, False
         self._measure()
         self._threads = Repeating(self._measure, 0.005), Repeating(self._follow, 0.005)
@@ -180,9 +186,9 @@ class _Hand:
         self.opening = self._gripper.width / self._stroke_m
 
     def _follow(self) -> None:
-        if self.target is None:
+        if (target := self.target) is None:
             return
-        target = float(np.clip(self.target, 0, 1))
+        target = float(np.clip(target, 0, 1))
         if abs(target - self._sent) < _DEAD_BAND or (
             self._is_grasping and target < self.opening + _DEAD_BAND
         ):
@@ -191,7 +197,7 @@ class _Hand:
         if not is_closing:
             self._is_grasping = False
             self._gripper.move(width_m, _HAND_M_S)
-        elif target < _GRASP_BELOW or not self._closes_freely(width_m):
+        elif (target < _GRASP_BELOW or not self._closes_freely(width_m)) and self.target is not None:
             # Only a grasp keeps pressing. It accepts an object of any width.
             self._gripper.grasp(width_m, _HAND_M_S, self._grip_n, self._stroke_m, self._stroke_m)
             self._is_grasping = True

@@ -7,14 +7,16 @@ holds by being sent its pose, and keeps its last goal when nothing more comes.
 import math
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+import can
 import numpy as np
 from piper_sdk import C_PiperInterface_V2
 
 from policyloop.hw.lab.arm import GRIPPER, LabArm, Options
 from policyloop.hw.lab.driver import Driver, Feedback
-from policyloop.robot.errors import BackendFault, ConfigError, setting
+from policyloop.robot.errors import BackendFault, ConfigError, setting, unknown_name
 from policyloop.robot.spec import Array
 
 _RANGES_DEG = ((-150, 150), (0, 180), (-170, 0), (-100, 100), (-70, 70), (-120, 120))
@@ -42,6 +44,12 @@ class Piper(LabArm):
             raise ConfigError(
                 f"{setting('backend.gripper_stroke_m')} can be up to 0.1, "
                 f"and {setting('backend.gripper_torque_nm')} up to {_MOST_GRIP_NM:g}."
+            )
+        if interface not in can.VALID_INTERFACES:
+            raise unknown_name(setting("backend.interface"), interface, sorted(can.VALID_INTERFACES))
+        if channel.startswith("/") and not Path(channel.partition("@")[0]).exists():
+            raise ConfigError(
+                f"There is no port {channel}. Plug the adapter in, or correct {setting('backend.channel')}."
             )
         settings = Options.of(options)
         joints = (

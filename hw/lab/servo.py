@@ -30,7 +30,9 @@ _BLIND_NS = 100_000_000
 """After this long without feedback, or without a cycle, the arm may have stopped following."""
 _STEADY_NS = 50_000_000
 """Feedback must then flow for this long, since its first readings may be old ones."""
-_LEAST_LAG, _GRIP_PLAY, _LAST_COMMANDS = 0.1, 0.02, 3
+_LONGEST_RESUME_S = 1.0
+"""An arm that has had no command for longer than this does not set off again by itself."""
+_GRIP_PLAY, _LAST_COMMANDS, _STEADY_READINGS, _STEADY_WITHIN_S = 0.02, 3, 3, 3.0
 _CLAIMS = Path("~/.cache/policyloop/arms")
 _REPORT_EVERY_S = 0.004
 _FROZEN_S, _FROZEN_READS = 1.5, 10
@@ -41,8 +43,8 @@ class Settings(NamedTuple):
     rate_hz: float
     timeout_s: float
     """How long the arm may be silent before that is a fault."""
-    max_lag_s: float
-    """How far a joint may fall behind, as the time that it would need at its top speed."""
+    most_lag: Array
+    """How far each joint that is no gripper may fall behind."""
     arm_mask: Array
     """Grippers go to each waypoint at once."""
     limits: Limits
@@ -151,14 +153,16 @@ class _Servo:
         self._moves_gripper = False
         self._steady_ns = 0
         """Since when feedback has come without a gap."""
+        self._suspended_ns: int | None = None
+        """Since when an engaged arm has been without commands, or without feedback."""
         self._closing_s: float | None = None
         self._claim = ExitStack()
 
     def run(self) -> None:
-        threading.Thread(target=self._report, daemon=True).start()
         wake_promptly()
         with self._latching():
             self._connect()
+        threading.Thread(target=self._report, daemon=True).start()
         due_s = time.monotonic()
         while not self._is_done():
             due_s = max(due_s + 1 / self._settings.rate_hz, time.monotonic())
@@ -179,6 +183,25 @@ class _Servo:
                 raise BackendFault(f"{driver.title} gave no feedback. {driver.causes}")
             time.sleep(0.01)
         self._status = Status(feedback, time.monotonic_ns(), details, fault=feedback.fault)
+        self._require_steady_feedback()
+
+    def _require_steady_feedback(self) -> None:
+        """An arm whose readings always come too far apart would never be sent a command."""
+        deadline_s, steady = time.monotonic() + max(_STEADY_WITHIN_S, self._settings.timeout_s), 0
+        while steady < _STEADY_READINGS and self._status.fault is None:
+            if time.monotonic() > deadline_s:
+                raise BackendFault(self._too_seldom())
+            time.sleep(1 / self._settings.rate_hz)
+            before_ns = self._status.read_ns
+            self._read()
+            if gap_ns := self._status.read_ns - before_ns:
+                steady = steady + 1 if gap_ns <= _BLIND_NS else 0
+
+    def _too_seldom(self) -> str:
+        return (
+            f"{self._driver.title} reports too seldom to be driven. Each of its readings, wrenches included, "
+            f"must come at {2e9 / _BLIND_NS:g} Hz or more."
+        )
 
     def _read(self) -> None:
         feedback, status, now_ns = self._driver.read(), self._status, time.monotonic_ns()
@@ -186,6 +209,8 @@ class _Servo:
         is_new, gap_ns = feedback.stamp != status.feedback.stamp, now_ns - status.read_ns
         if gap_ns > _BLIND_NS:
             self._smoother, self._steady_ns = None, now_ns
+            if self._reference is not None:
+                self._suspended_ns = self._suspended_ns or status.read_ns
         if is_new:
             self._status = status._replace(feedback=feedback, read_ns=now_ns)
         title, gap_s = self._driver.title, gap_ns / 1e9
@@ -197,14 +222,19 @@ class _Servo:
             self._latch(
                 f"{title} had no command for {gap_s:.1f} s, since it was silent or this computer froze."
             )
+        elif self._suspended_s(now_ns) > self._settings.timeout_s:
+            self._latch(self._too_seldom())
         elif self._smoother is not None and is_new:
             self._require_following(feedback.positions)
+
+    def _suspended_s(self, now_ns: int) -> float:
+        return 0.0 if self._suspended_ns is None else (now_ns - self._suspended_ns) / 1e9
 
     def _require_following(self, measured: Array) -> None:
         """An arm that has stopped without saying so would leap to its setpoint once it went on."""
         settings = self._settings
         lags = np.abs(measured - self._setpoint)[settings.arm_mask]
-        excess = lags - np.maximum(settings.max_lag_s * np.array(settings.limits.speed), _LEAST_LAG)
+        excess = lags - settings.most_lag
         if excess.max() > 0:
             self._latch(
                 f"{self._driver.title} does not follow: its joint number {excess.argmax() + 1} is "
@@ -270,8 +300,17 @@ class _Servo:
         if self._smoother is None:
             if self._status.read_ns < self._steady_ns + _STEADY_NS:
                 return
-            self._smoother = Smoother(
-                settings.limits, 1 / settings.rate_hz, self._status.feedback.positions[arm]
+            pose, suspended_s = self._status.feedback.positions, self._suspended_s(now_ns)
+            is_away = (np.abs(self._reference.goal - pose)[arm] > settings.most_lag / 10).any()
+            if suspended_s > _LONGEST_RESUME_S and is_away:
+                self._latch(
+                    f"{self._driver.title} had no command for {suspended_s:.1f} s in mid-motion, "
+                    f"so it does not go on by itself. {self._driver.causes}"
+                )
+                return
+            self._smoother, self._suspended_ns = (
+                Smoother(settings.limits, 1 / settings.rate_hz, pose[arm]),
+                None,
             )
         setpoint = self._reference.goal.copy()
         setpoint[arm] = self._smoother.step(self._reference.at(now_ns)[arm])
@@ -280,7 +319,8 @@ class _Servo:
         self._driver.send(setpoint, self._moves_gripper)
 
     def _is_done(self) -> bool:
-        if self._closing_s is None or self._reference is None:
+        # An arm that has stopped must not set off again after its run has ended.
+        if self._closing_s is None or self._reference is None or self._suspended_ns is not None:
             return self._closing_s is not None
         is_there = np.allclose(self._setpoint, self._reference.goal, rtol=0, atol=1e-7)
         return is_there or time.monotonic() > self._closing_s + _LAST_MOVE_S

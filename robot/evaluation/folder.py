@@ -116,7 +116,10 @@ def read_shipped_uses(root: Path) -> dict[str, ShippedUse]:
 
 def require_usable(root: Path, config_yaml: str, resume: bool) -> None:
     """Refuse a folder that holds something else, or a run that may not be carried on with these settings."""
-    if not root.is_dir() or all(path.name == CONFIG + DRAFT_SUFFIX for path in root.iterdir()):
+    # A recording for Rerun is begun before the run is.
+    if not root.is_dir() or all(
+        path.name == CONFIG + DRAFT_SUFFIX or path.suffix == ".rrd" for path in root.iterdir()
+    ):
         return
     if not (root / CONFIG).is_file():
         raise ConfigError(

@@ -80,7 +80,7 @@ class Replicas:
 
 def require_replicas(link: PolicyLink, requests: int) -> None:
     """A request that waits for a busy model only gets older."""
-    if requests > (servers := len(link.addresses) if isinstance(link, Replicas) else 1):
+    if requests > (servers := len(set(link.addresses)) if isinstance(link, Replicas) else 1):
         raise ConfigError(
             f"{requests} requests in flight need as many servers, and this run has {servers}. Serve the "
             "policy that often, and give all the addresses, with commas between them."

@@ -131,7 +131,7 @@ def _draw(drawing: Drawing) -> None:
     for line in ("measured", "sent"):
         _style_line(rr, stream, robot, line, line)
     _flush(stream)  # So that a viewer that did not start is found out before anything moves.
-    ends_s: list[float] = []  # Of each line's last chunk. Rerun would average two that overlap on one line.
+    ends_s: list[float] = []
     for tick in drawing.messages():
         stream.set_time("time", duration=tick.seconds)
         for path, number in tick.numbers.items():
@@ -144,11 +144,7 @@ def _draw(drawing: Drawing) -> None:
         if tick.note:
             stream.log("events", rr.TextLog(tick.note))
         if tick.chunk is not None:
-            free = next((at for at, end_s in enumerate(ends_s) if end_s < tick.seconds), len(ends_s))
-            if free == len(ends_s):
-                _style_line(rr, stream, robot, f"chunk{free}", "chunk")
-            ends_s[free : free + 1] = [tick.seconds + robot.period_s * (len(tick.chunk) + 1)]
-            _draw_chunk(rr, stream, robot, tick, f"chunk{free}")
+            _draw_chunk(rr, stream, robot, tick, ends_s)
     _flush(stream)
     stream.disconnect()
 
@@ -166,9 +162,17 @@ def _style_line(rr: Any, stream: Any, robot: RobotSpec, line: str, kind: str) ->
         stream.log(["joints", joint, line], rr.SeriesLines(colors=_COLOURS[kind], names=kind), static=True)
 
 
-def _draw_chunk(rr: Any, stream: Any, robot: RobotSpec, tick: _Tick, line: str) -> None:
-    """It lies ahead of the cursor. A last value of NaN parts it from the next chunk on its line."""
+def _draw_chunk(rr: Any, stream: Any, robot: RobotSpec, tick: _Tick, ends_s: list[float]) -> None:
+    """It lies ahead of the cursor. A last value of NaN parts it from the next chunk on its line.
+
+    `ends_s` has the end of each line's last chunk, since Rerun would average two that overlap on one line.
+    """
     assert tick.chunk is not None
+    free = next((at for at, end_s in enumerate(ends_s) if end_s < tick.seconds), len(ends_s))
+    line = f"chunk{free}"
+    if free == len(ends_s):
+        _style_line(rr, stream, robot, line, "chunk")
+    ends_s[free : free + 1] = [tick.seconds + robot.period_s * (len(tick.chunk) + 1)]
     times = [
         rr.TimeColumn("time", duration=tick.seconds + robot.period_s * np.arange(1, len(tick.chunk) + 2))
     ]

@@ -51,6 +51,12 @@ def test_a_recording_has_what_the_dataset_has_and_replaces_no_file(tmp_path):
     assert shown["/joints/elbow_flex/chunk1"][:8] == pytest.approx(columns[REQUESTED][8:16, 2])
 
 
+def test_a_recording_may_lie_in_the_runs_own_folder(tmp_path):
+    keys = "policy=expert episodes=1 max_ticks=3 record=false watch=rerun watch.file=run/a.rrd out=run"
+    in_process("eval", *keys.split(), cwd=tmp_path)
+    assert len(recorded(tmp_path / "run/a.rrd")["/cameras/wrist"]) == 3
+
+
 def test_chunks_that_overlap_never_share_a_line(tmp_path):
     with (
         closing(rerun.RerunView(str(tmp_path / "run.rrd"))) as view,
