@@ -196,3 +196,10 @@ def test_a_newer_format_is_refused_whatever_it_holds(copied, file):
     path.write_text("# policyloop configuration, format 99\n[" if path.name == "config.yaml" else newer)
     with pytest.raises(ConfigError, match=f"{path.name} has format 99.*Upgrade"):
         READERS[file](path)
+
+
+def test_the_journal_of_a_killed_run_is_merged(tmp_path):
+    shutil.copy(STORED / "run/results.json", tmp_path)
+    shutil.copy(STORED.with_name("format_2") / "results.pending.jsonl", tmp_path)
+    *listed, pending = StoredRun(tmp_path).results.episodes
+    assert listed == StoredRun(STORED / "run").results.episodes and pending.seed == 77

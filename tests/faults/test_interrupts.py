@@ -11,6 +11,7 @@ import pytest
 
 from policyloop.robot.cli.main import COMMANDS
 from tests.faults.bench import ARM, MODEL, SOAK, assert_in_agreement, listed, policy, until
+from tests.hw.videos import write_video
 from tests.runs import FILMED, ended, write_run
 from tests.twins import running_twin
 
@@ -34,6 +35,16 @@ WORK = {
         "backend.port=inputs/arm",
         "backend.calibration=out",
     ),
+    "setup": (
+        "Enter",
+        "setup",
+        "backend.port=inputs/arm",
+        "backend.calibration=new",
+        "teleop=none",
+        "out=out",
+    ),
+    "cameras": ("Enter", "cameras", "backend.cameras.front=inputs/camera.mp4", "out=out"),
+    "teleoperate": ("commands.bin", "teleoperate", *ARM, "teleop=keyboard"),
     "twin": ("Ctrl-C stops", "twin", "port=out", "cameras=[]"),
     "collect": ("out/dataset/data", "collect", "episodes=1000", "out=out"),
     "demo": ("out/*/dataset/videos", "demo", "out=out"),
@@ -56,6 +67,7 @@ def inputs(tmp_path_factory):
         shutil.copytree(folder / "copies/0", folder / f"copies/{copy}")
     for name in ("long", "long-too"):
         write_run(folder / name, [ended(seed) for seed in range(20_000)])
+    write_video(folder / "camera.mp4")
     return folder
 
 
@@ -72,7 +84,7 @@ def start(bench, inputs, name):
         until(lambda: "msgspec" in Path(f"/proc/{command.pid}/maps").read_text(), command)
         return command
 
-    if name == "calibrate":
+    if name in ("calibrate", "setup"):
         with running_twin(port=inputs / "arm"):
             yield start
     else:

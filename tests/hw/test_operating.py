@@ -98,7 +98,8 @@ def test_demonstrations_are_collected_from_the_keyboard_and_the_terminal_is_rest
     twin.feed.unlink()  # As on a real arm, nothing judges the task.
     with Terminal("collect", *arm, "teleop=keyboard", "episodes=1", "max_ticks=45") as terminal:
         terminal.expect("[y/N]", then="y\n")
-        terminal.expect("press Enter", then="\n1\x1b[A\x1b[A")
+        terminal.expect("press Enter", then="\n")
+        terminal.expect("Recording.", then="1\x1b[A\x1b[A")
         terminal.expect("How did it go?", then="s")
         terminal.expect("Dataset:")
         assert terminal.child.wait(60) == 0
