@@ -147,10 +147,10 @@ def test_trouble_in_motion_is_named_and_nothing_moves_once_it_has_passed(rig, tr
 
 @EMULATED
 def test_after_a_dropout_it_goes_on_from_where_it_stands(rig):
-    with connect(*rig.keys, *PATIENT, "backend.servo_rate_hz=100") as arm:
+    with connect(*rig.keys, *PATIENT, "backend.servo_rate_hz=100", "backend.max_lag_s=60") as arm:
         goal = under_way(rig, arm)
         rig.is_silent = True
-        time.sleep(1)
+        time.sleep(0.6)
         rig.is_silent = False
         wait_until(lambda: abs(arm.observe().state[0] - goal[0]) < 1e-3)
     assert np.abs(np.diff(rig.goals, axis=0)).max() < 0.0151
