@@ -199,7 +199,7 @@ class _Servo:
 
     def _too_seldom(self) -> str:
         return (
-            f"{self._driver.title} reports too seldom to be driven. Each of its readings, wrenches included, "
+            f"{self._driver.title} reports too seldom or too unevenly. Each reading, wrenches included, "
             f"must come at {2e9 / _BLIND_NS:g} Hz or more."
         )
 
