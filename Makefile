@@ -79,10 +79,10 @@ versions: $(INSTALLED)
 	$(BIN)/pip install --disable-pip-version-check uv
 	$(BIN)/uv venv --clear --python $(OLDEST_PYTHON) .venv-oldest
 	$(BIN)/uv pip install --python .venv-oldest --resolution lowest-direct -e '.[console,hw,sim]'
-	$(BIN)/uv pip install --python .venv-oldest pytest hypothesis
+	$(BIN)/uv pip install --python .venv-oldest pytest hypothesis jedi
 	.venv-oldest/bin/pytest $(VERSION_TESTS)
 	$(BIN)/uv venv --clear --python $(NEWEST_PYTHON) .venv-newest
-	$(BIN)/uv pip install --python .venv-newest -e '.[console,hw,sim]' pytest hypothesis
+	$(BIN)/uv pip install --python .venv-newest -e '.[console,hw,sim]' pytest hypothesis jedi
 	.venv-newest/bin/pytest $(VERSION_TESTS)
 
 # The tests against real LeRobot 0.7.1 and 0.6.1, each in an environment of its own.

@@ -31,6 +31,7 @@ def write(folder, files):
 
 
 def test_each_released_name_gives_the_same_object():
+    pytest.importorskip("trossen_arm", reason="Some of the modules need every extra.")
     targets = {line.partition("_target_=")[2] for line in pinned()}
     modules = {target.rpartition(".")[0] for target in targets if target.startswith(PACKAGES)}
     for name in (*PACKAGES, *MOVED, *(module for module in modules if "lerobot" not in module)):

@@ -25,6 +25,7 @@ from policyloop import (
     Scene,
 )
 from policyloop.hw.servos.description import describe
+from policyloop.policies.flow.policy import FlowPolicy
 from policyloop.robot.cli.main import main
 from policyloop.robot.config.compose import compose
 from policyloop.robot.control.corrector import ResidualCorrector
@@ -54,9 +55,8 @@ def copied(tmp_path, monkeypatch):
 
 
 def flow_policy(folder):
-    return pytest.importorskip("policyloop.policies.flow.policy", exc_type=ImportError).FlowPolicy(
-        path=folder, task=""
-    )
+    pytest.importorskip("torch")
+    return FlowPolicy(path=folder, task="")
 
 
 def test_a_run_opens_and_resumes(copied):

@@ -1,4 +1,5 @@
 import ctypes
+import gc
 import io
 import os
 import subprocess
@@ -126,6 +127,7 @@ def test_a_killed_clients_shared_memory_is_let_go(connect, address):
     def held():
         return subprocess.getoutput(f"ls -l /proc/{os.getpid()}/fd").count("memfd:policyloop")
 
+    gc.collect()  # What earlier tests left must not go while this one counts.
     living, before = connect(address), held()
     script = (
         f"from policyloop.robot.transport.client import *; c = PolicyClient({address!r}); print(); input()"

@@ -128,10 +128,10 @@ def test_clients_and_waiting_plans_are_bounded(capped, greet):
         assert sorted(answer["id"] for answer in answers) == list(range(count + 1))
         assert any(answer.get("code") == "dropped" and cause in answer["message"] for answer in answers)
         assert plan(bystander).chunk is not None
-    outbox.close()
 
     answers = [greet()[1] for _ in range(MAX_CLIENTS - 1)]
     assert [answer.get("code") for answer in answers] == [None] * (MAX_CLIENTS - 2) + ["full"]
+    outbox.close()  # Not sooner, or the server would forget that client.
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_QUEUED", 3), ("MAX_QUEUED_BYTES", 30)])
