@@ -308,10 +308,8 @@ class _Servo:
                     f"so it does not go on by itself. {self._driver.causes}"
                 )
                 return
-            self._smoother, self._suspended_ns = (
-                Smoother(settings.limits, 1 / settings.rate_hz, pose[arm]),
-                None,
-            )
+            self._smoother = Smoother(settings.limits, 1 / settings.rate_hz, pose[arm])
+            self._suspended_ns = None
         setpoint = self._reference.goal.copy()
         setpoint[arm] = self._smoother.step(self._reference.at(now_ns)[arm])
         self._moves_gripper |= bool((np.abs(setpoint - self._first_pose)[~arm] > _GRIP_PLAY).any())

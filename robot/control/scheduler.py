@@ -104,9 +104,9 @@ class Scheduler:
 
     def deliver(self, request: InFlight, actions: Array | None) -> list[InFlight]:
         """Take the answer to `request`; None means that it was lost. Returns those that it outdates."""
-        if not any(each is request for each in self.in_flight):
-            return []
         others = [each for each in self.in_flight if each is not request]
+        if len(others) == len(self.in_flight):
+            return []  # It was voided, or has been answered before.
         delay = self.state.tick - request.tick
         if actions is None:
             self.in_flight = others

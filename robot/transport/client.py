@@ -135,12 +135,10 @@ class PolicyClient:
 
     def send(self, request: Request) -> int:
         # A policy may load what a method needs when that is first used, and a simulator can wait for it.
-        is_first_use = (
-            not request.realtime and (kind := (request.method, *request.options)) not in self._kinds
-        )
-        if is_first_use:
+        timeout_s, kind = self._request_timeout_s, (request.method, *request.options)
+        if not request.realtime and kind not in self._kinds:
             self._kinds.add(kind)
-        timeout_s = max(self._request_timeout_s, self._warm_up_timeout_s * is_first_use)
+            timeout_s = max(timeout_s, self._warm_up_timeout_s)
         return self._start(partial(self._encode, request, timeout_s), timeout_s)
 
     def cancel(self, request_id: int) -> None:
