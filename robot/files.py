@@ -39,6 +39,18 @@ _DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$")
 _type_info = cache(inspect.type_info)
 
 
+def cache_home() -> Path:
+    """Raises `RuntimeError` for a user without a home."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+
+
+def lerobot_home() -> Path:
+    """Where LeRobot keeps its calibrations, and the datasets that it records."""
+    if home := os.environ.get("HF_LEROBOT_HOME"):
+        return Path(home).expanduser()
+    return Path(os.environ.get("HF_HOME") or cache_home() / "huggingface", "lerobot").expanduser()
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Replace `path`, so that it holds either its old content or all of `data`, even after a power cut."""
     draft = draft_of(path)

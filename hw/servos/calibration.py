@@ -14,7 +14,7 @@ from policyloop.hw.servos.bus import Bus
 from policyloop.hw.servos.description import Description, End, Joint, check_sweep
 from policyloop.hw.servos.registers import RAD_PER_TICK, TURN
 from policyloop.robot.errors import ConfigError, for_caller, setting
-from policyloop.robot.files import back_up, fold_fields, fold_names, read_json, write_atomically
+from policyloop.robot.files import back_up, fold_fields, fold_names, lerobot_home, read_json, write_atomically
 from policyloop.robot.spec import Array, Channel
 
 log = logging.getLogger(__name__)
@@ -142,10 +142,7 @@ def lerobot_files(arm: Description) -> list[Path]:
 
 
 def _lerobot_root() -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    hub = os.environ.get("HF_HOME") or f"{cache}/huggingface"
-    home = os.environ.get("HF_LEROBOT_HOME") or f"{hub}/lerobot"
-    return Path(os.environ.get("HF_LEROBOT_CALIBRATION") or f"{home}/calibration").expanduser()
+    return Path(os.environ.get("HF_LEROBOT_CALIBRATION") or lerobot_home() / "calibration").expanduser()
 
 
 class Scale:

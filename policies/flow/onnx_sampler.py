@@ -16,9 +16,10 @@ import numpy as np
 
 from policyloop.policies.flow.card import Stored
 from policyloop.robot.control.onnx_graph import OnnxGraph
+from policyloop.robot.files import cache_home
 from policyloop.robot.spec import Array
 
-_KEPT_EXPORTS = 16
+_EXPORTS, _KEPT_EXPORTS = "policyloop/exports", 16
 _DIGEST_BYTES = 32
 
 log = logging.getLogger(__name__)
@@ -70,12 +71,12 @@ def _key(stored: Stored, steps: int) -> str:
 def _cached(key: str, export: Callable[[], Export]) -> Export:
     """An entry begins with the digest of the rest, so a damaged or half-written one is made anew."""
     with suppress(OSError, RuntimeError):
-        entry = memoryview((_cache_folder() / key).read_bytes())
+        entry = memoryview((cache_home() / _EXPORTS / key).read_bytes())
         if hashlib.sha256(entry[_DIGEST_BYTES:]).digest() == entry[:_DIGEST_BYTES]:
             return msgspec.msgpack.decode(entry[_DIGEST_BYTES:], type=Export)
     content = msgspec.msgpack.encode(exported := export())
     try:
-        (folder := _cache_folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder := cache_home() / _EXPORTS).mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / key).write_bytes(hashlib.sha256(content).digest() + content)
         with suppress(FileNotFoundError):  # Another process is tidying too.
             for path in sorted(folder.iterdir(), key=os.path.getmtime)[:-_KEPT_EXPORTS]:
@@ -83,8 +84,3 @@ def _cached(key: str, export: Callable[[], Export]) -> Export:
     except (OSError, RuntimeError) as error:
         log.info(f"The policy's export cannot be cached, so each start makes it anew: {error}")
     return exported
-
-
-def _cache_folder() -> Path:
-    """Raises `RuntimeError` for a user without a home."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "policyloop", "exports")

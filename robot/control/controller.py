@@ -9,12 +9,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from policyloop.robot.backend import Observation
-from policyloop.robot.control.binding import Binding
 from policyloop.robot.control.clocks import TimeSource
 from policyloop.robot.control.corrector import ResidualCorrector
 from policyloop.robot.control.guard import LoopGuard
-from policyloop.robot.control.inference import Inference
-from policyloop.robot.control.latency import DelayForecast, Latency, to_ticks
+from policyloop.robot.control.handshake import Handshake
+from policyloop.robot.control.latency import DelayForecast, Latency
 from policyloop.robot.control.mapping import Mapping
 from policyloop.robot.control.monitors import Finding, Monitor, Scene, Verdict
 from policyloop.robot.control.monitors.after_alarm import AfterAlarm
@@ -26,24 +25,19 @@ from policyloop.robot.control.safety import PAUSE_TOLERANCE, Safety, SafetySetti
 from policyloop.robot.control.scheduler import Scheduler
 from policyloop.robot.control.spaces import ActionSpace
 from policyloop.robot.control.strategies import (
-    RequestOptions,
     SchedulerState,
     Strategy,
-    StrategyContext,
-    Sync,
-    named_strategy,
 )
 from policyloop.robot.control.strategies.base import Chunk, ScheduledAction, Timeline
 from policyloop.robot.control.workspace import Workspace
-from policyloop.robot.errors import ConfigError, LinkFault, require_type, setting
+from policyloop.robot.errors import ConfigError, LinkFault, require_type
 from policyloop.robot.link import NoLink, PolicyLink
 from policyloop.robot.loading import load_corrector, load_monitor
 from policyloop.robot.policy import Policy
-from policyloop.robot.spec import Array, RobotSpec, names
+from policyloop.robot.spec import Array, PolicySpec, RobotSpec, names
 from policyloop.robot.step import Step
 from policyloop.robot.transport.client import connect
 from policyloop.robot.transport.process import PolicyProcess
-from policyloop.robot.transport.replicas import require_replicas
 
 log = logging.getLogger(__name__)
 _NO_FINDING = Finding()
@@ -103,9 +97,7 @@ class Controller:
         """The robot as the policy, the monitor and a dataset see it."""
         if (self.spec.action, self.spec.action_kind) != (spec.action, spec.action_kind):
             self.spec = replace(self.spec, command=spec.action)
-        self.round_trip_s: float | None = None
-        """How long a reply took in the warm-up, on the wall clock or with `latency_ms="measured"`."""
-        self._clock, self._has_policy = self._safety.clock, policy is not None
+        self._clock = self._safety.clock
         self._is_warm = self._is_plausible = policy is None
         self._seed: int | None = None
         self._is_paused = self._is_taken_over = self._awaits_outcome = False
@@ -119,10 +111,28 @@ class Controller:
         """What the monitor gave as its reason, once it has said stop."""
         with ExitStack() as opened:
             link = NoLink(self.spec) if policy is None else opened.enter_context(connect(policy))
-            self._attach(link, mapping or Mapping(), Latency.parse(latency_ms), motion)
-            self._requested = strategy, horizon
-            self._choose(announce=False)
+            mapping, latency = mapping or Mapping(), Latency.parse(latency_ms)
+            self._handshake = Handshake(
+                self.spec, link, self._clock, mapping, latency, motion, monitor, corrector
+            )
+            self.inference = self._handshake.inference
+            self.configure(strategy, horizon)
             self._opened = opened.pop_all()
+
+    @property
+    def policy_spec(self) -> PolicySpec:
+        """The policy, with as many actions a chunk as can be used."""
+        return self._handshake.policy_spec
+
+    @property
+    def expected_delay(self) -> int:
+        """The ticks that a reply is expected to take."""
+        return self._handshake.expected_delay
+
+    @property
+    def round_trip_s(self) -> float | None:
+        """How long a reply took in the warm-up, on the wall clock or with `latency_ms="measured"`."""
+        return self._handshake.round_trip_s
 
     @property
     def hold_reason(self) -> str:
@@ -148,12 +158,8 @@ class Controller:
 
     def configure(self, strategy: Strategy | str = "auto", horizon: int | None = None) -> None:
         """Use these from the next `reset` on. If they raise `ConfigError`, nothing changes."""
-        before, self._requested = self._requested, (strategy, horizon)
-        try:
-            self._choose(announce=self._is_warm)
-        except ConfigError:
-            self._requested = before
-            raise
+        self.strategy, self.horizon = self._handshake.choose(strategy, horizon, is_final=self._is_warm)
+        self._requested = strategy, horizon
 
     def reset(self, seed: int = 0, instruction: str | None = None) -> None:
         """Begin an episode. It waits until the server has emptied its memory of the last one."""
@@ -435,66 +441,13 @@ class Controller:
 
     # Setting up
 
-    def _attach(self, link: PolicyLink, mapping: Mapping, latency: Latency, motion: MotionSettings) -> None:
-        link.meet(mapping.offer(self.spec))
-        binding = Binding(self.spec, link.spec, mapping=mapping)
-        lead = round(motion.action_latency_ms / 1000 * self._clock.rate_hz)
-        self.inference = Inference(link, binding, self._clock, latency, lead)
-        self.policy_spec = self.inference.usable(link.spec)
-        self.expected_delay = to_ticks(latency.p90_s, self._clock.rate_hz) * self._has_policy
-        """The ticks that a reply is expected to take."""
-        if self.corrector is not None:
-            self.corrector.attach(self.spec, link.spec)
-        if self.monitor is not None:
-            self.monitor.attach(self.spec)
-            if self.monitor.guides and "guided" not in link.spec.methods:
-                raise ConfigError(
-                    f"The policy '{link.spec.name}' cannot be guided. Use {setting('monitor.guidance', 0)}."
-                )
-
-    def _choose(self, announce: bool) -> None:
-        strategy, horizon = self._requested if self._has_policy else (Sync(), 1)
-        strategy, policy = (
-            named_strategy(strategy) if isinstance(strategy, str) else strategy,
-            self.policy_spec,
-        )
-        horizon = int(horizon) if isinstance(horizon, np.integer) else horizon
-        if horizon is not None and (not isinstance(horizon, int) or not 1 <= horizon <= policy.chunk_rows):
-            raise ConfigError(
-                f"horizon={horizon} is not possible: '{policy.name}' predicts {policy.chunk_rows} actions a "
-                f"chunk. Valid choices: 1 to {policy.chunk_rows}."
-            )
-        if not announce and self._has_policy:  # The choice depends on the latency that warm-up measures.
-            self.strategy, self.horizon = strategy, horizon or 1
-            return
-        cautions = self.monitor is not None and self.monitor.cautions
-        context = StrategyContext(policy, self.expected_delay, horizon, self.corrector is not None, cautions)
-        if not self._clock.is_virtual:  # There, a reply costs only its injected latency.
-            require_replicas(self.inference.link, strategy.max_in_flight)
-        self.strategy, self.horizon = strategy.prepare(context)
-        for warning in self.strategy.doubts(context):
-            log.warning(warning)
-
     def _try_policy(self, sensed: Observation) -> Array:
         """Measure the policy's latency, and choose the strategy by it. Returns a chunk."""
-        inference, link, space = self.inference, self.inference.link, self.action_space
-        if link.spec.privileged and not sensed.privileged:
-            raise ConfigError(
-                f"The policy '{link.spec.name}' reads a simulator's true state, which "
-                f"'{self.spec.name}' does not have. Choose a policy that uses cameras and joints."
-            )
-        observation, held = space.view(sensed), self._safety.resting_at(sensed)
-        inference.restart(0, self.instruction)
-        inference.note(observation, space.to_action(held, held), True)
-        request = inference.request(RequestOptions())
-        actions = inference.binding.to_robot(np.asarray(inference.warm_up(request).chunk), observation.state)
-        if link.spec.rows_vary:
-            self.policy_spec = inference.usable(replace(link.spec, chunk_rows=len(actions)))
-        if not self._clock.is_virtual or inference.latency.is_to_be_measured:
-            self.round_trip_s = inference.measure(request)
-        expected_s = max(inference.latency.p90_s, self.round_trip_s or 0.0)
-        self.expected_delay = to_ticks(expected_s, self._clock.rate_hz)
-        self._choose(announce=True)
+        space, held = self.action_space, self._safety.resting_at(sensed)
+        actions = self._handshake.try_policy(
+            space.view(sensed), space.to_action(held, held), self.instruction
+        )
+        self.strategy, self.horizon = self._handshake.choose(*self._requested, is_final=True)
         self._is_warm = True
         return actions
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from policyloop.robot.data import layout
 from policyloop.robot.errors import ConfigError, argument
 from policyloop.robot.extras import explain_missing_extras
-from policyloop.robot.files import DRAFT_SUFFIX
+from policyloop.robot.files import DRAFT_SUFFIX, lerobot_home
 
 _ID = re.compile(r"(?P<scheme>hf:/+datasets/)?(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>.+))?")
 _CARD = """---
@@ -32,7 +32,7 @@ def fetch(name: Path) -> Path | None:
     # A mistyped runs/frist is nobody's repository, and its name should not leave this computer.
     if not match or (not match["scheme"] and Path(match["owner"]).exists()):
         return None
-    recorded = _lerobot_home() / match["id"]
+    recorded = lerobot_home() / match["id"]
     if not (match["scheme"] or match["revision"]) and (recorded / layout.INFO).is_file():
         return recorded
     with _asking(f"There is no dataset at {name}: no such folder, and the Hugging Face Hub did not give it"):
@@ -90,13 +90,6 @@ def _files(root: Path) -> dict[str, Path]:
         if target.is_file() and not is_hidden and path.suffix != DRAFT_SUFFIX:
             files[relative.as_posix()] = target
     return files
-
-
-def _lerobot_home() -> Path:
-    """Where LeRobot keeps the datasets that it records, each under its id."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"))
-    home = Path(os.environ.get("HF_HOME", cache / "huggingface"))
-    return Path(os.environ.get("HF_LEROBOT_HOME", home / "lerobot")).expanduser()
 
 
 @contextmanager
