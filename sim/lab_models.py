@@ -6,6 +6,8 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from policyloop.robot.control.self_collision import FR3_LINKS
+
 Link = tuple[float, float, float, float]
 """Craig's modified parameters: a and d in metres, and alpha and theta's offset in radians."""
 
@@ -25,15 +27,6 @@ _UNIVERSAL = {
     "ur10e": _universal(0.1807, -0.6127, -0.57155, 0.17415, 0.11985, 0.11655),
     "ur16e": _universal(0.1807, -0.4784, -0.36, 0.17415, 0.11985, 0.11655),
 }
-_FR3: dict[str, Link] = {
-    "fr3_joint1": (0, 0.333, 0, 0),
-    "fr3_joint2": (0, 0, -pi / 2, 0),
-    "fr3_joint3": (0, 0.316, pi / 2, 0),
-    "fr3_joint4": (0.0825, 0, pi / 2, 0),
-    "fr3_joint5": (-0.0825, 0.384, -pi / 2, 0),
-    "fr3_joint6": (0, 0, pi / 2, 0),
-    "fr3_joint7": (0.088, 0.107, pi / 2, 0),
-}
 _PIPER: dict[str, Link] = {
     "joint1": (0, 0.123, 0, 0),
     "joint2": (0, 0, -pi / 2, radians(-172.22)),
@@ -43,8 +36,8 @@ _PIPER: dict[str, Link] = {
     "joint6": (0, 0.091, pi / 2, 0),
 }
 LAB_MODELS: dict[str, tuple[dict[str, Link], float, float]] = {
-    "fr3": (_FR3, 0.1034, -pi / 4),
-    "fr3_flange": (_FR3, 0, 0),
+    "fr3": (FR3_LINKS, 0.1034, -pi / 4),
+    "fr3_flange": (FR3_LINKS, 0, 0),
     "piper": (_PIPER, 0.1358, 0),
     "piper_flange": (_PIPER, 0, 0),
     **{name: (links, 0, 0) for name, links in _UNIVERSAL.items()},

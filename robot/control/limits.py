@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from policyloop.robot.control.self_collision import SelfCollisionFence, self_collision_fences
 from policyloop.robot.control.workspace import Fence, Workspace
 from policyloop.robot.errors import ConfigError, PolicyFault, for_caller
 from policyloop.robot.spec import ActionKind, Array, Channel, RobotSpec, names
@@ -25,11 +26,15 @@ class Limiter:
     A velocity or a delta is bounded by its own channel's `low` and `high`. The joint's range is then that
     of the state channel with the same name, and is kept by braking on the measured position. A joint
     outside its range comes back at `approach_speed`, a share of its speed limit. With a `workspace`, no
-    command takes an end effector further outside it.
+    command takes an end effector further outside it. None folds a physical FR3 into itself.
     """
 
     def __init__(
-        self, spec: RobotSpec, workspace: Workspace | None = None, approach_speed: float = 1.0
+        self,
+        spec: RobotSpec,
+        workspace: Workspace | None = None,
+        approach_speed: float = 1.0,
+        is_physical: bool = False,
     ) -> None:
         self._absolute = ~spec.increment_mask
         self.positioned = self._absolute & spec.arm_mask
@@ -54,6 +59,8 @@ class Limiter:
         if workspace is not None:
             limits = workspace.low, workspace.high, self._max_change, self._limited_step
             self._fences = [Fence(arm, *limits) for arm in workspace.arms(spec)]
+        own = self_collision_fences(spec, self._max_change, self._limited_step) if is_physical else []
+        self._restraints: list[Fence | SelfCollisionFence] = [*self._fences, *own]
 
     @property
     def pose(self) -> Array:
@@ -135,7 +142,7 @@ class Limiter:
         following = target - self._target + np.sign(gap) * self._brakable(np.abs(gap))
         wanted = self._by_kind(following, target * self._step_per_unit)
         step = self._limited_step(wanted, self._by_kind(self._sent, self.pose), self._step)
-        for fence in self._fences:
+        for fence in self._restraints:
             step = fence.restrain(step, self._sent, self._step)
         self._step = step
         command = self._by_kind(self._sent + self._step, self._step / self._step_per_unit)
@@ -166,7 +173,7 @@ class Limiter:
     def _is_well_within_limits(self, requested: Array) -> bool:
         """The usual case, which the limits leave as it is. Plain floats check it far faster than NumPy."""
         sent = self._sent.tolist()
-        if self._fences or not self._all_absolute or sent != self._target.tolist():
+        if self._restraints or not self._all_absolute or sent != self._target.tolist():
             return False
         for target, position, last, (low, high, max_step, max_change) in zip(
             requested.tolist(), sent, self._step.tolist(), self._bounds, strict=True

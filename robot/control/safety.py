@@ -81,7 +81,7 @@ class Safety:
         """How often the program has been away for longer than an observation may be old."""
         self.command: Array = np.zeros(len(spec.action))
         """The last one that left this stage."""
-        self._limiter = Limiter(spec, workspace, 1.0 if simulated else approach_speed)
+        self._limiter = Limiter(spec, workspace, 1.0 if simulated else approach_speed, not simulated)
         self.inject_error: Callable[[Array], Array] = lambda command: command
         """For studies: it changes each command before the limits see it."""
         self._commands = 0

@@ -5,7 +5,8 @@ always allowed, and is the last resort: the model predictive shielding of Bastan
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -58,13 +59,37 @@ class Workspace:
         return arms
 
 
+class Braking:
+    """How one arm would stop. Arrays hold all of the robot's action channels, and `columns` are the arm's."""
+
+    def __init__(self, columns: list[int], max_change: Array, limiter: StepLimit) -> None:
+        self.columns, self._max_change, self._limiter = columns, max_change[columns], limiter
+
+    def next_step(self, position: Array, last: Array) -> Array:
+        """All joints slow down in proportion, so that the end effector keeps its heading."""
+        ticks_left = (np.abs(last[self.columns]) / self._max_change).max()
+        return self._limiter(last * (1 - 1 / max(ticks_left, 1.0)), position, last)
+
+    def path(self, step: Array, position: Array) -> Iterator[Array]:
+        """The positions from taking `step` until the arm is at rest."""
+        while step[self.columns].any():
+            yield (position := position + step)
+            step = self.next_step(position, step)
+
+    def merged(self, others: Array, own: Array) -> Array:
+        """This arm's channels from `own`, and the rest from `others`."""
+        merged = others.astype(float)
+        merged[self.columns] = own[self.columns]
+        return merged
+
+
 class Fence:
     """Arrays hold all of the robot's action channels. Only this arm's are read or changed."""
 
     def __init__(self, arm: Arm, low: Array, high: Array, max_change: Array, limiter: StepLimit) -> None:
         self._arm, self._columns = arm, arm.columns
         self._low, self._high = low, high
-        self._max_change, self._limiter = max_change[arm.columns], limiter
+        self._braking, self._limiter = Braking(arm.columns, max_change, limiter), limiter
 
     def project(self, target: Array, sent: Array, weight: float = ORIENTATION_WEIGHT) -> Array:
         """`target`, with the end effector moved to the wall if it is beyond. Standing still is allowed."""
@@ -74,39 +99,31 @@ class Fence:
             return target
         low, high = self._walls(here)
         goal = pose._replace(position=np.clip(pose.position, low + MARGIN_M, high - MARGIN_M))
-        return self._with(target, self._arm.solve(goal, target[self._columns], weight))
+        projected = target.astype(float)
+        projected[self._columns] = self._arm.solve(goal, target[self._columns], weight)
+        return projected
 
     def restrain(self, step: Array, sent: Array, last: Array) -> Array:
         """As much of `step` as is safe, turned along the wall if need be. `last` is the step before."""
         if self._can_brake(step, sent):
             return step
-        brake = self._brake(sent, last)
+        brake = self._braking.next_step(sent, last)
         for share in _SHARES:
             # Keeping the orientation here as well would send the joints on long detours.
             along = self.project(sent + brake + share * (step - brake), sent, weight=0.0) - sent
             if self._can_brake(along := self._limiter(along, sent, last), sent):
-                return self._with(step, along[self._columns])
-        return self._with(step, brake[self._columns])
+                return self._braking.merged(step, along)
+        return self._braking.merged(step, brake)
 
     def settle(self, target: Array, sent: Array) -> Array:
         """For one last command: `target` or its projection, or else no motion."""
         target = self.project(target, sent)
         allowed = self._allows(self._point(sent), self._point(target))
-        return target if allowed else self._with(target, sent[self._columns])
+        return target if allowed else self._braking.merged(target, sent)
 
     def _can_brake(self, step: Array, position: Array) -> bool:
-        here = self._point(position)
-        while step[self._columns].any():
-            position = position + step
-            if not self._allows(here, here := self._point(position)):
-                return False
-            step = self._brake(position, step)
-        return True
-
-    def _brake(self, position: Array, last: Array) -> Array:
-        """All joints slow down in proportion, so that the end effector keeps its heading."""
-        ticks_left = (np.abs(last[self._columns]) / self._max_change).max()
-        return self._limiter(last * (1 - 1 / max(ticks_left, 1.0)), position, last)
+        points = map(self._point, chain([position], self._braking.path(step, position)))
+        return all(self._allows(here, there) for here, there in pairwise(points))
 
     def _allows(self, here: Array, there: Array) -> bool:
         low, high = self._walls(here)
@@ -118,11 +135,6 @@ class Fence:
 
     def _point(self, positions: Array) -> Array:
         return self._arm.pose(positions[self._columns]).position
-
-    def _with(self, whole: Array, own: Array) -> Array:
-        changed = whole.astype(float)
-        changed[self._columns] = own
-        return changed
 
 
 def corner(key: str, value: object) -> Array:
