@@ -8,6 +8,7 @@ Examples:
 """
 
 import logging
+from contextlib import nullcontext
 from pathlib import Path
 
 from omegaconf import DictConfig
@@ -19,6 +20,7 @@ from policyloop.robot.cli.terminal import Terminal
 from policyloop.robot.config.compose import is_given
 from policyloop.robot.control.loop import ControlLoop
 from policyloop.robot.data.playback import DatasetBackend
+from policyloop.robot.data.recorder import writer_started_early
 from policyloop.robot.evaluation.alarms import AlarmReport
 from policyloop.robot.evaluation.replay import plays_recording
 from policyloop.robot.evaluation.runs import ConfiguredRun, choose_out, roll_out_attended
@@ -43,7 +45,7 @@ def run_command(config: DictConfig, command: str, scored: bool, countdown_s: flo
         if config.monitor is not None and not names_policy and plays_recording(config):
             _rehearse_monitor(config, run.out, terminal)
             return
-        with run.open() as loop:
+        with writer_started_early() if run.keys.record else nullcontext(), run.open() as loop:
             if isinstance(loop.backend, DatasetBackend):
                 _rehearse(config, loop, run.out, terminal)
             else:

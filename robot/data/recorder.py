@@ -13,7 +13,9 @@ import secrets
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any, NoReturn, Self
@@ -22,6 +24,7 @@ import msgspec
 import numpy as np
 import zmq
 from msgspec import Struct
+from msgspec.structs import replace
 
 from policyloop.robot.data.columns import (
     ExtrasFormat,
@@ -37,7 +40,7 @@ from policyloop.robot.processes import ChildProcess, connect_private
 from policyloop.robot.spec import Array, RobotSpec
 from policyloop.robot.step import Step
 
-VERSION = 5
+VERSION = 6
 """Of the messages between a recorder and its writer."""
 
 SAVE_EVERY_S = 3.0
@@ -67,6 +70,9 @@ class Setup(Struct):
     video_crf: int | None
     save_every_s: float | None = None
     """None unless the recording is in real time. Then the writer also reports its `Progress`."""
+    root: bytes = b""
+    socket_folder: bytes = b""
+    """Paths are sent as the file system has them, since a name need not be UTF-8."""
     version: int = VERSION
 
 
@@ -353,6 +359,25 @@ def _plain(value: object) -> Any:
     raise TypeError(f"A result must be made of JSON values, not {type(value).__name__}.")
 
 
+_early_writer: ContextVar[Iterator[ChildProcess]] = ContextVar("early_writer")
+
+
+@contextmanager
+def writer_started_early() -> Iterator[None]:
+    """Start a writer for the first `Recorder` within the block, so that it imports while the rest loads."""
+    token = _early_writer.set(unused := iter([_start_writer()]))
+    try:
+        yield
+    finally:
+        _early_writer.reset(token)
+        for child in unused:
+            child.stop()
+
+
+def _start_writer() -> ChildProcess:
+    return ChildProcess("policyloop.robot.data.worker", env=os.environ | _ONE_THREAD)
+
+
 class WriterProcess:
     """The recorder's handle on its writer. Once that has failed, every call but `stop` raises `failure`."""
 
@@ -368,9 +393,8 @@ class WriterProcess:
         # The writer makes this folder and removes it. It is named here, in case the writer is killed between.
         short_enough = "/tmp" if os.name == "posix" and len(os.fsencode(gettempdir())) >= 64 else gettempdir()
         self._socket_folder = Path(short_enough, f"policyloop-{secrets.token_hex(8)}")
-        self.child = ChildProcess(
-            "policyloop.robot.data.worker", root, self._socket_folder, env=os.environ | _ONE_THREAD
-        )
+        setup = replace(setup, root=os.fsencode(root), socket_folder=os.fsencode(self._socket_folder))
+        self.child = next(_early_writer.get(iter(())), None) or _start_writer()
         try:
             self.child.send(msgspec.json.encode(setup))
             self.wait_until(lambda: self._is_ready)

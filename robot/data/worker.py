@@ -1,9 +1,8 @@
-"""The writer: a process whose arguments are ROOT and SOCKET_FOLDER."""
+"""The writer: a process that encodes and stores what a `Recorder` sends it."""
 
 import math
 import os
 import shutil
-import sys
 import time
 import traceback
 from contextlib import ExitStack
@@ -152,8 +151,9 @@ class WriterLoop:
         return msgspec.json.encode(msgspec.json.decode(result) | {"ticks": self._writer.ticks}).decode()
 
 
-def record(parent: Parent, root: Path, socket_folder: Path) -> None:
+def record(parent: Parent) -> None:
     setup = parent.read_setup()
+    root, socket_folder = Path(os.fsdecode(setup.root)), Path(os.fsdecode(setup.socket_folder))
     with ExitStack() as stack:
         try:
             stack.enter_context(claim(root, setup.spec, resume=setup.resume))
@@ -174,7 +174,7 @@ def main() -> None:
     parent = Parent()
     last: recorder.WriterReport
     try:
-        record(parent, Path(sys.argv[1]), Path(sys.argv[2]))
+        record(parent)
         last = recorder.Closed()
     except ConnectionError:
         return

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from policyloop import ActionKind, Channel, ConfigError, Observation, RecordingFault, Sensor, Step
+from policyloop.robot.data import recorder as recorder_module
 from policyloop.robot.data.reader import Dataset
 from policyloop.robot.data.recorder import Recorder
 from policyloop.robot.data.writer import claim
@@ -270,3 +271,15 @@ def test_a_resume_waits_for_the_previous_writer(tmp_path):
     with Recorder(tmp_path, SPEC, resume=True) as recorder:
         assert recorder.stored == [{"seed": 0}]
     closer.join()
+
+
+def test_an_early_writer_serves_one_recorder_and_an_unused_one_is_ended(tmp_path, monkeypatch):
+    started, start = [], recorder_module._start_writer
+    monkeypatch.setattr(recorder_module, "_start_writer", lambda: started.append(start()) or started[-1])
+    with recorder_module.writer_started_early():
+        for count, name in enumerate(("early", "late"), 1):
+            with Recorder(tmp_path / name, SPEC):
+                assert len(started) == count
+    with recorder_module.writer_started_early():
+        assert started[2].process.poll() is None
+    assert [child.process.poll() is None for child in started] == [False] * 3
