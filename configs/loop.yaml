@@ -43,3 +43,4 @@ safety:
   stale_limit_s: 2  # Holding for that reason this long stops the run
   max_first_step: 1  # A policy whose first action is further from the pose, in radians, is refused
   outage_after_s: 1  # An arm that was kept waiting this long, by a freeze or an outage, needs a go-ahead
+  self_clearance_m: 0.1  # A physical Franka FR3's links stay this far apart. Its own reflex may come below 0.08

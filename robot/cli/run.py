@@ -45,7 +45,8 @@ def run_command(config: DictConfig, command: str, scored: bool, countdown_s: flo
         if config.monitor is not None and not names_policy and plays_recording(config):
             _rehearse_monitor(config, run.out, terminal)
             return
-        with writer_started_early() if run.keys.record else nullcontext(), run.open() as loop:
+        records = run.keys.record and not plays_recording(config)
+        with writer_started_early() if records else nullcontext(), run.open() as loop:
             if isinstance(loop.backend, DatasetBackend):
                 _rehearse(config, loop, run.out, terminal)
             else:

@@ -26,7 +26,7 @@ class Limiter:
     A velocity or a delta is bounded by its own channel's `low` and `high`. The joint's range is then that
     of the state channel with the same name, and is kept by braking on the measured position. A joint
     outside its range comes back at `approach_speed`, a share of its speed limit. With a `workspace`, no
-    command takes an end effector further outside it. None folds a physical FR3 into itself.
+    command takes an end effector further outside it. With `self_clearance_m`, none folds an FR3 into itself.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class Limiter:
         spec: RobotSpec,
         workspace: Workspace | None = None,
         approach_speed: float = 1.0,
-        is_physical: bool = False,
+        self_clearance_m: float | None = None,
     ) -> None:
         self._absolute = ~spec.increment_mask
         self.positioned = self._absolute & spec.arm_mask
@@ -59,8 +59,11 @@ class Limiter:
         if workspace is not None:
             limits = workspace.low, workspace.high, self._max_change, self._limited_step
             self._fences = [Fence(arm, *limits) for arm in workspace.arms(spec)]
-        own = self_collision_fences(spec, self._max_change, self._limited_step) if is_physical else []
-        self._restraints: list[Fence | SelfCollisionFence] = [*self._fences, *own]
+        self.self_fences: list[SelfCollisionFence] = []
+        if self_clearance_m is not None:
+            self.self_fences = self_collision_fences(
+                spec, self_clearance_m, self._max_change, self._limited_step
+            )
 
     @property
     def pose(self) -> Array:
@@ -129,11 +132,11 @@ class Limiter:
             raise PolicyFault(f"The safety stage refused an action that is not finite: {requested.tolist()}.")
         return self._step_towards(_clip(requested, self._low, self._high), self._range)
 
-    def follow(self, target: Array) -> Array:
-        """Like `limit`, but a joint that has not yet entered its range may stay where it really is."""
-        return self._step_towards(target, (self._floor, self._ceiling))
+    def relieve(self, target: Array) -> Array:
+        """Like `limit`, for a `measured_target`. The arm is there already, even if folded or out of range."""
+        return self._step_towards(target, (self._floor, self._ceiling), is_relief=True)
 
-    def _step_towards(self, target: Array, walls: tuple[Array, Array]) -> Array:
+    def _step_towards(self, target: Array, walls: tuple[Array, Array], is_relief: bool = False) -> Array:
         self._walls = walls
         for fence in self._fences:
             target = fence.project(target, self._sent)
@@ -142,8 +145,10 @@ class Limiter:
         following = target - self._target + np.sign(gap) * self._brakable(np.abs(gap))
         wanted = self._by_kind(following, target * self._step_per_unit)
         step = self._limited_step(wanted, self._by_kind(self._sent, self.pose), self._step)
-        for fence in self._restraints:
+        for fence in self._fences:
             step = fence.restrain(step, self._sent, self._step)
+        for own in () if is_relief else self.self_fences:
+            step = own.restrain(step, target, self._sent, self._step, self._stays_in_workspace)
         self._step = step
         command = self._by_kind(self._sent + self._step, self._step / self._step_per_unit)
         self._sent = np.where(np.abs(command - target) < _ROUNDING, target, command)
@@ -153,7 +158,7 @@ class Limiter:
     def brake(self) -> Array:
         """The next command of the shortest stop."""
         self._target = self._sent
-        return self.follow(self.held)
+        return self._step_towards(self.held, (self._floor, self._ceiling))
 
     def measured_target(self, joints: Array) -> Array:
         """The held command, but with these joints where they were measured, as far as that is allowed."""
@@ -162,6 +167,9 @@ class Limiter:
         for fence in self._fences:
             pose = fence.settle(pose, self._sent)
         return pose
+
+    def _stays_in_workspace(self, step: Array) -> bool:
+        return all(fence.can_brake(step, self._sent) for fence in self._fences)
 
     def _narrow_to_range(self) -> None:
         """Once a joint has come back some of the way, it is not sent out again."""
@@ -173,7 +181,7 @@ class Limiter:
     def _is_well_within_limits(self, requested: Array) -> bool:
         """The usual case, which the limits leave as it is. Plain floats check it far faster than NumPy."""
         sent = self._sent.tolist()
-        if self._restraints or not self._all_absolute or sent != self._target.tolist():
+        if self._fences or self.self_fences or not self._all_absolute or sent != self._target.tolist():
             return False
         for target, position, last, (low, high, max_step, max_change) in zip(
             requested.tolist(), sent, self._step.tolist(), self._bounds, strict=True

@@ -64,10 +64,15 @@ class MotionSettings:
     def approach(self, robot: RobotSpec, start: Array, pose: Mapping[str, float]) -> Array:
         """Commands, one a tick, that ease from `start` to `pose`. Joints left out stay where they are."""
         goal = np.array([pose.get(name, now) for name, now in zip(names(robot.action), start, strict=True)])
-        speeds = self.approach_speed * np.array([channel.max_speed or 1.0 for channel in robot.action])
+        speeds = approach_speeds(self, robot)
         ticks = math.ceil(math.pi / 2 * np.max(np.abs(goal - start) / speeds) * robot.rate_hz)
         eased = (1 - np.cos(np.linspace(0, math.pi, ticks + 1)[1:, None])) / 2
         return np.asarray(start + eased * (goal - start))
+
+
+def approach_speeds(motion: MotionSettings, robot: RobotSpec) -> Array:
+    """Each channel's top speed in a slow move."""
+    return motion.approach_speed * np.array([channel.max_speed or 1.0 for channel in robot.action])
 
 
 def find_lag(robot: RobotSpec, command: Array, state: Array) -> str | None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from policyloop.robot.backend import Backend, Observation
 from policyloop.robot.control.clocks import Meanwhile
-from policyloop.robot.control.motion import MotionSettings, check_pose, find_lag, fit_start
+from policyloop.robot.control.motion import MotionSettings, approach_speeds, check_pose, find_lag, fit_start
 from policyloop.robot.control.safety import EXIT_TOLERANCE, PAUSE_TOLERANCE, SETTLE_S, Safety
 from policyloop.robot.errors import BackendFault, ConfigError, Stopped, setting
 from policyloop.robot.spec import Array, names
@@ -188,15 +188,29 @@ class RobotController:
         self.hold_position()
         robot, safety = self.backend.spec, self.safety
         path = deque(self.motion.approach(robot, safety.held, pose))
-        path.extend([path[-1] if path else safety.held] * round(SETTLE_S * robot.rate_hz))
-        while path and not should_stop() and safety.outage is None:
+        goal, spare_ticks, stops = path[-1] if path else safety.held, len(path), safety.self_collision_stops
+        path.extend([goal] * round(SETTLE_S * robot.rate_hz))
+        reach = approach_speeds(self.motion, robot) * robot.period_s
+        while (path or (safety.is_moving and spare_ticks)) and not should_stop() and safety.outage is None:
             state = self.observe().state
-            if not safety.is_stale and (lag := find_lag(robot, safety.held, state)):
+            if safety.is_stale:
+                self.act(safety.stall())
+                continue
+            if lag := find_lag(robot, safety.held, state):
                 raise BackendFault(
                     f"{lag} in a slow move. Something may be blocking it, or its power may be off."
                 )
-            self.act(safety.stall() if safety.is_stale else safety.limit(path.popleft()))
+            spare_ticks -= not path
+            # An arm that a fence has held back must not catch up at full speed.
+            target = np.clip(path.popleft() if path else goal, safety.held - reach, safety.held + reach)
+            self.act(safety.limit(target))
+        is_folded = not path and safety.self_collision_stops > stops and not self._is_at(pose)
         self.hold_position()
+        if is_folded:
+            raise BackendFault(
+                "The slow move to its start or park pose would fold the arm into itself. Guide it clear by "
+                f"hand, or choose another pose. {setting('safety.self_clearance_m')} sets the gap."
+            )
 
     def finish(self, error: BaseException | None) -> None:
         """Leave the arm at rest: parked if so configured and `error` allows more motion, or else holding."""

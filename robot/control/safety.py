@@ -16,6 +16,7 @@ from policyloop.robot.backend import Observation
 from policyloop.robot.control.clocks import Clock, TimeSource, make_clock
 from policyloop.robot.control.limits import Limiter, require_limits
 from policyloop.robot.control.motion import MotionSettings
+from policyloop.robot.control.self_collision import CLEARANCE_M
 from policyloop.robot.control.stop import DEFAULT_FILE, StopInput
 from policyloop.robot.control.workspace import Workspace
 from policyloop.robot.errors import BackendFault, Fault, require_type
@@ -46,6 +47,8 @@ class SafetySettings:
     """In radians. A policy whose first action is further from the pose is taken to mean other units."""
     outage_after_s: float = 1.0
     """A physical arm that was kept waiting this much longer than expected needs a go-ahead to move again."""
+    self_clearance_m: float = CLEARANCE_M
+    """A physical Franka FR3 is braked before its links come closer to each other than this."""
 
     def __post_init__(self) -> None:
         for key, value in vars(self).items():
@@ -81,7 +84,8 @@ class Safety:
         """How often the program has been away for longer than an observation may be old."""
         self.command: Array = np.zeros(len(spec.action))
         """The last one that left this stage."""
-        self._limiter = Limiter(spec, workspace, 1.0 if simulated else approach_speed, not simulated)
+        physical = () if simulated else (approach_speed, self.settings.self_clearance_m)
+        self._limiter = Limiter(spec, workspace, *physical)
         self.inject_error: Callable[[Array], Array] = lambda command: command
         """For studies: it changes each command before the limits see it."""
         self._commands = 0
@@ -105,6 +109,11 @@ class Safety:
     @property
     def is_moving(self) -> bool:
         return self._limiter.is_moving
+
+    @property
+    def self_collision_stops(self) -> int:
+        """The ticks at which an arm was braked so as not to fold into itself."""
+        return sum(fence.stops for fence in self._limiter.self_fences)
 
     @property
     def is_late(self) -> bool:
@@ -286,7 +295,7 @@ class Safety:
             if np.array_equal(target, self.held):
                 break
             self.note_time()
-            yield self._count(limiter.follow(target))
+            yield self._count(limiter.relieve(target))
         else:
             log.warning("A blocked joint could not be relieved, and may still be pushing.")
         while limiter.is_moving:

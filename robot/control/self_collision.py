@@ -5,7 +5,8 @@ check. As with a workspace, a step is sent only if braking from it would keep th
 """
 
 import logging
-from itertools import product
+from collections.abc import Callable
+from itertools import compress, product
 from math import pi
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ class _Capsule(NamedTuple):
     radius: float
 
 
-_ARM = (
+_CAPSULES = (
     _Capsule(0, (-0.09, 0, 0.06), (-0.06, 0, 0.06), 0.08),  # The maker's 0.06 leaves out the base's corners.
     _Capsule(1, (0, 0, -0.333), (0, 0, -0.05), 0.06),
     _Capsule(2, (0, 0, -0.06), (0, 0, 0.06), 0.06),
@@ -49,27 +50,25 @@ _ARM = (
     _Capsule(6, (0, 0, -0.07), (0, 0, 0.01), 0.05),
     _Capsule(7, (0, 0, -0.167), (0, 0, -0.027), 0.04),
     _Capsule(7, (0.039, 0.039, -0.025), (0.046, 0.046, -0.025), 0.03),
-)
-_HAND = (
+    # The hand. An arm without it carries some other tool there.
     _Capsule(7, (-0.035, -0.035, 0.04), (0.035, 0.035, 0.04), 0.04),
     _Capsule(7, (-0.035, -0.035, 0.1), (0.035, 0.035, 0.1), 0.02),
 )
-_GRIPPERS = ("gripper", "fr3_finger_joint1")
-_ROUNDING_M = 1e-9
+_ROUNDING_M, _WELL_CLEAR_M = 1e-9, 0.05
+_SAMPLES = np.linspace(0, 1, 10)[:, None]
 _LINKS_APART = 3
 """Links that are nearer to each other along the arm are kept apart by the joints' ranges."""
 
 
 class Fr3Shape:
-    def __init__(self, has_hand: bool) -> None:
-        capsules = _ARM + _HAND * has_hand
-        self._links = np.array([capsule.link for capsule in capsules])
-        self._ends = np.array([[(*c.start, 1), (*c.end, 1)] for c in capsules]).swapaxes(1, 2)
-        pairs = product(range(len(capsules)), repeat=2)
+    def __init__(self) -> None:
+        self._links = np.array([capsule.link for capsule in _CAPSULES])
+        self._ends = np.array([[(*c.start, 1), (*c.end, 1)] for c in _CAPSULES]).swapaxes(1, 2)
+        pairs = product(range(len(_CAPSULES)), repeat=2)
         self._pairs = np.array(
             [(i, j) for i, j in pairs if self._links[j] - self._links[i] >= _LINKS_APART]
         ).T
-        self._radii = np.array([capsule.radius for capsule in capsules])[self._pairs].sum(0)
+        self._radii = np.array([capsule.radius for capsule in _CAPSULES])[self._pairs].sum(0)
         self._offsets = [_offset(*link[:3]) for link in FR3_LINKS.values()]
 
     def clearance_m(self, poses: Array) -> Array:
@@ -86,43 +85,56 @@ class Fr3Shape:
 
 
 class SelfCollisionFence:
-    """Arrays hold all of the robot's action channels. Only this arm's are read or changed.
+    """Arrays hold all of the robot's action channels. Only this arm's are read or changed."""
 
-    It either lets a step pass or brakes. So it can follow a workspace's fence, which allows both of these.
-    """
+    def __init__(self, robot: RobotSpec, prefix: str, clearance_m: float, braking: Braking) -> None:
+        self._shape, self._clearance_m, self._braking = Fr3Shape(), clearance_m, braking
+        joints = [robot.action[column] for column in braking.columns]
+        self._low, self._high = np.array([(joint.low, joint.high) for joint in joints], float).T
+        self._title, self._has_warned = f"The arm '{prefix}fr3'", False
+        self.stops = 0
+        """The ticks at which it has braked the arm."""
 
-    def __init__(self, shape: Fr3Shape, braking: Braking, title: str) -> None:
-        self._shape, self._braking, self._title = shape, braking, title
-        self._has_warned = False
+    def restrain(
+        self, step: Array, target: Array, sent: Array, last: Array, is_allowed: Callable[[Array], bool]
+    ) -> Array:
+        """`step` if that is safe, or else one straight towards `target`, or else braking.
 
-    def restrain(self, step: Array, sent: Array, last: Array) -> Array:
-        if self._allows([sent, *self._braking.path(step, sent)]):
+        `is_allowed` is the workspace's verdict on a step. It has already passed `step`, and braking.
+        """
+        if self._can_brake(step, sent):
             return step
+        # Each joint is limited by itself, so `step` may lead inwards although the way to `target` is clear.
+        straight = self._braking.merged(step, self._braking.turned_towards(target, step, sent, last))
+        if self._can_brake(straight, sent) and is_allowed(straight):
+            return straight
+        self.stops += 1
         if not self._has_warned:
             self._has_warned = True
-            log.warning(f"{self._title} is stopped short of folding into itself, until it is sent elsewhere.")
+            log.warning(
+                f"{self._title} is stopped short of folding into itself. See safety.self_clearance_m."
+            )
         return self._braking.merged(step, self._braking.next_step(sent, last))
 
-    def _allows(self, path: list[Array]) -> bool:
+    def _can_brake(self, step: Array, sent: Array) -> bool:
         """An arm that is too close to itself already may move, as long as it comes no closer."""
-        gaps_m = self._shape.clearance_m(np.array(path)[:, self._braking.columns])
-        return bool((gaps_m[1:] >= np.minimum(gaps_m[:-1], CLEARANCE_M) - _ROUNDING_M).all())
+        here, travel = sent[self._braking.columns], self._braking.travel(step)
+        path = np.clip(here + _SAMPLES * travel, np.minimum(self._low, here), np.maximum(self._high, here))
+        gaps_m = self._shape.clearance_m(path)
+        self._has_warned &= bool(gaps_m[0] < self._clearance_m + _WELL_CLEAR_M)
+        return bool((gaps_m[1:] >= np.minimum(gaps_m[:-1], self._clearance_m) - _ROUNDING_M).all())
 
 
 def self_collision_fences(
-    robot: RobotSpec, max_change: Array, limiter: StepLimit
+    robot: RobotSpec, clearance_m: float, max_change: Array, limiter: StepLimit
 ) -> list[SelfCollisionFence]:
     """One for each FR3 that takes joint positions. It is known by its joints' names, whatever the backend."""
     channels, first = names(robot.action), next(iter(FR3_LINKS))
-    positioned = {
-        name for name, is_position in zip(channels, robot.position_mask, strict=True) if is_position
-    }
-    fences = []
+    positioned, fences = set(compress(channels, robot.position_mask)), []
     for prefix in (name.removesuffix(first) for name in channels if name.endswith(first)):
         if positioned.issuperset(joints := [prefix + joint for joint in FR3_LINKS]):
-            shape = Fr3Shape(has_hand=any(prefix + gripper in channels for gripper in _GRIPPERS))
             braking = Braking([channels.index(joint) for joint in joints], max_change, limiter)
-            fences.append(SelfCollisionFence(shape, braking, f"The arm '{prefix}fr3'"))
+            fences.append(SelfCollisionFence(robot, prefix, clearance_m, braking))
     return fences
 
 

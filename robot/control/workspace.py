@@ -76,6 +76,19 @@ class Braking:
             yield (position := position + step)
             step = self.next_step(position, step)
 
+    def travel(self, step: Array) -> Array:
+        """How far this arm's joints go in `step` and in braking from it, unless a range ends sooner."""
+        ticks = max((np.abs(own := step[self.columns]) / self._max_change).max(), 1.0)
+        return np.asarray(own * math.ceil(ticks) * (1 - (math.ceil(ticks) - 1) / (2 * ticks)))
+
+    def turned_towards(self, target: Array, step: Array, position: Array, last: Array) -> Array:
+        """A step as long as `step`, which points at `target` as nearly as the acceleration limits allow."""
+        ahead, own = target - position, self.columns
+        longest = np.abs(step[own]).max()
+        change = ahead * longest / max(np.abs(ahead[own]).max(), longest, 1e-12) - last
+        ticks = (np.abs(change[own]) / self._max_change).max()
+        return self._limiter(last + change / max(ticks, 1.0), position, last)
+
     def merged(self, others: Array, own: Array) -> Array:
         """This arm's channels from `own`, and the rest from `others`."""
         merged = others.astype(float)
@@ -105,13 +118,13 @@ class Fence:
 
     def restrain(self, step: Array, sent: Array, last: Array) -> Array:
         """As much of `step` as is safe, turned along the wall if need be. `last` is the step before."""
-        if self._can_brake(step, sent):
+        if self.can_brake(step, sent):
             return step
         brake = self._braking.next_step(sent, last)
         for share in _SHARES:
             # Keeping the orientation here as well would send the joints on long detours.
             along = self.project(sent + brake + share * (step - brake), sent, weight=0.0) - sent
-            if self._can_brake(along := self._limiter(along, sent, last), sent):
+            if self.can_brake(along := self._limiter(along, sent, last), sent):
                 return self._braking.merged(step, along)
         return self._braking.merged(step, brake)
 
@@ -121,7 +134,7 @@ class Fence:
         allowed = self._allows(self._point(sent), self._point(target))
         return target if allowed else self._braking.merged(target, sent)
 
-    def _can_brake(self, step: Array, position: Array) -> bool:
+    def can_brake(self, step: Array, position: Array) -> bool:
         points = map(self._point, chain([position], self._braking.path(step, position)))
         return all(self._allows(here, there) for here, there in pairwise(points))
 

@@ -72,7 +72,7 @@ class Setup(Struct):
     """None unless the recording is in real time. Then the writer also reports its `Progress`."""
     root: bytes = b""
     socket_folder: bytes = b""
-    """Paths are sent as the file system has them, since a name need not be UTF-8."""
+    """Both paths are in the file system's encoding."""
     version: int = VERSION
 
 
