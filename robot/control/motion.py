@@ -72,7 +72,7 @@ class MotionSettings:
 
 def approach_speeds(motion: MotionSettings, robot: RobotSpec) -> Array:
     """Each channel's top speed in a slow move."""
-    return motion.approach_speed * np.array([channel.max_speed or 1.0 for channel in robot.action])
+    return np.array([motion.approach_speed * (channel.max_speed or 1.0) for channel in robot.action])
 
 
 def find_lag(robot: RobotSpec, command: Array, state: Array) -> str | None:
