@@ -14,7 +14,6 @@ from pathlib import Path
 from omegaconf import DictConfig
 from rich.table import Table
 
-from policyloop.robot.cli.alarms import show_alarms, show_summary
 from policyloop.robot.cli.display import console
 from policyloop.robot.cli.terminal import Terminal
 from policyloop.robot.config.compose import is_given
@@ -24,7 +23,6 @@ from policyloop.robot.data.recorder import writer_started_early
 from policyloop.robot.evaluation.alarms import AlarmReport
 from policyloop.robot.evaluation.replay import plays_recording
 from policyloop.robot.evaluation.runs import ConfiguredRun, choose_out, roll_out_attended
-from policyloop.robot.evaluation.workers.executors import execute
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +36,8 @@ def run_command(config: DictConfig, command: str, scored: bool, countdown_s: flo
     run = ConfiguredRun(config, choose_out(config, command), scored)
     with Terminal(reports=True, countdown_s=countdown_s) as terminal:
         if not run.keys.is_serial:
+            from policyloop.robot.evaluation.workers.executors import execute  # It imports the encoders.
+
             execute(run, terminal)
             return
         run.require_usable()
@@ -86,6 +86,8 @@ def _warn_of_record(config: DictConfig) -> None:
 
 
 def _show_alarms(report: AlarmReport, out: Path) -> None:
+    from policyloop.robot.cli.alarms import show_alarms, show_summary
+
     show_alarms(report)
     show_summary(report)
     console.print(f"Alarms: {out / 'alarms.json'}")

@@ -11,7 +11,6 @@ from policyloop.robot.data.columns import ACTION, REWARD, STATE
 from policyloop.robot.data.features import ColumnChoice
 from policyloop.robot.data.kinds import with_action_kind
 from policyloop.robot.data.layout import with_units
-from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.spec import Array, names
 
@@ -33,6 +32,10 @@ class DatasetBackend(Backend):
         columns: ColumnChoice | None = None,
         action_kind: str | None = None,
     ) -> None:
+        from policyloop.robot.data.reader import (
+            Dataset,
+        )  # Only now, since PyArrow and PyAV would slow every start.
+
         self.dataset = Dataset(path, columns)
         if not len(self.dataset):
             raise ConfigError(f"The dataset in {path} has no episodes.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import yaml
@@ -16,7 +16,6 @@ from policyloop.released import current_name
 from policyloop.robot.checkpoints import released_policy
 from policyloop.robot.control.result import EpisodeResult
 from policyloop.robot.data.layout import read_info
-from policyloop.robot.data.reader import Dataset
 from policyloop.robot.data.recorder import Recorder
 from policyloop.robot.errors import ConfigError, StopReason, argument, for_caller
 from policyloop.robot.evaluation.results import Results, Setup, summarise
@@ -31,6 +30,9 @@ from policyloop.robot.files import (
 )
 from policyloop.robot.lock import lock_folder
 from policyloop.robot.spec import RobotSpec
+
+if TYPE_CHECKING:
+    from policyloop.robot.data.reader import Dataset
 
 log = logging.getLogger(__name__)
 CONFIG = "config.yaml"
@@ -231,8 +233,10 @@ def open_log(root: Path, setup: Setup, robot: RobotSpec, record: bool) -> Iterat
                     recorder.close()
             finally:
                 # A writer that died cannot say what it had saved, so the dataset is asked.
-                is_ahead = read_info(root / DATASET).total_episodes > len(run_log.results.episodes)
-                run_log.catch_up(stored_results(Dataset(root / DATASET)) if is_ahead else [])
+                if read_info(root / DATASET).total_episodes > len(run_log.results.episodes):
+                    from policyloop.robot.data.reader import Dataset  # It is slow to import.
+
+                    run_log.catch_up(stored_results(Dataset(root / DATASET)))
                 run_log.flush()
 
 
@@ -247,7 +251,7 @@ def _cut_short(episode: EpisodeResult) -> dict[str, Any]:
     )
 
 
-def stored_results(dataset: Dataset) -> list[dict[str, Any]]:
+def stored_results(dataset: "Dataset") -> list[dict[str, Any]]:
     return [episode.result or {} for episode in dataset.episodes]
 
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -20,10 +21,12 @@ from policyloop.robot.control.spaces.channels import no_increment
 from policyloop.robot.data.columns import ACTION, STATE, SUCCESS
 from policyloop.robot.data.layout import UNKNOWN_UNIT
 from policyloop.robot.data.playback import DatasetBackend
-from policyloop.robot.data.reader import Dataset
 from policyloop.robot.errors import ConfigError
 from policyloop.robot.evaluation.results import is_decided
 from policyloop.robot.spec import Array, Image, RobotSpec, names
+
+if TYPE_CHECKING:
+    from policyloop.robot.data.reader import Dataset
 
 log = logging.getLogger(__name__)
 Edit = Callable[[int, Mapping[str, Image]], Mapping[str, Image]]
@@ -133,7 +136,7 @@ def warn_of_unused_keys(config: DictConfig) -> None:
         )
 
 
-def choose_episodes(dataset: Dataset, first: int, count: int | None) -> range:
+def choose_episodes(dataset: "Dataset", first: int, count: int | None) -> range:
     if first >= len(dataset):
         raise ConfigError(f"seed={first} is the first episode, and there are {len(dataset)}.")
     return range(len(dataset))[first:][:count]
@@ -166,7 +169,7 @@ def attached(monitor: object, robot: RobotSpec) -> Monitor:
     return monitor
 
 
-def _outcome(dataset: Dataset, index: int) -> bool | None:
+def _outcome(dataset: "Dataset", index: int) -> bool | None:
     result = dataset.episodes[index].result or {}
     if "stop_reason" in result:
         try:

@@ -170,8 +170,10 @@ def test_the_writer_is_out_of_reach_of_ctrl_c_and_leaves_nothing(tmp_path, tmp_p
         os.kill(writer_pid(recorder), 0)
 
 
-def test_the_loop_does_not_load_the_encoders():
-    check = "import sys, robot.data.recorder; assert not {'av', 'pyarrow'} & set(sys.modules)"
+def test_the_loop_does_not_load_the_encoders(tmp_path):
+    keys = ["eval", "policy=expert", "episodes=1", "max_ticks=2", f"out={tmp_path}"]
+    check = f"import sys; from policyloop.robot.cli.main import main; assert main({keys}) == 0\n"
+    check += "assert not {'av', 'pyarrow'} & set(sys.modules)"
     subprocess.run([sys.executable, "-P", "-c", check], check=True)
 
 
