@@ -209,7 +209,7 @@ def await_topic(topic: str, *kinds: type, is_published: bool = True) -> type:
 
 def _topics(is_published: bool) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
-    for endpoint in _directory(is_published).read(_MOST_ENDPOINTS):
+    for endpoint in _directory(domain_id(), is_published).read(_MOST_ENDPOINTS):
         is_alive = endpoint.sample_info.instance_state == InstanceState.Alive
         if is_alive and endpoint.participant_key != _participant().guid and endpoint.topic_name[:3] == "rt/":
             found.setdefault(endpoint.topic_name[2:], set()).add(_ros_type(endpoint.type_name))
@@ -217,23 +217,23 @@ def _topics(is_published: bool) -> dict[str, set[str]]:
 
 
 @cache
-def _directory(is_published: bool) -> BuiltinDataReader:
+def _directory(domain: int, is_published: bool) -> BuiltinDataReader:
     topic = BuiltinTopicDcpsPublication if is_published else BuiltinTopicDcpsSubscription
-    return BuiltinDataReader(_participant(), topic)
+    return BuiltinDataReader(_join(domain)[1], topic)
 
 
 def _participant() -> DomainParticipant:
-    return _join()[1]
+    return _join(domain_id())[1]
 
 
 @cache
-def _join() -> tuple[Domain, DomainParticipant]:
+def _join(domain: int) -> tuple[Domain, DomainParticipant]:
     """The domain must be kept, or it would be deleted with all that is in it."""
     discovery = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE", "").upper()
     is_local = os.environ.get("ROS_LOCALHOST_ONLY") == "1" or discovery in ("LOCALHOST", "OFF")
     parts = [_FAST_DDS + _LOOPBACK * is_local, os.environ.get("CYCLONEDDS_URI")]
     try:
-        return Domain(domain_id(), ",".join(filter(None, parts))), DomainParticipant(domain_id())
+        return Domain(domain, ",".join(filter(None, parts))), DomainParticipant(domain)
     except DDSException as error:
         raise ConfigError(f"DDS cannot start: {error}. Check CYCLONEDDS_URI and the network.") from error
 

@@ -250,3 +250,12 @@ def test_a_ur_and_a_piper_are_one_robot():
             wait_until(lambda: abs(both.observe().state - goal).max() < 0.005)
             assert both.observe().sensors["left_tcp_force"].tolist() == [1, 2, 3]
             assert [arm.prefix for arm in MujocoModels().arms(both.spec, "")] == ["left_", "right_"]
+
+
+@pytest.mark.parametrize("rig", ["ros2_twin"], indirect=True)
+def test_a_program_that_changes_its_ros_domain_gets_no_camera_from_the_old_one(rig, monkeypatch):
+    connect(*rig.keys, *PATIENT).close()
+    monkeypatch.setenv("ROS_DOMAIN_ID", "8")
+    monkeypatch.setattr("policyloop.robot.transport.ros2.DISCOVERY_S", 1)
+    with pytest.raises(pl.ConfigError, match=r"Nobody publishes sensor_msgs/msg/Image .* domain 8"):
+        connect(*rig.keys)
