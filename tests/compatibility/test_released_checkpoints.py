@@ -109,6 +109,7 @@ def test_evaluate_keeps_a_named_monitor_and_refuses_a_newer_object(retrain):
 
 @pytest.mark.slow
 def test_a_stored_run_keeps_its_policy(retrain, caplog):
+    pytest.importorskip("torch")
     shutil.copytree(Path(__file__).with_name("format_1") / "choices/a", "run")
     retrain()
     evaluate(load_config("run"), out="run", resume=True, episodes=2)

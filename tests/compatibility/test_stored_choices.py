@@ -52,6 +52,8 @@ def test_overrides_reach_every_copy(run):
 @pytest.mark.slow
 def test_it_resumes_by_its_file_and_by_its_command(run):
     folder, typed = run
+    if "policy=expert" not in typed:
+        pytest.importorskip("torch")
     shutil.copytree(folder, "again")
     assert main(["eval", "--config", f"{folder}/config.yaml", "resume=true", "episodes=2"]) == 0
     assert main(["eval", *typed, "out=again", "resume=true", "episodes=2"]) == 0
