@@ -150,14 +150,21 @@ class Bench:
 
 
 def assert_within_limits(sent):
-    """The last command may be a fault's, which stops the arm at once."""
+    """The last command may be a fault's, which stops the arm at once.
+
+    A command that is a period late starts from rest, since the arm has stopped at the one before. The log's
+    times are not quite the client's, so half a period is enough here.
+    """
     low, high, speed, acceleration = np.transpose(
         [(joint.low, joint.high, joint.max_speed, joint.max_acceleration) for joint in parts.JOINTS]
     )
     joints, slack = sent[:, 1:], 1e-8
     assert ((low - slack <= joints) & (joints <= high + slack)).all()
     assert (np.abs(np.diff(joints, axis=0)) <= speed / parts.RATE_HZ + slack).all()
-    assert (np.abs(np.diff(joints[:-1], 2, axis=0)) <= acceleration / parts.RATE_HZ**2 + slack).all()
+    steps, most = np.diff(joints[:-1], axis=0), acceleration / parts.RATE_HZ**2 + slack
+    is_late = np.diff(sent[:-1, 0]) > 1.5 / parts.RATE_HZ
+    starts_from_rest = is_late & (np.abs(steps) <= most).all(axis=1)
+    assert ((np.abs(np.diff(steps, axis=0)) <= most).all(axis=1) | starts_from_rest[1:]).all()
 
 
 def listed(out):

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tests.faults.bench import SOAK, assert_in_agreement, assert_within_limits, listed
 from tests.faults.deployment import Deployment
@@ -67,3 +68,13 @@ def test_memory_stays_flat_and_no_command_breaks_a_limit(bench):
             print(f"{name}, by quarter: {mib.round(1)} MiB, {files} open files")
         assert clipped > 1000
         assert (usage[3] - usage[1] <= [[FLAT_MIB], [2]]).all()
+
+
+def test_the_check_excuses_a_sudden_stop_only_after_a_late_command():
+    def sent(ticks, last):
+        return np.column_stack([np.divide(ticks, 30), [0, 0.05, 0.15, last, last], np.zeros((5, 2))])
+
+    assert_within_limits(sent([0, 1, 2, 5, 6], last=0.15))
+    for ticks, last in (([0, 1, 2, 3, 4], 0.15), ([0, 1, 2, 5, 6], 0.05)):
+        with pytest.raises(AssertionError):
+            assert_within_limits(sent(ticks, last))

@@ -299,7 +299,7 @@ def two_arms_drop_their_newest_joints(patch):
 
 def an_arm_snaps_into_range(patch):
     init = Limiter.__init__
-    patch(Limiter, "__init__", lambda self, spec, workspace, approach_speed: init(self, spec, workspace))
+    patch(Limiter, "__init__", lambda self, spec, workspace, *physical: init(self, spec, workspace))
 
 
 @pytest.mark.parametrize(
